@@ -1,0 +1,12 @@
+"""The failures that a person can put right."""
+
+
+class ReconcilerError(Exception):
+    """Its text names the cause and the remedy, so it is shown without a traceback."""
+
+
+def describe(error: BaseException) -> str:
+    """Return an error on one line. Timeouts have no text of their own."""
+    if isinstance(error, TimeoutError) and not str(error):
+        return "no answer in time"
+    return " ".join(str(error).split()) or type(error).__name__

@@ -1,0 +1,162 @@
+"""Raw requests to the API server, each with a deadline."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import structlog
+from kubernetes_asyncio.client.api_client import ApiClient
+
+from reconciler import __version__
+from reconciler.decoding import Decoder, UndecodableError
+from reconciler.errors import ReconcilerError, describe
+from reconciler.kube.credentials import REREAD_SECONDS, Credentials, load_credentials
+from reconciler.kube.errors import ApiError, Status, UnreachableError
+from reconciler.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+# Admission webhooks get 10 s by default; a write that takes twice that is lost.
+REQUEST_SECONDS = 20
+_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
+# Every stream meets the same 401. One run of an exec plugin serves them all.
+_RELOAD_PAUSE_SECONDS = 0.5
+_STATUS = Decoder(Status)
+
+
+class Client:
+    def __init__(self, kubeconfig: str | None, context: str | None, metrics: Metrics) -> None:
+        self._source = (kubeconfig, context)
+        self._reloading = asyncio.Lock()
+        self._requests = metrics.counter(
+            "rest_client_requests_total", "Requests to the API server.", "code", "method", "host"
+        )
+
+    async def __aenter__(self) -> "Client":
+        self._credentials = await load_credentials(*self._source)
+        self._api = _open(self._credentials)
+        self._loaded_at = time.monotonic()
+        self._stale_at = self._loaded_at + self._credentials.good_for_seconds
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._api.close()
+
+    @property
+    def namespace(self) -> str:
+        """The pod's own namespace, or that of the kubeconfig's context."""
+        return self._credentials.namespace
+
+    @property
+    def host(self) -> str:
+        return str(urlsplit(self._credentials.configuration.host).netloc).rpartition("@")[2]
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        seconds: float = REQUEST_SECONDS,
+    ) -> bytes:
+        async with self.open(method, path, body, query, content_type, seconds) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: Any,
+        query: Mapping[str, str] | None,
+        content_type: str,
+        seconds: float,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield a successful response, to be read within `seconds` of asking."""
+        if time.monotonic() >= self._stale_at and not self._reloading.locked():
+            await self._reload()
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._send(method, path, body, query, content_type)
+                async with response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    refusal = _refusal(response, await response.read())
+        except (aiohttp.ClientError, OSError) as error:
+            self._requests.labels("<error>", method, self.host).inc()
+            proxied = self._credentials.configuration.trust_env
+            hint = " (a proxy is set; is this host in NO_PROXY?)" if proxied else ""
+            raise UnreachableError(f"{self.host}: {describe(error)}{hint}") from None
+        if refusal.code == 401:
+            await self._reload()
+        raise refusal
+
+    async def _send(
+        self, method: str, path: str, body: Any, query: Mapping[str, str] | None, content_type: str
+    ) -> aiohttp.ClientResponse:
+        response: aiohttp.ClientResponse = await self._api.call_api(
+            path,
+            method,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": JSON, "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],  # without this, no token is sent
+            _preload_content=False,
+            _request_timeout=_CONNECT,
+        )
+        self._requests.labels(response.status, method, self.host).inc()
+        return response
+
+    async def _reload(self) -> None:
+        """The library reads credentials once. If they can't be read now, the old ones stay."""
+        async with self._reloading:
+            if time.monotonic() < self._loaded_at + _RELOAD_PAUSE_SECONDS:
+                return
+            lifetime: float = REREAD_SECONDS
+            try:
+                fresh = await load_credentials(*self._source)
+                await self._adopt(fresh)
+                lifetime = fresh.good_for_seconds
+            except ReconcilerError as error:
+                log.warning("can't renew the cluster credentials", error=str(error))
+            self._loaded_at = time.monotonic()
+            self._stale_at = self._loaded_at + lifetime
+
+    async def _adopt(self, fresh: Credentials) -> None:
+        if fresh.transport == self._credentials.transport:
+            self._api.configuration.api_key = fresh.configuration.api_key
+            return
+        retired, self._api, self._credentials = self._api, _open(fresh), fresh
+        await retired.close()
+
+
+def _open(credentials: Credentials) -> ApiClient:
+    try:
+        api = ApiClient(credentials.configuration)
+    except ssl.SSLError as error:
+        raise ReconcilerError(f"the kubeconfig has a bad certificate or key: {error}") from None
+    api.user_agent = f"reconciler/{__version__}"
+    return api
+
+
+def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+    try:
+        status = _STATUS.decode(body)
+    except UndecodableError:  # a proxy's error page
+        status = Status()
+    status.code = response.status
+    status.message = status.message or response.reason or ""
+    retry_after = response.headers.get("Retry-After", "")
+    return ApiError(status, float(retry_after) if retry_after.isdecimal() else 0)

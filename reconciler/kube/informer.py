@@ -1,0 +1,295 @@
+"""Keeps a cache of one resource true to the cluster, and reports each change to it."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Generic, TypeVar
+
+import structlog
+
+from reconciler.backoff import Backoff
+from reconciler.errors import ReconcilerError
+from reconciler.kube.client import Client
+from reconciler.kube.errors import ApiError, KubeError, UnreachableError
+from reconciler.kube.objects import Change, Identity, Object, Resource
+from reconciler.kube.watch import Feed, Undecodable
+from reconciler.telemetry.metrics import Metrics
+from reconciler.times import utcnow
+
+log = structlog.get_logger()
+
+T = TypeVar("T", bound=Object)
+Handler = Callable[[Change, T, datetime], None]
+
+# client-go's figures.
+BACKOFF = Backoff(first=0.8, longest=30)
+# Often enough to start within 10 s of a CRD appearing.
+ABSENT_POLL_SECONDS = 5
+# A watch that ends sooner than this didn't work, whatever its status.
+SHORTEST_WATCH_SECONDS = 1
+# Two whole watches, each waited out to its deadline.
+DEAF_AFTER_SECONDS = 180
+# Whatever Retry-After asks for, we try again before we would count as deaf.
+LONGEST_WAIT_SECONDS = 120
+# Between these many objects of a list, the probes and the Lease get their turn.
+_OBJECTS_A_TURN = 1000
+
+
+class Informer(Generic[T]):
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource[T],
+        handler: Handler[T],
+        metrics: Metrics,
+        namespaces: Sequence[str] = (),
+    ) -> None:
+        self.resource = resource
+        self.handler = handler
+        # Called when the resource starts or stops being served.
+        self.on_served_change: Callable[[], None] = lambda: None
+        # Called when an object that can't be read appears, changes or goes.
+        self.on_unreadable: Callable[[Identity], None] = lambda _: None
+        self.started = False
+        self.ever_served = asyncio.Event()
+        self.streams = [Stream(self, Feed(client, resource, ns), ns) for ns in namespaces or [""]]
+        self._progress = asyncio.Event()
+        self._declare(metrics)
+
+    @property
+    def absent(self) -> bool:
+        """The server has said that it doesn't serve this resource."""
+        return all(stream.absent for stream in self.streams)
+
+    @property
+    def synced(self) -> bool:
+        return all(stream.synced for stream in self.streams)
+
+    @property
+    def silent_seconds(self) -> float:
+        return asyncio.get_running_loop().time() - min(s.contact_at for s in self.streams)
+
+    def unreadable(self, name: str) -> Undecodable | None:
+        items = (item for stream in self.streams for item in stream.unreadable.values())
+        return next((item for item in items if item.metadata.name == name), None)
+
+    def problem(self) -> str | None:
+        """Say why the cache can't be trusted, if it can't."""
+        error = next((f": {stream.error}" for stream in self.streams if stream.error), "")
+        if not self.synced and not self.absent:
+            return f"not synced{error}"
+        if self.silent_seconds > DEAF_AFTER_SECONDS:
+            return f"no contact for {self.silent_seconds:.0f} s{error}"
+        return None
+
+    async def run(self) -> None:
+        self.started = True
+        async with asyncio.TaskGroup() as tasks:
+            for stream in self.streams:
+                tasks.create_task(stream.run())
+
+    async def wait_synced(self, *, or_absent: bool = False) -> None:
+        while not (self.synced or (or_absent and self.absent)):
+            self._progress.clear()
+            await self._progress.wait()
+
+    def note_progress(self) -> None:
+        self._progress.set()
+        self.on_served_change()
+
+    def _declare(self, metrics: Metrics) -> None:
+        name = self.resource.plural
+
+        def gauge(metric: str, meaning: str, read: Callable[[], float]) -> None:
+            metrics.gauges(
+                metric, meaning, ["resource"], lambda: [([name], read())] if self.started else []
+            )
+
+        gauge(
+            "reconciler_informer_synced",
+            "1 once the cache is filled, or the resource is known not to be served.",
+            lambda: self.synced or self.absent,
+        )
+        gauge(
+            "reconciler_informer_last_contact_timestamp_seconds",
+            "When the most silent stream last heard from the API server.",
+            lambda: time.time() - self.silent_seconds,
+        )
+        self.relists = metrics.counter(
+            "reconciler_informer_relists_total", "Lists after the first.", "resource"
+        ).labels(name)
+        self.undecodables = metrics.counter(
+            "reconciler_informer_undecodable_total", "Objects that could not be read.", "resource"
+        ).labels(name)
+
+
+class Stream(Generic[T]):
+    """Lists, then watches from the list's version for as long as the server can resume."""
+
+    def __init__(self, informer: Informer[T], feed: Feed[T], namespace: str) -> None:
+        self._informer = informer
+        self._feed = feed
+        self._clock = asyncio.get_running_loop().time
+        resource = informer.resource
+        self._log = log.bind(resource=resource.name, api_version=resource.api_version)
+        if namespace:
+            self._log = self._log.bind(namespace=namespace)
+        # By UID, so that a name used again is a deletion and an addition.
+        self.cache: dict[str, T] = {}
+        # These exist all the same, so the cache keeps whatever it last could read of them.
+        self.unreadable: dict[str, Undecodable] = {}
+        self.synced = False
+        self.absent = False
+        self.contact_at = self._clock()
+        self.error = ""
+        # Where to resume from; None calls for a list.
+        self._version: str | None = None
+        self._failures = 0
+        self._listed_at = -math.inf
+
+    async def run(self) -> None:
+        while True:
+            verb = "list" if self._version is None else "watch"
+            try:
+                await (self._list() if self._version is None else self._watch(self._version))
+            except KubeError as error:
+                await asyncio.sleep(self._recover(error, verb))
+
+    async def _list(self) -> None:
+        items, version = await self._feed.list_all(self._note_page)
+        now = utcnow()
+        if self.synced:
+            self._informer.relists.inc()
+        before, self.cache = self.cache, {}
+        for item in items:
+            uid = item.metadata.uid
+            if not isinstance(item, Undecodable):
+                self.cache[uid] = item
+            elif uid in before:
+                self.cache[uid] = before[uid]
+        changes: list[tuple[Change, T | Undecodable]] = []
+        known: dict[str, T | Undecodable] = {**self.unreadable, **before}
+        for uid in known.keys() - {item.metadata.uid for item in items}:
+            known[uid].metadata.resource_version = version  # as the server stamps a deletion
+            changes.append((Change.VANISHED, known[uid]))
+        for item in items:
+            old = before.get(item.metadata.uid)
+            if old and old.metadata.resource_version == item.metadata.resource_version:
+                self.cache[item.metadata.uid] = old  # others hold this one; don't keep two
+            else:
+                changes.append((Change.SEEN, item))
+        for count, (change, item) in enumerate(changes, 1):
+            self._deliver(change, item, now)
+            if count % _OBJECTS_A_TURN == 0:
+                await asyncio.sleep(0)
+        if not self.synced or self.absent:
+            self._log.info("watching", objects=len(self.cache))
+        self._version, self.synced, self.absent = version, True, False
+        self._listed_at = self._clock()
+        self._informer.note_progress()
+
+    async def _watch(self, version: str) -> None:
+        began = self._clock()
+        try:
+            async with self._feed.watch(version) as batches:
+                self.contact_at = self._clock()
+                async for lines in batches:
+                    now = utcnow()
+                    for line in filter(None, lines):
+                        self._apply(*self._feed.decode(line), now)
+                    if lines:
+                        self.contact_at = self._clock()
+                    if self.error and self._version != version:
+                        self._note_recovery()
+                    if len(lines) > 1:  # a full buffer never makes us wait, so offer a turn
+                        await asyncio.sleep(0)
+        except UnreachableError:
+            if self._clock() - began >= BACKOFF.longest and self.contact_at > began:
+                self._failures = 0
+            raise
+        if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
+            raise UnreachableError("the watch closed at once")
+        self.contact_at = self._clock()
+        self._note_recovery()
+
+    def _apply(self, kind: str, item: T | Undecodable, now: datetime) -> None:
+        uid = item.metadata.uid
+        if kind == "DELETED":
+            cached = self.cache.pop(uid, None)
+            self._deliver(Change.DELETED, (isinstance(item, Undecodable) and cached) or item, now)
+        elif kind != "BOOKMARK":
+            if not isinstance(item, Undecodable):
+                self.cache[uid] = item
+            self._deliver(Change.SEEN, item, now)
+        self._version = item.metadata.resource_version or self._version
+
+    def _deliver(self, change: Change, item: T | Undecodable, now: datetime) -> None:
+        reported = self.unreadable.pop(item.metadata.uid, None) is not None
+        try:
+            if not isinstance(item, Undecodable):
+                self._informer.handler(change, item, now)
+                return
+            if change is Change.SEEN:
+                self._skip(item, reported)
+            self._informer.on_unreadable(item.metadata)
+        except Exception:
+            self._log.exception("can't take in an object", name=item.metadata.name)
+
+    def _skip(self, item: Undecodable, reported: bool) -> None:
+        meta = item.metadata
+        self._informer.undecodables.inc()
+        self.unreadable[meta.uid] = item
+        if not reported:
+            self._log.warning(
+                "skipping a malformed object",
+                namespace=meta.namespace,
+                name=meta.name,
+                error=item.problem,
+            )
+
+    def _note_page(self) -> None:
+        self.contact_at = self._clock()
+        self._informer.ever_served.set()
+
+    def _note_recovery(self) -> None:
+        if self.error:
+            self._log.info("the watch works again")
+        self.error, self._failures = "", 0
+
+    def _recover(self, error: KubeError, verb: str) -> float:
+        """Decide how to go on after a failure, and return how long to wait first."""
+        code = error.code if isinstance(error, ApiError) else 0
+        if code == 404:
+            return self._note_absence()
+        if code == 400 and not self.synced:
+            raise ReconcilerError(f"can't {verb} {self._informer.resource.name}: {error}")
+        if isinstance(error, ApiError) and error.version_is_lost and verb == "watch":
+            self._version = None
+            # That is ordinary after a quiet spell, but not straight after a list.
+            if self._clock() - self._listed_at > SHORTEST_WATCH_SECONDS:
+                return 0
+        self._failures += 1
+        complaint = self._explain(error, code, verb)
+        if complaint != self.error:
+            self._log.warning(f"can't {verb}; will keep trying", error=complaint)
+        self.error = complaint
+        wait = max(error.retry_after, BACKOFF.delay(self._failures - 1))
+        return min(wait, LONGEST_WAIT_SECONDS)
+
+    def _note_absence(self) -> float:
+        self._version, self.error, self._failures = None, "", 0
+        self.contact_at = self._clock()
+        if not self.absent:
+            self._log.info("not served; idle until its CRD is installed")
+            self.absent = True
+            self._informer.note_progress()
+        return ABSENT_POLL_SECONDS
+
+    def _explain(self, error: KubeError, code: int, verb: str) -> str:
+        if code == 403:
+            return f"forbidden; grant the verb {verb} on {self._informer.resource.name}"
+        if code == 401:
+            return "the API server rejects our credentials; renew them, and they are read again"
+        return str(error)

@@ -1,0 +1,178 @@
+"""One list or one watch request, decoded into structs."""
+
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import structlog
+
+from reconciler.decoding import Decoder, UndecodableError, convert, parse
+from reconciler.kube.client import JSON, Client
+from reconciler.kube.errors import ApiError, Status, UnreachableError
+from reconciler.kube.objects import Identity, Object, Resource, Slim
+
+log = structlog.get_logger()
+
+T = TypeVar("T", bound=Object)
+Item = TypeVar("Item")
+
+PAGE_SIZE = 500
+# The API server gives up on a list after 60 s itself.
+LIST_SECONDS = 65
+# Each clean end proves that the connection lives, which bookmarks can't be relied on to do.
+WATCH_SECONDS = (45, 75)
+# A stream that outlasts its own timeout by this much is dead, though nobody said so.
+OVERDUE_SECONDS = 15
+# Ten times what etcd stores by default.
+MAX_LINE_BYTES = 16 * 2**20
+
+
+class Undecodable(Object):
+    """Stands in for an object that exists, but hasn't the shape that we know."""
+
+    problem: str = ""
+
+
+class _ListMeta(Slim):
+    resource_version: str
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Page(Slim, Generic[Item]):
+    metadata: _ListMeta
+    items: tuple[Item, ...] = ()
+
+
+class _Event(Slim, Generic[Item]):
+    type: str
+    object: Item
+
+
+class Feed(Generic[T]):
+    """The objects of one resource in one namespace, or in all of them."""
+
+    def __init__(self, client: Client, resource: Resource[T], namespace: str = "") -> None:
+        self._client = client
+        self._resource = resource
+        self._path = resource.path(namespace)
+        shape: Any = resource.shape
+        self._pages = msgspec.json.Decoder(_Page[shape])
+        self._events = msgspec.json.Decoder(_Event[shape])
+
+    async def list_all(self, on_page: Callable[[], None]) -> tuple[list[T | Undecodable], str]:
+        """Return a consistent snapshot, and the version to watch from."""
+        for _ in range(2):
+            try:
+                return await self._list({"limit": str(PAGE_SIZE)}, on_page)
+            except ApiError as error:
+                if error.code != 410:
+                    raise
+        return await self._list({}, on_page)  # one page can't expire halfway
+
+    @asynccontextmanager
+    async def watch(self, version: str) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+        """Once the server has accepted the watch, yield its lines as they come."""
+        seconds = random.randint(*WATCH_SECONDS)
+        query = self._resource.query | {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        deadline = seconds + OVERDUE_SECONDS
+        async with self._client.open("GET", self._path, None, query, JSON, deadline) as response:
+            yield _Lines(response.content.iter_any(), self._resource.name)
+
+    def decode(self, line: bytes) -> tuple[str, T | Undecodable]:
+        """Return a line's event type and object, or raise the error that it reports."""
+        try:
+            event = self._events.decode(line)
+            if event.type != "ERROR":
+                return event.type, event.object
+        except (ValueError, RecursionError):
+            pass
+        try:
+            loose = parse(line)
+            kind, value = loose["type"], loose["object"]
+            if kind == "ERROR":
+                raise ApiError(convert(value, Status))
+        except (UndecodableError, KeyError, TypeError):
+            return "UNKNOWN", Undecodable(Identity(), "the line is not a watch event")
+        return kind, self._salvage(value)
+
+    async def _list(
+        self, query: dict[str, str], on_page: Callable[[], None]
+    ) -> tuple[list[T | Undecodable], str]:
+        items: list[T | Undecodable] = []
+        query = self._resource.query | query
+        while True:
+            body = await self._client.request("GET", self._path, query=query, seconds=LIST_SECONDS)
+            page = self._decode_page(body)
+            on_page()
+            items += page.items
+            if not page.metadata.next_page:
+                return items, page.metadata.resource_version
+            query["continue"] = page.metadata.next_page
+
+    def _decode_page(self, body: bytes) -> _Page[T | Undecodable]:
+        try:
+            return self._pages.decode(body)
+        except (ValueError, RecursionError):
+            pass
+        try:
+            loose = parse(body)
+            meta, values = convert(loose["metadata"], _ListMeta), loose["items"] or ()
+            return _Page(meta, tuple(map(self._salvage, values)))
+        except (UndecodableError, KeyError, TypeError):
+            raise UnreachableError(f"the answer to {self._path} is not a list") from None
+
+    def _salvage(self, value: Any) -> T | Undecodable:
+        try:
+            return convert(value, self._resource.shape)
+        except UndecodableError as error:
+            meta = value.get("metadata") if isinstance(value, dict) else None
+            keys = ("name", "namespace", "uid", "resourceVersion") if isinstance(meta, dict) else ()
+            names = {key: str(value["metadata"].get(key) or "") for key in keys}
+            return Undecodable(convert(names, Identity), str(error))
+
+
+class _Lines:
+    """Splits chunks into whole lines. What is left when the stream ends was cut off."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], resource: str) -> None:
+        self._chunks = chunks
+        self._resource = resource
+        self._begun = bytearray()
+        self._overlong = False
+
+    def __aiter__(self) -> "_Lines":
+        return self
+
+    async def __anext__(self) -> list[bytes]:
+        *lines, rest = (await anext(self._chunks)).split(b"\n")
+        if lines and (self._begun or self._overlong):
+            lines[0] = b"" if self._overlong else bytes(self._begun) + lines[0]
+            self._begun.clear()
+            self._overlong = False
+        if not self._overlong:
+            self._begun += rest
+        if len(self._begun) > MAX_LINE_BYTES:
+            log.error("skipping a watch event larger than 16 MiB", resource=self._resource)
+            self._begun.clear()
+            self._overlong = True
+        return lines
+
+
+async def look_up(client: Client, resource: Resource[T], namespace: str, name: str) -> T | None:
+    """Ask for one object, whatever its labels. It lists, which needs no further permission."""
+    query = {"fieldSelector": f"metadata.name={name}"}
+    shape: Any = resource.shape
+    try:
+        body = await client.request("GET", resource.path(namespace), query=query)
+    except ApiError as error:
+        if error.code == 404:  # its CRD is gone
+            return None
+        raise
+    return next(iter(Decoder(_Page[shape]).decode(body).items), None)

@@ -1,0 +1,1 @@
+"""Kubeflow Notebooks: their phase, in PostgreSQL."""

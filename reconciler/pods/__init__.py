@@ -1,0 +1,1 @@
+"""Pods, and why one is not working."""

@@ -1,0 +1,1 @@
+"""The machinery that every controller runs on. It knows no resource kind."""

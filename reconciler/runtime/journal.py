@@ -1,0 +1,185 @@
+"""From events to rows, with no I/O and no clock. `run` and `explain` both go through here."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, Protocol
+
+from reconciler.kube.objects import Change, LabelledObject, Object, Resource
+from reconciler.runtime.ledger import Entry, Ledger
+from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Value
+
+# How long a replica whose watch is behind the stored row waits to catch up before it trusts its
+# own view. By then a dead watch has been replaced.
+CATCH_UP = timedelta(seconds=90)
+
+
+class Judgement(Value, Generic[D]):
+    row: Row[D]
+    # When the evidence says that the verdict began to hold, if it does.
+    began: datetime | None = None
+    # When time alone may change it.
+    recheck_at: datetime | None = None
+
+
+class Tracker(Protocol[D]):
+    """One kind's evidence and rules."""
+
+    details: type[D]
+    # What to watch: the kind itself, then what gives evidence about it.
+    resources: Sequence[Resource[Any]]
+
+    def admits(self, subject: LabelledObject) -> bool:
+        """Say whether an object that the selector lets through is ours to record."""
+
+    def observe(self, item: Object, gone: bool, now: datetime) -> str | None:
+        """Note evidence, and return the UID of the object that it bears on."""
+
+    def restore(self, row: Row[D], now: datetime) -> None:
+        """Add what a stored row remembers to the evidence."""
+
+    def judge(self, uid: str, previous: Row[D] | None, now: datetime) -> Judgement[D]: ...
+
+    def close(self, row: Row[D], reason: str, at: datetime) -> Row[D]:
+        """Return the row of an object that is gone."""
+
+    def forget(self, uid: str) -> None: ...
+
+    def expire(self, now: datetime) -> None:
+        """Drop old evidence that no object has turned up for."""
+
+    def tally(self, row: Row[D]) -> tuple[Hashable, ...]:
+        """Return what gauges count a live row under: its namespace, its phase, and maybe more."""
+
+
+@dataclass(slots=True)
+class Departure:
+    namespace: str
+    name: str
+    at: datetime
+    # Why its row is closed, unless it turns out to exist.
+    reason: str
+    # False while only the API server can tell whether it is gone.
+    certain: bool
+    # Its row belongs to a scope that has stopped, so closing it falls to us.
+    abandoned: bool = False
+
+
+class Journal(Generic[D]):
+    def __init__(self, tracker: Tracker[D]) -> None:
+        self.tracker = tracker
+        self.ledger = Ledger(tracker.tally)
+        self.departures: dict[str, Departure] = {}
+        # For each object that we have seen, the newest resourceVersion among its evidence.
+        self.versions: dict[str, int] = {}
+        self._behind_until: dict[str, datetime] = {}
+        self._own = tracker.resources[0]
+
+    def observe(self, change: Change, item: Object, now: datetime) -> str | None:
+        """Take in one event, and return the UID that should be judged for it."""
+        if isinstance(item, LabelledObject) and isinstance(item, self._own.shape):
+            uid = self._observe_own(change, item, now)
+        else:
+            uid = self.tracker.observe(item, change is not Change.SEEN, now)
+        if uid:
+            self.versions[uid] = max(item.metadata.version, self.versions.get(uid, 0))
+        return uid
+
+    def recall(self, stored: Stored[D], now: datetime, *, first: bool = False) -> bool:
+        """Take in a stored row, and return whether it was news."""
+        if not self.ledger.rebase(stored):
+            return False
+        row = stored.record.row
+        seen = self.versions.get(row.uid)
+        if departure := self.departures.get(row.uid):
+            departure.abandoned = False  # someone has written it since
+        elif seen is None:
+            self.departures[row.uid] = Departure(row.namespace, row.name, now, VANISHED, False)
+        if not first and stored.record.version > (seen or 0) and stored.ours:
+            self._behind_until[row.uid] = now + CATCH_UP
+        return True
+
+    def close_abandoned(self, stored: Stored[D], now: datetime) -> None:
+        row = stored.record.row
+        self.ledger.rebase(stored)
+        if row.uid not in self.versions:
+            self.departures[row.uid] = Departure(
+                row.namespace, row.name, now, UNWATCHED, certain=True, abandoned=True
+            )
+
+    def judge(self, uid: str, now: datetime, heard_at: float | None = None) -> datetime | None:
+        """Bring an object's entry in the ledger up to date, and return when to look again."""
+        entry = self.ledger.entries.get(uid)
+        departure = self.departures.get(uid)
+        version = self.versions.get(uid)
+        if entry and departure and _is_anothers(entry, departure):
+            self.forget(uid)
+            return None
+        if entry and version and (until := self._wait_to_catch_up(uid, entry, version, now)):
+            return until
+        previous = entry.record.row if entry else None
+        if version is not None:
+            if entry and entry.unread:
+                self.tracker.restore(entry.unread, now)
+            verdict = self.tracker.judge(uid, previous, departure.at if departure else now)
+        elif previous and departure:
+            verdict = Judgement(previous)
+        else:
+            return None
+        if departure:
+            verdict = Judgement(self._close(verdict.row, entry, departure))
+        self.ledger.put(verdict.row, now, verdict.began, version or 0, heard_at)
+        return verdict.recheck_at
+
+    def is_settled(self, uid: str) -> bool:
+        """Say whether the database has the end of an object that is gone."""
+        entry = self.ledger.entries.get(uid)
+        closed = entry and entry.stored and entry.stored.record.row.deleted_at
+        return bool(closed) and uid not in self.ledger.dirty
+
+    def forget(self, uid: str) -> None:
+        self.ledger.forget(uid)
+        self.departures.pop(uid, None)
+        self._behind_until.pop(uid, None)
+        if self.versions.pop(uid, None) is not None:
+            self.tracker.forget(uid)
+
+    def _observe_own(self, change: Change, item: LabelledObject, now: datetime) -> str | None:
+        meta = item.metadata
+        admitted = self.tracker.admits(item)
+        if change is Change.SEEN and admitted:
+            self.departures.pop(meta.uid, None)
+            return self.tracker.observe(item, False, now)
+        if not admitted and (meta.uid not in self.versions or meta.uid in self.departures):
+            return None
+        if change is Change.SEEN:
+            reason, certain = UNWATCHED, True
+        else:
+            reason = DELETED if change is Change.DELETED else VANISHED
+            certain = not self._own.label_selector
+        self.departures[meta.uid] = Departure(meta.namespace, meta.name, now, reason, certain)
+        return self.tracker.observe(item, True, now)
+
+    def _wait_to_catch_up(
+        self, uid: str, entry: Entry[D], version: int, now: datetime
+    ) -> datetime | None:
+        """Replaying what the last leader already wrote would double its transitions."""
+        until = self._behind_until.get(uid)
+        if until and entry.stored and version < entry.stored.record.version and now < until:
+            return until
+        self._behind_until.pop(uid, None)
+        return None
+
+    def _close(self, row: Row[D], entry: Entry[D] | None, departure: Departure) -> Row[D]:
+        before = entry.record.row if entry else row
+        if before.deleted_at is None:
+            return self.tracker.close(row, departure.reason, departure.at)
+        # It was closed before, maybe by another replica, and the first account stands.
+        reason = before.reason if before.reason in (DELETED, VANISHED) else departure.reason
+        return self.tracker.close(row, reason, before.deleted_at)
+
+
+def _is_anothers(entry: Entry[D], departure: Departure) -> bool:
+    """An object that only left our sight is no longer ours to close once another has claimed it."""
+    claimed = entry.stored is not None and not entry.stored.ours and not departure.abandoned
+    return claimed and departure.reason == UNWATCHED

@@ -1,0 +1,178 @@
+"""Which replica may write."""
+
+import asyncio
+import math
+import random
+import socket
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import structlog
+
+from reconciler.decoding import Decoder, UndecodableError
+from reconciler.kube.client import MERGE_PATCH, Client
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.objects import Object, Resource, Slim
+from reconciler.times import utcnow
+
+log = structlog.get_logger()
+
+# client-go's figures. A leader stops 5 s before anyone else may start.
+LEASE_SECONDS = 15
+RENEW_DEADLINE_SECONDS = 10
+RETRY_SECONDS = 2
+# Short enough for a second try within the deadline, should the first meet a dead connection.
+_REQUEST_SECONDS = 3
+
+
+class _LeaseSpec(Slim):
+    holder_identity: str = ""
+    lease_duration_seconds: int = LEASE_SECONDS
+    renew_time: str = ""
+    lease_transitions: int = 0
+
+
+class _Lease(Object):
+    spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
+
+
+_LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", _Lease)
+_DECODER = Decoder(_Lease)
+
+
+class Leadership:
+    """That of a process that is alone: it always leads."""
+
+    def __init__(self) -> None:
+        # Grows each time we begin to lead. Between two terms, another may have written.
+        self.term = 1
+        self.on_elected: list[Callable[[], None]] = []
+
+    @property
+    def held(self) -> bool:
+        return True
+
+    def problem(self) -> str | None:
+        return None
+
+    async def run(self) -> None:
+        """Contend until cancelled."""
+
+    async def release(self) -> None:
+        """Let a standby take over without waiting."""
+
+
+class Election(Leadership):
+    """A leader that loses its Lease goes on as a standby, with its caches warm."""
+
+    def __init__(self, client: Client, namespace: str, name: str) -> None:
+        super().__init__()
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._client = client
+        self._namespace, self._name = namespace, name
+        self._clock = asyncio.get_running_loop().time
+        self._held_until = -math.inf
+        self._was_leading = False
+        # The record as last seen, and when, on our own clock, it last changed.
+        self._seen: _LeaseSpec | None = None
+        self._seen_at = self._clock()
+        self._error: KubeError | UndecodableError | None = None
+        self._log = log.bind(lease=f"{namespace}/{name}")
+
+    @property
+    def held(self) -> bool:
+        """Read off the clock, so a leader that was frozen knows at once on waking."""
+        return self._clock() < self._held_until
+
+    def problem(self) -> str | None:
+        """A replica that can never lead must not look ready."""
+        code = self._error.code if isinstance(self._error, ApiError) else 0
+        if code == 403:
+            return f"forbidden; grant get, create and patch on {_LEASES.name} in {self._namespace}"
+        return str(self._error) if code in (404, 422) else None
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._contend()
+                self._error = None
+            except (KubeError, UndecodableError) as error:
+                if not (isinstance(error, ApiError) and error.code == 409):
+                    self._note(error)
+            if self._was_leading and not self.held:
+                self._was_leading = False
+                self._log.warning("lost the Lease; standing by")
+            await asyncio.sleep(RETRY_SECONDS * random.uniform(0.75, 1))
+
+    async def release(self) -> None:
+        self._held_until = -math.inf
+        if not self._was_leading:
+            return
+        try:
+            lease = await self._read()
+            if lease and lease.spec.holder_identity == self.identity:
+                await self._write(lease, {"holderIdentity": "", "leaseDurationSeconds": 1})
+                self._log.info("released the Lease")
+        except (KubeError, UndecodableError) as error:
+            self._log.warning("can't release the Lease; it will expire", error=str(error))
+
+    async def _contend(self) -> None:
+        lease = await self._read()
+        spec = lease.spec if lease else _LeaseSpec()
+        # A Lease that someone deleted still protects its holder, who may not know yet.
+        if lease and spec != self._seen:
+            self._seen, self._seen_at = spec, self._clock()
+        last = self._seen or spec
+        if last.holder_identity not in ("", self.identity):
+            self._held_until = -math.inf
+            if self._clock() < self._seen_at + last.lease_duration_seconds:
+                return
+        stamp = utcnow().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        record = {
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": LEASE_SECONDS,
+            "renewTime": stamp,
+        }
+        if spec.holder_identity != self.identity:
+            transitions = spec.lease_transitions + 1 if lease else 0
+            record |= {"acquireTime": stamp, "leaseTransitions": transitions}
+        asked_at = self._clock()
+        self._seen = (await self._write(lease, record)).spec
+        renewed = self.held
+        self._held_until = asked_at + RENEW_DEADLINE_SECONDS
+        if not renewed:
+            self.term += 1
+            self._was_leading = True
+            self._log.info("leading", identity=self.identity)
+            for callback in self.on_elected:
+                callback()
+
+    async def _read(self) -> _Lease | None:
+        path = _LEASES.path(self._namespace, self._name)
+        try:
+            body = await self._client.request("GET", path, seconds=_REQUEST_SECONDS)
+        except ApiError as error:
+            if error.code == 404:
+                return None
+            raise
+        return _DECODER.decode(body)
+
+    async def _write(self, lease: _Lease | None, spec: dict[str, Any]) -> _Lease:
+        if lease is None:
+            body = {"metadata": {"name": self._name}, "spec": spec}
+            path = _LEASES.path(self._namespace)
+            answer = await self._client.request("POST", path, body, seconds=_REQUEST_SECONDS)
+        else:
+            body = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
+            path = _LEASES.path(self._namespace, self._name)
+            answer = await self._client.request(
+                "PATCH", path, body, content_type=MERGE_PATCH, seconds=_REQUEST_SECONDS
+            )
+        return _DECODER.decode(answer)
+
+    def _note(self, error: KubeError | UndecodableError) -> None:
+        known, self._error = str(self._error), error
+        if str(error) != known:
+            self._log.warning("can't use the Lease", error=self.problem() or str(error))

@@ -1,0 +1,186 @@
+"""A controller whose verdicts go to PostgreSQL. Its tracker supplies the kind."""
+
+import asyncio
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any, Generic
+
+import structlog
+
+from reconciler.kube.informer import Informer
+from reconciler.kube.objects import Change, LabelledObject, Object
+from reconciler.kube.watch import OVERDUE_SECONDS, WATCH_SECONDS, look_up
+from reconciler.runtime.controller import Context, informer_checks
+from reconciler.runtime.journal import Departure, Journal, Tracker
+from reconciler.runtime.ledger import Entry
+from reconciler.runtime.probes import Check
+from reconciler.runtime.queue import WorkQueue
+from reconciler.runtime.scribe import Scribe
+from reconciler.runtime.workers import Workers
+from reconciler.selectors import parse_selector
+from reconciler.store.connection import Connection, DatabaseError
+from reconciler.store.database import Database
+from reconciler.store.retention import sweep
+from reconciler.store.rows import UNWATCHED, D, Row
+from reconciler.store.writer import Writer
+from reconciler.telemetry.metrics import Sample
+from reconciler.times import utcnow
+
+log = structlog.get_logger()
+
+# A deleted object is kept this long, for the evidence that a slower stream may still bring.
+LINGER = timedelta(minutes=2)
+# A standby keeps what it saw for this long, in case the leader died before writing it.
+STANDBY_MEMORY = timedelta(minutes=5)
+_TIDY_SECONDS = 30
+_SWEEP_SECONDS = 600
+_SWEEP_PAUSE_SECONDS = 0.1
+
+
+class Recorder(Generic[D]):
+    def __init__(self, context: Context, database: Database, tracker: Tracker[D]) -> None:
+        settings, metrics = context.settings, context.metrics
+        self._own = tracker.resources[0]
+        self.name = self._own.kind.lower()
+        self.context = context
+        self.database = database
+        self.journal = Journal(tracker)
+        self.queue: WorkQueue[str] = WorkQueue(self.name, metrics)
+        self.informers: list[Informer[Any]] = [
+            Informer(context.client, resource, self._hear, metrics, settings.namespaces)
+            for resource in tracker.resources
+        ]
+        scope, connection = settings.scope(self.name), Connection(database.url)
+        writer = Writer(connection, settings.cluster_name, scope, self._own.kind, tracker.details)
+        self.scribe = Scribe(
+            self.name, context, database, writer, self.journal, self.queue.add, self._in_contact
+        )
+        self._workers = Workers(self.queue, self._reconcile, settings.workers, metrics)
+        self._clock = asyncio.get_running_loop().time
+        self._heard_at: dict[str, float] = {}
+        self._log = log.bind(controller=self.name)
+        metrics.gauges(
+            f"reconciler_{self._own.plural}",
+            f"Live {self._own.kind}s. Only the leader reports them.",
+            ["namespace", "phase"],
+            self._count_by_phase,
+        )
+
+    def announce(self, before: Row[D] | None, after: Row[D], at: datetime) -> None:
+        """Tell the world of a changed row. Across replicas and restarts, this happens once."""
+        if before and before.state != after.state:
+            self._log.info(
+                "transition",
+                namespace=after.namespace,
+                name=after.name,
+                phase=after.phase,
+                reason=after.reason,
+            )
+
+    def census(self) -> Iterable[tuple[Any, int]]:
+        return self.journal.ledger.census.items() if self.context.leadership.held else ()
+
+    def health(self) -> Iterable[Check]:
+        yield f"{self.name}/workers", self._workers.problem()
+
+    def readiness(self) -> Iterable[Check]:
+        yield from informer_checks(self.name, self.informers)
+        if self.informers[0].synced:
+            yield f"{self.name}/rows", None if self.scribe.loaded.is_set() else "not read yet"
+
+    async def run(self) -> None:
+        own, *evidence = self.informers
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(own.run())
+            await own.ever_served.wait()
+            for informer in evidence:
+                tasks.create_task(informer.run())
+            for informer in self.informers:
+                await informer.wait_synced()
+            tasks.create_task(self.scribe.run())
+            tasks.create_task(self._tidy())
+            await self.scribe.loaded.wait()
+            tasks.create_task(self._workers.run())
+            tasks.create_task(self._enforce_retention())
+
+    async def drain(self) -> None:
+        if self.scribe.loaded.is_set():
+            await self.queue.drain()
+            await self.scribe.flush()
+
+    def _hear(self, change: Change, item: Object, now: datetime) -> None:
+        if uid := self.journal.observe(change, item, now):
+            if uid not in self._heard_at:
+                self._heard_at[uid] = self._clock()
+            self.queue.add(uid)
+
+    async def _reconcile(self, uid: str) -> float | None:
+        departure = self.journal.departures.get(uid)
+        if departure and not departure.certain and not await self._confirm(uid, departure):
+            return _TIDY_SECONDS
+        now = utcnow()
+        recheck_at = self.journal.judge(uid, now, self._heard_at.pop(uid, None))
+        if self.scribe.in_charge and (entry := self.journal.ledger.entries.get(uid)):
+            self._announce_entry(entry)
+            self.scribe.wake()
+        return (recheck_at - now).total_seconds() if recheck_at else None
+
+    def _announce_entry(self, entry: Entry[D]) -> None:
+        before, entry.announced = entry.announced, entry.record.row
+        if before is not entry.announced:
+            self.announce(before, entry.announced, entry.record.changed_at)
+
+    async def _confirm(self, uid: str, departure: Departure) -> bool:
+        """Ask whether an object that we no longer see is gone; return whether its row may close."""
+        resource = dataclasses.replace(self._own, shape=LabelledObject)
+        found = await look_up(self.context.client, resource, departure.namespace, departure.name)
+        if found and found.metadata.uid == uid:
+            selector = parse_selector(resource.label_selector)
+            selected = all(term.holds(found.metadata.labels) for term in selector)
+            if selected and self.journal.tracker.admits(found):
+                return False  # our watch is behind, or can't decode it
+            departure.reason = UNWATCHED
+        departure.certain = True
+        # An event that came meanwhile has queued the key again.
+        return self.journal.departures.get(uid) is departure
+
+    async def _tidy(self) -> None:
+        """Let go of what no verdict or takeover can need any more."""
+        journal, ledger = self.journal, self.journal.ledger
+        while True:
+            await asyncio.sleep(_TIDY_SECONDS)
+            now, leading = utcnow(), self.context.leadership.held
+            journal.tracker.expire(now)
+            if not leading:
+                ledger.trim(now - STANDBY_MEMORY)
+            for uid, departure in list(journal.departures.items()):
+                if now - departure.at > (LINGER if leading else STANDBY_MEMORY) and (
+                    not leading or journal.is_settled(uid)
+                ):
+                    journal.forget(uid)
+
+    async def _enforce_retention(self) -> None:
+        retention = self.context.settings.retention
+        while retention:
+            if not self.scribe.in_charge:
+                await asyncio.sleep(1)
+                continue
+            try:
+                async with Connection(self.database.url) as connection:
+                    while await sweep(connection, self.scribe.writer.token, retention):
+                        await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
+            except DatabaseError as error:
+                self._log.warning("can't remove old rows; will try later", error=str(error))
+            await asyncio.sleep(min(_SWEEP_SECONDS, max(1, retention.total_seconds() / 2)))
+
+    def _in_contact(self) -> bool:
+        longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS
+        return all(informer.silent_seconds < longest_silence for informer in self.informers)
+
+    def _count_by_phase(self) -> Iterable[Sample]:
+        counts: Counter[tuple[str, str]] = Counter()
+        for (namespace, phase, *_), count in self.census():
+            counts[namespace, phase] += count
+        return counts.items()

@@ -1,0 +1,110 @@
+"""The one place where a reconcile's outcome becomes a queue action and a metric."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Generic
+
+import structlog
+
+from reconciler.errors import describe
+from reconciler.kube.errors import ApiError, KubeError
+from reconciler.runtime.queue import K, WorkQueue
+from reconciler.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
+
+# Returns in how many seconds to look again, or None to wait for the next event.
+Reconcile = Callable[[K], Awaitable[float | None]]
+
+# Time for an apply and a status write, each run to its own deadline.
+DEADLINE_SECONDS = 45
+# Most reconciles never wait, so a worker has to offer the watches and the writer their turn.
+_TURN_SECONDS = 0.002
+
+
+class Workers(Generic[K]):
+    def __init__(
+        self, queue: WorkQueue[K], reconcile: Reconcile[K], count: int, metrics: Metrics
+    ) -> None:
+        self._queue = queue
+        self._reconcile = reconcile
+        self._count = count
+        self._active = 0
+        self._declare(metrics)
+
+    def problem(self) -> str | None:
+        seconds = self._queue.longest_running_seconds
+        return f"a worker is stuck for {seconds:.0f} s" if seconds > 2 * DEADLINE_SECONDS else None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(self._count):
+                tasks.create_task(self._work())
+
+    async def _work(self) -> None:
+        clock = asyncio.get_running_loop().time
+        busy = 0.0
+        while True:
+            key = await self._queue.get()
+            began = clock()
+            self._active += 1
+            try:
+                self._results[await self._attempt(key)].inc()
+            finally:
+                self._active -= 1
+                self._queue.done(key)
+            seconds = clock() - began
+            self._times.observe(seconds)
+            if (busy := busy + seconds) >= _TURN_SECONDS:
+                busy = 0
+                await asyncio.sleep(0)
+
+    async def _attempt(self, key: K) -> str:
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                again = await self._reconcile(key)
+        except Exception as error:
+            failures = self._queue.retry(key)
+            if isinstance(error, ApiError) and error.code == 409:
+                return "requeue_after"  # the cache was behind, and is about to catch up
+            self._errors.inc()
+            if failures.bit_count() == 1:  # the 1st, 2nd, 4th...: an outage must not flood the log
+                log.error(
+                    "reconcile failed; will retry",
+                    controller=self._queue.name,
+                    key=str(key),
+                    error=describe(error),
+                    failures=failures,
+                    exc_info=not isinstance(error, KubeError | TimeoutError),
+                )
+            return "error"
+        self._queue.forget(key)
+        if again is None:
+            return "success"
+        self._queue.add_after(key, again)
+        return "requeue_after"
+
+    def _declare(self, metrics: Metrics) -> None:
+        name = self._queue.name
+        total = metrics.counter(
+            "controller_runtime_reconcile_total", "Reconciles, by result.", "controller", "result"
+        )
+        self._results = {r: total.labels(name, r) for r in ("success", "error", "requeue_after")}
+        self._errors = metrics.counter(
+            "controller_runtime_reconcile_errors_total", "Reconciles that failed.", "controller"
+        ).labels(name)
+        self._times = metrics.histogram(
+            "controller_runtime_reconcile_time_seconds", "How long a reconcile takes.", "controller"
+        ).labels(name)
+        metrics.gauge(
+            "controller_runtime_active_workers",
+            "Workers in a reconcile.",
+            lambda: self._active,
+            controller=name,
+        )
+        metrics.gauge(
+            "controller_runtime_max_concurrent_reconciles",
+            "Workers in all.",
+            lambda: self._count,
+            controller=name,
+        )

@@ -1,0 +1,78 @@
+"""Every setting, with its default and its reason."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+CONTROLLERS = ("notebook", "jobset", "operator")
+INSTALLERS = ("auto", "bundledeployment", "clusterextension")
+
+Address = tuple[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    # None follows kubectl: KUBECONFIG, else the pod's service account, else ~/.kube/config.
+    kubeconfig: str | None = None
+    context: str | None = None
+    # None leaves it to libpq's PG* variables.
+    database_url: str | None = field(default=None, repr=False)
+    # Part of every row's key, so that clusters can share a database.
+    cluster_name: str = "default"
+
+    controllers: tuple[str, ...] = CONTROLLERS
+    # Empty means all, which takes a ClusterRole.
+    namespaces: tuple[str, ...] = ()
+    notebook_selector: str = ""
+    jobset_selector: str = ""
+    owner_uid: str = ""
+
+    notebook_table: str = ""
+    # What Kubeflow's web app stamps on the Notebooks that it creates.
+    user_key: str = "notebooks.kubeflow.org/creator"
+    # Flyte's defaults: time for a registry to come back, or for a Secret to arrive.
+    pull_grace: timedelta = timedelta(minutes=3)
+    create_grace: timedelta = timedelta(minutes=3)
+    # A year and a month, so that any month can be compared with the year before. Zero keeps all.
+    retention: timedelta = timedelta(days=400)
+
+    catalogs: tuple[str, ...] = ()
+    catalog_ca: Path | None = None
+    installer: str = "auto"
+    # Empty means our own namespace.
+    install_namespace: str = ""
+    # Only OLM releases that install as a service account need one.
+    install_service_account: str = ""
+
+    # One process needs no Lease, nor the RBAC for it.
+    leader_elect: bool = False
+    leader_election_namespace: str = ""
+    leader_election_id: str = ""
+
+    # controller-runtime's ports. None turns an endpoint off.
+    metrics_address: Address | None = ("", 8080)
+    probe_address: Address | None = ("", 8081)
+    # Rules never wait, so more workers only overlap calls to the API server.
+    workers: int = 4
+
+    def scope(self, controller: str) -> str:
+        """Say what a controller watches. Rows belong to a scope, and so does the right to write."""
+        selector = {"notebook": self.notebook_selector, "jobset": self.jobset_selector}
+        parts = {
+            "namespaces": ",".join(sorted(set(self.namespaces))),
+            "selector": selector.get(controller),
+            "owner": self.owner_uid if controller == "notebook" else None,
+        }
+        return " ".join([controller, *(f"{key}={value}" for key, value in parts.items() if value)])
+
+    @property
+    def lease_name(self) -> str:
+        """Replicas with the same flags share a Lease; instances that split the work don't."""
+        scopes = "\n".join([self.cluster_name, *map(self.scope, sorted(self.controllers))])
+        digest = hashlib.sha256(scopes.encode()).hexdigest()
+        return self.leader_election_id or f"reconciler-{digest[:10]}"
+
+    @property
+    def needs_database(self) -> bool:
+        return bool(set(self.controllers) - {"operator"})

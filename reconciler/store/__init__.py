@@ -1,0 +1,1 @@
+"""PostgreSQL: connections, the schema, writing rows and reading them back."""

@@ -1,0 +1,136 @@
+"""A connection that opens when it is needed, and whose failures say what to do next."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import asyncpg
+
+from reconciler.errors import ReconcilerError, describe
+from reconciler.store.url import DatabaseUrl
+
+T = TypeVar("T")
+
+# A full batch takes about a hundredth of this.
+STATEMENT_SECONDS = 15
+_CLOSE_SECONDS = 1
+# SQLSTATE classes that blame the data: exceptions, constraints, limits and triggers.
+_DATA_FAULTS = ("21", "22", "23", "44", "54", "P0")
+# Those that blame the set-up: authorisation, a missing database or schema, rights and names.
+_SETUP_FAULTS = ("28", "3D", "3F", "42")
+
+
+class DatabaseError(ReconcilerError):
+    """The statement didn't succeed, or we didn't hear that it did."""
+
+
+class UnavailableError(DatabaseError):
+    """Waiting may cure it."""
+
+
+class SetupError(DatabaseError):
+    """Someone has to change a setting, a password or a grant."""
+
+
+class RejectedError(DatabaseError):
+    """The server refuses these values, and would take others."""
+
+
+class Connection:
+    """For one task at a time. It keeps no session state, so it works behind PgBouncer."""
+
+    def __init__(self, url: DatabaseUrl, *, writable: bool = True) -> None:
+        self.url = url
+        self.on_lost: Callable[[], None] = lambda: None
+        self._writable = writable
+        self._open: asyncpg.Connection[Any] | None = None
+
+    async def __aenter__(self) -> "Connection":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None and not self._open.is_closed()
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Any]:
+        return await self._call(lambda c: c.fetch(sql, *arguments, timeout=STATEMENT_SECONDS))
+
+    async def value(self, sql: str, *arguments: object) -> Any:
+        rows = await self.fetch(sql, *arguments)
+        return rows[0][0] if rows else None
+
+    async def script(self, sql: str, seconds: float = STATEMENT_SECONDS) -> None:
+        """Run statements that take no parameters, as one transaction."""
+        await self._call(lambda c: c.execute(sql, timeout=seconds))
+
+    async def listen(self, channel: str, wake: Callable[[], None]) -> None:
+        async with asyncio.timeout(STATEMENT_SECONDS):
+            await self._call(lambda c: c.add_listener(channel, lambda *_: wake()))
+
+    async def close(self) -> None:
+        connection, self._open = self._open, None
+        if connection is None:
+            return
+        try:
+            # Closing gently gives a statement that timed out the chance to be cancelled.
+            with suppress(Exception):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await connection.close()
+        finally:
+            connection.terminate()
+
+    async def _call(self, action: "Callable[[asyncpg.Connection[Any]], Awaitable[T]]") -> T:
+        try:
+            # One that was lost fails here, so its user learns of it and can check for lost commits.
+            self._open = self._open or await self._connect()
+            return await action(self._open)
+        except asyncio.CancelledError:
+            if self._open:
+                self._open.terminate()
+            raise
+        except Exception as error:
+            failure = self._classify(error)
+            if not isinstance(failure, RejectedError):
+                await self.close()  # after a failover it may lead to a read-only server
+            raise failure from None
+
+    async def _connect(self) -> "asyncpg.Connection[Any]":
+        dsn = self.url.dsn or ""
+        choose_host = self._writable and "," in self.url.place and "target_session" not in dsn
+        connection = await asyncpg.connect(
+            self.url.dsn,
+            timeout=self.url.connect_seconds,
+            statement_cache_size=0,  # named statements would meet other clients' in a pooler
+            target_session_attrs="primary" if choose_host else None,
+            server_settings={"application_name": self.url.application_name},
+        )
+        connection.add_termination_listener(lambda _: self.on_lost())
+        return connection
+
+    def _classify(self, error: Exception) -> DatabaseError:
+        text = self.url.redact(f"PostgreSQL at {self.url.place}: {describe(error)}")
+        state = getattr(error, "sqlstate", None) or ""
+        if state.startswith(_DATA_FAULTS) and self.is_open:
+            return RejectedError(text)
+        # PgBouncer reports a wrong password as a protocol violation.
+        if state.startswith("28") or "authentication failed" in text:
+            return SetupError(f"{text}; check the user and password in the database URL")
+        if state.startswith(_SETUP_FAULTS):
+            return SetupError(text)
+        if isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in text:
+            return SetupError(f"{text}; check sslmode, sslrootcert and the host name")
+        unreadable_file = isinstance(error, OSError) and error.filename
+        if self._open is None and (
+            isinstance(error, ValueError | OverflowError) or unreadable_file
+        ):
+            return SetupError(f"{text}; check the database URL")
+        return UnavailableError(text)
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

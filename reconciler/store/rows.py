@@ -1,0 +1,98 @@
+"""What is stored about an object, whatever its kind."""
+
+from datetime import datetime
+from typing import Generic, TypeVar
+
+import msgspec
+
+D = TypeVar("D")
+
+# Why a row was closed.
+DELETED = "Deleted"
+VANISHED = "Vanished"  # it went while nobody watched
+UNWATCHED = "Unwatched"  # it may well exist, but no longer in our scope
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """Immutable, compared by content, and free of cycles."""
+
+
+class Culprit(Value, kw_only=True):
+    """A pod that failed of itself, or the Job's own reason where none did."""
+
+    pod: str | None = None
+    replicated_job: str | None = None
+    job_index: int | None = None
+    completion_index: int | None = None
+    job_attempt: int = 0
+    node: str | None = None
+    container: str | None = None
+    exit_code: int | None = None
+    reason: str
+    message: str = ""
+    error_kind: str
+    failed_at: datetime
+
+
+class Failure(Culprit, kw_only=True):
+    """The root cause of one attempt."""
+
+    attempt: int
+    others: tuple[Culprit, ...] = ()
+
+
+class Row(Value, Generic[D], kw_only=True):
+    uid: str
+    namespace: str
+    name: str
+    labels: dict[str, str]
+    created_by: str | None
+    image: str | None
+    gpus: int
+    phase: str
+    reason: str
+    message: str
+    attempt: int | None = None
+    final: bool = False
+    last_failure_reason: str | None = None
+    last_failure_at: datetime | None = None
+    created_at: datetime
+    deleted_at: datetime | None = None
+    details: D
+    failures: tuple[Failure, ...] = ()
+
+    @property
+    def state(self) -> tuple[str, str, int | None, bool]:
+        """A change to this is a transition."""
+        return self.phase, self.reason, self.attempt, self.final
+
+
+class Record(Value, Generic[D]):
+    """A row, and its place in the object's history."""
+
+    row: Row[D]
+    since: datetime
+    changed_at: datetime
+    version: int
+
+    @property
+    def position(self) -> tuple[int, datetime]:
+        """Orders transitions that different replicas saw; their clocks only break ties."""
+        return self.version, self.changed_at
+
+
+class Stored(Value, Generic[D]):
+    record: Record[D]
+    seq: int
+    revision: int
+    ours: bool
+
+
+class Write(Value, Generic[D]):
+    """One object's part of a batch. `seq` and `revision` are what we take to be stored."""
+
+    record: Record[D]
+    transitions: list[Record[D]]
+    failures: list[Failure]
+    seq: int
+    revision: int

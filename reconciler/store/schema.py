@@ -1,0 +1,101 @@
+"""Brings the schema up to date, and says who may use it."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+from reconciler import __version__
+from reconciler.store.connection import Connection, RejectedError, SetupError, quote_name
+
+VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions", "writers")
+_TABLES = ("objects", "history", "failures", "scopes")
+# Any constant would do; it only has to be the same in every release.
+_LOCK = 0x7265636F6E63
+# Time for a future migration to index a large table.
+_MIGRATION_SECONDS = 600
+
+_BOOTSTRAP = """
+DO $$ BEGIN
+    -- IF NOT EXISTS would want the right to create a schema even where it exists.
+    IF to_regnamespace('reconciler') IS NULL THEN CREATE SCHEMA reconciler; END IF;
+END $$;
+CREATE TABLE IF NOT EXISTS reconciler.migrations (
+    number         integer PRIMARY KEY,
+    -- A program must know at least this many migrations to use the schema from here on.
+    oldest_program integer NOT NULL,
+    applied_by     text NOT NULL,
+    applied_at     timestamptz NOT NULL DEFAULT now()
+);
+"""
+
+
+@dataclass(frozen=True)
+class Migration:
+    number: int
+    sql: str
+    # Migrations are additive, so every program can use what they leave.
+    oldest_program: int = 1
+
+
+def known_migrations() -> list[Migration]:
+    folder = files(__package__) / "migrations"
+    scripts = sorted(file.name for file in folder.iterdir() if file.name.endswith(".sql"))
+    return [Migration(int(name[:4]), (folder / name).read_text()) for name in scripts]
+
+
+async def applied(connection: Connection) -> int:
+    """Return the schema's version, or refuse a schema that this program is too old for."""
+    if not await connection.value("SELECT to_regclass('reconciler.migrations') IS NOT NULL"):
+        return 0
+    rows = await connection.fetch(
+        "SELECT number, oldest_program, applied_by FROM reconciler.migrations ORDER BY number"
+    )
+    for number, oldest_program, applied_by in rows:
+        if oldest_program > known_migrations()[-1].number:
+            raise SetupError(
+                f"the schema (version {number}) is too new for reconciler {__version__}; "
+                f"upgrade to {applied_by} or later"
+            )
+    return int(rows[-1][0]) if rows else 0
+
+
+async def migrate(connection: Connection) -> int:
+    """Apply what is missing and return how many that was. A current schema needs no DDL."""
+    count = 0
+    for migration in known_migrations()[await applied(connection) :]:
+        try:
+            await connection.script(_script(migration), _MIGRATION_SECONDS)
+            count += 1
+        except RejectedError:
+            if await applied(connection) < migration.number:  # else another replica was first
+                raise
+        except SetupError as error:
+            raise SetupError(
+                f"can't migrate the schema: {error}; "
+                "run `reconciler migrate --grant-write ROLE` as a role that may"
+            ) from None
+    return count
+
+
+def _script(migration: Migration) -> str:
+    """One message, so that a client that freezes halfway holds no lock."""
+    return f"""
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        SELECT pg_advisory_xact_lock({_LOCK});
+        {_BOOTSTRAP}
+        INSERT INTO reconciler.migrations (number, oldest_program, applied_by)
+        VALUES ({migration.number}, {migration.oldest_program}, '{__version__}');
+        {migration.sql}
+    """
+
+
+async def grant(connection: Connection, role: str, *, write: bool) -> None:
+    def listed(names: tuple[str, ...]) -> str:
+        return ", ".join(f"reconciler.{name}" for name in names)
+
+    grants = ["USAGE ON SCHEMA reconciler", f"SELECT ON {listed(VIEWS)}"]
+    if write:
+        grants += [
+            "SELECT ON reconciler.migrations",
+            f"SELECT, INSERT, UPDATE, DELETE ON {listed(_TABLES)}",
+        ]
+    await connection.script("; ".join(f"GRANT {what} TO {quote_name(role)}" for what in grants))

@@ -1,0 +1,193 @@
+"""One scope's statements. Each one that writes checks the fence itself."""
+
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Generic
+
+import msgspec
+
+from reconciler import __version__
+from reconciler.decoding import Decoder, UndecodableError, convert, parse
+from reconciler.store.connection import Connection
+from reconciler.store.rows import D, Stored, Write
+
+# Rows a statement: enough to pay for the commit, too few to hold up the event loop.
+BATCH_SIZE = 1000
+# A scope that is silent for this long had its flags changed, and won't be back.
+ABANDONED_AFTER = timedelta(days=1)
+
+# Yields one row while $1 is the scope's token. Its lock makes a takeover wait for the commit, and
+# a statement that waited for a takeover look again.
+FENCE = "fence AS (SELECT id, cluster, kind FROM reconciler.scopes WHERE token = $1 FOR KEY SHARE)"
+
+_KEY = "uid namespace name created_at"
+_CHANGING = """labels created_by image gpus phase reason message attempt final last_failure_reason
+    last_failure_at deleted_at details"""
+_STAMPS = "since changed_at version seq revision scope_id updated_at"
+_FAILURE = """pod replicated_job job_index completion_index job_attempt node container exit_code
+    reason message error_kind failed_at others"""
+
+
+def _each(columns: str, form: str = "{0}") -> str:
+    return ", ".join(form.format(column) for column in columns.split())
+
+
+_WRITE = f"""
+WITH {FENCE},
+batch AS (
+    SELECT b.*, b.record #>> '{{row,uid}}' AS uid
+    FROM jsonb_to_recordset($2::jsonb)
+        AS b(record jsonb, transitions jsonb, failures jsonb, seq bigint, revision bigint)
+),
+written AS (
+    INSERT INTO reconciler.objects AS old (cluster, kind, {_each(f"{_KEY} {_CHANGING} {_STAMPS}")})
+    SELECT fence.cluster, fence.kind, {_each(f"{_KEY} {_CHANGING}", "r.{0}")},
+           (record ->> 'since')::timestamptz, (record ->> 'changed_at')::timestamptz,
+           (record ->> 'version')::bigint, batch.seq + jsonb_array_length(transitions),
+           batch.revision + 1, fence.id, now()
+    FROM fence, batch, jsonb_populate_record(NULL::reconciler.objects, record -> 'row') AS r
+    ON CONFLICT (cluster, uid) DO UPDATE
+        SET {_each(f"{_CHANGING} {_STAMPS}", "{0} = excluded.{0}")}
+        WHERE old.revision = excluded.revision - 1
+    RETURNING uid
+),
+accepted AS (SELECT * FROM fence, batch WHERE uid IN (SELECT uid FROM written)),
+added AS (
+    INSERT INTO reconciler.history
+        (cluster, kind, uid, seq, namespace, name, phase, reason, message, attempt, gpus, final, at)
+    SELECT a.cluster, a.kind, a.uid, a.seq + t.number, r.*,
+           (t.record ->> 'changed_at')::timestamptz
+    FROM accepted AS a,
+        jsonb_array_elements(a.transitions) WITH ORDINALITY AS t(record, number),
+        jsonb_to_record(t.record -> 'row') AS r(namespace text, name text, phase text, reason text,
+                                                message text, attempt int, gpus int, final boolean)
+    ORDER BY t.number
+    ON CONFLICT DO NOTHING
+    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
+),
+blamed AS (
+    INSERT INTO reconciler.failures (cluster, uid, attempt, {_each(_FAILURE)})
+    SELECT a.cluster, a.uid, f.attempt, {_each(_FAILURE, "f.{0}")}
+    FROM accepted AS a, jsonb_populate_recordset(NULL::reconciler.failures, a.failures) AS f
+    ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {_each(_FAILURE, "{0} = excluded.{0}")}
+)
+SELECT EXISTS (SELECT FROM fence),
+       ARRAY(SELECT uid FROM batch EXCEPT SELECT uid FROM written),
+       (SELECT count(pg_notify('reconciler', row_to_json(added)::text)) FROM added)
+"""
+
+_OUR_SCOPE = "(SELECT id FROM reconciler.scopes WHERE cluster = $1 AND md5(scope) = md5($2))"
+_LOAD = f"""
+SELECT json_build_object(
+    'record', json_build_object(
+        'row', json_build_object(
+            {_each(f"{_KEY} {_CHANGING}", "'{0}', o.{0}")},
+            'failures', ARRAY(
+                SELECT f FROM reconciler.failures AS f
+                WHERE f.uid = o.uid AND f.cluster = o.cluster ORDER BY f.attempt)),
+        {_each("since changed_at version", "'{0}', o.{0}")}),
+    'seq', o.seq, 'revision', o.revision,
+    'ours', coalesce(o.scope_id = {_OUR_SCOPE}, false))::text
+FROM reconciler.objects AS o
+"""
+_LOAD_LIVE = f"""{_LOAD}
+WHERE scope_id = {_OUR_SCOPE} AND deleted_at IS NULL AND uid > $3 ORDER BY uid LIMIT {BATCH_SIZE}
+"""
+_LOAD_THESE = f"{_LOAD} WHERE cluster = $1 AND uid = ANY($3)"
+_LOAD_ABANDONED = f"""{_LOAD}
+WHERE deleted_at IS NULL AND scope_id = ANY(ARRAY(
+    SELECT id FROM reconciler.scopes
+    WHERE cluster = $1 AND scope <> $2 AND kind = $3 AND last_seen_at < now() - $4::interval))
+LIMIT {BATCH_SIZE}
+"""
+
+_CLAIM = """
+INSERT INTO reconciler.scopes AS old (cluster, scope, kind, token, version, last_seen_at)
+VALUES ($1, $2, $3, $4, $5, now())
+ON CONFLICT (cluster, md5(scope)) DO UPDATE
+    SET token = excluded.token, version = excluded.version, last_seen_at = now()
+    WHERE old.token = $6
+RETURNING pg_postmaster_start_time()
+"""
+_HEARTBEAT = """
+UPDATE reconciler.scopes SET last_seen_at = now() WHERE token = $1
+RETURNING pg_postmaster_start_time()
+"""
+
+
+class FencedError(Exception):
+    """Another process has taken over the scope, and nothing was written."""
+
+
+class Writer(Generic[D]):
+    def __init__(
+        self, connection: Connection, cluster: str, scope: str, kind: str, details: type[D]
+    ) -> None:
+        self.connection = connection
+        self.token: uuid.UUID | None = None
+        self._scope = (cluster, scope)
+        self._kind = kind
+        self._server_started: datetime | None = None
+        parameter: Any = details
+        self._shape: type[Stored[D]] = Stored[parameter]
+        self._decoder = Decoder(self._shape)
+
+    async def claim(self, entitled: Callable[[], bool]) -> bool:
+        """Take the scope over from whoever has it.
+
+        Entitlement is checked between reading the old token and replacing it. So a leader that
+        freezes after the check finds, on waking, that its successor's token is not the one it read.
+        """
+        sql = "SELECT token FROM reconciler.scopes WHERE cluster = $1 AND md5(scope) = md5($2)"
+        current = await self.connection.value(sql, *self._scope)
+        if not entitled():
+            return False
+        self.token = uuid.uuid4()
+        self._server_started = await self.connection.value(
+            _CLAIM, *self._scope, self._kind, self.token, __version__, current
+        )
+        return self._server_started is not None
+
+    async def heartbeat(self) -> bool:
+        """Return whether the server is still the same; a pooler can hide a failover."""
+        started = await self.connection.value(_HEARTBEAT, self.token)
+        if started is None:
+            raise FencedError
+        return bool(started == self._server_started)
+
+    async def write(self, batch: Sequence[Write[D]]) -> list[str]:
+        """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
+        payload = msgspec.json.encode(batch).decode()
+        [(allowed, conflicts, _)] = await self.connection.fetch(_WRITE, self.token, payload)
+        if not allowed:
+            raise FencedError
+        return list(conflicts)
+
+    async def load_live(self) -> AsyncIterator[Stored[D]]:
+        after = ""
+        while page := await self._load(_LOAD_LIVE, after):
+            for stored in page:
+                yield stored
+            after = page[-1].record.row.uid
+
+    async def load(self, uids: Sequence[str]) -> AsyncIterator[Stored[D]]:
+        for start in range(0, len(uids), BATCH_SIZE):
+            for stored in await self._load(_LOAD_THESE, uids[start : start + BATCH_SIZE]):
+                yield stored
+
+    async def load_abandoned(self) -> list[Stored[D]]:
+        return await self._load(_LOAD_ABANDONED, self._kind, ABANDONED_AFTER)
+
+    async def _load(self, sql: str, *arguments: object) -> list[Stored[D]]:
+        rows = await self.connection.fetch(sql, *self._scope, *arguments)
+        return [self._decode(row[0].encode()) for row in rows]
+
+    def _decode(self, data: bytes) -> Stored[D]:
+        try:
+            return self._decoder.decode(data)
+        except UndecodableError:
+            # A memory that can't be read is no memory: the cluster decides.
+            value = parse(data)
+            value["record"]["row"] |= {"details": {}, "failures": [], "labels": {}}
+            return convert(value, self._shape)

@@ -1,0 +1,53 @@
+"""One line an event: JSON for machines, aligned text for a terminal."""
+
+import logging
+from typing import Any, TextIO
+
+import msgspec
+import structlog
+from structlog.typing import EventDict, Processor
+
+from reconciler.text import printable
+
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
+
+
+def configure_logs(level: str, style: str, stream: TextIO) -> None:
+    render: list[Processor] = [_render_json]
+    if style == "console":
+        plain = structlog.dev.plain_traceback  # the rich one prints locals, passwords among them
+        console = structlog.dev.ConsoleRenderer(colors=stream.isatty(), exception_formatter=plain)
+        render = [_defuse, console]
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="timestamp"),
+            structlog.processors.format_exc_info,
+            *render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(stream),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_Libraries()], force=True)
+    # It logs what it is about to raise, and we report that.
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
+
+
+class _Libraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        structlog.get_logger().warning(
+            record.getMessage(), logger=record.name, exc_info=record.exc_info
+        )
+
+
+def _render_json(_logger: Any, _method: str, event: EventDict) -> str:
+    return _ENCODER.encode(event).decode()
+
+
+def _defuse(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    for key, value in event.items():
+        if isinstance(value, str):
+            lines = value.splitlines() if key == "exception" else [value]
+            event[key] = "\n".join(map(printable, lines))
+    return event

@@ -1,0 +1,47 @@
+"""Instants and durations, as Kubernetes and its users write them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_TERM = r"(\d{1,9}(?:\.\d+)?)(ms|[dhms])"
+_LONGEST = timedelta(days=36500)
+
+
+def utcnow() -> datetime:
+    return datetime.now(UTC)
+
+
+def parse_time(text: str | None) -> datetime | None:
+    """Return the instant that an RFC 3339 text names, or None if it names none."""
+    try:
+        instant = datetime.fromisoformat(text or "")
+        return instant.astimezone(UTC) if instant.tzinfo else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def format_time(instant: datetime) -> str:
+    return instant.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_duration(text: str) -> timedelta:
+    if text != "0" and not re.fullmatch(f"(?:{_TERM})+", text):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 3m, 1h30m or 400d")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_TERM, text))
+    if seconds > _LONGEST.total_seconds():
+        raise ValueError(f"{text!r} is longer than the limit of {_LONGEST.days}d")
+    return timedelta(seconds=seconds)
+
+
+def format_duration(duration: timedelta) -> str:
+    """Return the two largest units, as kubectl does for ages."""
+    minutes, seconds = divmod(max(0, int(duration.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    while parts and not parts[0][0]:
+        del parts[0]
+    return "".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
