@@ -1,0 +1,8 @@
+apiVersion: v2
+name: reconciler
+description: Tells what state Notebooks, JobSets and Operators are in, and why
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"
+keywords: [kubeflow, notebooks, jobset, olm, postgresql]

@@ -1,0 +1,83 @@
+{{- define "reconciler.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Short enough for "-postgresql" within the 52 characters that a StatefulSet's name may have. */}}
+{{- define "reconciler.fullname" -}}
+{{- $name := include "reconciler.name" . }}
+{{- $full := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- $full = .Values.fullnameOverride | default $full }}
+{{- if gt (len $full) 41 }}
+{{- printf "%s-%s" (trunc 34 $full | trimSuffix "-") (sha256sum $full | trunc 6) }}
+{{- else }}
+{{- $full }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.serviceAccount" -}}
+{{- if .Values.serviceAccount.create }}
+{{- .Values.serviceAccount.name | default (include "reconciler.fullname" .) }}
+{{- else }}
+{{- required "serviceAccount.name is required when serviceAccount.create is false" .Values.serviceAccount.name }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list ROOT COMPONENT). */}}
+{{- define "reconciler.selector" -}}
+app.kubernetes.io/name: {{ include "reconciler.name" (first .) | quote }}
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes (list ROOT COMPONENT MORE_LABELS...). Ours win, since selectors depend on them. */}}
+{{- define "reconciler.labels" -}}
+{{- $root := first . }}
+{{- $labels := include "reconciler.selector" (slice . 0 2) | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- range append (slice . 2) $root.Values.commonLabels }}
+{{- $labels = merge $labels (. | default dict) }}
+{{- end }}
+{{- toYaml $labels }}
+{{- end }}
+
+{{/* The labels of an object that isn't a pod: on a pod, a new version would force a restart. */}}
+{{- define "reconciler.objectLabels" -}}
+{{- $chart := (first .).Chart }}
+{{- $version := printf "%s-%s" $chart.Name $chart.Version | replace "+" "_" | trunc 63 }}
+{{- include "reconciler.labels" (append . (dict "helm.sh/chart" $version "app.kubernetes.io/version" $chart.AppVersion)) }}
+{{- end }}
+
+{{/* Takes (list IMAGE_VALUES DEFAULT_TAG). */}}
+{{- define "reconciler.image" -}}
+{{- $image := first . }}
+{{- if $image.digest }}
+{{- printf "%s@%s" $image.repository $image.digest }}
+{{- else }}
+{{- printf "%s:%s" $image.repository ($image.tag | default (last .) | toString) }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.controllers" -}}
+{{- $enabled := list }}
+{{- range list "notebook" "jobset" "operator" }}
+{{- if (get $.Values .).enabled }}
+{{- $enabled = append $enabled . }}
+{{- end }}
+{{- end }}
+{{- join "," $enabled | required "no controller is on; set notebook.enabled, jobset.enabled or operator.enabled" }}
+{{- end }}
+
+{{/* "existing", "own", or nothing when only the operator controller runs. */}}
+{{- define "reconciler.database" -}}
+{{- if or .Values.notebook.enabled .Values.jobset.enabled }}
+{{- empty .Values.database.existingSecret | ternary "own" "existing" }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.clusterName" -}}
+{{- if eq (include "reconciler.database" .) "existing" }}
+{{- required "clusterName is required with database.existingSecret: two clusters under one name would close each other's rows" .Values.clusterName }}
+{{- else }}
+{{- .Values.clusterName | default "default" }}
+{{- end }}
+{{- end }}

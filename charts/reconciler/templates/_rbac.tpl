@@ -1,0 +1,75 @@
+{{/*
+A role and its binding. Takes (list ROOT PURPOSE NAMESPACE), where PURPOSE names the rules below
+and an empty NAMESPACE means the whole cluster. The name holds the release's namespace, since
+releases of one name may meet in the same scope.
+*/}}
+{{- define "reconciler.grant" -}}
+{{- $root := first . }}
+{{- $purpose := index . 1 }}
+{{- $namespace := last . }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $name := printf "%s:%s:%s" $root.Release.Namespace (include "reconciler.fullname" $root) $purpose }}
+{{- range list $kind (printf "%sBinding" $kind) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}
+metadata:
+  name: {{ quote $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "reconciler.objectLabels" (list $root "controller") | nindent 4 }}
+{{- if eq . $kind }}
+rules: {{- include (printf "reconciler.rules.%s" $purpose) $root | trim | nindent 2 }}
+{{- else }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ quote $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "reconciler.serviceAccount" $root }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.rules.workloads" -}}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- if .Values.notebook.enabled }}
+- {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
+{{- end }}
+{{- if .Values.jobset.enabled }}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{/* An ownerReference with blockOwnerDeletion takes `update` on the owner's finalizers. */}}
+{{- define "reconciler.rules.operators" -}}
+- {apiGroups: [operators.operatorframework.io], resources: [operators], verbs: [list, watch]}
+- {apiGroups: [operators.operatorframework.io], resources: [operators/status], verbs: [patch]}
+- {apiGroups: [operators.operatorframework.io], resources: [operators/finalizers], verbs: [update]}
+- {apiGroups: [olm.operatorframework.io], resources: [clustercatalogs], verbs: [list, watch]}
+{{- if ne .Values.operator.installer "clusterextension" }}
+- {apiGroups: [core.rukpak.io], resources: [bundledeployments], verbs: [list, watch, create, patch]}
+{{- end }}
+{{- if ne .Values.operator.installer "bundledeployment" }}
+- {apiGroups: [olm.operatorframework.io], resources: [clusterextensions], verbs: [list, watch, create, patch]}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.rules.operator-events" -}}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
+{{/* RBAC can't narrow `create` to a name. */}}
+{{- define "reconciler.rules.lease" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "reconciler.fullname" . }}]
+  verbs: [get, patch]
+{{- end }}

@@ -1,0 +1,128 @@
+{{/*
+Settings are variables rather than flags, so that `kubectl exec ... reconciler get` finds the
+same database and cluster name.
+*/}}
+{{- define "reconciler.env" -}}
+{{- $name := include "reconciler.fullname" . -}}
+- name: RECONCILER_CLUSTER_NAME
+  value: {{ include "reconciler.clusterName" . | quote }}
+{{- if eq (include "reconciler.database" .) "existing" }}
+- name: DATABASE_URL
+  valueFrom:
+    secretKeyRef:
+      name: {{ .Values.database.existingSecret | quote }}
+      key: {{ .Values.database.key | quote }}
+{{- else if include "reconciler.database" . }}
+- name: PGHOST
+  value: {{ $name }}-postgresql.{{ .Release.Namespace }}.svc
+- name: PGDATABASE
+  value: reconciler
+- name: PGUSER
+  value: reconciler
+- name: PGPASSWORD
+  valueFrom:
+    secretKeyRef:
+      name: {{ $name }}-postgresql
+      key: password
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The Lease is named after the release, so that an upgrade of the flags keeps one leader. */}}
+{{- define "reconciler.args" -}}
+- run
+- --controllers={{ include "reconciler.controllers" . }}
+- --leader-elect
+- --leader-election-namespace={{ .Release.Namespace }}
+- --leader-election-id={{ include "reconciler.fullname" . }}
+- --log-level={{ .Values.logLevel }}
+{{- range .Values.namespaces }}
+- --namespace={{ . }}
+{{- end }}
+{{- $flags := dict }}
+{{- if include "reconciler.database" . }}
+{{- $_ := set $flags "retention" (toString .Values.database.retention) }}
+{{- end }}
+{{- with .Values.notebook }}
+{{- if .enabled }}
+{{- $flags = merge $flags (dict "notebook-selector" .selector "owner-uid" .ownerUid "notebook-table" .table) }}
+{{- end }}
+{{- end }}
+{{- if .Values.jobset.enabled }}
+{{- $_ := set $flags "jobset-selector" .Values.jobset.selector }}
+{{- end }}
+{{- with .Values.operator }}
+{{- if .enabled }}
+{{- $_ := set $flags "installer" .installer }}
+{{- $_ := set $flags "install-namespace" (.installNamespace | default $.Release.Namespace) }}
+{{- $_ := set $flags "install-service-account" .installServiceAccount }}
+{{- if or .catalogCA.configMap .catalogCA.secret }}
+{{- $_ := set $flags "catalog-ca" "/etc/reconciler/catalog-ca/ca.crt" }}
+{{- end }}
+{{- range .catalogs }}
+- {{ printf "--catalog=%s" (.url | default (printf "/etc/reconciler/catalogs/%s" .configMap)) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $flag, $value := $flags }}
+{{- if $value }}
+- {{ printf "--%s=%s" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.volumes" -}}
+- name: tmp
+  emptyDir: {sizeLimit: 256Mi}
+{{- if .Values.operator.enabled }}
+{{- range $index, $catalog := .Values.operator.catalogs }}
+{{- with $catalog.configMap }}
+- name: catalog-{{ $index }}
+  configMap:
+    name: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- with .Values.operator.catalogCA }}
+{{- if and .configMap .secret }}
+{{- fail "set operator.catalogCA.configMap or operator.catalogCA.secret, not both" }}
+{{- else if or .configMap .secret }}
+- name: catalog-ca
+  projected:
+    sources:
+      - {{ empty .secret | ternary "configMap" "secret" }}:
+          name: {{ .secret | default .configMap | quote }}
+          items: [{key: {{ quote .key }}, path: ca.crt}]
+{{- end }}
+{{- end }}
+{{- end }}
+{{- with .Values.extraVolumes }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.volumeMounts" -}}
+- name: tmp
+  mountPath: /tmp
+{{- if .Values.operator.enabled }}
+{{- range $index, $catalog := .Values.operator.catalogs }}
+{{- with $catalog.configMap }}
+- name: catalog-{{ $index }}
+  mountPath: /etc/reconciler/catalogs/{{ . }}
+  readOnly: true
+{{- end }}
+{{- end }}
+{{- if or .Values.operator.catalogCA.configMap .Values.operator.catalogCA.secret }}
+- name: catalog-ca
+  mountPath: /etc/reconciler/catalog-ca
+  readOnly: true
+{{- end }}
+{{- end }}
+{{- with .Values.extraVolumeMounts }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}

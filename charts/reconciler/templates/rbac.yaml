@@ -1,0 +1,13 @@
+{{- if .Values.rbac.create }}
+{{- include "reconciler.grant" (list . "lease" .Release.Namespace) }}
+{{- if or .Values.notebook.enabled .Values.jobset.enabled }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "reconciler.grant" (list $ "workloads" .) }}
+{{- end }}
+{{- end }}
+{{- if .Values.operator.enabled }}
+{{- include "reconciler.grant" (list . "operators" "") }}
+{{- /* The Events of cluster-scoped objects live in `default`. */}}
+{{- include "reconciler.grant" (list . "operator-events" "default") }}
+{{- end }}
+{{- end }}

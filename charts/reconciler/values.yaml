@@ -1,0 +1,166 @@
+image:
+  # No image is published: build one with `make image`, push it, and name it here.
+  repository: reconciler
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which outranks the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# A list of {name: SECRET}, for the controller and for the chart's own PostgreSQL.
+imagePullSecrets: []
+
+# Part of every row's key. Required with database.existingSecret, as clusters may share a database.
+clusterName: ""
+# Where to watch Notebooks and JobSets. Empty means everywhere, which takes a ClusterRole.
+namespaces: []
+
+notebook:
+  enabled: true
+  # A label selector.
+  selector: ""
+  # Skip Notebooks that have no ownerReference with this UID.
+  ownerUid: ""
+  # An application's own table to keep current as well.
+  table: ""
+
+jobset:
+  enabled: true
+  # A label selector.
+  selector: ""
+
+operator:
+  # An Operator installs whatever its package holds, RBAC included. This controller, and whoever
+  # may create an Operator, is therefore cluster-admin in effect.
+  enabled: false
+  # `helm uninstall` keeps the CRD, because removing it would uninstall every operator.
+  installCRD: true
+  # auto, bundledeployment or clusterextension. Naming one drops the other's RBAC.
+  installer: auto
+  # For Operators that name none. Empty means the release's namespace.
+  installNamespace: ""
+  # Only for OLM releases that install as a service account.
+  installServiceAccount: ""
+  # Each is {configMap: NAME} or {url: URL}; the earlier wins. ClusterCatalogs need no entry.
+  catalogs: []
+  # The CA that signed the ClusterCatalogs' server: a key of a ConfigMap or of a Secret.
+  catalogCA:
+    configMap: ""
+    secret: ""
+    key: ca.crt
+
+database:
+  # A Secret that holds a PostgreSQL URL, such as CloudNativePG's CLUSTER-app.
+  # With none, the chart runs the PostgreSQL below.
+  existingSecret: ""
+  key: uri
+  # When old transitions and deleted objects go; "0" keeps all.
+  retention: 400d
+
+# One small server, with no replica and no backup.
+postgresql:
+  image:
+    repository: postgres
+    # Another major version can't read this one's data.
+    tag: "17"
+    digest: ""
+    pullPolicy: IfNotPresent
+  persistence:
+    # Without it, the history goes with the pod.
+    enabled: true
+    size: 8Gi
+    # Empty means the cluster's default.
+    storageClass: ""
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  # 999 is the official image's postgres user.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 999
+    runAsGroup: 999
+    fsGroup: 999
+    # Otherwise each mount makes the data group-writable, which PostgreSQL refuses.
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+  nodeSelector: {}
+  tolerations: []
+
+logLevel: info
+# More flags of `reconciler run`, such as --pull-grace=5m.
+extraArgs: []
+extraEnv: []
+extraEnvFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# One leads; the others keep warm caches.
+replicaCount: 2
+# No CPU limit: throttling during the first list would only delay readiness.
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# Empty prefers different nodes and zones.
+topologySpreadConstraints: []
+affinity: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+# For the controller's container and for PostgreSQL's.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+nameOverride: ""
+fullnameOverride: ""
+commonLabels: {}
+podLabels: {}
+podAnnotations: {}
+
+serviceAccount:
+  create: true
+  # Empty means the release's full name.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+metrics:
+  service:
+    # The prometheus.io annotations. A ServiceMonitor replaces them, so nothing is scraped twice.
+    scrapeAnnotations: true
+    annotations: {}
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # Whatever your Prometheus selects on, such as release: kube-prometheus-stack.
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Where your people read docs/alerts.md. Each alert then links to its entry.
+    runbookUrl: ""
+  dashboard:
+    enabled: false
+    # What Grafana's sidecar looks for.
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
+
+# Admits nothing to the controller but scrapes, and nothing to PostgreSQL but the controller.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may scrape. Empty means anyone.
+  metricsFrom: []
+  # More peers that may reach the chart's own PostgreSQL.
+  databaseFrom: []
