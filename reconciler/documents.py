@@ -158,6 +158,7 @@ def _check_yaml_limits(text: str, source: str) -> None:
     sizes: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
     written = aliased = 0
+    event: Any
     for event in yaml.parse(text, _TextLoader):
         if isinstance(event, yaml.ScalarEvent):
             written += 1

@@ -98,7 +98,7 @@ def _read(file: Path) -> dict[str, Any]:
     with file.open("rb") as stream:
         text = read_text(stream, str(file))
     try:
-        config = next(filter(None, yaml.safe_load_all(text)), {})
+        config: Any = next(filter(None, yaml.safe_load_all(text)), {})
     except yaml.YAMLError as error:
         raise yaml_error(error, str(file)) from None
     if not isinstance(config, dict):

@@ -19,7 +19,7 @@ _NO_METADATA = MemberMetadata()
 _NO_STATE = ContainerState()
 
 
-class Report(Value):
+class Report(Value, frozen=True):
     """The latest Event with some reason. It outlives the Event, which expires after an hour."""
 
     reason: str

@@ -138,10 +138,10 @@ class Event(Object):
 
     @property
     def words(self) -> str:
-        return _REISSUED.sub("", self.message)
+        return _REISSUED.sub("", self.message).strip()
 
 
-class Details(Value, kw_only=True, omit_defaults=True):
+class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     node: str | None = None
     # When this Notebook was first seen with its present notebook-id.
     claimed_at: datetime | None = None

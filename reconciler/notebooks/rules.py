@@ -17,7 +17,7 @@ FIRST_READINESS = timedelta(seconds=30)
 _STALE_COPY = ("PodFailed", "PodCompleted")
 
 
-class Verdict(Value):
+class Verdict(Value, frozen=True):
     phase: str
     reason: str
     message: str

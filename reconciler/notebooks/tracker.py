@@ -146,7 +146,7 @@ class NotebookTracker:
     def _attach(
         self, evidence: Evidence, place: _Place, now: datetime, last_state: Pod | None = None
     ) -> None:
-        """Give a Notebook its pod: the StatefulSet's own before a debugging copy, then the newest."""
+        """Choose the pod: the StatefulSet's own before a debugging copy, then the newest."""
         born = evidence.notebook.metadata.creation_timestamp or LONG_AGO
         current = evidence.pod
 

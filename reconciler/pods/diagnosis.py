@@ -44,7 +44,7 @@ _THROTTLED = re.compile(r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}429\b",
 _REPORTING_LAG = timedelta(seconds=10)
 
 
-class Trouble(Value, kw_only=True):
+class Trouble(Value, frozen=True, kw_only=True):
     reason: str
     message: str
     error_kind: str = USER
@@ -118,7 +118,7 @@ def disrupted(pod: Pod) -> Trouble | None:
         message=_quote(f"the pod {what.get(reason, 'was evicted')}", words),
         error_kind=kind,
         container=ended[0].name if ended else None,
-        exit_code=end and end.exit_code,
+        exit_code=end.exit_code if end else None,
         at=(target and target.last_transition_time) or (end and end.finished_at) or None,
     )
 

@@ -51,6 +51,7 @@ class Terminated(Slim):
     exit_code: int | None = None
     reason: str = ""
     message: str = ""
+    started_at: Time | None = None
     finished_at: Time | None = None
 
 
@@ -108,8 +109,8 @@ class Pod(Object):
 
     @property
     def running_since(self) -> datetime | None:
-        """When the first of the main containers that are running was started."""
-        states = (status.state.running for status in self.status.container_statuses)
+        """When the first of the main containers was started."""
+        states = (s.state.running or s.state.terminated for s in self.status.container_statuses)
         return min((s.started_at for s in states if s and s.started_at), default=None)
 
 

@@ -14,7 +14,7 @@ from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, 
 CATCH_UP = timedelta(seconds=90)
 
 
-class Judgement(Value, Generic[D]):
+class Judgement(Value, Generic[D], frozen=True):
     row: Row[D]
     # When the evidence says that the verdict began to hold, if it does.
     began: datetime | None = None

@@ -79,7 +79,7 @@ async def _listen(runner: web.AppRunner, address: Address, flag: str) -> None:
     try:
         await web.TCPSite(runner, host or None, port).start()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ReconcilerError(
             f"can't listen on {host}:{port}: {cause}; choose another with {flag}"
         ) from None

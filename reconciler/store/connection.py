@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import asyncpg
+from asyncpg.connect_utils import SessionAttribute
 
 from reconciler.errors import ReconcilerError, describe
 from reconciler.store.url import DatabaseUrl
@@ -46,6 +47,7 @@ class Connection:
         self.on_lost: Callable[[], None] = lambda: None
         self._writable = writable
         self._open: asyncpg.Connection[Any] | None = None
+        self._listening: asyncpg.Connection[Any] | None = None
 
     async def __aenter__(self) -> "Connection":
         return self
@@ -69,8 +71,15 @@ class Connection:
         await self._call(lambda c: c.execute(sql, timeout=seconds))
 
     async def listen(self, channel: str, wake: Callable[[], None]) -> None:
-        async with asyncio.timeout(STATEMENT_SECONDS):
-            await self._call(lambda c: c.add_listener(channel, lambda *_: wake()))
+        """Have `wake` called on each notification. Asking again costs nothing."""
+
+        async def subscribe(connection: "asyncpg.Connection[Any]") -> None:
+            if self._listening is not connection:
+                async with asyncio.timeout(STATEMENT_SECONDS):
+                    await connection.add_listener(channel, lambda *_: wake())
+                self._listening = connection
+
+        await self._call(subscribe)
 
     async def close(self) -> None:
         connection, self._open = self._open, None
@@ -106,7 +115,7 @@ class Connection:
             self.url.dsn,
             timeout=self.url.connect_seconds,
             statement_cache_size=0,  # named statements would meet other clients' in a pooler
-            target_session_attrs="primary" if choose_host else None,
+            target_session_attrs=SessionAttribute.primary if choose_host else None,
             server_settings={"application_name": self.url.application_name},
         )
         connection.add_termination_listener(lambda _: self.on_lost())

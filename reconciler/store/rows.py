@@ -13,18 +13,17 @@ VANISHED = "Vanished"  # it went while nobody watched
 UNWATCHED = "Unwatched"  # it may well exist, but no longer in our scope
 
 
-class Value(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class Value(msgspec.Struct, frozen=True, gc=False):
     """Immutable, compared by content, and free of cycles."""
 
 
-class Culprit(Value, kw_only=True):
+class Culprit(Value, frozen=True, kw_only=True):
     """A pod that failed of itself, or the Job's own reason where none did."""
 
     pod: str | None = None
     replicated_job: str | None = None
     job_index: int | None = None
     completion_index: int | None = None
-    job_attempt: int = 0
     node: str | None = None
     container: str | None = None
     exit_code: int | None = None
@@ -34,14 +33,14 @@ class Culprit(Value, kw_only=True):
     failed_at: datetime
 
 
-class Failure(Culprit, kw_only=True):
+class Failure(Culprit, frozen=True, kw_only=True):
     """The root cause of one attempt."""
 
     attempt: int
     others: tuple[Culprit, ...] = ()
 
 
-class Row(Value, Generic[D], kw_only=True):
+class Row(Value, Generic[D], frozen=True, kw_only=True):
     uid: str
     namespace: str
     name: str
@@ -67,7 +66,7 @@ class Row(Value, Generic[D], kw_only=True):
         return self.phase, self.reason, self.attempt, self.final
 
 
-class Record(Value, Generic[D]):
+class Record(Value, Generic[D], frozen=True):
     """A row, and its place in the object's history."""
 
     row: Row[D]
@@ -81,14 +80,14 @@ class Record(Value, Generic[D]):
         return self.version, self.changed_at
 
 
-class Stored(Value, Generic[D]):
+class Stored(Value, Generic[D], frozen=True):
     record: Record[D]
     seq: int
     revision: int
     ours: bool
 
 
-class Write(Value, Generic[D]):
+class Write(Value, Generic[D], frozen=True):
     """One object's part of a batch. `seq` and `revision` are what we take to be stored."""
 
     record: Record[D]

@@ -25,7 +25,7 @@ _KEY = "uid namespace name created_at"
 _CHANGING = """labels created_by image gpus phase reason message attempt final last_failure_reason
     last_failure_at deleted_at details"""
 _STAMPS = "since changed_at version seq revision scope_id updated_at"
-_FAILURE = """pod replicated_job job_index completion_index job_attempt node container exit_code
+_FAILURE = """pod replicated_job job_index completion_index node container exit_code
     reason message error_kind failed_at others"""
 
 

@@ -39,7 +39,7 @@ class Metrics:
         histogram: prometheus.Histogram = self._families[name]
         return histogram
 
-    def gauge(self, name: str, meaning: str, read: Callable[[], float], **labels: str) -> None:
+    def gauge(self, name: str, meaning: str, read: Callable[[], float], /, **labels: str) -> None:
         """Gauges are read at each scrape, so they cost nothing in between and are never stale."""
         self.gauges(name, meaning, list(labels), lambda: [(list(labels.values()), read())])
 

@@ -85,7 +85,6 @@ CREATE TABLE reconciler.failures (
     replicated_job   text,
     job_index        integer,
     completion_index integer,
-    job_attempt      integer NOT NULL,
     node             text,
     container        text,
     exit_code        integer,
@@ -134,5 +133,7 @@ SELECT id, xid, cluster, kind, uid, namespace, name, phase, reason, message, att
 FROM reconciler.history;
 
 CREATE VIEW reconciler.writers AS
-SELECT cluster, scope, version, last_seen_at
+SELECT cluster, scope, version, last_seen_at, kind,
+       EXISTS (SELECT FROM reconciler.objects WHERE scope_id = scopes.id AND deleted_at IS NULL)
+           AS has_live_rows
 FROM reconciler.scopes;

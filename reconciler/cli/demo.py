@@ -1,0 +1,133 @@
+"""`reconciler demo`."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple
+from typing import TYPE_CHECKING
+
+import click
+
+from reconciler.cli.output import PHASE_COLOURS, Table, cell
+from reconciler.cli.run import stop_on_signals
+from reconciler.errors import ReconcilerError
+
+if TYPE_CHECKING:
+    from reconciler.sandbox.demo import Line, Stage
+
+_Show = Callable[[list["Line"], str], None]
+
+_HEADERS = ("KIND", "NAME", "PHASE", "REASON", "MESSAGE")
+_REFRESH_SECONDS = 0.2
+# The recordings take half a minute.
+_PATIENCE_SECONDS = 120
+_INTRODUCTION = """\
+The controller, kube-apiserver and PostgreSQL are real. The pods are not: these are recordings of
+real controllers and a real kubelet, replayed. Below is what PostgreSQL and the API then say.
+"""
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Print plain lines, and exit when the recordings end.")
+def demo(once: bool) -> None:
+    """Watch the controller work on a private API server and PostgreSQL."""
+    import uvloop
+
+    from reconciler.sandbox.demo import set_stage
+    from reconciler.telemetry.logs import configure_logs
+
+    once = once or not sys.stdout.isatty()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
+    click.echo("Starting PostgreSQL, etcd and kube-apiserver on loopback...", err=True)
+    with set_stage() as stage, (stage.folder / "reconciler.log").open("a") as log:
+        configure_logs("info", "console", log)
+        click.echo(_INTRODUCTION)
+        for name, address in stage.addresses().items():
+            click.echo(f"  {name:<9}{address}")
+        click.echo()
+        with _plain_lines() if once else _live_table() as show:
+            uvloop.run(_perform(stage, show, once))
+
+
+async def _perform(stage: "Stage", show: _Show, once: bool) -> None:
+    from reconciler import app
+
+    stop = stop_on_signals()
+    controller = asyncio.create_task(app.run(stage.settings, stop))
+    audience = asyncio.create_task(_watch(stage, show, once))
+    done, _ = await asyncio.wait((controller, audience), return_when=asyncio.FIRST_COMPLETED)
+    stop.set()
+    audience.cancel()
+    await asyncio.wait((controller, audience))
+    for task in (*done, controller):
+        task.result()
+
+
+async def _watch(stage: "Stage", show: _Show, once: bool) -> None:
+    from reconciler.sandbox.scenes import scenes
+    from reconciler.store.connection import Connection
+    from reconciler.store.schema import migrate
+    from reconciler.store.url import parse_url
+
+    async with Connection(parse_url(stage.settings.database_url)) as connection:
+        await migrate(connection)  # or wait for the controller's doing so
+        playing = asyncio.gather(*scenes(stage.cluster.api))
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        try:
+            while True:
+                played = playing.done() and playing.result() is not None
+                lines, settled = await stage.read(connection)
+                ended = "The recordings have ended. Look around; Ctrl-C stops everything."
+                show(lines, ended if played else "Replaying...")
+                if once and played and settled:
+                    return
+                if once and time.monotonic() > deadline:
+                    raise ReconcilerError("the demo didn't reach the end of its recordings in time")
+                await asyncio.sleep(_REFRESH_SECONDS)
+        finally:
+            playing.cancel()
+            with suppress(asyncio.CancelledError):
+                await playing
+
+
+@contextmanager
+def _plain_lines() -> Iterator[_Show]:
+    began = time.monotonic()
+    latest: dict[tuple[str, str], Line] = {}
+
+    def show(lines: list["Line"], _: str) -> None:
+        for line in lines:
+            before = latest.get((line.kind, line.name))
+            latest[line.kind, line.name] = line
+            if not before or (before.phase, before.reason) != (line.phase, line.reason):
+                text = cell(f"{line.kind} {line.name}: {line.phase}/{line.reason}")
+                click.echo(f"{time.monotonic() - began:5.1f}s  {text}")
+
+    yield show
+    click.echo("\n" + "\n".join(Table(_HEADERS).lines(sorted(map(astuple, latest.values())))))
+
+
+@contextmanager
+def _live_table() -> Iterator[_Show]:
+    from rich import box, table
+    from rich.live import Live
+    from rich.text import Text
+
+    def show(lines: list["Line"], caption: str) -> None:
+        grid = table.Table(box=box.SIMPLE_HEAD, caption=caption, expand=True, pad_edge=False)
+        for header in _HEADERS:
+            grid.add_column(
+                header, no_wrap=header != "MESSAGE", ratio=int(header == "MESSAGE") or None
+            )
+        for line in lines:
+            cells = [Text(cell(value)) for value in astuple(line)]
+            cells[2].stylize(PHASE_COLOURS.get(line.phase, "dim"))
+            cells[4].truncate(2 * max(20, live.console.width - 72), overflow="ellipsis")
+            grid.add_row(*cells)
+        live.update(grid, refresh=True)
+
+    with Live(auto_refresh=False) as live:
+        yield show

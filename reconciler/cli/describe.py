@@ -1,0 +1,75 @@
+"""`reconciler describe`."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+import click
+
+from reconciler.cli import options, reading
+from reconciler.cli.output import Table, as_json
+from reconciler.cli.story import story
+from reconciler.errors import ReconcilerError
+from reconciler.times import format_time, utcnow
+
+if TYPE_CHECKING:
+    from reconciler.store.queries import Filter
+
+_NAMESAKES_SHOWN = 10
+
+
+@click.command()
+@click.argument("kind", metavar="notebook|jobset")
+@click.argument("names", metavar="NAME", nargs=-1)
+@reading.namespace
+@reading.all_namespaces
+@click.option("--uid", help="Which of several that have had this name. Else the newest.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@reading.cluster_name
+@options.database_url
+def describe(
+    kind: str,
+    names: tuple[str, ...],
+    namespace: str | None,
+    all_namespaces: bool,
+    uid: str | None,
+    output: str,
+    cluster: str | None,
+    database_url: str | None,
+) -> None:
+    """Tell one object's story, also after it has left the cluster."""
+    from reconciler.store.queries import Filter
+
+    kind, names = reading.parse_subject(kind, names)
+    if len(names) != 1:
+        raise click.UsageError(f"give one name: reconciler describe {kind.lower()} NAME")
+    wanted = Filter(kind, cluster, None if all_namespaces else namespace, names, deleted=True)
+    asyncio.run(_describe(database_url, wanted, uid, output))
+
+
+async def _describe(url: str | None, wanted: "Filter", uid: str | None, output: str) -> None:
+    from reconciler.store import queries
+
+    async with reading.connect(url, wanted) as connection:
+        rows, _ = await queries.objects(connection, wanted)
+        now = utcnow()
+        rows.sort(key=lambda row: (row["created_at"], row["deleted_at"] or now), reverse=True)
+        chosen = next((row for row in rows if uid in (None, row["uid"])), None)
+        if chosen is None:
+            where = f" in namespace {wanted.namespace}" if wanted.namespace else ""
+            where += f" with UID {uid}" if uid else ""
+            listing = f"reconciler get {wanted.kind.lower()}s --deleted"
+            raise ReconcilerError(
+                f"no {wanted.kind} named {wanted.names[0]}{where}; try `{listing}`"
+            )
+        item = await queries.history(connection, chosen)
+    if output == "json":
+        click.echo(as_json(item))
+        return
+    click.echo(story(wanted.kind, item, now))
+    if others := [row for row in rows if row is not chosen]:
+        click.echo(f"\n{len(others)} more had this name; choose one with --uid:")
+        lines = Table(("UID", "CLUSTER", "NAMESPACE", "CREATED", "PHASE"), "  ").lines(
+            (r["uid"], r["cluster"], r["namespace"], format_time(r["created_at"]), r["phase"])
+            for r in others[:_NAMESAKES_SHOWN]
+        )
+        click.echo("\n".join(lines))

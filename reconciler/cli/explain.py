@@ -1,0 +1,75 @@
+"""`reconciler explain`."""
+
+import sys
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.output import as_json
+from reconciler.cli.story import story
+from reconciler.errors import ReconcilerError
+from reconciler.settings import Settings
+from reconciler.times import parse_time, utcnow
+
+if TYPE_CHECKING:
+    from reconciler.documents import Document
+
+
+def _instant(text: str) -> datetime:
+    if instant := parse_time(text):
+        return instant
+    raise ValueError(f"{text!r} is not an RFC 3339 time, such as 2026-01-31T09:00:00Z")
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@click.option("--at", type=options.Parsed("time", _instant), help="Judge the end at this time.")
+@options.user_key
+@options.pull_grace
+@options.create_grace
+def explain(
+    files: tuple[str, ...],
+    output: str,
+    at: datetime | None,
+    user_key: str,
+    pull_grace: timedelta,
+    create_grace: timedelta,
+) -> None:
+    """Judge saved objects or watch events, with no cluster and no database.
+
+    \b
+    kubectl get jobset,job,pod -o yaml | reconciler explain -
+    kubectl get notebook,pod,event -o yaml | reconciler explain -
+    """
+    from reconciler import offline
+
+    settings = Settings(user_key=user_key, pull_grace=pull_grace, create_grace=create_grace)
+    documents = (document for name in files for document in _read(name))
+    items, ended_at = offline.explain(documents, settings, utcnow(), at)
+    if not items:
+        places = ", ".join("standard input" if name == "-" else name for name in files)
+        raise ReconcilerError(
+            f"{places}: no Notebook or JobSet to judge; try `kubectl get jobset,job,pod -o yaml`"
+        )
+    if output == "json":
+        click.echo(as_json(items))
+    else:
+        click.echo("\n\n\n".join(story(item["kind"], item, ended_at) for item in items))
+
+
+def _read(name: str) -> Iterator["Document"]:
+    from reconciler.documents import read_documents
+
+    if name == "-":
+        yield from read_documents(sys.stdin.buffer, "standard input")
+        return
+    try:
+        with Path(name).open("rb") as file:
+            yield from read_documents(file, name)
+    except OSError as error:
+        raise ReconcilerError(f"can't read {name}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""JobSets: their phase through restarts, and the root cause of each failure."""

@@ -1,0 +1,86 @@
+"""The real controller on a private cluster and database, and what can be read back from them."""
+
+import asyncio
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from reconciler.sandbox import crds, scenes
+from reconciler.sandbox.cluster import Cluster
+from reconciler.sandbox.postgres import Postgres
+from reconciler.sandbox.processes import free_port, scratch_folder, write_secret
+from reconciler.sandbox.programs import find_program, require_extra
+from reconciler.settings import Settings
+from reconciler.store import queries
+from reconciler.store.connection import Connection
+
+
+@dataclass(frozen=True)
+class Line:
+    kind: str
+    name: str
+    phase: str
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    cluster: Cluster
+    postgres: Postgres
+    settings: Settings
+
+    def addresses(self) -> dict[str, str]:
+        """The password stays in a file that only its owner reads."""
+        url = f'"$(cat {shlex.quote(str(self.postgres.folder / "url"))})"'
+        host, port = self.settings.metrics_address or ("", 0)
+        kubectl = [str(find_program("kubectl")), "--kubeconfig", str(self.cluster.kubeconfig)]
+        return {
+            "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,operators -A",
+            "psql": f"{self.postgres.programs / 'psql'} {url} -c 'TABLE reconciler.transitions'",
+            "describe": f"DATABASE_URL={url} reconciler describe jobset oom-on-rank-2",
+            "metrics": f"http://{host}:{port}/metrics",
+            "log": str(self.folder / "reconciler.log"),
+        }
+
+    async def read(self, connection: Connection) -> tuple[list[Line], bool]:
+        """Return the state of everything, and whether that is how the recordings end."""
+        lines, settled = [], True
+        for kind in ("Notebook", "JobSet"):
+            rows, _ = await queries.objects(connection, queries.Filter(kind))
+            lines += [Line(kind, r["name"], r["phase"], r["reason"], r["message"]) for r in rows]
+            settled &= all(
+                row["final"] for row in rows if row["namespace"] == "demo" and "pods" in row
+            )
+        operators = await asyncio.to_thread(self.cluster.api.get, scenes.OPERATORS)
+        for operator in operators["items"]:
+            for ready in operator.get("status", {}).get("conditions", ()):
+                if ready["type"] == "Ready":
+                    state = (ready["status"], ready["reason"], ready["message"])
+                    lines.append(Line("Operator", operator["metadata"]["name"], *state))
+        endings = {*scenes.WORKLOADS.values(), *scenes.PACKAGES.items()}
+        return lines, settled and endings <= {(line.name, line.phase) for line in lines}
+
+
+@contextmanager
+def set_stage() -> Iterator[Stage]:
+    require_extra("trustme")
+    with (
+        scratch_folder() as folder,
+        Postgres(folder / "postgres", settings=["fsync=off"]) as postgres,
+        Cluster(folder / "cluster") as cluster,
+    ):
+        cluster.api.install(crds.NOTEBOOK, crds.JOBSET, crds.BUNDLE_DEPLOYMENT, crds.operator_crd())
+        write_secret(folder / "reconciler.log", "")
+        address = ("127.0.0.1", free_port())
+        settings = Settings(
+            kubeconfig=str(cluster.kubeconfig),
+            database_url=postgres.url(),
+            catalogs=(str(scenes.CATALOG),),
+            metrics_address=address,
+            probe_address=address,
+        )
+        yield Stage(folder, cluster, postgres, settings)
