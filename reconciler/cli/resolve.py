@@ -1,0 +1,148 @@
+"""`reconciler resolve`: what an Operator would install, with no cluster."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reconciler.errors import ReconcilerError
+from reconciler.text import printable
+
+if TYPE_CHECKING:
+    from reconciler.operators.catalog import Bundle, Shelf
+    from reconciler.operators.resolve import Choice
+
+_WARNINGS_SHOWN = 5
+
+
+@click.command()
+@click.argument("package")
+@click.option(
+    "--catalog",
+    "catalogs",
+    multiple=True,
+    required=True,
+    envvar="RECONCILER_CATALOG",
+    metavar="PATH|URL",
+    help="A directory, a file or a URL. Repeatable; the first that offers the package wins.",
+)
+@click.option(
+    "--catalog-ca",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="RECONCILER_CATALOG_CA",
+    help="The CA of a catalog's HTTPS server, beside the system's.",
+)
+@click.option("--channel", default="", help="Else the default one, or any with --version.")
+@click.option("--version", default="", metavar="RANGE", help="Such as 1.2.3, 1.x or '>=1.2 <3'.")
+@click.option("--installed", metavar="VERSION", help="Show the upgrade from this version.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+def resolve(
+    package: str,
+    catalogs: tuple[str, ...],
+    catalog_ca: Path | None,
+    channel: str,
+    version: str,
+    installed: str | None,
+    output: str,
+) -> None:
+    """Show what an Operator for PACKAGE would install, and why."""
+    from reconciler.operators import resolve as rules
+    from reconciler.operators.model import OperatorSpec
+
+    shelves = [_load(location, catalog_ca) for location in dict.fromkeys(catalogs)]
+    start = _installed_bundle(package, installed, shelves) if installed else None
+    choice = rules.resolve(OperatorSpec(package, channel, version.strip()), shelves, start)
+    if isinstance(choice, rules.Failure):
+        raise ReconcilerError(printable(choice.message))
+    problems = [problem for shelf in shelves if shelf.catalog for problem in shelf.catalog.problems]
+    for problem in problems[:_WARNINGS_SHOWN]:
+        click.echo(f"warning: skipped {printable(problem)}", err=True)
+    if len(problems) > _WARNINGS_SHOWN:
+        click.echo(f"warning: skipped {len(problems) - _WARNINGS_SHOWN} more", err=True)
+    if output == "json":
+        click.echo(json.dumps(_as_json(package, choice), indent=2))
+        return
+    for label, text in _lines(package, choice, version, start):
+        click.echo(f"{label + ':':<10}{printable(text)}")
+
+
+def _load(location: str, ca: Path | None) -> "Shelf":
+    from reconciler.operators.catalog import Shelf
+    from reconciler.operators.parsing import read_path
+
+    if "://" not in location:
+        return Shelf(location, read_path(Path(location)))
+
+    import asyncio
+
+    from reconciler.operators.download import Download, public_name
+
+    name = public_name(location)
+    return Shelf(name, asyncio.run(Download(location, name, ca, asyncio.Lock()).fetch()))
+
+
+def _installed_bundle(package: str, version: str, shelves: "list[Shelf]") -> "Bundle":
+    from reconciler.operators.catalog import Bundle
+    from reconciler.operators.resolve import bundles_of
+    from reconciler.operators.versions import VersionError, parse_version
+
+    try:
+        parse_version(version)
+    except VersionError as error:
+        raise click.BadParameter(str(error), param_hint="--installed") from None
+    version = version.removeprefix("v")
+    bundles = list(bundles_of(package, shelves))
+    if found := next((bundle for bundle in bundles if bundle.version == version), None):
+        return found
+    # Edges may name a bundle that has left the catalog. It was named like those that remain.
+    alike = next((bundle for bundle in bundles if bundle.version in bundle.name), None)
+    name = alike.name.replace(alike.version, version) if alike else f"{package}.v{version}"
+    return Bundle(name, version)
+
+
+def _as_json(package: str, choice: "Choice") -> dict[str, Any]:
+    bundle = choice.bundle
+    packages = [
+        {"packageName": need.package_name, "versionRange": need.version_range}
+        for need in bundle.required_packages
+    ]
+    return {
+        "package": package,
+        "channel": choice.channel or None,
+        "version": bundle.version,
+        "bundle": bundle.name,
+        "image": bundle.image or None,
+        "requires": [*packages, *(api._asdict() for api in bundle.required_apis)],
+        "path": [step.version for step in choice.path],
+        "catalog": choice.source or None,
+        "notes": choice.notes,
+    }
+
+
+def _lines(
+    package: str, choice: "Choice", version: str, start: "Bundle | None"
+) -> list[tuple[str, str]]:
+    bundle = choice.bundle
+    within = f" within {version}" if version else ""
+    if start is None:
+        why = f"the highest version{within or ' in the channel'}, deprecated ones last"
+    elif choice.path:
+        why = f"the next step to the highest version{within} that upgrade edges lead to"
+    else:
+        why = f"it is installed, and no upgrade edge leads to a better version{within}"
+    steps = [start, *choice.path] if start and choice.path else []
+    lines = [
+        ("package", package),
+        ("catalog", choice.source),
+        ("channel", choice.channel),
+        ("version", bundle.version),
+        ("bundle", bundle.name),
+        ("image", bundle.image),
+        ("why", why),
+        ("path", " -> ".join(step.version for step in steps)),
+        *(("requires", f"an Operator for {need}") for need in bundle.required_packages),
+        *(("requires", f"the API {api}") for api in bundle.required_apis),
+        *(("note", note) for note in choice.notes),
+    ]
+    return [(label, text) for label, text in lines if text]

@@ -1,0 +1,1 @@
+"""Operators: from a package's name to an installed bundle, and its Ready condition."""

@@ -1,0 +1,98 @@
+"""An informer's objects by name, with our own writes in them at once."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from reconciler.decoding import Decoder, UndecodableError
+from reconciler.kube.informer import Informer
+from reconciler.kube.objects import Change, Object, Resource
+from reconciler.runtime.controller import Context
+
+T = TypeVar("T", bound=Object)
+
+
+class Cache(Generic[T]):
+    """Reports every change but the echo of a write, so that no reconcile causes the next."""
+
+    def __init__(
+        self,
+        context: Context,
+        resource: Resource[T],
+        changed: Callable[[str], None],
+        served_changed: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.items: dict[str, T] = {}
+        self.informer = Informer(context.client, resource, self._hear, context.metrics)
+        self.informer.on_unreadable = lambda metadata: changed(metadata.name)
+        self.informer.on_served_change = self._start_over
+        self._client = context.client
+        self._decoder = Decoder(resource.shape)
+        self._changed, self._served_changed = changed, served_changed
+        self._was_served = False
+        # The names being written, and whether the watch has spoken of each meanwhile.
+        self._writing: dict[str, bool] = {}
+
+    @property
+    def served(self) -> bool:
+        return self.informer.synced and not self.informer.absent
+
+    async def patch(
+        self, name: str, suffix: str, body: Any, content_type: str, **query: str
+    ) -> T | None:
+        """Return the object as the server then has it, if that can be read."""
+        path = self.informer.resource.path(name=name) + suffix
+        query["fieldManager"] = "reconciler"
+        written = None
+        self._writing[name] = False
+        try:
+            answer = await self._client.request(
+                "PATCH", path, body, query=query, content_type=content_type
+            )
+            written = self._decoder.decode(answer)
+        except UndecodableError:
+            pass  # the watch will report it as unreadable
+        finally:
+            if self._writing.pop(name):
+                if not _same(self.items.get(name), written):
+                    self._changed(name)
+            elif written:
+                self.items[name] = written
+        return written
+
+    def _hear(self, change: Change, item: T, _: datetime) -> None:
+        name = item.metadata.name
+        known = self.items.get(name)
+        if change is Change.SEEN:
+            if _same(known, item) or self._is_behind(item, known):
+                return
+            self.items[name] = item
+        elif known and known.metadata.uid == item.metadata.uid:
+            del self.items[name]
+        if name in self._writing:
+            self._writing[name] = True
+        else:
+            self._changed(name)
+
+    def _is_behind(self, item: T, known: T | None) -> bool:
+        """Two writes can overtake the echo of the first. After an etcd restore a list follows."""
+        if known is None or known.metadata.uid != item.metadata.uid:
+            return False
+        return 0 < item.metadata.version < known.metadata.version
+
+    def _start_over(self) -> None:
+        """A list is the whole truth, also of what we wrote and the watch never saw."""
+        listed = () if self.informer.absent else self.informer.streams[0].cache.values()
+        before, self.items = self.items, {item.metadata.name: item for item in listed}
+        for name in before.keys() | self.items.keys():
+            if not _same(before.get(name), self.items.get(name)):
+                self._changed(name)
+        if self.served != self._was_served:
+            self._was_served = self.served
+            self._served_changed()
+
+
+def _same(one: Object | None, other: Object | None) -> bool:
+    if one is None or other is None:
+        return False
+    return one.metadata.resource_version == other.metadata.resource_version

@@ -1,0 +1,189 @@
+"""The Operator controller: applies what the planner chose, and reports how that goes."""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import structlog
+
+from reconciler.kube.client import APPLY_PATCH, MERGE_PATCH
+from reconciler.kube.errors import ApiError
+from reconciler.kube.events import Notice
+from reconciler.kube.informer import Informer
+from reconciler.kube.objects import find
+from reconciler.operators import status
+from reconciler.operators.model import OPERATORS, ObservedCondition, Operator, OperatorStatus
+from reconciler.operators.planner import Plan, Planner
+from reconciler.operators.standing import Standing, ask_for, manifest
+from reconciler.runtime.announcer import Announcer
+from reconciler.runtime.controller import Context, informer_checks
+from reconciler.runtime.probes import Check
+from reconciler.runtime.queue import WorkQueue
+from reconciler.runtime.workers import Workers
+from reconciler.telemetry.metrics import Sample
+from reconciler.times import utcnow
+
+log = structlog.get_logger()
+
+NAME = "operator"
+# These say nothing about the object, so they are retried without a word in its status.
+_PASSING = (401, 409, 429, 503, 504)
+_REASONS = (
+    "InstallationSucceeded",
+    "InstallationFailed",
+    "InstallationStatusUnknown",
+    "ResolutionFailed",
+    "BundleLookupFailed",
+)
+
+
+class OperatorController:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue: WorkQueue[str] = WorkQueue(NAME, context.metrics)
+        self._planner = planner = Planner(context, self._queue.add)
+        self._workers = Workers(
+            self._queue, self._reconcile, context.settings.workers, context.metrics
+        )
+        self._announcer = Announcer(NAME, context)
+        self._informers: list[Informer[Any]] = [
+            planner.operators.informer,
+            *(cache.informer for cache in planner.installers.values()),
+            planner.catalogs.informer,
+        ]
+        self._working = False
+        # Status fields that the cluster's CRD drops, as upstream's do. They never count as changed.
+        self._pruned: set[str] = set()
+        self._log = log.bind(controller=NAME)
+        context.leadership.on_elected.append(planner.touch_all)
+        context.metrics.gauges(
+            "reconciler_operator_ready",
+            "1 for each Operator, with its Ready condition. Only the leader reports them.",
+            ["name", "status", "reason"],
+            self._census,
+        )
+
+    def health(self) -> Iterable[Check]:
+        yield f"{NAME}/workers", self._workers.problem()
+
+    def readiness(self) -> Iterable[Check]:
+        return informer_checks(NAME, self._informers)
+
+    async def run(self) -> None:
+        own, *others = self._informers
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(own.run())
+            await own.ever_served.wait()
+            tasks.create_task(self._planner.library.run())
+            for informer in others:
+                tasks.create_task(informer.run())
+            for informer in self._informers:
+                await informer.wait_synced(or_absent=True)
+            self._working = True
+            tasks.create_task(self._planner.discovery.run())
+            tasks.create_task(self._announcer.run())
+            tasks.create_task(self._workers.run())
+
+    async def drain(self) -> None:
+        if self._working:
+            await self._queue.drain()
+            await self._announcer.drain()
+
+    async def _reconcile(self, name: str) -> float | None:
+        plan = await self._planner.plan(name)
+        if plan is None or plan.operator.metadata.deletion_timestamp:
+            return None
+        if self._planner.operators.informer.unreadable(name):
+            return None  # what we have of it is out of date
+        operator, outcome, standing = plan.operator, plan.outcome, plan.standing
+        refusal: ApiError | None = None
+        try:
+            standing = await self._install(plan, outcome)
+        except ApiError as error:
+            if error.code in _PASSING:
+                raise
+            refusal = error
+        words = f"the cluster refuses to install it: {refusal.message}" if refusal else None
+        await self._report(operator, status.compose(operator, outcome, standing, words, utcnow()))
+        if refusal:
+            raise refusal
+        return None
+
+    async def _install(self, plan: Plan, outcome: status.Outcome) -> Standing:
+        """Bring the owned object in line with the plan, and return how things stand then."""
+        operator, standing, settings = plan.operator, plan.standing, self._context.settings
+        bundle, installer = outcome.bundle or standing.requested, standing.installer
+        if not bundle or not installer or standing.impasse:
+            return standing
+        namespace = settings.install_namespace or self._context.client.namespace
+        record = ask_for(operator, standing, bundle, namespace)
+        body = manifest(operator, standing, record, settings.install_service_account)
+        leaving = standing.owned and standing.owned.metadata.deletion_timestamp
+        if body is None or leaving or not self._context.leadership.held:
+            return dataclasses.replace(standing, record=record)
+        name, cache = operator.metadata.name, self._planner.installers[installer]
+        self._planner.remember(operator, record)
+        try:
+            owned = await cache.patch(name, "", body, APPLY_PATCH, force="true")
+        except BaseException:
+            self._planner.remember(operator, standing.record)
+            raise
+        self._planner.refresh(name)
+        if not (standing.owned and installer.asks_for(standing.owned, bundle)):
+            self._log.info("applied", name=name, kind=installer.resource.kind, bundle=bundle.name)
+        return Standing(installer, owned, record)
+
+    async def _report(self, operator: Operator, wanted: OperatorStatus) -> None:
+        if status.differences(operator.status, wanted) <= self._pruned:
+            return
+        if not self._context.leadership.held:
+            return
+        name = operator.metadata.name
+        body = {
+            "metadata": {"resourceVersion": operator.metadata.resource_version},
+            "status": status.merge_patch(wanted),
+        }
+        try:
+            written = await self._planner.operators.patch(name, "/status", body, MERGE_PATCH)
+        except ApiError as error:
+            if error.code == 404:  # deleted just now
+                return
+            raise
+        self._planner.refresh(name)
+        if written:
+            lost = status.differences(written.status, wanted) - {"conditions"}
+            self._pruned = {f for f in self._pruned | lost if not getattr(written.status, f)}
+            for condition in status.news(operator.status, wanted):
+                self._announce(written, condition)
+
+    def _announce(self, operator: Operator, condition: ObservedCondition) -> None:
+        meta = operator.metadata
+        self._log.info(
+            "transition",
+            name=meta.name,
+            condition=condition.type,
+            status=condition.status,
+            reason=condition.reason,
+        )
+        notice = Notice(
+            api_version=OPERATORS.api_version,
+            kind=OPERATORS.kind,
+            namespace="",
+            name=meta.name,
+            uid=meta.uid,
+            occasion=f"{condition.type}/{meta.resource_version}",
+            warning=condition.status == "False",
+            reason=condition.reason,
+            message=f"{condition.type} is {condition.status}: {condition.message}",
+            at=utcnow(),
+        )
+        self._announcer.announce(notice)
+
+    def _census(self) -> Iterable[Sample]:
+        if not self._context.leadership.held:
+            return
+        for name, operator in self._planner.operators.items.items():
+            if ready := find(operator.status.conditions, "Ready"):
+                reason = ready.reason if ready.reason in _REASONS else "Other"
+                yield [name, ready.status, reason], 1

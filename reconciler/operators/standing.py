@@ -1,0 +1,214 @@
+"""Where an Operator stands with its installer, and the object that keeps that record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from reconciler.kube.objects import find
+from reconciler.operators import ready
+from reconciler.operators.catalog import Bundle, Frozen
+from reconciler.operators.installers import Installer, Order, covers, service_account
+from reconciler.operators.model import ADOPT, INSTALLED, OPERATORS, REQUESTED, Operator, Owned
+from reconciler.operators.ready import Verdict
+from reconciler.operators.versions import VersionError, parse_range, parse_version
+
+T = TypeVar("T")
+
+
+class Request(Frozen, frozen=True):
+    """What an installer was asked for. It outlives the catalog that the bundle came from."""
+
+    bundle: Bundle
+    # The Operator's, at the time. A later one may abandon the step.
+    generation: int = 0
+    # A cluster may serve the same BundleDeployment in two versions.
+    api_version: str = ""
+    namespace: str = ""
+
+
+class Record(Frozen, frozen=True):
+    request: Request | None = None
+    installed: Bundle | None = None
+
+
+@dataclass(frozen=True)
+class Standing:
+    installer: Installer | None
+    owned: Owned | None
+    record: Record
+    # Why nothing may be applied, if that is so.
+    impasse: Verdict | None = None
+
+    @property
+    def requested(self) -> Bundle | None:
+        return self.record.request.bundle if self.record.request else None
+
+    @property
+    def progress(self) -> Verdict | None:
+        if self.impasse or not (self.installer and self.requested):
+            return self.impasse
+        return self.installer.judge(self.owned, self.requested)
+
+
+def read_request(owned: Owned) -> Request | None:
+    request = _decode(owned.metadata.annotations.requested, Request)
+    return request if request and _sound(request.bundle) else None
+
+
+def is_ours(operator: Operator, owned: Owned) -> bool:
+    controller = owned.metadata.controller
+    if controller:
+        return controller.uid == operator.metadata.uid
+    return owned.metadata.annotations.adopt == "true"
+
+
+def assess(
+    operator: Operator,
+    installer: Installer,
+    owned: Owned | None,
+    remembered: Record,
+    known: Sequence[Bundle],
+) -> Standing:
+    """Believe the object's annotations, else our memory, else what the catalogs recognise."""
+    if owned is None:
+        request = remembered.request or _from_status(operator, known)
+        return Standing(installer, None, _complete(Record(request), known))
+    if not is_ours(operator, owned):
+        return Standing(installer, owned, Record(), _foreign(installer, owned))
+    request = read_request(owned) or remembered.request
+    if request is None:
+        bundle = next((bundle for bundle in known if installer.asks_for(owned, bundle)), None)
+        request = Request(bundle) if bundle else None
+    installed = _decode(owned.metadata.annotations.installed, Bundle)
+    if not (installed and _sound(installed)):
+        installed = remembered.installed
+    reported = owned.status.install.bundle
+    if request and installer.judge(owned, request.bundle).status == "True":
+        installed = request.bundle
+    elif reported.version and not (installed and installed.version == reported.version):
+        named = Bundle(reported.name, reported.version)
+        installed = next(
+            (b for b in known if b.name == named.name), named if _sound(named) else None
+        )
+    if installed and not request:
+        request = Request(installed)
+    return Standing(installer, owned, _complete(Record(request, installed), known))
+
+
+def ask_for(operator: Operator, standing: Standing, bundle: Bundle, namespace: str) -> Record:
+    """Return the record as it is once `bundle` has been applied."""
+    installer, owned, earlier = standing.installer, standing.owned, standing.record.request
+    assert installer
+    # A changed flag must not move what is installed.
+    settled = (earlier and earlier.namespace) or (owned and installer.namespace(owned))
+    generation = operator.metadata.generation
+    request = Request(
+        bundle,
+        earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
+        installer.resource.api_version,
+        operator.spec.install_namespace or settled or namespace,
+    )
+    return Record(request, standing.record.installed)
+
+
+def manifest(
+    operator: Operator, standing: Standing, record: Record, account: str
+) -> dict[str, Any] | None:
+    """Return the object to apply, or None if the one in the cluster says as much already."""
+    installer, owned, request = standing.installer, standing.owned, record.request
+    assert installer and request
+    account = (owned and service_account(owned)) or account  # it is immutable
+    spec = installer.spec(Order(operator.spec, request.bundle, request.namespace, account))
+    requested = _encode(replace(request, bundle=_brief(request.bundle)))
+    installed = _encode(_brief(record.installed)) if record.installed else ""
+    if owned and owned.metadata.controller and covers(owned.spec, spec):
+        noted = owned.metadata.annotations
+        if (noted.requested, noted.installed) == (requested, installed):
+            return None
+    owner = {
+        "apiVersion": OPERATORS.api_version,
+        "kind": OPERATORS.kind,
+        "name": operator.metadata.name,
+        "uid": operator.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    metadata = {
+        "name": operator.metadata.name,
+        "annotations": {REQUESTED: requested, INSTALLED: installed},
+        "ownerReferences": [owner],
+        # An apply that creates ignores the version. No object has this one, so an apply that
+        # meets an object which our cache has yet to see is a conflict, and overwrites nothing.
+        "resourceVersion": owned.metadata.resource_version if owned else "1",
+    }
+    if owned:
+        metadata["uid"] = owned.metadata.uid
+    resource = installer.resource
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+def _foreign(installer: Installer, owned: Owned) -> Verdict:
+    what = f"{installer.resource.kind} {owned.metadata.name}"
+    if controller := owned.metadata.controller:
+        return ready.failed(
+            f"{what} belongs to another {controller.kind}, {controller.name};"
+            " delete it, or give this Operator another name"
+        )
+    return ready.failed(
+        f"{what} exists and is not ours; annotate it {ADOPT}=true to have it adopted,"
+        " and deleted with this Operator"
+    )
+
+
+def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
+    """The object was deleted while we were away. Restoring it is no occasion to skip edges."""
+    image, said = operator.status.installed_bundle_resource, operator.status.conditions
+    resolved = find(said, "Resolved")
+    bundle = next((bundle for bundle in known if image and bundle.image == image), None)
+    return Request(bundle, resolved.observed_generation) if bundle and resolved else None
+
+
+def _complete(record: Record, known: Sequence[Bundle]) -> Record:
+    """Put back what `_brief` left out."""
+    request, installed = record.request, record.installed
+    if request:
+        request = replace(
+            request, bundle=next(filter(request.bundle.same_as, known), request.bundle)
+        )
+    if installed:
+        installed = next(filter(installed.same_as, known), installed)
+    return Record(request, installed)
+
+
+def _brief(bundle: Bundle) -> Bundle:
+    """A bundle may provide more APIs than an annotation holds."""
+    return replace(bundle, provides=(), deprecation="")
+
+
+def _sound(bundle: Bundle) -> bool:
+    try:
+        parse_version(bundle.version)
+        for requirement in bundle.required_packages:
+            parse_range(requirement.version_range)
+    except VersionError:
+        return False
+    return True
+
+
+def _encode(value: Frozen) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _decode(text: str, shape: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (ValueError, RecursionError):
+        return None

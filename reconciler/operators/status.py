@@ -1,0 +1,141 @@
+"""From a resolution and an installer's progress to an Operator's status."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from reconciler.kube.objects import find
+from reconciler.operators import ready
+from reconciler.operators.catalog import Bundle
+from reconciler.operators.model import ObservedCondition, Operator, OperatorSpec, OperatorStatus
+from reconciler.operators.ready import Verdict
+from reconciler.operators.resolve import Choice, Failure, allows
+from reconciler.operators.standing import Standing
+from reconciler.text import plural, storable
+
+# What metav1.Condition allows.
+MESSAGE_BYTES = 32768
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """There is no catalog to resolve in."""
+
+    message: str
+    # One is on its way, so whatever was said before may as well stand until then.
+    loading: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    resolved: Verdict
+    # None leaves the installer with what it was last asked for.
+    bundle: Bundle | None = None
+    provisional: bool = False
+
+
+def conclude(
+    spec: OperatorSpec,
+    choice: Choice | Failure | Undecided,
+    held: Bundle | None,
+    obstacle: str | None,
+) -> Outcome:
+    """`held` is the installed bundle, where there is one that this Operator may keep."""
+    if isinstance(choice, Undecided):
+        verdict = Verdict("Unknown", "ResolutionUnknown", choice.message)
+        return Outcome(verdict, provisional=choice.loading)
+    if isinstance(choice, Failure):
+        return Outcome(Verdict("False", choice.reason, choice.message))
+    if obstacle and held and allows(spec, held):
+        message = f"staying at {held.name}; the upgrade waits, since {obstacle}"
+        return Outcome(Verdict("True", "UpgradeWaiting", _join(message, choice)), held)
+    if obstacle:
+        return Outcome(Verdict("False", "ResolutionFailed", _join(obstacle, choice)))
+    message = f"resolved to {choice.bundle.name}"
+    if choice.channel:
+        message += f" in channel {choice.channel} of {choice.source}"
+    if later := choice.path[1:]:
+        message += f", with {plural(len(later), 'more step')} to {later[-1].version}"
+    return Outcome(Verdict("True", "Success", _join(message, choice)), choice.bundle)
+
+
+def judge(operator: Operator, outcome: Outcome, standing: Standing) -> Verdict:
+    """Return Ready. A failure of our own outranks whatever the installer says."""
+    resolved, progress = outcome.resolved, standing.progress
+    if resolved.status == "False":
+        return resolved
+    if standing.impasse:
+        return standing.impasse
+    if not (progress and standing.requested):
+        return ready.unknown(resolved.message)
+    unchecked = resolved.status == "Unknown" and not allows(operator.spec, standing.requested)
+    return ready.unknown(resolved.message) if unchecked and progress.status == "True" else progress
+
+
+def compose(
+    operator: Operator, outcome: Outcome, standing: Standing, refusal: str | None, now: datetime
+) -> OperatorStatus:
+    status, installed = operator.status, standing.record.installed
+    verdicts = {
+        "Resolved": outcome.resolved,
+        "Ready": ready.failed(refusal) if refusal else judge(operator, outcome, standing),
+    }
+    resolved = (outcome.bundle.image, outcome.bundle.version) if outcome.bundle else ("", "")
+    if outcome.provisional and (said := operator.current("Resolved")):
+        resolved = status.resolved_bundle_resource, status.resolved_bundle_version
+        del verdicts["Resolved"]
+        if said.status == "False" or not (standing.impasse or standing.requested):
+            del verdicts["Ready"]
+    conditions = {condition.type: condition for condition in status.conditions}
+    for kind, verdict in verdicts.items():
+        before = find(status.conditions, kind, verdict.status)
+        conditions[kind] = ObservedCondition(
+            kind,
+            verdict.status,
+            verdict.reason,
+            storable(verdict.message, MESSAGE_BYTES),
+            (before and before.last_transition_time) or now.replace(microsecond=0),
+            operator.metadata.generation,
+        )
+    if installed:
+        present = installed.image, installed.version
+    elif standing.owned and not standing.impasse:  # a new object, which has installed nothing yet
+        present = "", ""
+    else:
+        present = status.installed_bundle_resource, status.installed_bundle_version
+    return OperatorStatus(tuple(conditions.values()), *resolved, *present)
+
+
+def differences(old: OperatorStatus, new: OperatorStatus) -> set[str]:
+    return {name for name in new.__struct_fields__ if getattr(old, name) != getattr(new, name)}
+
+
+def merge_patch(status: OperatorStatus) -> dict[str, Any]:
+    patch = {key: value or None for key, value in msgspec.to_builtins(status).items()}
+    patch["conditions"] = [
+        {key: value for key, value in condition.items() if value or key == "message"}
+        for condition in patch["conditions"] or ()
+    ]
+    return patch
+
+
+def news(old: OperatorStatus, new: OperatorStatus) -> Collection[ObservedCondition]:
+    """Return the conditions worth an Event. One wait that follows another is not."""
+    changed = []
+    for kind in ("Resolved", "Ready"):
+        before, after = find(old.conditions, kind), find(new.conditions, kind)
+        if after and not (before and _gist(before) == _gist(after)):
+            changed.append(after)
+    return changed
+
+
+def _gist(condition: ObservedCondition) -> tuple[str, ...]:
+    message = "" if condition.status == "Unknown" else condition.message
+    return condition.status, condition.reason, message
+
+
+def _join(message: str, choice: Choice) -> str:
+    return "; ".join([message, *choice.notes])
