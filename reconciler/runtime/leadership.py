@@ -123,7 +123,10 @@ class Election(Leadership):
         spec = lease.spec if lease else _LeaseSpec()
         # A Lease that someone deleted still protects its holder, who may not know yet.
         if lease and spec != self._seen:
-            self._seen, self._seen_at = spec, self._clock()
+            # A newcomer, such as a leader restarted after a crash, gives a warm standby the time
+            # to go first: only that one saw what happened in between.
+            courtesy = 2 * RETRY_SECONDS if self._seen is None else 0
+            self._seen, self._seen_at = spec, self._clock() + courtesy
         last = self._seen or spec
         if last.holder_identity not in ("", self.identity):
             self._held_until = -math.inf
