@@ -158,8 +158,8 @@ def _check_yaml_limits(text: str, source: str) -> None:
     sizes: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
     written = aliased = 0
-    event: Any
     for event in yaml.parse(text, _TextLoader):
+        mark: Any = event.start_mark
         if isinstance(event, yaml.ScalarEvent):
             written += 1
             sizes[event.anchor] = 1
@@ -168,7 +168,7 @@ def _check_yaml_limits(text: str, source: str) -> None:
             written += 1
             sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias inside it would never end
             if len(unclosed) > MAX_DEPTH:
-                raise _too_deep(source, event.start_mark.line + 1)
+                raise _too_deep(source, mark.line + 1)
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = unclosed.pop()
             sizes[anchor] = written + aliased - before
@@ -176,7 +176,7 @@ def _check_yaml_limits(text: str, source: str) -> None:
             aliased += sizes.get(event.anchor, 1)
             if aliased > MAX_ALIASED_VALUES:
                 problem = f"its aliases expand past the limit of {MAX_ALIASED_VALUES:,} values"
-                raise DocumentError(source, problem, event.start_mark.line + 1)
+                raise DocumentError(source, problem, mark.line + 1)
 
 
 def _too_deep(source: str, line: int) -> DocumentError:

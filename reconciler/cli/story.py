@@ -29,7 +29,7 @@ def story(kind: str, item: Item, now: datetime) -> str:
 
 def _facts(kind: str, item: Item, now: datetime) -> Iterator[tuple[str, object]]:
     def when(instant: datetime | None) -> str | None:
-        return instant and f"{format_time(instant)} ({format_duration(now - instant)} ago)"
+        return f"{format_time(instant)} ({format_duration(now - instant)} ago)" if instant else None
 
     yield "Since", when(item["since"])
     yield "Cluster", item["cluster"] != "default" and item["cluster"]
@@ -46,7 +46,8 @@ def _facts(kind: str, item: Item, now: datetime) -> Iterator[tuple[str, object]]
         yield "Pods", item["pods"]
         used, limit = item["restarts_charged"] or 0, item["max_restarts"] or 0
         left = f"{max(0, limit - used)} of {plural(limit, 'restart')} left"
-        yield "Budget", f"{left} (attempt {item['attempt']})"
+        yield "Attempt", str(item["attempt"])
+        yield "Budget", left if limit else "no restarts allowed"
     failed_at = item["last_failure_at"]
     yield "Last failure", failed_at and f"{item['last_failure_reason']} at {when(failed_at)}"
 

@@ -46,11 +46,6 @@ class Evidence:
         return self.attempt, self.ranks.job_restarts
 
     @property
-    def is_overtaken(self) -> bool:
-        """Pods or Jobs of a later attempt have been seen, so our copy of the JobSet lags."""
-        return any(attempt > self.attempt for attempt in self._ranks)
-
-    @property
     def cause(self) -> Culprit | None:
         causes = self._causes.get(self.attempt)
         return causes.root if causes else None

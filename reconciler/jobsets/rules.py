@@ -173,8 +173,6 @@ def tell(culprit: Culprit) -> str:
 
 
 def _outcome(jobset: JobSet, evidence: Evidence) -> Outcome | None:
-    if evidence.is_overtaken:
-        return Outcome.RESTART
     dooms = evidence.ranks.dooms(jobset)
     return budget.outcome(jobset, ((doom.job[0], doom.reason or _BACKOFF_LIMIT) for doom in dooms))
 

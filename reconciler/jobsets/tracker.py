@@ -169,7 +169,7 @@ class JobSetTracker:
         ran = any(status.ready or status.succeeded or status.failed for status in statuses)
         if doom:
             evidence.note_failed()
-        if ran or doom or (blind and active) or any(evidence.restart) or evidence.is_overtaken:
+        if ran or doom or (blind and active) or any(evidence.restart):
             evidence.started_at = evidence.started_at or now
         if evidence.recovered == evidence.restart:
             return

@@ -38,7 +38,7 @@ class Evidence(msgspec.Struct, gc=False):
     # When we learnt that the pod was being deleted, with nothing to say why.
     pod_deleted_at: datetime | None = None
     ready_at: datetime | None = None
-    # The last pod's removal, or the end of the last stop.
+    # The last pod's removal, or the last stop's end.
     start_at: datetime | None = None
     reports: dict[str, Report] | None = None
     last_crash: diagnosis.Trouble | None = None
@@ -80,12 +80,14 @@ class Evidence(msgspec.Struct, gc=False):
         if known is None or (report.at, report.order) >= (known.at, known.order):
             self.reports[event.reason] = report
 
-    def note_phase(self, phase: str, began: datetime) -> None:
+    def note_phase(self, phase: str, previous: str | None, now: datetime) -> None:
+        if phase == "stopped" and previous != phase:  # should the stop's end go unseen
+            self.start_at = now.replace(microsecond=0)
         if phase in ("running", "stopped", "terminating"):
             self.starting_since = None
         if not self.pod_seen:  # the copy doesn't say whether it was ready before
             if phase == "running":
-                self.ready_at = self.ready_at or began
+                self.ready_at = self.ready_at or now
             elif self.pod_or_copy() is None or self.notebook.status.container_state.waiting:
                 self.ready_at = None
 
@@ -105,7 +107,6 @@ class Evidence(msgspec.Struct, gc=False):
             # The stop ended while nobody watched, at the latest when the pod was created.
             created = self.pod.metadata.creation_timestamp if self.pod else None
             self.starting_since = created or now
-            self.start_at = self.start_at or self.notebook.metadata.creation_timestamp
         elif stored.pod_uid == (self.pod.metadata.uid if self.pod else None):
             self.ready_at = self.ready_at or stored.ready_at
             self._restore_cause(row)

@@ -67,7 +67,7 @@ class NotebookTracker:
     def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
         evidence = self._evidence[uid]
         verdict = rules.judge(evidence, previous, now)
-        evidence.note_phase(verdict.phase, verdict.began or now)
+        evidence.note_phase(verdict.phase, previous.phase if previous else None, now)
         notebook = evidence.notebook
         meta, template = notebook.metadata, notebook.spec.template.spec
         failure_reason, failure_at = _last_failure(evidence, verdict, previous, now)

@@ -1,0 +1,111 @@
+"""Credentials that expire, on a real API server."""
+
+import json
+import sys
+from datetime import timedelta
+
+import pytest
+from kubernetes_asyncio.config import incluster_config
+
+from reconciler.errors import ReconcilerError
+from reconciler.kube import client as clients
+from reconciler.kube.client import Client
+from reconciler.kube.credentials import load_credentials
+from reconciler.kube.errors import ApiError
+from reconciler.telemetry.metrics import Metrics
+from reconciler.times import format_time, utcnow
+
+PLUGIN = """
+import json, pathlib, sys
+status = json.loads(pathlib.Path(sys.argv[1]).read_text())
+print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
+""".replace(', "kind"', ',\n"kind"')
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(clients, "_RELOAD_PAUSE_SECONDS", 0)
+
+
+@pytest.fixture
+def token_of(api, namespace):
+    def token_of(name):
+        meta = {"name": name, "namespace": namespace}
+        api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": meta})
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
+        return api.call("POST", path, {"spec": {}})["status"]["token"]
+
+    return token_of
+
+
+async def whoami(client):
+    answer = await client.request(
+        "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {"spec": {}}
+    )
+    return json.loads(answer)["status"]["userInfo"]["username"].rpartition(":")[2]
+
+
+def plugin(cluster, folder):
+    command = {"command": sys.executable, "args": ["-c", PLUGIN, str(folder / "token")]}
+    user = {"exec": command | {"apiVersion": "client.authentication.k8s.io/v1"}}
+    return str(cluster.write_kubeconfig(folder / "config", user=user))
+
+
+@pytest.mark.parametrize("source", ["tokenFile", "exec", "projected"])
+async def test_a_401_reloads_the_token(source, cluster, token_of, tmp_path, monkeypatch):
+    def store(token):
+        (tmp_path / "token").write_text(
+            json.dumps({"token": token}) if source == "exec" else token + "\n"
+        )
+
+    kubeconfig = None
+    if source == "tokenFile":
+        kubeconfig = str(cluster.write_kubeconfig(tmp_path / "config", user={"tokenFile": "token"}))
+    elif source == "exec":
+        kubeconfig = plugin(cluster, tmp_path)
+    else:
+        monkeypatch.delenv("KUBECONFIG", raising=False)
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", cluster.address)
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+        monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+        monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.ca))
+    store("expired")
+    async with Client(kubeconfig, None, Metrics()) as client:
+        store(token_of("renewed"))
+        with pytest.raises(ApiError, match="401"):
+            await whoami(client)
+        assert await whoami(client) == "renewed"
+
+
+async def test_a_plugin_is_run_again_before_its_token_expires(cluster, token_of, tmp_path):
+    def store(name, seconds):
+        expiry = format_time(utcnow() + timedelta(seconds=seconds))
+        (tmp_path / "token").write_text(
+            json.dumps({"token": token_of(name), "expirationTimestamp": expiry})
+        )
+
+    store("first", 0)
+    async with Client(plugin(cluster, tmp_path), None, Metrics()) as client:
+        store("second", 3600)
+        while await whoami(client) != "second":  # both tokens work, so no 401 prompts it
+            pass
+        store("third", 3600)
+        assert await whoami(client) == "second"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_kubeconfig_as_windows_saves_it(cluster, tmp_path, encoding):
+    text = f"---\r\n---\r\n{cluster.kubeconfig.read_text()}\r\n"
+    (tmp_path / "config").write_bytes(text.encode(encoding))
+    async with Client(str(tmp_path / "config"), None, Metrics()) as client:
+        assert await whoami(client) == "admin"
+
+
+@pytest.mark.parametrize(
+    "content", ["", "just text", "users: [{name: a, user: {token: s3cret}", "contexts: [5]"]
+)
+async def test_a_broken_kubeconfig_is_named_and_not_quoted(tmp_path, content):
+    (tmp_path / "config").write_text(content)
+    with pytest.raises(ReconcilerError, match=str(tmp_path)) as raised:
+        await load_credentials(str(tmp_path / "config"), None)
+    assert "s3cret" not in str(raised.value)

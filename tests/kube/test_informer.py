@@ -1,0 +1,242 @@
+"""The informer against a scripted server, for faults that a real one won't produce on demand."""
+
+import asyncio
+import json
+import time
+
+import pytest
+import structlog
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from reconciler.backoff import Backoff
+from reconciler.errors import ReconcilerError
+from reconciler.kube import informer as informers
+from reconciler.kube import watch
+from reconciler.kube.client import Client
+from reconciler.kube.informer import Informer
+from reconciler.kube.objects import LabelledObject, Resource
+from reconciler.telemetry.metrics import Metrics
+from tests.support.waiting import soon
+
+THINGS = Resource("example.com/v1", "Thing", "things", LabelledObject, "team")
+
+
+def thing(name, version="1", **meta):
+    return {"metadata": {"name": name, "uid": name, "resourceVersion": version} | meta}
+
+
+def line(kind, item):
+    return json.dumps({"type": kind, "object": item}).encode() + b"\n"
+
+
+def page(*items, version="10", more=""):
+    body = {
+        "metadata": {"resourceVersion": version, "continue": more},
+        "items": list(items) or None,
+    }
+    return web.json_response(body)
+
+
+def refusal(code, message="no", **headers):
+    return web.json_response({"code": code, "message": message}, status=code, headers=headers)
+
+
+def stream(*chunks, then="end"):
+    async def answer(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        for chunk in chunks:
+            await response.write(chunk)
+            await asyncio.sleep(0)
+        if then == "hang":
+            await asyncio.Event().wait()
+        if then == "reset":
+            await asyncio.sleep(0.05)
+            request.transport.abort()
+        return response
+
+    return answer
+
+
+class Scene:
+    def __init__(self):
+        self.answers, self.requests, self.times, self.heard = [], [], [], []
+        self.metrics = Metrics()
+
+    async def handle(self, request):
+        self.requests.append(dict(request.query))
+        self.times.append(time.monotonic())
+        answer = self.answers.pop(0) if self.answers else stream(then="hang")
+        return (
+            await answer(request)
+            if callable(answer) and not isinstance(answer, web.Response)
+            else answer
+        )
+
+    def hear(self, change, item, _):
+        self.heard.append(f"{change.name} {item.metadata.uid}")
+        if item.metadata.name == "poison":
+            raise ZeroDivisionError
+
+    async def play(self, *answers):
+        """Give these answers; return what was asked, up to the request that comes after them."""
+        self.answers += answers
+        self.task = asyncio.create_task(self.informer.run())
+        await soon(lambda: len(self.requests) > len(answers) or self.task.done())
+        return [
+            f"watch {asked['resourceVersion']}" if "watch" in asked else "list"
+            for asked in self.requests[: len(answers) + 1]
+        ]
+
+    def metric(self, name):
+        return self.metrics.registry.get_sample_value(
+            f"reconciler_informer_{name}", {"resource": "things"}
+        )
+
+    def said(self, words):
+        return [entry for entry in self.logs if words in str(entry)]
+
+
+@pytest.fixture
+async def scene(tmp_path, monkeypatch):
+    monkeypatch.setattr(informers, "BACKOFF", Backoff(0.02, 1))
+    monkeypatch.setattr(informers, "ABSENT_POLL_SECONDS", 0.02)
+    scene = Scene()
+    application = web.Application()
+    application.router.add_get("/apis/example.com/v1/things", scene.handle)
+    async with TestServer(application, host="127.0.0.1") as server:
+        config = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.port}"}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        async with Client(str(tmp_path / "config"), None, scene.metrics) as client:
+            with structlog.testing.capture_logs() as scene.logs:
+                scene.informer = Informer(client, THINGS, scene.hear, scene.metrics)
+                yield scene
+            scene.task.cancel()
+            await asyncio.wait([scene.task])
+
+
+async def test_lists_in_pages_and_watches_from_the_lists_version(scene):
+    asked = await scene.play(page(thing("a", "99"), more="next"), page(thing("b")))
+    assert (asked, scene.heard) == (["list", "list", "watch 10"], ["SEEN a", "SEEN b"])
+    first, second, watching = scene.requests
+    assert (first, second["continue"]) == ({"labelSelector": "team", "limit": "500"}, "next")
+    assert watching["allowWatchBookmarks"] == "true" and 45 <= int(watching["timeoutSeconds"]) <= 75
+
+
+async def test_an_expired_page_starts_over_and_the_second_time_unpaged(scene):
+    broken = [answer for _ in "12" for answer in (page(thing("partial"), more="x"), refusal(410))]
+    await scene.play(*broken, page(thing("a")))
+    assert scene.heard == ["SEEN a"]
+    assert [("limit" in q, "continue" in q) for q in scene.requests[2:5]] == [
+        (True, False),
+        (True, True),
+        (False, False),
+    ]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda: refusal(410),
+        lambda: stream(line("ERROR", {"code": 410, "metadata": {}})),
+        lambda: refusal(504, "Timeout: Too large resource version: 10, current: 2"),
+        lambda: stream(line("ERROR", {"code": 504, "message": "Too large resource version"})),
+    ],
+)
+async def test_a_lost_version_relists_and_reports_the_difference(scene, loss):
+    before = page(thing("same"), thing("changed"), thing("x", uid="old"))
+    after = page(thing("same"), thing("changed", "2"), thing("x", uid="new"), version="20")
+    assert await scene.play(before, loss(), after) == ["list", "watch 10", "list", "watch 20"]
+    assert scene.heard[3:] == ["VANISHED old", "SEEN changed", "SEEN new"]
+    assert scene.metric("relists_total") == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda: refusal(429),
+        lambda: web.Response(status=502, text="<html>"),
+        lambda: stream(then="reset"),
+        lambda: stream(line("ADDED", thing("cut", "13"))[:-9]),
+        lambda: stream(line("ERROR", {"code": 500})),
+    ],
+)
+async def test_other_faults_resume_without_a_relist(scene, fault):
+    events = stream(line("ADDED", thing("a", "11")), line("BOOKMARK", thing("", "12")))
+    assert await scene.play(page(), events, fault()) == ["list", "watch 10", "watch 12", "watch 12"]
+    assert scene.heard == ["SEEN a"]
+
+
+async def test_retry_after_is_honoured(scene):
+    await scene.play(page(), refusal(429, **{"Retry-After": "1"}))
+    assert scene.times[2] - scene.times[1] >= 0.99
+
+
+async def test_streams_that_close_at_once_are_backed_off(scene):
+    await scene.play(page(), *(stream() for _ in range(5)))
+    assert scene.times[6] - scene.times[5] >= 0.02 * 2**4 - 0.01
+    assert len(scene.said("closed at once")) == 1
+
+
+async def test_a_silently_dead_connection_is_replaced(scene, monkeypatch):
+    monkeypatch.setattr(watch, "WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(watch, "OVERDUE_SECONDS", 0.1)
+    assert await scene.play(page(), stream(then="hang")) == ["list", "watch 10", "watch 10"]
+
+
+async def test_lines_are_put_together_and_an_endless_one_is_given_up(scene):
+    split, huge = line("ADDED", thing("split", "11")), [b"x" * 2**20] * 20
+    await scene.play(
+        page(),
+        stream(split[:7], split[7:30], split[30:], *huge, b"\n" + line("ADDED", thing("next"))),
+    )
+    assert scene.heard == ["SEEN split", "SEEN next"]
+    assert len(scene.said("16 MiB")) == 1
+
+
+async def test_a_bad_object_is_counted_logged_once_and_not_deleted(scene):
+    def bad(version):
+        return thing("a", version, labels=7)
+
+    first = page(thing("a"), thing("nulls", labels=None), thing("poison"), 5)
+    events = stream(line("MODIFIED", bad("11")), b"{]\n", line("ERROR", {"code": 410}))
+    second = page(
+        bad("12"), thing("nulls"), thing("poison"), thing("b", annotations={"k": "\ud800"})
+    )
+    await scene.play(first, events, second, stream(line("DELETED", bad("13"))))
+    assert scene.heard == ["SEEN a", "SEEN nulls", "SEEN poison", "SEEN b", "DELETED a"]
+    assert scene.metric("undecodable_total") == 4
+    assert len([entry for entry in scene.said("malformed") if entry["name"] == "a"]) == 1
+
+
+async def test_a_refusal_is_never_an_empty_list(scene):
+    await scene.play(
+        page(thing("a")), refusal(410), refusal(401), refusal(403), refusal(404), refusal(404)
+    )
+    assert scene.heard == ["SEEN a"]
+    assert scene.said("grant the verb list on things.example.com")
+    assert len(scene.said("idle until")) == 1
+
+
+async def test_refusals_are_no_contact(scene, monkeypatch):
+    monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 0.2)
+
+    async def forbidden(_):
+        scene.answers.append(forbidden)
+        return refusal(403)
+
+    await scene.play(page(), forbidden)
+    await soon(lambda: "no contact" in (scene.informer.problem() or ""))
+    assert "grant the verb watch" in scene.informer.problem()
+    scene.answers[:] = [stream(then="hang")]
+    await soon(scene.informer.problem, None)
+
+
+async def test_a_selector_that_the_server_refuses_ends_the_program(scene):
+    await scene.play(refusal(400, "unable to parse requirement"))
+    assert scene.task.exception().subgroup(ReconcilerError)
