@@ -1,4 +1,4 @@
-# Any image with Python 3.11 or later, as `python3`, and its venv module.
+# Any image that runs as root and has `python3`, 3.11 or later, with its venv module.
 ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS build
@@ -27,7 +27,7 @@ RUN if python3 -m pip --version >/dev/null 2>&1; then \
     && python3 -m compileall -q -j 0 -x '/(tests?|site-packages|lib2to3|idlelib)/' \
         "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/reconciler /opt/reconciler
-ENV PATH=/opt/reconciler/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1
+ENV PATH=/opt/reconciler/bin:$PATH PYTHONUNBUFFERED=1
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 8080 8081

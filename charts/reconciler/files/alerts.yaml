@@ -70,8 +70,9 @@ groups:
   # `max` drops the pod, so that a change of leader doesn't start an alert's clock anew.
   - name: reconciler.platform
     rules:
+      # A notebook in a crash loop is `running` for a moment after each restart.
       - alert: NotebooksFailing
-        expr: max by (namespace) (reconciler_notebooks{service="reconciler-metrics", phase="failed"}) > 0
+        expr: max by (namespace) (max_over_time(reconciler_notebooks{service="reconciler-metrics", phase="failed"}[2m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -1,0 +1,20 @@
+"""The dashboard's queries, as Grafana would send them."""
+
+import json
+import re
+
+
+def queries(text, release_name):
+    dashboard = json.loads(text)
+    variables = {variable["name"]: variable for variable in dashboard["templating"]["list"]}
+    found = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", ())]
+    for variable in variables.values():
+        if listing := re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]):
+            selector, label = listing.groups()
+            found.append(f"count by ({label}) ({selector})")
+    values = {
+        "service": f"{release_name}-metrics",
+        "namespace": variables["namespace"]["allValue"],
+        "__rate_interval": "5m",
+    }
+    return [re.sub(r"\$(\w+)", lambda match: values[match[1]], query) for query in found]

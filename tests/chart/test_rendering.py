@@ -1,0 +1,174 @@
+"""What the chart makes of its values, with no cluster."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+import yaml
+
+from reconciler import __version__
+from reconciler.cli.run import run
+from tests.chart.helm import (
+    CHART,
+    EVERYTHING,
+    EXISTING_DATABASE,
+    ROOT,
+    HelmError,
+    every,
+    grants,
+    only,
+    pod_of,
+)
+
+OFF = {"enabled": False}
+ON = {"enabled": True}
+
+
+@pytest.mark.parametrize("values", [{}, EXISTING_DATABASE, EVERYTHING])
+def test_lint(helm, values):
+    assert "0 chart(s) failed" in helm.run("lint", "--strict", CHART, values=values).stdout
+
+
+def test_the_defaults(helm):
+    items = helm.render()
+    (container,) = pod_of(items)["containers"]
+    assert container["image"] == f"reconciler:{__version__}"
+    assert {"--controllers=notebook,jobset", "--leader-elect"} <= set(container["args"])
+    assert only(items, "Deployment")["spec"]["replicas"] == 2
+    assert only(items, "PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
+    assert len(pod_of(items)["topologySpreadConstraints"]) == 2
+    assert not every(items, "CustomResourceDefinition")
+
+
+def test_the_crd_is_the_programs_own():
+    ours = (ROOT / "reconciler/operators/crd.yaml").read_text()
+    assert (CHART / "files/crd.yaml").read_text() == ours, "copy it to the chart's files/"
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"replicas": 3}, "replicas"),
+        ({"operator": {"enable": True}}, "enable"),
+        ({"operator": {"catalogs": [{"configMap": "a", "url": "https://b"}]}}, "catalogs"),
+        ({"operator": ON | {"catalogCA": {"configMap": "a", "secret": "b"}}}, "not both"),
+        ({"image": {"digest": "latest"}}, "digest"),
+        ({"database": {"existingSecret": "db-app"}}, "clusterName is required"),
+        ({"notebook": OFF, "jobset": OFF}, "no controller is on"),
+        ({"serviceAccount": {"create": False}}, "serviceAccount.name is required"),
+        ({"metrics": {"prometheusRule": ON | {"disabled": ["Typo"]}}}, "no alert Typo"),
+    ],
+)
+def test_mistakes_are_refused(helm, values, words):
+    with pytest.raises(HelmError, match=words):
+        helm.render(values)
+
+
+def test_every_value_is_documented():
+    docs = (ROOT / "docs/install.md").read_text()
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    assert [key for key in values if not re.search(rf"`{key}[`.]", docs)] == []
+
+
+def test_an_existing_database_renders_the_same_twice(helm):
+    items = helm.render(EXISTING_DATABASE)
+    assert items == helm.render(EXISTING_DATABASE)
+    assert not every(items, "StatefulSet") + every(items, "Secret")
+    assert pod_of(items)["containers"][0]["env"] == [
+        {"name": "RECONCILER_CLUSTER_NAME", "value": "west"},
+        {"name": "DATABASE_URL", "valueFrom": {"secretKeyRef": {"name": "db-app", "key": "uri"}}},
+    ]
+
+
+def test_the_operator_controller_alone_has_no_database_and_reads_no_pods(helm):
+    items = helm.render({"notebook": OFF, "jobset": OFF, "operator": ON})
+    assert not every(items, "StatefulSet")
+    assert "pods" not in {resource for _, resource, _ in grants(items)}
+
+
+@pytest.mark.parametrize(
+    ("off", "lost"),
+    [
+        ("notebook", {"list notebooks", "watch notebooks", "list events", "watch events"}),
+        ("jobset", {"list jobsets", "watch jobsets", "list jobs", "watch jobs", "create events"}),
+    ],
+)
+def test_a_controller_that_is_off_gets_no_rights(helm, off, lost):
+    difference = grants(helm.render()) - grants(helm.render({off: OFF}))
+    assert {f"{verb} {resource}" for _, resource, verb in difference} == lost
+
+
+def test_no_wildcards_and_no_secrets(helm):
+    items = helm.render({"operator": ON})
+    rules = json.dumps(
+        [role["rules"] for role in every(items, "Role") + every(items, "ClusterRole")]
+    )
+    assert "pods" in rules
+    assert not re.search(r"\*|secrets|escalate|bind|impersonate", rules)
+
+
+def test_the_program_takes_the_charts_flags(helm, tmp_path):
+    pod = pod_of(helm.render(EVERYTHING))
+    (container,) = pod["containers"]
+    (tmp_path / "ca.crt").touch()
+    arguments = [a.replace("/etc/reconciler/catalog-ca", str(tmp_path)) for a in container["args"]]
+    settings = run.make_context("run", arguments[1:]).params
+    expected = {
+        "controllers": ("notebook", "jobset", "operator"),
+        "namespaces": ("team-a", "team-b"),
+        "notebook_selector": "tier in (a,b),!test",
+        "jobset_selector": "team=ml",
+        "owner_uid": "1234",
+        "notebook_table": "app.notebook",
+        "catalogs": ("https://catalogs.example.com/all.json", "/etc/reconciler/catalogs/ours"),
+        "catalog_ca": tmp_path / "ca.crt",
+        "installer": "clusterextension",
+        "install_service_account": "installer",
+        "retention": timedelta(0),
+        "pull_grace": timedelta(minutes=5),
+        "log_level": "debug",
+    }
+    assert {key: settings[key] for key in expected} == expected
+    volumes = {volume.pop("name"): volume for volume in pod["volumes"]}
+    mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+    assert mounts["/etc/reconciler/catalogs/ours"] == {"configMap": {"name": "ours"}}
+    assert mounts["/etc/reconciler/catalog-ca"]["projected"]["sources"] == [
+        {"secret": {"name": "catalogd-ca", "items": [{"key": "tls.crt", "path": "ca.crt"}]}}
+    ]
+    assert mounts["/etc/trust"] == {"configMap": {"name": "trust"}}
+
+
+def test_the_usual_knobs_reach_the_pod(helm):
+    items = helm.render(EVERYTHING)
+    pod, image = pod_of(items), EVERYTHING["image"]
+    (container,) = pod["containers"]
+    for key in ("imagePullSecrets", "nodeSelector", "tolerations", "affinity", "priorityClassName"):
+        assert pod[key] == EVERYTHING[key]
+    assert container["image"] == f"{image['repository']}@{image['digest']}"
+    assert container["env"][-1:] == EVERYTHING["extraEnv"]
+    assert container["envFrom"] == EVERYTHING["extraEnvFrom"]
+    assert pod_of(items, "StatefulSet")["nodeSelector"] == {"disk": "ssd"}
+    assert only(items, "Deployment")["spec"]["template"]["metadata"]["labels"]["mesh"] == "off"
+    assert {item["metadata"]["labels"]["team"] for item in items} == {"platform"}
+
+
+def test_a_service_monitor_keeps_our_labels_and_replaces_the_annotations(helm):
+    items = helm.render(EVERYTHING)
+    monitor = only(items, "ServiceMonitor")["spec"]
+    wanted = monitor["selector"]["matchLabels"].items()
+    (service,) = [s for s in every(items, "Service") if wanted <= s["metadata"]["labels"].items()]
+    (endpoint,) = monitor["endpoints"]
+    assert (endpoint["port"], endpoint["honorLabels"]) == (
+        service["spec"]["ports"][0]["name"],
+        True,
+    )
+    assert "annotations" not in service["metadata"]
+
+
+def test_long_release_names_stay_apart_and_leave_room_for_a_statefulsets_pods(helm):
+    names = set()
+    for ending in "ab":
+        helm.release = "x" * 52 + ending
+        names.add(only(helm.render(), "StatefulSet")["metadata"]["name"])
+    assert [len(name) for name in names] == [52, 52]
