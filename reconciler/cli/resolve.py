@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from reconciler.cli.options import Parsed
 from reconciler.errors import ReconcilerError
 from reconciler.text import printable
 
@@ -21,6 +22,7 @@ _WARNINGS_SHOWN = 5
 @click.option(
     "--catalog",
     "catalogs",
+    type=Parsed("source", str, separators=","),
     multiple=True,
     required=True,
     envvar="RECONCILER_CATALOG",
@@ -82,7 +84,7 @@ def _load(location: str, ca: Path | None) -> "Shelf":
     return Shelf(name, asyncio.run(Download(location, name, ca, asyncio.Lock()).fetch()))
 
 
-def _installed_bundle(package: str, version: str, shelves: "list[Shelf]") -> "Bundle":
+def _installed_bundle(package: str, version: str, shelves: "list[Shelf]") -> "Bundle | None":
     from reconciler.operators.catalog import Bundle
     from reconciler.operators.resolve import bundles_of
     from reconciler.operators.versions import VersionError, parse_version
@@ -92,7 +94,8 @@ def _installed_bundle(package: str, version: str, shelves: "list[Shelf]") -> "Bu
     except VersionError as error:
         raise click.BadParameter(str(error), param_hint="--installed") from None
     version = version.removeprefix("v")
-    bundles = list(bundles_of(package, shelves))
+    if not (bundles := list(bundles_of(package, shelves))):
+        return None  # the resolver says why; "it stays installed" would hide a misspelt name
     if found := next((bundle for bundle in bundles if bundle.version == version), None):
         return found
     # Edges may name a bundle that has left the catalog. It was named like those that remain.
@@ -102,18 +105,16 @@ def _installed_bundle(package: str, version: str, shelves: "list[Shelf]") -> "Bu
 
 
 def _as_json(package: str, choice: "Choice") -> dict[str, Any]:
+    from msgspec import to_builtins
+
     bundle = choice.bundle
-    packages = [
-        {"packageName": need.package_name, "versionRange": need.version_range}
-        for need in bundle.required_packages
-    ]
     return {
         "package": package,
         "channel": choice.channel or None,
         "version": bundle.version,
         "bundle": bundle.name,
         "image": bundle.image or None,
-        "requires": [*packages, *(api._asdict() for api in bundle.required_apis)],
+        "requires": to_builtins([*bundle.required_packages, *bundle.required_apis]),
         "path": [step.version for step in choice.path],
         "catalog": choice.source or None,
         "notes": choice.notes,

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
 
@@ -17,17 +16,18 @@ class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="
     """Compared by value, and safe to share."""
 
 
-class Api(NamedTuple):
+class Api(Frozen, frozen=True, order=True):
     group: str
     version: str
     kind: str
 
-    @property
-    def group_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
+    def __post_init__(self) -> None:
+        # Each release repeats the APIs of the last, and those are most of a catalog's strings.
+        for field in self.__struct_fields__:
+            msgspec.structs.force_setattr(self, field, sys.intern(getattr(self, field)))
 
     def __str__(self) -> str:
-        return f"{self.kind} ({self.group_version})"
+        return f"{self.kind} ({self.group}/{self.version})".replace("(/", "(")
 
 
 class Requirement(Frozen, frozen=True):
@@ -47,11 +47,6 @@ class Bundle(Frozen, frozen=True):
     required_packages: tuple[Requirement, ...] = ()
     required_apis: tuple[Api, ...] = ()
     deprecation: str = ""
-
-    def __post_init__(self) -> None:
-        # Each release repeats the APIs of the last, and those are most of a catalog's strings.
-        shared = tuple(Api(*map(sys.intern, api)) for api in self.provides)
-        msgspec.structs.force_setattr(self, "provides", shared)
 
     def same_as(self, other: "Bundle | None") -> bool:
         """Whether an installer would be asked for the same thing."""

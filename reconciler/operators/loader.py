@@ -14,10 +14,8 @@ from reconciler.errors import ReconcilerError
 from reconciler.operators.catalog import Catalog, CatalogError, Package
 from reconciler.operators.parsing import read_path, read_stream
 
-# YAML parses at about 4 MiB a second, so this is twice what the largest file allowed takes.
+# YAML, the slower format, parses at 2 to 3 MiB a second: enough for the largest file allowed.
 DEADLINE_SECONDS = 120
-# Below the controller, whose Lease and probes share the pod's CPU with the parser.
-_NICENESS = 5
 
 
 class LoaderError(CatalogError):
@@ -85,7 +83,6 @@ async def _run_parser(source: str, content: AsyncIterable[bytes] | None) -> byte
 
 
 def _main(mode: str, source: str) -> None:
-    os.nice(_NICENESS)
     signal.alarm(2 * DEADLINE_SECONDS)  # in case nobody is left to end us
     try:
         catalog = (

@@ -204,11 +204,12 @@ def _package(name: str, parts: list[_Part]) -> Package:
     bundles = _by_name(parts, Bundle)
     if not heads or not channels:
         lacking = "olm.channel" if heads else "olm.package"
-        raise DocumentError(parts[0].file, f"package {name} has no {lacking}; is it cut off?")
+        problem = f"package {name} has no {lacking}; is it cut off, or its name spelt two ways?"
+        raise DocumentError(parts[0].file, problem)
     default = heads[name].default_channel or (next(iter(channels)) if len(channels) == 1 else "")
     for part in parts:
-        if problem := _dangling(part, default, channels, bundles):
-            raise DocumentError(part.file, f"package {name}: {problem}", part.line)
+        if fault := _dangling(part, default, channels, bundles):
+            raise DocumentError(part.file, f"package {name}: {fault}", part.line)
     return Package(
         name,
         default,

@@ -84,7 +84,8 @@ def compose(
         "Ready": ready.failed(refusal) if refusal else judge(operator, outcome, standing),
     }
     resolved = (outcome.bundle.image, outcome.bundle.version) if outcome.bundle else ("", "")
-    if outcome.provisional and (said := operator.current("Resolved")):
+    said = operator.current("Resolved")
+    if outcome.provisional and said and said.status != "Unknown":
         resolved = status.resolved_bundle_resource, status.resolved_bundle_version
         del verdicts["Resolved"]
         if said.status == "False" or not (standing.impasse or standing.requested):

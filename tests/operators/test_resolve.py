@@ -1,0 +1,167 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reconciler.operators.catalog import Bundle, Shelf
+from reconciler.operators.model import OperatorSpec
+from reconciler.operators.resolve import Choice, Failure, resolve
+from tests.operators.catalogs import chain, package, shelf
+
+DB = shelf(
+    package(
+        "db",
+        stable=chain("1.0.0", "1.1.0", "1.2.0", "1.10.0"),
+        fast={"2.0.0": {"skipRange": ">=1.2.0 <2.0.0"}, "2.1.0": {"replaces": "2.0.0"}},
+        nightly={"3.0.0-nightly.1": {}},
+    ),
+    package("dashboard", "0.1.0"),
+)
+IGNORE = {"upgrade_constraint_policy": "Ignore"}
+
+
+def choose(installed=None, shelves=(DB,), name="db", **spec):
+    start = Bundle(f"{name}.v{installed}", installed) if installed else None
+    return resolve(OperatorSpec(name, **spec), shelves, start)
+
+
+def steps(choice):
+    return " ".join(bundle.version for bundle in choice.path)
+
+
+@pytest.mark.parametrize(
+    ("installed", "spec", "path", "channel"),
+    [
+        (None, {}, "1.10.0", "stable"),
+        (None, {"channel": "nightly"}, "3.0.0-nightly.1", "nightly"),
+        (None, {"version": ">=1"}, "2.1.0", "fast"),
+        (None, {"version": ">=1", "channel": "stable"}, "1.10.0", "stable"),
+        (None, {"version": "~1.1"}, "1.1.0", "stable"),
+        ("1.0.0", {}, "1.1.0 1.2.0 1.10.0", "stable"),
+        ("1.0.0", {"version": "1.2.0"}, "1.1.0 1.2.0", "stable"),
+        ("1.0.0", {"version": "2.x"}, "1.1.0 1.2.0 2.0.0 2.1.0", "stable"),
+        ("1.10.0", {"channel": "fast"}, "2.0.0 2.1.0", "fast"),
+        ("1.10.0", {}, "", "stable"),
+        ("1.0.0", IGNORE, "1.10.0", "stable"),
+        ("2.1.0", IGNORE | {"version": "1.0.0"}, "1.0.0", "stable"),
+    ],
+)
+def test_what_is_chosen(installed, spec, path, channel):
+    choice = choose(installed, **spec)
+    assert (steps(choice), choice.channel) == (path, channel)
+    assert choice.bundle.version == (path.split() or [installed])[0]
+
+
+@pytest.mark.parametrize(
+    ("installed", "spec", "words"),
+    [
+        (None, {"name": "dashbord"}, "no catalog has a package dashbord; did you mean dashboard?"),
+        (None, {"name": "zzz"}, "there are dashboard, db"),
+        (None, {"channel": "beta"}, "no channel beta; its channels are fast, nightly, stable"),
+        ("1.0.0", {"channel": "beta"}, "no channel beta"),
+        (None, {"version": "1.5.0"}, "the nearest are 1.0.0, 1.1.0, 1.2.0, 1.10.0, 2.0.0, 2.1.0"),
+        (None, {"version": "2.0.0", "channel": "stable"}, "look in channel fast"),
+        (None, {"version": ">=3"}, "a prerelease matches only a range that names one"),
+        ("1.0.0", {"version": "newest"}, "version 'newest' is not a version or a range"),
+        ("1.2.0", {"version": "1.0.0"}, "no upgrade edge leads from the installed 1.2.0 to 1.0.0"),
+        ("1.0.0", {"channel": "fast"}, "upgradeConstraintPolicy Ignore allows any move"),
+    ],
+)
+def test_a_failure_says_what_exists(installed, spec, words):
+    failure = choose(installed, **spec)
+    assert failure.reason == "ResolutionFailed"
+    assert words in failure.message
+
+
+def test_skips_and_edges_from_absent_bundles_count():
+    edges = {"2.0.0": {"replaces": "0.9.0"}, "3.0.0": {"replaces": "2.0.0", "skips": ["1.5.0"]}}
+    shelves = [shelf(package("db", stable=edges))]
+    assert steps(choose("0.9.0", shelves)) == "2.0.0 3.0.0"
+    assert steps(choose("1.5.0", shelves)) == "3.0.0"
+
+
+def test_a_dead_end_is_not_taken_for_its_higher_version():
+    edges = chain("1.0.0", "1.1.0", "3.0.0") | {"2.0.0": {"replaces": "1.0.0"}}
+    assert steps(choose("1.0.0", [shelf(package("db", stable=edges))])) == "1.1.0 3.0.0"
+
+
+@pytest.mark.parametrize(("name", "spec"), [("db", {}), ("db", {"version": "0.5.0"}), ("gone", {})])
+def test_an_installed_bundle_that_left_the_catalog_stays(name, spec):
+    choice = choose("0.5.0", name=name, **spec)
+    assert (choice.bundle.version, choice.path) == ("0.5.0", ())
+    assert "it stays installed" in choice.notes[0]
+
+
+def test_a_deprecated_bundle_is_the_last_resort():
+    shelves = [shelf(package("db", "1.0.0", "2.0.0", deprecated=["2.0.0"]))]
+    assert choose(None, shelves).bundle.version == "1.0.0"
+    assert choose(None, shelves, version="2").notes == ("bundle db.v2.0.0 is deprecated: it leaks",)
+
+
+def test_rebuilds_are_ordered_by_number():
+    assert steps(choose(None, [shelf(package("db", "1.0.0+9", "1.0.0+10"))])) == "1.0.0+10"
+
+
+def test_the_first_catalog_that_satisfies_the_spec_wins():
+    shelves = [shelf(package("db", "0.1.0"), name="first"), DB]
+    assert choose(None, shelves).source == "first"
+    assert choose(None, shelves, version="1.x").source == "main"
+
+
+def test_a_broken_package_is_not_taken_from_a_lesser_catalog():
+    broken = shelf(package("db", "1.0.0")[:-1], name="first")
+    assert "package db is broken: first, line 2" in choose(None, [broken, DB]).message
+    assert isinstance(choose(None, [broken, DB], name="dashboard"), Choice)
+
+
+def test_a_catalog_that_never_loaded_is_named_and_blocks_nothing():
+    choice = choose(None, [Shelf("far", None, "far: no answer"), DB])
+    assert (steps(choice), choice.notes) == ("1.10.0", ("a catalog is not loaded: far: no answer",))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda bundle: bundle.pop("image"), "has no image"),
+        (
+            lambda b: b["properties"].append({"type": "olm.bundle.mediatype", "value": "helm+v3"}),
+            "has the media type helm+v3",
+        ),
+    ],
+)
+def test_a_bundle_that_cannot_be_installed_has_no_stand_in(change, words):
+    documents = package("db", "1.0.0", "2.0.0")
+    change(documents[-1])
+    failure = choose(None, [shelf(documents)])
+    assert failure.reason == "BundleLookupFailed"
+    assert words in failure.message
+
+
+VERSIONS = st.sampled_from([f"{major}.0.0" for major in range(1, 8)])
+EDGES = st.fixed_dictionaries(
+    {},
+    optional={
+        "replaces": VERSIONS,
+        "skips": st.lists(VERSIONS, max_size=2),
+        "skipRange": st.builds(">={} <{}".format, VERSIONS, VERSIONS),
+    },
+)
+
+
+def covers(edge, version):
+    low, high = edge.get("skipRange", ">=9 <0").replace(">=", "").split(" <")
+    return version in (edge.get("replaces"), *edge.get("skips", ())) or low <= version < high
+
+
+@given(st.dictionaries(VERSIONS, EDGES, min_size=1), VERSIONS, st.sampled_from(["", "<5", ">=4"]))
+def test_any_graph_is_walked_along_its_edges_to_an_end(edges, installed, version):
+    shelves = [shelf(package("db", stable=edges))]
+    first = choose(installed, shelves, version=version)
+    if isinstance(first, Failure):
+        assert version
+        return
+    for remaining in range(len(first.path), 0, -1):
+        choice = choose(installed, shelves, version=version)
+        assert (len(choice.path), choice.path[-1]) == (remaining, first.path[-1])
+        assert covers(edges[choice.bundle.version], installed)
+        installed = choice.bundle.version
+    assert choose(installed, shelves, version=version).path == ()

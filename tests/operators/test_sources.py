@@ -1,0 +1,175 @@
+import asyncio
+import gc
+import gzip
+import time
+import tracemalloc
+from contextlib import asynccontextmanager
+
+import pytest
+
+from reconciler import documents
+from reconciler.decoding import convert
+from reconciler.operators import download, loader, sources
+from reconciler.operators.catalog import CatalogError
+from reconciler.operators.download import Download, public_name
+from reconciler.operators.model import ClusterCatalog
+from reconciler.operators.sources import Library
+from reconciler.settings import Settings
+from reconciler.telemetry.metrics import Metrics
+from tests.operators.catalogs import ALIAS_BOMB, as_json, package
+from tests.support.upstream import upstream
+
+DB = as_json(package("db", "1.0.0"))
+
+
+@asynccontextmanager
+async def running(*catalogs):
+    """Yield a library, and a function that waits for its shelves to change."""
+    changed, metrics = asyncio.Event(), Metrics()
+    library = Library(Settings(catalogs=tuple(map(str, catalogs))), metrics, changed.set)
+    library.metrics = metrics
+
+    async def change():
+        changed.clear()
+        await asyncio.wait_for(changed.wait(), 60)
+        return library.shelves[0]
+
+    task = asyncio.create_task(library.run())
+    try:
+        yield library, change
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def test_a_file_that_breaks_keeps_its_content_until_it_is_mended(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "PATH_POLL_SECONDS", 0.02)
+    file = tmp_path / "catalog"
+    file.write_text(DB)
+    async with running(file) as (library, change):
+        good = (await change()).catalog
+        file.write_text(ALIAS_BOMB)
+        shelf = await change()
+        assert shelf.catalog is good
+        assert shelf.problem.startswith(f"{file}, line")
+        assert f'catalog_up{{source="{file}"}} 0.0' in library.metrics.render().decode()
+        file.write_text(as_json(package("web", "1.0.0")))
+        shelf = await change()
+        assert (list(shelf.catalog.packages), shelf.problem) == (["web"], "")
+        assert f'catalog_up{{source="{file}"}} 1.0' in library.metrics.render().decode()
+
+
+FAULTS = {
+    "no answer for 0.3 s": lambda request: request.server.closing.wait(),
+    "answers with HTML": lambda request: request.answer(200, b"\n<!DOCTYPE html><p>Sign in"),
+    "answers HTTP 503": lambda request: request.answer(503, b"later"),
+    "answer is cut off": lambda request: request.answer(200, b"{}", **{"Content-Length": "99"}),
+    "larger than the limit of 1 MiB": lambda request: request.answer(
+        200, gzip.compress(b" " * 2**21), **{"Content-Encoding": "gzip"}
+    ),
+    "request failed": lambda request: request.answer(302, b"", Location=request.path),
+}
+
+
+async def test_a_url_that_breaks_keeps_its_content_and_its_secrets(serve, monkeypatch, capsys):
+    monkeypatch.setattr(sources, "URL_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(sources, "RETRY", sources.Backoff(0.02, 0.02))
+    server = serve(DB)
+    url = server.url.replace("//", "//me:secret@") + "/all?token=secret"
+    async with running(url) as (library, change):
+        good = (await change()).catalog
+        assert server.requests[0][1]["Authorization"].startswith("Basic ")
+        monkeypatch.setattr(download, "SILENCE_SECONDS", 0.3)
+        monkeypatch.setattr(documents, "MAX_BYTES", 2**20)
+        for words, server.misbehave in FAULTS.items():
+            while words not in (shelf := await change()).problem:
+                pass
+            assert shelf.catalog is good
+            assert shelf.problem.startswith(f"{server.url}/all: ")
+            assert "secret" not in shelf.problem + library.metrics.render().decode()
+    assert "secret" not in "".join(capsys.readouterr())
+
+
+async def test_https_needs_the_private_ca_and_unchanged_content_is_not_sent_again(serve):
+    server = serve(DB, tls=True)
+    with pytest.raises(CatalogError, match="give its CA with --catalog-ca"):
+        await Download(server.url, "c", None, asyncio.Lock()).fetch()
+    trusting = Download(server.url, "c", server.ca, asyncio.Lock())
+    assert list((await trusting.fetch()).packages) == ["db"]
+    assert await trusting.fetch() is None
+    assert await trusting.fetch() is None
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("https://me:secret@host:8443/all?key=secret#secret", "https://host:8443/all"),
+        ("https://me:se/cr@et@host/all", "https://host/all"),
+        ("https://me:sec#ret@host/all", "https://***"),
+        ("https://host/all?key=sec@ret", "https://***"),
+    ],
+)
+def test_public_name(url, name):
+    assert public_name(url) == name
+
+
+async def test_a_parser_past_its_deadline_is_ended(monkeypatch):
+    monkeypatch.setattr(loader, "DEADLINE_SECONDS", 0.1)
+
+    async def drip():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    with pytest.raises(CatalogError, match=r"slow: not loaded within 0\.1 s"):
+        await loader.load("slow", drip())
+
+
+def test_priority_then_flags_then_name():
+    library = Library(Settings(catalogs=("z", "y")), Metrics(), lambda: None)
+    for name, spec, serving in [
+        ("b", {}, "True"),
+        ("a", {}, "True"),
+        ("low", {"priority": -1}, "True"),
+        ("high", {"priority": 1}, "True"),
+        ("off", {"availabilityMode": "Unavailable"}, "True"),
+        ("unpacking", {}, "False"),
+    ]:
+        conditions = [{"type": "Serving", "status": serving}]
+        status = {"conditions": conditions, "urls": {"base": "https://catalogd.invalid"}}
+        library.follow(
+            name, convert({"metadata": {}, "spec": spec, "status": status}, ClusterCatalog)
+        )
+    assert [shelf.name.split()[-1] for shelf in library.shelves] == [
+        "high",
+        "z",
+        "y",
+        "a",
+        "b",
+        "low",
+    ]
+
+
+async def test_the_real_catalog_neither_stalls_the_loop_nor_stays_in_memory():
+    """The stall is the loop's own CPU time, so that a busy machine doesn't count against it."""
+    stalls = []
+
+    async def tick():
+        while True:
+            began = time.thread_time()
+            await asyncio.sleep(0.001)
+            stalls.append(time.thread_time() - began)
+
+    gc.collect()
+    ticker = asyncio.create_task(tick())
+    tracemalloc.start()
+    try:
+        async with running(upstream("catalog")) as (_, change):
+            catalog = (await change()).catalog
+            retained, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        ticker.cancel()
+    print(f"longest stall {max(stalls) * 1000:.1f} ms, retained {retained / 2**20:.2f} MiB")
+    assert (len(catalog.packages), catalog.problems) == (29, [])
+    assert max(stalls) < 0.1
+    assert retained < 10 * 2**20

@@ -1,0 +1,90 @@
+from datetime import timedelta
+
+import pytest
+
+from reconciler.decoding import convert
+from reconciler.operators import status
+from reconciler.operators.catalog import Bundle
+from reconciler.operators.installers import INSTALLERS, Order
+from reconciler.operators.model import Operator, OperatorSpec, Owned
+from reconciler.operators.resolve import Choice, Failure
+from reconciler.operators.standing import Record, Standing, assess
+from reconciler.times import LONG_AGO
+
+EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
+OLD, NEW = Bundle("db.v1.0.0", "1.0.0", "db:1"), Bundle("db.v2.0.0", "2.0.0", "db:2")
+NOTHING = Standing(V1ALPHA1, None, Record())
+
+
+def operator():
+    return convert(
+        {"metadata": {"uid": "u", "generation": 1}, "spec": {"packageName": "db"}}, Operator
+    )
+
+
+def compose(item, choice, minute=0):
+    outcome = status.conclude(item.spec, choice, None, None)
+    return status.compose(item, outcome, NOTHING, None, LONG_AGO + timedelta(minutes=minute))
+
+
+def test_the_transition_time_moves_only_with_the_status():
+    item, minutes = operator(), []
+    for minute, choice in enumerate([Failure("one"), Failure("two"), Choice(NEW), Choice(OLD)]):
+        item.status = compose(item, choice, minute)
+        minutes.append(item.status.conditions[0].last_transition_time.minute)
+    assert minutes == [0, 0, 2, 2]
+
+
+def test_a_long_message_is_cut_between_characters():
+    messages = {c.message for c in compose(operator(), Failure("x" + "é" * 20000)).conditions}
+    assert messages == {"x" + "é" * 16383}
+
+
+@pytest.mark.parametrize("choice", [Failure("no"), Choice(NEW)])
+def test_what_was_said_stands_while_a_catalog_loads(choice):
+    item = operator()
+    item.status = compose(item, choice)
+    assert compose(item, status.Undecided("loading", loading=True), 1) == item.status
+    assert compose(item, status.Undecided("none", loading=False), 1) != item.status
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [("", ("True", "UpgradeWaiting")), ("2.0.0", ("False", "ResolutionFailed"))],
+)
+def test_a_waiting_upgrade_fails_only_if_the_spec_rules_out_what_is_installed(version, expected):
+    outcome = status.conclude(
+        OperatorSpec("db", version=version), Choice(NEW), OLD, "it needs more"
+    )
+    assert outcome.resolved[:2] == expected
+    assert "it needs more" in outcome.resolved.message
+    assert outcome.bundle != NEW
+
+
+@pytest.mark.parametrize(
+    ("media_type", "provisioner"),
+    [("", "registry"), ("registry+v1", "registry"), ("plain+v0", "plain")],
+)
+def test_the_format_names_the_provisioner(media_type, provisioner):
+    order = Order(OperatorSpec("db"), Bundle("db.v1", "1.0.0", "db:1", media_type), "default")
+    for spec in (V1ALPHA1.spec(order)["template"]["spec"], V1ALPHA2.spec(order)):
+        assert spec["provisionerClassName"] == f"core-rukpak-io-{provisioner}"
+
+
+@pytest.mark.parametrize("noted", ["", "{", '{"bundle": {"name": "x", "version": "y"}}'])
+def test_an_adopted_object_is_recognised_by_its_image_whatever_its_annotations(noted):
+    annotations = {"reconciler/adopt": "true", "reconciler/requested-bundle": noted}
+    owned = {
+        "metadata": {"annotations": annotations},
+        "spec": V1ALPHA1.spec(Order(OperatorSpec("db"), OLD, "")),
+        "status": {"conditions": [{"type": "Installed", "status": "True"}]},
+    }
+    assert (
+        assess(operator(), V1ALPHA1, convert(owned, Owned), Record(), [NEW, OLD]).record.installed
+        == OLD
+    )
+    owned["metadata"]["ownerReferences"] = [{"uid": "other", "controller": True}]
+    assert (
+        assess(operator(), V1ALPHA1, convert(owned, Owned), Record(), [OLD]).impasse.status
+        == "False"
+    )
