@@ -24,7 +24,7 @@ format: .venv/dev ## Fix what the style checks can fix
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: .venv/bench ## Measure the cost of running, beside kopf
+bench: .venv/dev .venv/bench ## Measure the cost of running, beside kopf
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 chaos: .venv/dev ## Inject faults at random, then check every row

@@ -69,7 +69,7 @@ class Informer(Generic[T]):
 
     @property
     def silent_seconds(self) -> float:
-        return asyncio.get_running_loop().time() - min(s.contact_at for s in self.streams)
+        return max(stream.silent_seconds for stream in self.streams)
 
     def unreadable(self, name: str) -> Undecodable | None:
         items = (item for stream in self.streams for item in stream.unreadable.values())
@@ -149,7 +149,12 @@ class Stream(Generic[T]):
         self._failures = 0
         self._listed_at = -math.inf
 
+    @property
+    def silent_seconds(self) -> float:
+        return self._clock() - self.contact_at
+
     async def run(self) -> None:
+        self.contact_at = self._clock()
         while True:
             verb = "list" if self._version is None else "watch"
             try:

@@ -31,6 +31,9 @@ class Pulse:
         self._lags = metrics.histogram(
             "reconciler_event_loop_lag_seconds", "How late the event loop runs a timer."
         )
+        metrics.gauge(
+            "reconciler_event_loop_tasks", "Tasks that exist.", lambda: len(asyncio.all_tasks())
+        )
 
     def problem(self) -> str | None:
         return f"stalled for {self._lag:.0f} s" if self._lag > _STUCK_SECONDS else None

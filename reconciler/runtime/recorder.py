@@ -52,6 +52,7 @@ class Recorder(Generic[D]):
             Informer(context.client, resource, self._hear, metrics, settings.namespaces)
             for resource in tracker.resources
         ]
+        self.informers[0].on_unreadable = lambda meta: self.queue.add(meta.uid)
         scope, connection = settings.scope(self.name), Connection(database.url)
         writer = Writer(connection, settings.cluster_name, scope, self._own.kind, tracker.details)
         self.scribe = Scribe(

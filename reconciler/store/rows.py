@@ -45,8 +45,8 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
     namespace: str
     name: str
     labels: dict[str, str]
-    created_by: str | None
-    image: str | None
+    created_by: str | None = None
+    image: str | None = None
     gpus: int
     phase: str
     reason: str

@@ -77,7 +77,7 @@ def test_the_stored_phase_outranks_the_status_unless_it_cannot_be_read(start, sc
     for run in (finished, unfinished):
         scene.api.delete(run)
     db.execute(
-        """UPDATE reconciler.objects SET phase = '?', details = '{"stuck": 5}' WHERE name = 'lost'"""
+        "UPDATE reconciler.objects SET phase = '?', details = $1 WHERE name = 'lost'", {"stuck": 5}
     )
     start()
     scene.expect(lost, phase="Initializing")

@@ -97,7 +97,7 @@ def test_instances_that_split_the_work_leave_each_others_rows_alone(start, scene
 
     second.stop()
     db.execute(
-        "UPDATE reconciler.scopes SET last_seen_at = now() - interval '25 hours' WHERE scope LIKE '%=a'"
+        "UPDATE reconciler.scopes SET last_seen_at = now() - '25h'::interval WHERE scope LIKE '%=a'"
     )
     shard("b")
     expected[1] = ("default", stays["metadata"]["name"], "Unwatched")

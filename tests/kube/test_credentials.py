@@ -18,8 +18,9 @@ from reconciler.times import format_time, utcnow
 PLUGIN = """
 import json, pathlib, sys
 status = json.loads(pathlib.Path(sys.argv[1]).read_text())
-print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
-""".replace(', "kind"', ',\n"kind"')
+kind = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+print(json.dumps(kind | {"status": status}))
+"""
 
 
 @pytest.fixture(autouse=True)

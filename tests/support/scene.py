@@ -26,8 +26,10 @@ class Scene:
         return self.row(item)
 
     def history(self, item, column="phase"):
+        """Less the instant between an object's creation and its first status, if that was seen."""
         query = f"SELECT {column} FROM reconciler.transitions WHERE uid = $1 ORDER BY id"
-        return [value for (value,) in self.db.tuples(query, item["metadata"]["uid"])]
+        values = [value for (value,) in self.db.tuples(query, item["metadata"]["uid"])]
+        return values[1:] if values[0].lower() == "creating" else values
 
     def settle(self, running, controller="notebook"):
         """Wait until a process has judged and written all that it has heard."""

@@ -1,0 +1,67 @@
+"""`make bench`. It exits 1 if a target is missed."""
+
+import argparse
+import sys
+
+from reconciler.sandbox.postgres import Postgres
+from reconciler.sandbox.processes import scratch_folder
+from tests.benchmarks import at_the_limit, beside_kopf
+from tests.benchmarks.measuring import Figures
+
+
+def against_kopf(m):
+    def share(figure):
+        return m(f"product: {figure}") / m(f"kopf: {figure}")
+
+    yield "CPU to synced, of kopf's", share("CPU from launch to synced, s"), 0.2
+    yield "CPU a change, of kopf's", share("CPU a change, µs"), 0.2
+    yield "memory, of kopf's", share("peak memory, MiB"), 0.45
+    yield "memory, MiB", m("product: peak memory, MiB"), 125
+    yield "first sync, of the bare list's", m("product: first sync, s") / m("bare list, s"), 2
+    yield "change to commit, p99, ms", m("product: change to commit, p99, ms"), 50
+    yield "idle, % of a core", m("product: idle, % of a core"), 1
+    yield "idle commits (two scopes' heartbeats)", m("product: idle, commits in 35 s"), 4
+
+
+def at_scale(m):
+    yield "µs an event taken in", 1e6 / m("events taken in a second"), 50
+    yield "µs a changed row", 1e6 / m("changed rows committed a second"), 200
+    for figure in ("first sync, s", "peak memory, MiB"):
+        growth = m(f"100000 Notebooks: {figure}") / m(f"10000 Notebooks: {figure}")
+        yield f"{figure.partition(',')[0]}, ten times the Notebooks", growth, 11
+    yield "slowest probe, ms", m("100000 Notebooks: slowest probe, ms"), 1000
+
+
+def by_pod(m):
+    for figure in ("CPU an event, µs", "CPU an event when each is judged, µs"):
+        growth = m(f"10000 pods: {figure}") / m(f"1000 pods: {figure}")
+        yield f"{figure.partition(',')[0]}, ten times the pods", growth, 1.5
+    extra = m("10000 pods: peak memory, MiB") - m("1000 pods: peak memory, MiB")
+    yield "KiB a pod", extra * 1024 / 9000, 3
+
+
+PARTS = {
+    "kopf": (beside_kopf.run, against_kopf),
+    "notebooks": (at_the_limit.notebooks, at_scale),
+    "jobsets": (at_the_limit.jobsets, by_pod),
+}
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+parser.add_argument("--only", choices=PARTS, action="append")
+parser.add_argument("--runs", type=int, default=3)
+options = parser.parse_args()
+parts = [PARTS[name] for name in options.only or PARTS]
+
+figures = Figures()
+with scratch_folder() as folder, Postgres(folder / "postgres") as postgres:
+    for measure, _ in parts:
+        measure(folder, postgres, figures, options.runs)
+
+print(f"\n{'':56}{'median':>10}   range")
+for name, values in figures.items():
+    print(f"{name:56}{figures.median(name):10.2f}   {min(values):.2f} to {max(values):.2f}")
+print(f"\n{'':56}{'measured':>10}{'at most':>10}")
+targets = [target for _, judge in parts for target in judge(figures.median)]
+for name, value, limit in targets:
+    print(f"{name:56}{value:10.2f}{limit:10}   {'ok' if value <= limit else 'MISSED'}")
+sys.exit(any(value > limit for _, value, limit in targets))

@@ -1,0 +1,164 @@
+"""The product on prepared events: throughput, 100,000 Notebooks, and a JobSet of 10,000 pods."""
+
+import http.client
+import json
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import msgspec
+
+from reconciler.decoding import Decoder
+from reconciler.jobsets.tracker import JobSetTracker
+from reconciler.kube.objects import Change
+from reconciler.runtime.journal import Journal
+from reconciler.sandbox.processes import Server, free_port
+from reconciler.settings import Settings
+from reconciler.times import utcnow
+from tests.benchmarks import firehose, subjects
+from tests.benchmarks.measuring import (
+    ROOT,
+    cpu_seconds,
+    first_request_at,
+    fresh_database,
+    peak_mib,
+    product,
+    wait_for,
+)
+
+# Far cheaper to poll than a count, which would take a core from what is measured.
+_TRANSITIONS = "SELECT id FROM reconciler.history ORDER BY xid DESC, id DESC LIMIT 1"
+
+
+@contextmanager
+def _firehose(folder, kind, count):
+    port = free_port()
+    command = [sys.executable, "-m", "tests.benchmarks.firehose", str(port), kind, str(count)]
+    server = Server(command, folder / f"firehose-{port}.log", cwd=ROOT)
+    server.wait_until(lambda: "ready" in server.log.read_text())
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
+    }
+    (folder / "firehose").write_text(json.dumps(config))
+
+    def play(script):
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("POST", f"/play/{script}")
+        assert connection.getresponse().status == 200
+
+    try:
+        yield folder / "firehose", play
+    finally:
+        server.stop()
+
+
+@contextmanager
+def _probing(running, delays):
+    stop = threading.Event()
+
+    def probe():
+        while not stop.wait(0.1):
+            began = time.monotonic()
+            if running.http("/healthz", timeout=60)[0]:
+                delays.append(time.monotonic() - began)
+
+    thread = threading.Thread(target=probe)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def notebooks(folder, postgres, figures, runs):
+    for count in (10_000, 100_000):
+        print(f"{count} prepared Notebooks")
+        with _firehose(folder, "notebooks", count) as (kubeconfig, play):
+            for _ in range(runs):
+                with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
+                    _sync(running, db, count, figures)
+                    if count == 10_000:
+                        _flood(db, play, count, figures)
+
+
+def _sync(running, db, count, figures):
+    delays = []
+    with _probing(running, delays):
+        synced_at = wait_for(db, _TRANSITIONS, count)
+    assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'running'") == count
+    figures.add(f"{count} Notebooks: first sync, s", synced_at - first_request_at(running))
+    figures.add(f"{count} Notebooks: peak memory, MiB", peak_mib(running.process.pid))
+    figures.add(f"{count} Notebooks: slowest probe, ms", 1000 * max(delays))
+    began = time.monotonic()
+    assert running.http("/metrics")[0] == 200
+    figures.add(f"{count} Notebooks: a scrape, ms", 1000 * (time.monotonic() - began))
+
+
+def _flood(db, play, count, figures):
+    began = time.time()
+    play("churn")  # only its last event changes a row
+    figures.add(
+        "events taken in a second",
+        firehose.CHURN_EVENTS / (wait_for(db, _TRANSITIONS, count + 1) - began),
+    )
+    began = time.time()
+    for turn in range(firehose.CHANGE_ROUNDS):
+        play(f"change-{turn}")
+        ended = wait_for(db, _TRANSITIONS, count * (turn + 2))
+    figures.add(
+        "changed rows committed a second", (count * firehose.CHANGE_ROUNDS - 1) / (ended - began)
+    )
+    assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'failed'") == count
+
+
+def jobsets(folder, postgres, figures, runs):
+    for pods in (1000, 10_000):
+        print(f"a JobSet of {pods} pods")
+        with _firehose(folder, "pods", pods) as (kubeconfig, play):
+            for _ in range(runs):
+                with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
+                    state = "SELECT attempt || reason FROM reconciler.jobsets"
+                    wait_for(db, state, "0Running")
+                    cpu = cpu_seconds(running.process.pid)
+                    play("restart")
+                    wait_for(db, state, "1Running")
+                    used = cpu_seconds(running.process.pid) - cpu
+                    assert (
+                        db.value("SELECT completion_index FROM reconciler.jobset_failures")
+                        == pods // 2
+                    )
+                    figures.add(f"{pods} pods: CPU an event, µs", 1e6 * used / (4 * pods))
+                    figures.add(f"{pods} pods: peak memory, MiB", peak_mib(running.process.pid))
+                figures.add(
+                    f"{pods} pods: CPU an event when each is judged, µs", _judging_each(pods)
+                )
+
+
+def _judging_each(pods):
+    """The queue collapses a burst into few verdicts, which would hide one that walks the pods."""
+    journal, now = Journal(JobSetTracker(Settings())), utcnow()
+    decoders = {resource.kind: Decoder(resource.shape) for resource in journal.tracker.resources}
+
+    def play(events):
+        prepared = [(change, item["kind"], msgspec.json.encode(item)) for change, item in events]
+        began = time.process_time()
+        for change, kind, data in prepared:
+            change = Change.DELETED if change == "DELETED" else Change.SEEN
+            journal.judge(journal.observe(change, decoders[kind].decode(data), now), now)
+        return 1e6 * (time.process_time() - began) / len(prepared)
+
+    play(
+        ("ADDED", item)
+        for item in (
+            subjects.jobset(pods),
+            *(subjects.worker(n, 0, "running") for n in range(pods)),
+        )
+    )
+    cost = play(subjects.restart(pods))
+    [entry] = journal.ledger.entries.values()
+    assert entry.record.row.state == ("Running", "Running", 1, False)
+    return cost

@@ -1,0 +1,150 @@
+"""The product, kopf and the bare list, on one real API server."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from reconciler.sandbox import crds
+from reconciler.sandbox.cluster import Cluster
+from reconciler.sandbox.processes import Server
+from tests.benchmarks import subjects
+from tests.benchmarks.measuring import (
+    ROOT,
+    cpu_seconds,
+    first_request_at,
+    fresh_database,
+    peak_mib,
+    product,
+    wait_for,
+)
+from tests.support.process import environment
+from tests.support.upstream import upstream_crd
+
+NOTEBOOKS = 10_000
+CHANGES = 2000
+CHANGES_A_SECOND = 100
+# Long enough to hold a heartbeat.
+IDLE_SECONDS = 35
+
+
+class Contest:
+    def __init__(self, folder, postgres, cluster, figures):
+        self._folder, self._postgres, self._cluster = folder, postgres, cluster
+        self._figures = figures
+        self._phases = ["running"] * NOTEBOOKS
+
+    def populate(self):
+        api, real = self._cluster.api, os.environ.get("RECONCILER_TEST_UPSTREAM")
+        api.install(upstream_crd("notebooks") if real else crds.NOTEBOOK, crds.JOBSET)
+        print(f"creating {NOTEBOOKS} Notebooks on the {'upstream' if real else 'open'} CRD")
+        for number in range(50):
+            api.ensure_namespace(f"team-{number}")
+        with ThreadPoolExecutor(4) as threads:
+            for _ in threads.map(
+                lambda n: bool(api.create(subjects.notebook(n))), range(NOTEBOOKS)
+            ):
+                pass
+
+    def bare_list(self):
+        command = [sys.executable, "-m", "tests.benchmarks.bare_list", self._cluster.kubeconfig]
+        seconds, pages = subprocess.check_output(command, cwd=ROOT).split()
+        assert int(pages) == NOTEBOOKS // 500
+        return float(seconds)
+
+    def product(self, idle):
+        with (
+            fresh_database(self._postgres) as db,
+            product(self._folder, self._cluster.kubeconfig, db) as running,
+        ):
+            committed = {}
+
+            def note(payload):
+                committed[json.loads(payload)["name"]] = time.time()
+
+            sent = self._measure(
+                "product", running.process.pid, db, "reconciler.notebooks",
+                lambda: first_request_at(running), lambda: db.listen("reconciler", note),
+            )  # fmt: skip
+            assert db.value("SELECT count(*) FROM reconciler.transitions") == NOTEBOOKS + CHANGES
+            delays = [1000 * (committed[name] - at) for name, at in sent.items()]
+            self._figures.add("product: change to commit, p50, ms", statistics.median(delays))
+            self._figures.add(
+                "product: change to commit, p99, ms", statistics.quantiles(delays, n=100)[98]
+            )
+            if idle:
+                self._idle(running, db)
+
+    def kopf(self):
+        with fresh_database(self._postgres) as db:
+            log = self._folder / "kopf.log"
+            log.write_text("")
+            env = environment(KUBECONFIG=str(self._cluster.kubeconfig), DATABASE_URL=db.url)
+            server = Server(
+                [sys.executable, "-m", "tests.benchmarks.kopf_operator"], log, env=env, cwd=ROOT
+            )
+            try:
+                self._measure(
+                    "kopf",
+                    server.process.pid,
+                    db,
+                    "notebooks",
+                    lambda: float(log.read_text().split()[0]),
+                )
+            finally:
+                server.stop()
+
+    def _measure(self, who, pid, db, table, began_at, before_changes=lambda: None):
+        add = self._figures.add
+        synced_at = wait_for(db, f"SELECT count(*) FROM {table}", NOTEBOOKS)
+        add(f"{who}: first sync, s", synced_at - began_at())
+        add(f"{who}: CPU from launch to synced, s", cpu := cpu_seconds(pid))
+        before_changes()
+        sent = self._change()
+        failed = f"SELECT count(*) FROM {table} WHERE phase = 'failed'"
+        wait_for(db, failed, self._phases.count("failed"))
+        add(f"{who}: CPU a change, µs", 1e6 * (cpu_seconds(pid) - cpu) / CHANGES)
+        add(f"{who}: peak memory, MiB", peak_mib(pid))
+        rows = db.tuples(f"SELECT name, phase FROM {table} ORDER BY name")
+        assert rows == [(f"notebook-{n:06}", phase) for n, phase in enumerate(self._phases)]
+        return sent
+
+    def _change(self):
+        """Flip some Notebooks at an even pace, and return when each request was sent."""
+        phase = "failed" if self._phases[0] == "running" else "running"
+        sent, began = {}, time.monotonic()
+
+        def change(number):
+            item = subjects.notebook(number, phase)
+            time.sleep(max(0, began + number / CHANGES_A_SECOND - time.monotonic()))
+            sent[item["metadata"]["name"]] = time.time()
+            self._cluster.api.set_status(item, item["status"])
+            self._phases[number] = phase
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(change, range(CHANGES)))
+        return sent
+
+    def _idle(self, running, db):
+        next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
+        db.execute("VACUUM ANALYZE")  # or autovacuum would be counted
+        xid, cpu = db.value(next_xid), cpu_seconds(running.process.pid)
+        time.sleep(IDLE_SECONDS)
+        used = cpu_seconds(running.process.pid) - cpu
+        self._figures.add("product: idle, % of a core", 100 * used / IDLE_SECONDS)
+        self._figures.add("product: idle, commits in 35 s", db.value(next_xid) - xid)
+
+
+def run(folder, postgres, figures, runs):
+    with Cluster(folder / "cluster") as cluster:
+        contest = Contest(folder, postgres, cluster, figures)
+        contest.populate()
+        contest.bare_list()  # warms the server
+        for number in range(runs):
+            print(f"run {number + 1} of {runs}")
+            figures.add("bare list, s", contest.bare_list())
+            contest.product(idle=number == 0)
+            contest.kopf()

@@ -1,0 +1,102 @@
+"""An API server that serves prepared bytes, far faster than a real one can.
+
+Usage: firehose PORT notebooks|pods COUNT. A POST to /play/NAME lets a script of events flow.
+"""
+
+import asyncio
+import sys
+from collections import defaultdict
+
+import msgspec
+import uvloop
+from aiohttp import web
+
+from tests.benchmarks import subjects
+
+CHURN_EVENTS = 100_000
+CHANGE_ROUNDS = 5
+
+encode = msgspec.json.encode
+
+
+def notebook(number, phase="running", version=1):
+    return subjects.as_served(subjects.notebook(number, phase), number, version)
+
+
+def prepare(kind, count):
+    """Return each resource's objects, and each script's events."""
+    if kind == "pods":
+        workers = [subjects.worker(rank, 0, "running") for rank in range(count)]
+        return {"jobsets": [subjects.jobset(count)], "pods": workers}, {
+            "restart": subjects.restart(count)
+        }
+    scripts = {}
+    if count <= 10_000:
+        churn = [("MODIFIED", notebook(n, version=2)) for n in range(1, count)]
+        scripts["churn"] = (churn * (CHURN_EVENTS // count + 1))[: CHURN_EVENTS - 1]
+        scripts["churn"].append(("MODIFIED", notebook(0, "failed", 3)))
+        for turn in range(CHANGE_ROUNDS):
+            phase = ("failed", "running")[turn % 2]
+            scripts[f"change-{turn}"] = [
+                ("MODIFIED", notebook(n, phase, 4 + turn)) for n in range(count)
+            ]
+    return {"notebooks": [notebook(number) for number in range(count)]}, scripts
+
+
+async def main(port, kind, count):
+    objects, scripts = prepare(kind, count)
+    items = {resource: list(map(encode, found)) for resource, found in objects.items()}
+    lines = defaultdict(lambda: defaultdict(list))
+    for name, events in scripts.items():
+        for change, item in events:
+            lines[name][item["kind"].lower() + "s"].append(
+                encode({"type": change, "object": item}) + b"\n"
+            )
+    del objects, scripts
+    watchers = {}
+
+    async def serve(request):
+        resource, query = request.match_info["resource"], request.query
+        if resource not in ("notebooks", "jobsets", "jobs", "pods", "events"):
+            return web.Response(status=404)
+        wrong_pods = resource == "pods" and "jobset" not in query["labelSelector"]
+        if "watch" not in query:
+            start, found = (
+                int(query.get("continue", 0)),
+                [] if wrong_pods else items.get(resource, []),
+            )
+            meta = {
+                "resourceVersion": "1",
+                "continue": str(start + 500) * (start + 500 < len(found)),
+            }
+            page = b",".join(found[start : start + 500])
+            return web.Response(body=b'{"metadata":%s,"items":[%s]}' % (encode(meta), page))
+        response = web.StreamResponse()
+        await response.prepare(request)
+        if not wrong_pods:
+            watchers[resource] = response
+        await asyncio.sleep(int(query["timeoutSeconds"]))
+        return response
+
+    async def play(request):
+        for resource, events in lines[request.match_info["name"]].items():
+            for start in range(0, len(events), 100):
+                await watchers[resource].write(b"".join(events[start : start + 100]))
+        return web.Response()
+
+    async def accept(_):
+        return web.json_response({})
+
+    application = web.Application()
+    application.router.add_post("/play/{name}", play)
+    application.router.add_post("/{path:.*}/events", accept)
+    application.router.add_get("/{path:.*}/{resource}", serve)
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    print("ready", flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    uvloop.run(main(int(sys.argv[1]), sys.argv[2], int(sys.argv[3])))

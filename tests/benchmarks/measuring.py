@@ -1,0 +1,84 @@
+"""What the benchmarks share: fresh databases, the processes under test, and their cost."""
+
+import itertools
+import re
+import statistics
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import asyncpg
+
+from tests.support.process import Running, cli
+from tests.support.sql import Sql
+
+ROOT = Path(__file__).parents[2]
+_numbers = itertools.count()
+
+
+class Figures(defaultdict):
+    """Each figure's value in every run."""
+
+    def __init__(self):
+        super().__init__(list)
+
+    def add(self, name, value):
+        self[name].append(value)
+
+    def median(self, name):
+        return statistics.median(self[name])
+
+
+def cpu_seconds(pid):
+    """To the nanosecond, where /proc/PID/stat counts in ticks of 10 ms."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
+
+
+def peak_mib(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+@contextmanager
+def fresh_database(postgres):
+    name, admin = f"bench_{next(_numbers)}", Sql(postgres.url())
+    admin.execute(f"CREATE DATABASE {name}")
+    admin.execute("CHECKPOINT")
+    db = Sql(postgres.url(name))
+    yield db
+    db.close()
+    admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    admin.close()
+
+
+@contextmanager
+def product(folder, kubeconfig, db):
+    """`reconciler run` at its default settings."""
+    assert cli("migrate", "--database-url", db.url).returncode == 0
+    running = Running(folder, "--kubeconfig", kubeconfig, "--database-url", db.url)
+    try:
+        yield running
+        assert running.stop() == 0, running.output
+    finally:
+        running.kill()
+
+
+def first_request_at(running):
+    """It logs this line just before it lists."""
+    return datetime.fromisoformat(running.logs("starting")[0]["timestamp"]).timestamp()
+
+
+def wait_for(db, query, expected, pause=0.05):
+    """Return the time at which a query was first seen to give this value."""
+    deadline = time.monotonic() + 300
+    while True:
+        try:
+            found = db.value(query)
+        except asyncpg.UndefinedTableError:
+            found = None
+        if found == expected:
+            return time.time()
+        assert time.monotonic() < deadline, f"{query} gives {found}, not {expected}"
+        time.sleep(pause)

@@ -1,0 +1,83 @@
+"""The objects that are measured: copies of recorded ones, so that their size is real."""
+
+import copy
+import functools
+import json
+
+from reconciler.sandbox.replay import load_recording
+
+
+@functools.cache
+def _recorded(name, kind, wanted):
+    texts = (json.dumps(x["object"]) for x in load_recording(name) if x["object"]["kind"] == kind)
+    return json.loads(next(text for text in texts if wanted in text))
+
+
+def status(phase):
+    wanted = {"running": '"readyReplicas": 1', "failed": "OOMKilled"}[phase]
+    return _recorded("notebook/oom-then-recovers", "Notebook", wanted)["status"]
+
+
+def notebook(number, phase="running"):
+    item = _recorded("notebook/oom-then-recovers", "Notebook", "OOMKilled")
+    meta = {
+        "name": f"notebook-{number:06}",
+        "namespace": f"team-{number % 50}",
+        "labels": item["metadata"]["labels"]
+        | {"notebook-id": f"notebook_1700000000000_{number:06}"},
+    }
+    spec = copy.deepcopy(item["spec"])
+    spec["template"]["spec"]["containers"][0]["name"] = meta["name"]
+    return item | {"metadata": meta, "spec": spec, "status": status(phase)}
+
+
+def as_served(item, number, version=1):
+    """Add what an API server would."""
+    meta = {
+        "uid": f"{number * 2654435761 % 2**32:08x}-0000-4000-8000-{number:012}",
+        "resourceVersion": str(version),
+        "creationTimestamp": "2026-01-01T00:00:00Z",
+    }
+    return item | {"metadata": item["metadata"] | meta}
+
+
+_RUN = "jobset/v0.12/restart-then-success"
+
+
+def jobset(pods, restarts=0):
+    item = copy.deepcopy(_recorded(_RUN, "JobSet", '"ready": 1'))
+    item["spec"]["replicatedJobs"][0]["template"]["spec"] |= {
+        "parallelism": pods,
+        "completions": pods,
+    }
+    item["status"] = {"restarts": restarts, "restartsCountTowardsMax": restarts}
+    return item
+
+
+def worker(rank, attempt, state, deleting=False):
+    wanted = {
+        "starting": "ContainerCreating",
+        "running": '"ready": true',
+        "failed": '"phase": "Failed"',
+    }
+    item = _recorded(_RUN, "Pod", wanted[state])
+    labels = {
+        "batch.kubernetes.io/job-completion-index": str(rank),
+        "jobset.sigs.k8s.io/restart-attempt": str(attempt),
+    }
+    meta = item["metadata"] | {"name": f"train-workers-0-{rank}-a{attempt}xyz"}
+    meta |= {key: meta[key] | labels for key in ("labels", "annotations")}
+    meta |= {"deletionTimestamp": meta["creationTimestamp"]} if deleting else {}
+    return as_served(item | {"metadata": meta}, attempt * 10**6 + rank)
+
+
+def restart(pods):
+    """Yield the events of a run whose middle rank dies, and which then starts again."""
+    culprit = pods // 2
+    yield "MODIFIED", worker(culprit, 0, "failed")
+    for kind, state in (("MODIFIED", "running"), ("DELETED", "failed")):
+        yield from ((kind, worker(rank, 0, state, True)) for rank in range(pods) if rank != culprit)
+    yield "MODIFIED", jobset(pods, 1)
+    yield "DELETED", worker(culprit, 0, "failed", True)
+    for kind, state in (("ADDED", "starting"), ("MODIFIED", "running")):
+        yield from ((kind, worker(rank, 1, state)) for rank in range(pods))

@@ -1,0 +1,62 @@
+"""The program with short timeouts, or with a safeguard taken out: `build quick,no-relist run`."""
+
+import sys
+
+from reconciler.backoff import Backoff
+from reconciler.cli import main
+from reconciler.kube import client, informer, watch
+from reconciler.runtime import leadership, recorder, scribe
+from reconciler.store import connection, writer
+
+
+def replace(owner, **values):
+    for name, value in values.items():
+        assert hasattr(owner, name), name
+        setattr(owner, name, value)
+
+
+def quick():
+    replace(watch, WATCH_SECONDS=(4, 6), OVERDUE_SECONDS=2, LIST_SECONDS=6)
+    replace(informer, BACKOFF=Backoff(0.2, 2))
+    replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
+    replace(leadership, _REQUEST_SECONDS=1.5)
+    replace(connection, STATEMENT_SECONDS=4)
+    replace(recorder, _TIDY_SECONDS=2)
+    client.Client.request.__kwdefaults__["seconds"] = 5
+
+
+def no_fencing():
+    """Whoever has led goes on writing, and PostgreSQL lets it."""
+    unfenced = "WHERE kind = 'Notebook' AND $1::uuid IS NOT NULL"
+    original = writer.Writer.write
+
+    async def write(self, batch):
+        writer._WRITE = fenced.replace("WHERE token = $1", unfenced.replace("Notebook", self._kind))
+        return await original(self, batch)
+
+    async def heartbeat(_):
+        return True
+
+    fenced = writer._WRITE
+    assert "WHERE token = $1" in fenced
+    replace(writer.Writer, write=write, heartbeat=heartbeat)
+    replace(scribe.Scribe, in_charge=property(lambda self: self._term > 0))
+
+
+def no_relist():
+    """After a 410 it watches on from the present."""
+    first_list = informer.Stream._list
+
+    async def skip_ahead(self):
+        if not self.synced:
+            return await first_list(self)
+        _, self._version = await self._feed.list_all(lambda: None)
+        return None
+
+    replace(informer.Stream, _list=skip_ahead)
+
+
+if __name__ == "__main__":
+    for change in filter(None, sys.argv.pop(1).split(",")):
+        {"quick": quick, "no-fencing": no_fencing, "no-relist": no_relist}[change]()
+    main()

@@ -1,0 +1,101 @@
+"""Judges the outcome from the workload's account and PostgreSQL's, using none of the rules."""
+
+from collections import defaultdict
+from itertools import groupby, pairwise
+
+from reconciler.sandbox.scenes import OPERATORS
+from tests.chaos.workload import INSTALLERS
+
+# PostgreSQL itself notes who claims a scope and who adds a transition, in order.
+AUDIT = """
+CREATE TABLE audit (
+    id bigserial, what text, kind text,
+    who text DEFAULT current_setting('application_name'), at timestamptz DEFAULT clock_timestamp());
+CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO public.audit (what, kind) VALUES (TG_ARGV[0], NEW.kind); RETURN NULL;
+END $$;
+CREATE TRIGGER note AFTER INSERT ON reconciler.history
+    FOR EACH ROW EXECUTE FUNCTION note('transition');
+CREATE TRIGGER note AFTER INSERT OR UPDATE OF token ON reconciler.scopes
+    FOR EACH ROW EXECUTE FUNCTION note('claim');
+"""
+
+
+def wrong_states(workload, db, api):
+    for kind, subjects in workload.subjects.items():
+        rows = {row["uid"]: row for row in db.rows(f"SELECT * FROM reconciler.{kind}s")}
+        for subject in subjects:
+            name, row = subject.item["metadata"]["name"], rows.get(subject.item["metadata"]["uid"])
+            if subject.deleted:
+                if row and not (row["deleted_at"] and row["final"]):
+                    yield f"{name} is deleted, and its row is open"
+                continue
+            found = row and (row["phase"], row.get("attempt", 0), row["deleted_at"])
+            if found != (subject.phases[-1], subject.attempt, None):
+                yield f"{name} is {subject.phases[-1]}, and its row says {found}"
+            elif row["reason"] == "Restarting":
+                yield f"{name} is up, and its row says Restarting"
+    installers = {item["metadata"]["name"]: item for item in api.get(INSTALLERS)["items"]}
+    for operator in api.get(OPERATORS)["items"]:
+        name = operator["metadata"]["name"]
+        if name not in installers:
+            yield f"{name} has no BundleDeployment"
+        elif _status(operator, "Ready") != (_status(installers[name], "Installed") or "Unknown"):
+            yield f"{name} has the wrong Ready"
+
+
+def _status(item, kind):
+    conditions = item.get("status", {}).get("conditions", ())
+    return next((c["status"] for c in conditions if c["type"] == kind), None)
+
+
+def wrong_history(workload, db):
+    history = defaultdict(list)
+    query = "SELECT uid, phase, reason, attempt, final FROM reconciler.transitions ORDER BY id"
+    for uid, *state in db.tuples(query):
+        history[uid].append(tuple(state))
+    for kind, subjects in workload.subjects.items():
+        for subject in subjects:
+            meta = subject.item["metadata"]
+            steps = history[meta["uid"]]
+            phases = [phase for phase, _ in groupby(step[0] for step in steps)]
+            if kind == "notebook":  # its pod may be seen to go before it does
+                true = iter([*subject.phases, *["creating", "deleted"] * subject.deleted])
+            else:
+                true = iter(["Initializing", *subject.phases, *["Aborted"] * subject.deleted])
+            attempts = [step[2] or 0 for step in steps]
+            if any(earlier == later for earlier, later in pairwise(steps)):
+                yield f"{meta['name']} has a doubled transition: {steps}"
+            elif not all(phase in true for phase in phases) or attempts != sorted(attempts):
+                yield f"{meta['name']} went through {subject.phases}, not {steps}"
+    for uid, attempt, rank, code in db.tuples(
+        "SELECT uid, attempt, completion_index, exit_code FROM reconciler.jobset_failures"
+    ):
+        if (rank, code) not in ((attempt % 2, attempt + 1), (None, None)):
+            yield f"attempt {attempt} of {uid} blames rank {rank} with code {code}"
+
+
+def deposed_writes(db, acquisitions):
+    """`acquisitions` are (time, replica), as read from the Lease."""
+    holder, term, late = {}, {}, 0
+    for what, kind, who, at in db.tuples("SELECT what, kind, who, at FROM audit ORDER BY id"):
+        if what == "transition":
+            late += who != holder.get(kind)
+            continue
+        acquired = max(
+            (time for time, name in acquisitions if name == who and time <= at), default=None
+        )
+        if acquired is None or acquired < term.get(kind, acquired):
+            yield f"{who} claimed {kind}s at {at} without the newest Lease"
+        else:
+            term[kind] = acquired
+        holder[kind] = who
+    if late:
+        yield f"{late} transitions were written by a deposed leader"
+
+
+def leaks(before, after):
+    """The history of deleted objects lingers for minutes, and freed memory stays with Python."""
+    for name, slack in (("tasks", 4), ("sockets", 4), ("MiB", 15)):
+        if after[name] > before[name] + slack:
+            yield f"{name} grew from {before[name]} to {after[name]}"

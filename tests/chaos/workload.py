@@ -1,0 +1,139 @@
+"""Changes Notebooks, JobSets and Operators all the time, and keeps its own account of them."""
+
+import itertools
+import json
+from dataclasses import dataclass, field
+
+from reconciler.kube.errors import ApiError
+from tests.support import objects
+from tests.support.objects import condition, exited, pod_status, waiting
+
+POPULATION = {"notebook": 40, "jobset": 10}
+PACKAGES = [f"package-{number}" for number in range(4)]
+INSTALLERS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
+
+_PODS = {
+    "running": objects.READY_POD,
+    "failed": pod_status(exited(1)),
+    "creating": pod_status(waiting("ContainerCreating")),
+}
+_COPIES = {
+    "running": objects.READY,
+    "failed": objects.copied(exited(1)),
+    "creating": objects.copied(waiting("ContainerCreating")),
+}
+
+
+@dataclass
+class Subject:
+    item: dict
+    # Every phase that it has been given, in order.
+    phases: list
+    pods: list = field(default_factory=list)
+    attempt: int = 0
+    deleted: bool = False
+
+
+def write_catalog(path):
+    lines = []
+    for package in PACKAGES:
+        version = {"type": "olm.package", "value": {"packageName": package, "version": "1.0.0"}}
+        bundle = {
+            "name": f"{package}.v1",
+            "image": f"example.com/{package}",
+            "properties": [version],
+        }
+        channel = {"name": "stable", "entries": [{"name": bundle["name"]}]}
+        lines += [
+            {"schema": "olm.package", "name": package, "defaultChannel": "stable"},
+            {"schema": "olm.channel", "package": package} | channel,
+            {"schema": "olm.bundle", "package": package} | bundle,
+        ]
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+class Workload:
+    def __init__(self, scene, random):
+        self._scene, self._api, self._random = scene, scene.api, random
+        self._names = itertools.count()
+        self.subjects = {"notebook": [], "jobset": []}
+        self.changes = 0
+        for kind, count in POPULATION.items():
+            for _ in range(count):
+                self._create(kind)
+        for package in PACKAGES:
+            kind = {"apiVersion": "operators.operatorframework.io/v1alpha1", "kind": "Operator"}
+            self._api.create(
+                kind | {"metadata": {"name": package}, "spec": {"packageName": package}}
+            )
+
+    def step(self):
+        self.changes += 1
+        kind = self._random.choices(("notebook", "jobset", "operator"), (7, 2, 1))[0]
+        if kind == "operator":
+            self._change_installer()
+            return
+        subject = self._random.choice([s for s in self.subjects[kind] if not s.deleted])
+        if self._random.random() < 0.1 or subject.phases[-1] == "Success":
+            for item in (subject.item, *subject.pods):
+                self._api.delete(item)
+            subject.deleted = True
+            self._create(kind)
+        elif kind == "notebook":
+            phase = self._random.choice([p for p in _PODS if p != subject.phases[-1]])
+            target, states = (subject.pods[0], _PODS) if subject.pods else (subject.item, _COPIES)
+            self._api.set_status(target, states[phase])
+            subject.phases.append(phase)
+        else:
+            self._advance(subject)
+
+    def _create(self, kind):
+        name = f"{kind}-{next(self._names)}"
+        if kind == "notebook":
+            subject = Subject(self._scene.notebook(name, None), ["creating"])
+            if self._random.random() < 0.5:
+                subject.pods = [self._scene.create(objects.pod(name=f"{name}-0"))]
+        else:
+            run = objects.jobset(max_restarts=1000, jobs=[objects.replicated(pods=2)], name=name)
+            subject = Subject(self._scene.create(run), ["Running"])
+            self._start_pods(subject)
+        self.subjects[kind].append(subject)
+
+    def _advance(self, run):
+        status = {"restarts": run.attempt}
+        if self._random.random() < 0.2:
+            self._api.set_status(run.item, status | {"conditions": [condition("Completed")]})
+            run.phases.append("Success")
+            return
+        # The checker works the culprit and its exit code out from the attempt.
+        self._api.set_status(run.pods[run.attempt % 2], objects.crashed(run.attempt + 1))
+        run.attempt += 1
+        self._api.set_status(run.item, {"restarts": run.attempt})
+        for pod in run.pods:
+            self._api.delete(pod)
+        self._start_pods(run)
+
+    def _start_pods(self, run):
+        prefix = f"{run.item['metadata']['name']}-{run.attempt}"
+        run.pods = [
+            self._scene.create(
+                objects.worker(rank, attempt=run.attempt, of=run.item, name=f"{prefix}-{rank}")
+            )
+            for rank in range(2)
+        ]
+
+    def _change_installer(self):
+        package, roll = self._random.choice(PACKAGES), self._random.random()
+        try:
+            owned = self._api.get(f"{INSTALLERS}/{package}")
+        except ApiError as error:
+            if error.code == 404:  # the controller has yet to restore it
+                return
+            raise
+        if roll < 0.1:
+            self._api.delete(owned)
+            return
+        installed = condition("Installed", str(roll < 0.6), "Chaos", message=f"roll {roll}")
+        generation = owned["metadata"]["generation"]
+        self._api.set_status(owned, {"observedGeneration": generation, "conditions": [installed]})

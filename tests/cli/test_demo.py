@@ -1,0 +1,71 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.process import COMMAND, cli, environment
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("cluster", "postgres")  # skips where there are no servers
+
+
+def test_once_ends_with_the_final_table():
+    result = cli("demo", "--once")
+    assert result.returncode == 0, result.stderr
+    progress, _, table = result.stdout.partition("KIND ")
+    assert all(word in progress for word in ("recordings", "kubectl", "psql", "/metrics"))
+    assert "Operator model-registry: Unknown/InstallationStatusUnknown" in progress
+    assert "Notebook out-of-memory: failed/OOMKilled" in progress
+    assert [line.split()[1:4] for line in table.splitlines()[1:]] == [
+        ["oom-on-rank-2", "RetryableFailure", "OOMKilled"],
+        ["restarts-once", "Success", "Completed"],
+        ["bad-image", "failed", "ImagePullBackOff"],
+        ["culled", "stopped", "Stopped"],
+        ["out-of-memory", "running", "Ready"],
+        ["starting", "running", "Ready"],
+        ["model-registry", "True", "InstallationSucceeded"],
+        ["model-registy", "False", "ResolutionFailed"],
+    ]
+
+
+@pytest.mark.parametrize(("ending", "code"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
+def test_nothing_outlives_it(ending, code, tmp_path_factory):
+    folder, (ours, theirs), shown = tmp_path_factory.mktemp("d"), pty.openpty(), bytearray()
+
+    def read():
+        with suppress(OSError):
+            while data := os.read(ours, 65536):
+                shown.extend(data)
+
+    env = environment(TMPDIR=str(folder), TERM="xterm", COLUMNS="120")
+    demo = subprocess.Popen([*COMMAND, "demo"], stdout=theirs, stderr=theirs, env=env)
+    os.close(theirs)
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        eventually(lambda: b"bad-image" in shown, seconds=120)
+        family = psutil.Process(demo.pid).children(recursive=True)
+        assert {"etcd", "kube-apiserver", "postgres"} <= {_name(child) for child in family}
+        demo.send_signal(ending)
+        assert demo.wait(60) == code
+    finally:
+        demo.kill()
+    eventually(lambda: [name for name in map(_name, family) if name], [])
+    eventually(lambda: list(folder.iterdir()), [])
+    assert b"Traceback" not in shown
+
+
+def _name(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE and process.name()
+
+
+def test_without_the_extra_it_says_what_to_install():
+    hide = "import sys; sys.modules.update(trustme=None, rattler=None); import reconciler.__main__"
+    result = subprocess.run([sys.executable, "-c", hide, "demo"], capture_output=True, text=True)
+    assert result.returncode == 1 and "pip install '.[sandbox]'" in result.stderr

@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from reconciler.sandbox.replay import load_recording
+from tests.support.objects import (
+    READY,
+    copied,
+    crashed,
+    exited,
+    jobs_status,
+    jobset,
+    notebook,
+    pod_status,
+    stamp,
+    waiting,
+    worker,
+)
+from tests.support.process import cli
+
+SERVICE = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "passed-over"}}
+SNAPSHOT = [worker(2, crashed(137, reason="OOMKilled")), SERVICE, jobset(), notebook(READY)]
+AS_LIST = {"apiVersion": "v1", "kind": "List", "items": SNAPSHOT}
+
+
+def verdicts(result):
+    assert result.returncode == 0, result.stderr
+    return [(item["kind"], item["phase"], item["reason"]) for item in json.loads(result.stdout)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        json.dumps(AS_LIST, indent=4).encode("utf-8-sig"),
+        yaml.safe_dump(AS_LIST).replace("\n", "\r\n").encode("utf-16"),
+        ("---\n# nothing\n---\n" + yaml.safe_dump_all(SNAPSHOT) + "---\n").encode(),
+        "\n---\n".join(map(json.dumps, SNAPSHOT)).encode(),
+        "".join(
+            json.dumps({"type": "ADDED", "object": item}, indent=2) for item in SNAPSHOT
+        ).encode(),
+    ],
+    ids=["JSON with a BOM", "PowerShell", "documents", "JSON as YAML", "kubectl's watch events"],
+)
+def test_files_as_they_are_saved(data, tmp_path):
+    (tmp_path / "saved").write_bytes(data)
+    assert verdicts(cli("explain", "-o", "json", tmp_path / "saved")) == [
+        ("JobSet", "RetryableFailure", "OOMKilled"),
+        ("Notebook", "running", "Ready"),
+    ]
+
+
+BOMB = "a0: &a0 [x, x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)
+)
+BROKEN = {
+    "": "standard input: no Notebook or JobSet",
+    json.dumps(SERVICE): "no Notebook or JobSet",
+    json.dumps(SERVICE) + '\n{"kind": "Pod", "meta': "line 2: the JSON is cut off",
+    "kind: JobSet\n  metadata: [": "line 2: not valid YAML",
+    "NAME  READY\ntrain  1/1": "line 1: not a Kubernetes object",
+    json.dumps(
+        {"kind": "List", "items": [SERVICE, jobset({"restarts": "many"})]}
+    ): "item 2: a broken JobSet",
+    json.dumps({"time": "noon", "type": "ADDED", "object": jobset()}): "'noon' is not RFC 3339",
+    "[" * 100_000: "nested deeper than the limit",
+    "a: " + "[" * 100_000: "nested deeper than the limit",
+    BOMB: "aliases expand past the limit",
+}
+
+
+@pytest.mark.parametrize("text", BROKEN, ids=BROKEN.values())
+def test_broken_input_gets_one_line_with_the_place(text):
+    result = cli("explain", "-", stdin=text)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (1, "") and BROKEN[text] in line
+
+
+def test_the_story_of_a_recording():
+    lines = "\n".join(map(json.dumps, load_recording("jobset/v0.12/oom-on-rank-2")))
+    told = cli("explain", "-", stdin=lines).stdout
+    assert "RetryableFailure (OOMKilled)" in told and "workers/0/2" in told
+    assert "kubectl logs -n js-oom-on-rank-2 train-workers-0-2-" in told
+
+
+def test_at_moves_the_clock_and_a_jobset_alone_is_taken_at_its_word():
+    stuck = json.dumps([jobset(), worker(0, pod_status(waiting("ErrImagePull")))])
+    for seconds, phase in ((179, "Initializing"), (180, "RetryableFailure")):
+        assert (
+            verdicts(cli("explain", "-ojson", "--at", stamp(seconds), "-", stdin=stuck))[0][1]
+            == phase
+        )
+    alone = json.dumps(jobset(jobs_status(active=1)))
+    assert verdicts(cli("explain", "-ojson", "-", stdin=alone))[0][1] == "Running"
+
+
+def test_no_text_reaches_the_terminal_as_an_instruction():
+    hostile = notebook(copied(exited(1, message="\x1b]0;title\x07\x9b2J\u202e[red]")))
+    told = cli("explain", "-", stdin=json.dumps(hostile)).stdout
+    assert r"\x1b]0;title\x07\x9b2J\u202e[red]" in told
+
+
+def test_json_has_the_columns_of_the_views(db):
+    cli("migrate", "--database-url", db.url)
+    run, lab = json.loads(cli("explain", "-ojson", "-", stdin=json.dumps(AS_LIST)).stdout)
+
+    def columns(view):
+        query = "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass"
+        return {name for (name,) in db.tuples(query, f"reconciler.{view}")}
+
+    assert set(lab) == columns("notebooks") | {"kind", "transitions"}
+    assert set(run) == columns("jobsets") | {"kind", "transitions", "failures"}
+    assert set(run["failures"][0]) == columns("jobset_failures")
+    assert set(run["transitions"][0]) == columns("transitions") - {"id", "xid"}
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["run", "--help"]])
+def test_help_imports_no_client(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "reconciler", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0 and "reconciler" in result.stdout
+    assert "kubernetes_asyncio" not in result.stderr and "asyncpg" not in result.stderr
