@@ -1,0 +1,78 @@
+"""Holds the manual to the code."""
+
+import re
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from reconciler.cli import COMMANDS
+from reconciler.cli.run import run
+from reconciler.store.schema import VIEWS
+from tests.support.objects import jobset, pod_status, replicated, worker
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def test_flags_and_their_defaults():
+    documented = dict(re.findall(r"^\| `(--[\w-]+)` \|([^|]*)\|", page("configuration"), re.M))
+    assert list(documented) == [option.opts[0] for option in run.params]
+    for option in run.params:
+        if isinstance(option.default, str | int) and not option.is_flag:
+            assert documented[option.opts[0]].strip() == f"`{option.default}`"
+    assert tuple(re.findall(r"^\| `([a-z]+)[ `]", page("configuration"), re.M)) == COMMANDS
+
+
+def test_metrics(start, db):
+    db.execute("""CREATE TABLE app (id text, notebook_status text, reason text,
+                                    update_time timestamp, deleted_time timestamp)""")
+    running = start("--controllers", "notebook,jobset,operator", "--notebook-table", "app")
+    families = text_string_to_metric_families(running.http("/metrics")[1])
+    served = {
+        f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]
+    }
+    cells = re.findall(r"^\|([^|]*)\|", page("metrics"), re.M)
+    assert set(re.findall(r"`(\w+)`", "".join(cells))) == served
+
+
+def test_views_and_queries(start, scene, api, db):
+    start()
+    cursor = db.value("SELECT pg_current_snapshot()::text")
+    lab = scene.notebook(annotations={"notebooks.kubeflow.org/creator": "user@example.com"})
+    job = scene.create(jobset(max_restarts=1, jobs=[replicated(gpus=8)]))
+    scene.create(worker(0, pod_status({"terminated": {"exitCode": 1}}, "Failed"), of=job))
+    scene.expect(lab, phase="running")
+    scene.expect(job, reason="Restarting")
+
+    listed = {
+        name.strip("` "): re.findall(r"`(\w+)`", rest)
+        for name, rest in re.findall(r"^\|(.*?)\|(.*)\|", page("sql"), re.M)
+    }
+    for view in VIEWS:
+        shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
+        assert list(db.rows(f"TABLE reconciler.{view}")[0]) == shared + listed[view]
+
+    *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
+    [mine], [startups], [failures], [lost] = map(db.rows, queries)
+    assert (mine["name"], startups["image"]) == ("lab", "image") and 0 <= startups["seconds"][
+        0
+    ] < 60
+    assert (failures["node"], failures["failures"], failures["system"]) == ("node-1", 1, 0)
+    assert 0 < lost["gpu_hours"] < 1
+    news = db.rows(following, cursor)
+    assert len(news) == db.value("SELECT count(*) FROM reconciler.transitions")
+    assert [row["id"] for row in db.rows(following, news[0]["cursor"])] == [None]
+
+
+def test_links_lead_somewhere():
+    for source in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source.read_text()):
+            target = source.parent / path if path else source
+            assert target.exists(), (source.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in slugs, (source.name, anchor)
