@@ -148,6 +148,8 @@ def _yaml_documents(text: str, source: str) -> Iterator[Document]:
 def yaml_error(error: yaml.YAMLError, source: str) -> DocumentError:
     """Say where and what, without quoting the file, which may hold secrets."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        if "nesting depth" in (error.problem or ""):  # the scanner reads ahead of our own count
+            return _too_deep(source, error.problem_mark.line + 1)
         problem = f"not valid YAML ({error.problem})"
         return DocumentError(source, problem, error.problem_mark.line + 1)
     return DocumentError(source, "not YAML or JSON: it holds control characters")

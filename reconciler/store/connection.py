@@ -133,10 +133,7 @@ class Connection:
             return SetupError(text)
         if isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in text:
             return SetupError(f"{text}; check sslmode, sslrootcert and the host name")
-        unreadable_file = isinstance(error, OSError) and error.filename
-        if self._open is None and (
-            isinstance(error, ValueError | OverflowError) or unreadable_file
-        ):
+        if self._open is None and isinstance(error, ValueError | OverflowError):
             return SetupError(f"{text}; check the database URL")
         return UnavailableError(text)
 

@@ -61,6 +61,9 @@ def parse_url(url: str | None) -> DatabaseUrl:
         given.setdefault("sslmode", {"true": "verify-full", "false": "disable"}.get(ssl, ssl))
     seconds = given.pop("connect_timeout", "")
     kept = {key: value for key, value in given.items() if key in _UNDERSTOOD}
+    for key in kept.keys() & {"sslrootcert", "sslcert", "sslkey"}:
+        if not os.access(kept[key], os.R_OK):
+            raise ReconcilerError(f"can't read {kept[key]}; check {key} in the database URL")
     user, password = unquote(found["user"] or ""), unquote(found["password"] or "")
     login = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "")
     place = found["hosts"] + (found["path"] or "")

@@ -8,7 +8,7 @@ from tests.chaos.workload import INSTALLERS
 
 # PostgreSQL itself notes who claims a scope and who adds a transition, in order.
 AUDIT = """
-CREATE TABLE audit (
+CREATE TABLE public.audit (
     id bigserial, what text, kind text,
     who text DEFAULT current_setting('application_name'), at timestamptz DEFAULT clock_timestamp());
 CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

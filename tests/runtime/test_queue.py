@@ -28,7 +28,7 @@ def simulate(reconcile, script, workers=2, seconds=1000):
         running.cancel()
 
     run_on_virtual_time(main())
-    return lambda name, **labels: metrics.registry.get_sample_value(
+    return lambda name, /, **labels: metrics.registry.get_sample_value(
         name, {"controller": "test"} | labels
     )
 
