@@ -94,7 +94,8 @@ class Catalog(Frozen, frozen=True):
         """Return this catalog, with the last good content of whatever has broken since."""
         packages, broken = dict(self.packages), dict(self.broken)
         # A file that is being rewritten is empty for a moment.
-        faults = {file: f"{file}: the file is empty" for file in self.empty_files} | self.unreadable
+        empty = "the file is empty; delete it if that is meant"
+        faults = {file: f"{file}: {empty}" for file in self.empty_files} | self.unreadable
         for name, package in earlier.packages.items():
             fault = next((faults[file] for file in package.files if file in faults), None)
             if problem := fault or broken.get(name):

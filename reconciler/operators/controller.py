@@ -1,14 +1,13 @@
 """The Operator controller: applies what the planner chose, and reports how that goes."""
 
 import asyncio
-import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
 import structlog
 
 from reconciler.kube.client import APPLY_PATCH, MERGE_PATCH
-from reconciler.kube.errors import ApiError
+from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.events import Notice
 from reconciler.kube.informer import Informer
 from reconciler.kube.objects import find
@@ -27,8 +26,8 @@ from reconciler.times import utcnow
 log = structlog.get_logger()
 
 NAME = "operator"
-# These say nothing about the object, so they are retried without a word in its status.
-_PASSING = (401, 409, 429, 503, 504)
+# These say nothing about the object, so they are retried without being called a failure.
+_PASSING = (401, 408, 429, 502, 503, 504)
 _REASONS = (
     "InstallationSucceeded",
     "InstallationFailed",
@@ -97,17 +96,16 @@ class OperatorController:
         if self._planner.operators.informer.unreadable(name):
             return None  # what we have of it is out of date
         operator, outcome, standing = plan.operator, plan.outcome, plan.standing
-        refusal: ApiError | None = None
         try:
             standing = await self._install(plan, outcome)
-        except ApiError as error:
-            if error.code in _PASSING:
-                raise
-            refusal = error
-        words = f"the cluster refuses to install it: {refusal.message}" if refusal else None
-        await self._report(operator, status.compose(operator, outcome, standing, words, utcnow()))
-        if refusal:
-            raise refusal
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.code == 409:
+                raise  # the plan was made from an outdated cache
+            # However long the apply keeps failing, an earlier Ready=True must not outlast it.
+            wanted = status.compose(operator, outcome, standing, _refusal(error), utcnow())
+            await self._report(operator, wanted)
+            raise
+        await self._report(operator, status.compose(operator, outcome, standing, None, utcnow()))
         return None
 
     async def _install(self, plan: Plan, outcome: status.Outcome) -> Standing:
@@ -121,7 +119,7 @@ class OperatorController:
         body = manifest(operator, standing, record, settings.install_service_account)
         leaving = standing.owned and standing.owned.metadata.deletion_timestamp
         if body is None or leaving or not self._context.leadership.held:
-            return dataclasses.replace(standing, record=record)
+            return standing
         name, cache = operator.metadata.name, self._planner.installers[installer]
         self._planner.remember(operator, record)
         try:
@@ -187,3 +185,9 @@ class OperatorController:
             if ready := find(operator.status.conditions, "Ready"):
                 reason = ready.reason if ready.reason in _REASONS else "Other"
                 yield [name, ready.status, reason], 1
+
+
+def _refusal(error: KubeError) -> str | None:
+    if isinstance(error, ApiError) and error.code not in _PASSING:
+        return f"the cluster refuses to install it: {error.message}"
+    return None

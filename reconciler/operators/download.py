@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator
+import zlib
 from pathlib import Path
 
 import aiohttp
@@ -14,7 +14,10 @@ from reconciler.operators.loader import load
 
 # A server that says nothing for this long has hung.
 SILENCE_SECONDS = 10.0
+# One that drips is given up too: first installs wait for every source to answer once.
+DEADLINE_SECONDS = 120.0
 
+_GZIP = 16 + zlib.MAX_WBITS
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<")
 
@@ -43,7 +46,9 @@ class Download:
 
     async def fetch(self) -> Catalog | None:
         """Return the catalog, or None if it is the one that was returned last."""
-        timeout = aiohttp.ClientTimeout(connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+        timeout = aiohttp.ClientTimeout(
+            DEADLINE_SECONDS, connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS
+        )
         conditions, self._conditions = self._conditions, {}
         headers = {"User-Agent": f"reconciler/{__version__}", "Accept-Encoding": "gzip"}
         tls = await asyncio.to_thread(self._trust)
@@ -59,26 +64,28 @@ class Download:
                     raise CatalogError(f"{self._name}: the server answers HTTP {response.status}")
                 if (response.content_length or 0) > documents.MAX_BYTES:
                     raise self._too_large()
-                async with self._parser:
-                    catalog = await load(self._name, self._body(response))
+                gzipped = await self._receive(response)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._failure(error) from None
+        async with self._parser:
+            catalog = await load(self._name, gzipped)
         given = response.headers
         self._conditions = {ask: given[key] for key, ask in _VALIDATORS.items() if key in given}
         return catalog
 
-    async def _body(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-        size = 0
-        try:
-            async for chunk in response.content.iter_chunked(2**16):
-                if not size and _HTML.match(chunk):
-                    problem = "the server answers with HTML, not a catalog; is it a login page?"
-                    raise CatalogError(f"{self._name}: {problem}")
-                if (size := size + len(chunk)) > documents.MAX_BYTES:
-                    raise self._too_large()
-                yield chunk
-        except (aiohttp.ClientError, OSError) as error:
-            raise self._failure(error) from None
+    async def _receive(self, response: aiohttp.ClientResponse) -> bytes:
+        """Take the whole body first, so that a slow server keeps no catalog from the parser."""
+        size, packed = 0, []
+        packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP)
+        async for chunk in response.content.iter_chunked(2**16):
+            if not size and _HTML.match(chunk):
+                problem = "the server answers with HTML, not a catalog; is it a login page?"
+                raise CatalogError(f"{self._name}: {problem}")
+            if (size := size + len(chunk)) > documents.MAX_BYTES:
+                raise self._too_large()
+            packed.append(packer.compress(chunk))
+            await asyncio.sleep(0)  # a full buffer never makes us wait
+        return b"".join([*packed, packer.flush()])
 
     def _trust(self) -> ssl.SSLContext | bool:
         """Read at each fetch, since cert-manager rotates the CA."""
@@ -96,8 +103,10 @@ class Download:
         return CatalogError(str(documents.too_large(self._name)))
 
     def _failure(self, error: Exception) -> CatalogError:
-        if isinstance(error, TimeoutError):
+        if isinstance(error, aiohttp.ServerTimeoutError):
             problem = f"no answer for {SILENCE_SECONDS:g} s"
+        elif isinstance(error, TimeoutError):
+            problem = f"not downloaded within {DEADLINE_SECONDS:g} s"
         elif isinstance(error, aiohttp.ClientConnectorCertificateError):
             problem = "its certificate is not trusted for that host; give its CA with --catalog-ca"
         elif isinstance(error, aiohttp.ClientConnectorDNSError):

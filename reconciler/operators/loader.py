@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import gzip
 import os
 import signal
 import sys
-from collections.abc import AsyncIterable
 from pathlib import Path
+from typing import IO, cast
 
 import msgspec
 
@@ -29,11 +30,11 @@ class _Answer(msgspec.Struct):
     packages: list[msgspec.Raw] = []
 
 
-async def load(source: str, content: AsyncIterable[bytes] | None = None) -> Catalog:
-    """Parse the path `source`, or else `content`, which goes by that name."""
+async def load(source: str, gzipped: bytes | None = None) -> Catalog:
+    """Parse the path `source`, or else `gzipped`, which goes by that name."""
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
-            output = await _run_parser(source, content)
+            output = await _run_parser(source, gzipped)
     except TimeoutError:
         raise LoaderError(f"{source}: not loaded within {DEADLINE_SECONDS} s") from None
     answer = msgspec.msgpack.decode(output, type=_Answer)
@@ -47,8 +48,8 @@ async def load(source: str, content: AsyncIterable[bytes] | None = None) -> Cata
     return msgspec.structs.replace(answer.faults, packages=packages)
 
 
-async def _run_parser(source: str, content: AsyncIterable[bytes] | None) -> bytes:
-    pipe, mode = asyncio.subprocess.PIPE, "path" if content is None else "stdin"
+async def _run_parser(source: str, gzipped: bytes | None) -> bytes:
+    pipe, mode = asyncio.subprocess.PIPE, "path" if gzipped is None else "stdin"
     # -P keeps the working directory, which may well be the catalog, off the import path.
     command = (sys.executable, "-P", "-m", __name__, mode, source)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -60,14 +61,9 @@ async def _run_parser(source: str, content: AsyncIterable[bytes] | None) -> byte
         raise LoaderError(f"{source}: can't start the parser: {error.strerror}") from None
     try:
         assert child.stdin
-        # Should it die meanwhile, its exit status says more than the broken pipe.
-        with contextlib.suppress(ConnectionError):
-            if content is not None:
-                async for chunk in content:
-                    if child.stdin.is_closing():
-                        break
-                    child.stdin.write(chunk)
-                    await child.stdin.drain()
+        # If it is dead already, its exit status says more than the broken pipe.
+        if gzipped and not child.stdin.is_closing():
+            child.stdin.write(gzipped)
         child.stdin.close()
         output, complaint = await child.communicate()
     finally:
@@ -85,9 +81,11 @@ async def _run_parser(source: str, content: AsyncIterable[bytes] | None) -> byte
 def _main(mode: str, source: str) -> None:
     signal.alarm(2 * DEADLINE_SECONDS)  # in case nobody is left to end us
     try:
-        catalog = (
-            read_path(Path(source)) if mode == "path" else read_stream(sys.stdin.buffer, source)
-        )
+        if mode == "path":
+            catalog = read_path(Path(source))
+        else:
+            with gzip.open(sys.stdin.buffer) as file:
+                catalog = read_stream(cast(IO[bytes], file), source)
         packages = [msgspec.Raw(msgspec.msgpack.encode(p)) for p in catalog.packages.values()]
         answer = _Answer("", msgspec.structs.replace(catalog, packages={}), packages)
     except ReconcilerError as error:

@@ -1,5 +1,6 @@
 """From a catalog's documents to slim packages. A fault costs one file or one package."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -84,17 +85,18 @@ def read_path(root: Path) -> Catalog:
     unreadable: dict[str, str] = {}
     empty = []
     for path in catalog_files(root):
+        name = os.fsencode(path).decode(errors="backslashreplace")  # it needn't be UTF-8
         try:
             with path.open("rb") as file:
-                found = list(_parts(file, str(path)))
+                found = list(_parts(file, name))
         except OSError as error:
-            unreadable[str(path)] = f"{path}: {error.strerror}"
+            unreadable[name] = f"{name}: {error.strerror}"
         except DocumentError as error:
-            unreadable[str(path)] = str(error)
+            unreadable[name] = str(error)
         else:
             parts += found
             if not found:
-                empty.append(str(path))
+                empty.append(name)
     return _assemble(str(root), parts, unreadable, empty)
 
 

@@ -28,6 +28,8 @@ class Claim:
 
 # The packages in the catalogs that provide an API.
 Providers = Callable[[Api], Iterable[str]]
+# Operators' names by group and kind. The versions of a kind share a CRD, and so a provider.
+_Owners = defaultdict[tuple[str, str], list[str]]
 
 
 def obstacles(
@@ -42,7 +44,13 @@ def obstacles(
     found = _second_holders(ordered)
     while True:
         world = _World(ordered, found.keys())
-        more = world.unmet(served, providers) or world.breaking() or world.colliding()
+        # What can't be had in any case goes first, so that its needs hold nobody back.
+        more = (
+            world.trespassing()
+            or world.unmet(served, providers)
+            or world.breaking()
+            or world.colliding()
+        )
         if not more:
             return found
         found |= more
@@ -125,30 +133,40 @@ class _World:
                         return {claim.name: f"{self._moves[claim.name].name} {problem}"}
         return {}
 
+    def trespassing(self) -> dict[str, str]:
+        """Moves to an API that another Operator holds already."""
+        owners = self._owners()
+        return {c.name: clash for c in self._movers if (clash := self._clash(c, owners))}
+
     def colliding(self) -> dict[str, str]:
-        """Versions of one kind share a CRD, so it is the kind that has one provider."""
+        """Moves to a package or an API that a senior Operator moves to as well."""
         found = {}
         packages: dict[str, Claim] = {}
-        kinds: dict[tuple[str, str], list[Claim]] = defaultdict(list)
-        for claim in self._claims:
-            for api in claim.held.provides if claim.held else ():
-                kinds[api.group, api.kind].append(claim)
+        owners = self._owners()
         for claim in self._movers:
-            bundle = self._moves[claim.name]
-            owners = ((api, kinds[api.group, api.kind]) for api in bundle.provides)
-            clash = next(((api, who[0]) for api, who in owners if who and claim not in who), None)
             if claim.package in packages:
                 found[claim.name] = _taken(claim.package, packages[claim.package])
-            elif clash:
-                found[claim.name] = (
-                    f"{bundle.name} provides the API {clash[0]},"
-                    f" which belongs to Operator {clash[1].name}"
-                )
+            elif clash := self._clash(claim, owners):
+                found[claim.name] = clash
             else:
                 packages[claim.package] = claim
-                for api in bundle.provides:
-                    kinds[api.group, api.kind].append(claim)
+                for api in self._moves[claim.name].provides:
+                    owners[api.group, api.kind].append(claim.name)
         return found
+
+    def _owners(self) -> _Owners:
+        owners: _Owners = defaultdict(list)
+        for claim in self._claims:
+            for api in claim.held.provides if claim.held else ():
+                owners[api.group, api.kind].append(claim.name)
+        return owners
+
+    def _clash(self, claim: Claim, owners: _Owners) -> str | None:
+        bundle = self._moves[claim.name]
+        for api in bundle.provides:
+            if (who := owners[api.group, api.kind]) and claim.name not in who:
+                return f"{bundle.name} provides the API {api}, which belongs to Operator {who[0]}"
+        return None
 
     def _after(self, claim: Claim) -> Bundle | None:
         return self._moves.get(claim.name) or claim.held

@@ -107,7 +107,7 @@ class Planner:
                 operator.spec.package_name,
                 operator.metadata.creation_timestamp or LONG_AGO,
                 standing.requested,
-                standing.record.installed is not None,
+                standing.record.origin is not None,
                 choice.bundle if isinstance(choice, Choice) and not leaving else None,
             )
             obstacle = before.obstacle if before else None
@@ -168,7 +168,7 @@ class Planner:
         if undecided := _undecided(shelves, standing.installer):
             return undecided
         choice = self._resolve(
-            operator.metadata.name, operator.spec, shelves, standing.record.installed
+            operator.metadata.name, operator.spec, shelves, standing.record.origin
         )
         request, progress = standing.record.request, standing.progress
         if not request or request.generation != operator.metadata.generation:

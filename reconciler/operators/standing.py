@@ -17,6 +17,9 @@ from reconciler.operators.versions import VersionError, parse_range, parse_versi
 
 T = TypeVar("T")
 
+# A bundle may provide thousands, and an object's annotations hold 256 KiB in all.
+_APIS_NOTED = 200
+
 
 class Request(Frozen, frozen=True):
     """What an installer was asked for. It outlives the catalog that the bundle came from."""
@@ -27,11 +30,18 @@ class Request(Frozen, frozen=True):
     # A cluster may serve the same BundleDeployment in two versions.
     api_version: str = ""
     namespace: str = ""
+    # What was installed when the object was deleted, until something is installed again.
+    lost: Bundle | None = None
 
 
 class Record(Frozen, frozen=True):
     request: Request | None = None
     installed: Bundle | None = None
+
+    @property
+    def origin(self) -> Bundle | None:
+        """Where upgrade edges start. Restoring a deleted object is no occasion to skip them."""
+        return self.installed or (self.request.lost if self.request else None)
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,8 @@ class Standing:
 
 def read_request(owned: Owned) -> Request | None:
     request = _decode(owned.metadata.annotations.requested, Request)
-    return request if request and _sound(request.bundle) else None
+    sound = request and all(map(_sound, filter(None, (request.bundle, request.lost))))
+    return request if sound else None
 
 
 def is_ours(operator: Operator, owned: Owned) -> bool:
@@ -74,7 +85,10 @@ def assess(
 ) -> Standing:
     """Believe the object's annotations, else our memory, else what the catalogs recognise."""
     if owned is None:
-        request = remembered.request or _from_status(operator, known)
+        if remembered.request:
+            request: Request | None = replace(remembered.request, lost=remembered.origin)
+        else:
+            request = _from_status(operator, known)
         return Standing(installer, None, _complete(Record(request), known))
     if not is_ours(operator, owned):
         return Standing(installer, owned, Record(), _foreign(installer, owned))
@@ -110,6 +124,7 @@ def ask_for(operator: Operator, standing: Standing, bundle: Bundle, namespace: s
         earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
         installer.resource.api_version,
         operator.spec.install_namespace or settled or namespace,
+        None if standing.record.installed else standing.record.origin,
     )
     return Record(request, standing.record.installed)
 
@@ -122,7 +137,8 @@ def manifest(
     assert installer and request
     account = (owned and service_account(owned)) or account  # it is immutable
     spec = installer.spec(Order(operator.spec, request.bundle, request.namespace, account))
-    requested = _encode(replace(request, bundle=_brief(request.bundle)))
+    lost = _brief(request.lost) if request.lost else None
+    requested = _encode(replace(request, bundle=_brief(request.bundle), lost=lost))
     installed = _encode(_brief(record.installed)) if record.installed else ""
     if owned and owned.metadata.controller and covers(owned.spec, spec):
         noted = owned.metadata.annotations
@@ -169,11 +185,13 @@ def _foreign(installer: Installer, owned: Owned) -> Verdict:
 
 
 def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
-    """The object was deleted while we were away. Restoring it is no occasion to skip edges."""
+    """The object was deleted while we were away."""
     image, said = operator.status.installed_bundle_resource, operator.status.conditions
     resolved = find(said, "Resolved")
     bundle = next((bundle for bundle in known if image and bundle.image == image), None)
-    return Request(bundle, resolved.observed_generation) if bundle and resolved else None
+    if not (bundle and resolved):
+        return None
+    return Request(bundle, resolved.observed_generation, lost=bundle)
 
 
 def _complete(record: Record, known: Sequence[Bundle]) -> Record:
@@ -189,8 +207,8 @@ def _complete(record: Record, known: Sequence[Bundle]) -> Record:
 
 
 def _brief(bundle: Bundle) -> Bundle:
-    """A bundle may provide more APIs than an annotation holds."""
-    return replace(bundle, provides=(), deprecation="")
+    """Its APIs are noted too: they remain its own after it has left the catalog."""
+    return replace(bundle, provides=bundle.provides[:_APIS_NOTED], deprecation="")
 
 
 def _sound(bundle: Bundle) -> bool:

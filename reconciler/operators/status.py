@@ -69,10 +69,16 @@ def judge(operator: Operator, outcome: Outcome, standing: Standing) -> Verdict:
         return resolved
     if standing.impasse:
         return standing.impasse
+    if outcome.bundle and not outcome.bundle.same_as(standing.requested):
+        return ready.not_seen(outcome.bundle.name)
     if not (progress and standing.requested):
         return ready.unknown(resolved.message)
-    unchecked = resolved.status == "Unknown" and not allows(operator.spec, standing.requested)
-    return ready.unknown(resolved.message) if unchecked and progress.status == "True" else progress
+    if progress.status == "True" and resolved.status == "Unknown":
+        # The catalog that is on its way may call for another bundle, as a new channel would.
+        premature = outcome.provisional and not _is_ready(operator)
+        if premature or not allows(operator.spec, standing.requested):
+            return ready.unknown(resolved.message)
+    return progress
 
 
 def compose(
@@ -88,7 +94,8 @@ def compose(
     if outcome.provisional and said and said.status != "Unknown":
         resolved = status.resolved_bundle_resource, status.resolved_bundle_version
         del verdicts["Resolved"]
-        if said.status == "False" or not (standing.impasse or standing.requested):
+        nothing_new = not (standing.impasse or standing.requested or _is_ready(operator))
+        if said.status == "False" or nothing_new:
             del verdicts["Ready"]
     conditions = {condition.type: condition for condition in status.conditions}
     for kind, verdict in verdicts.items():
@@ -131,6 +138,11 @@ def news(old: OperatorStatus, new: OperatorStatus) -> Collection[ObservedConditi
         if after and not (before and _gist(before) == _gist(after)):
             changed.append(after)
     return changed
+
+
+def _is_ready(operator: Operator) -> bool:
+    said = operator.current("Ready")
+    return said is not None and said.status == "True"
 
 
 def _gist(condition: ObservedCondition) -> tuple[str, ...]:

@@ -36,6 +36,15 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {"Content-Encoding": "gzip", "Last-Modified": server.modified}
             self.answer(200, gzip.compress(server.content.encode()), **headers)
 
+    def do_POST(self):
+        self.do_GET()
+
+    def drip(self, start):
+        """Send the start of an answer, and then a space now and again until `closing`."""
+        self.wfile.write(start)
+        while not self.server.closing.wait(0.1):
+            self.wfile.write(b" ")
+
     def answer(self, status, body, **headers):
         self.send_response(status)
         for name, value in ({"Content-Length": str(len(body))} | headers).items():

@@ -1,5 +1,7 @@
 """The controller as a process, with the chart's permissions, on a real API server."""
 
+import base64
+import json
 import shutil
 
 import pytest
@@ -80,13 +82,70 @@ def test_the_owned_object_is_restored_as_it_was(scene):
 
     scene.api.delete(scene.owned("db"))
     scene.expect("db", "Unknown")
+    # That it fails at first, as while the old objects are still going, is no way around the edges.
+    scene.answer("db", "1.0.0", "install-fails")
+    assert "installedBundleVersion" not in scene.expect("db", "False/InstallationFailed")
     scene.answer("db", "1.0.0")
     scene.expect("db", "True")
 
     scene.running.stop()
     scene.api.delete(scene.owned("db"))
     scene.start()
-    assert eventually(lambda: scene.asked_for("db")) == "1.0.0"
+    scene.answer("db", "1.0.0", "install-fails")
+    scene.expect("db", "False/InstallationFailed")
+    assert scene.poke(scene.owned("db")) == IDLE
+
+
+def test_ready_does_not_stay_true_while_the_apply_cannot_get_through(scene, serve):
+    def busy(request):
+        review = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        verdict = {"uid": review.pop("request")["uid"], "allowed": False, "status": {"code": 503}}
+        body = json.dumps(review | {"response": verdict}).encode()
+        request.answer(200, body, **{"Content-Type": "application/json"})
+
+    def denied():
+        try:
+            scene.api.call("PUT", f"{path_of(owned)}?dryRun=All", owned)
+        except ApiError as error:
+            return error.code
+        return None
+
+    scene.publish(package("busy", "1.0.0"))
+    scene.start()
+    scene.install("busy", "1.0.0")
+    server, owned = serve(tls=True), scene.owned("busy")
+    server.misbehave = busy
+    everything = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["bundledeployments"]}
+    ca = base64.b64encode(server.ca.read_bytes()).decode()
+    webhook = {
+        "name": "busy.example.com",
+        "clientConfig": {"url": server.url, "caBundle": ca},
+        "rules": [everything | {"operations": ["CREATE", "UPDATE"]}],
+        "matchConditions": [{"name": "only", "expression": "object.metadata.name == 'busy'"}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    gate = stub("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "busy")
+    scene.api.create(gate | {"webhooks": [webhook]})
+    eventually(denied, 503)
+    scene.api.delete(owned)
+    scene.expect("busy", "Unknown")
+    assert scene.owned("busy") is None
+    scene.api.delete(gate)
+    scene.answer("busy", "1.0.0")
+    scene.expect("busy", "True")
+
+
+def test_a_bundle_that_left_the_catalog_keeps_its_apis(scene):
+    provides = {"1.0.0": [gvk("Queue")]}
+    scene.publish(package("mq", "1.0.0", properties=provides))
+    scene.start()
+    scene.install("mq", "1.0.0")
+    scene.publish(package("rival", "1.0.0", properties=provides))
+    scene.expect("mq", "True", "it stays installed", "Resolved")
+    scene.create("rival")
+    scene.expect("rival", "False/ResolutionFailed", "belongs to Operator mq")
+    assert scene.poke(scene.owned("mq")) == IDLE
 
 
 def test_failures_of_our_own_touch_nothing_else(scene):
@@ -168,8 +227,12 @@ def test_an_installed_operator_outlives_its_catalog(scene):
 
 
 def test_nothing_is_installed_until_every_source_has_answered(scene, serve):
+    def late(request):
+        request.drip(b"HTTP/1.0 200 OK\r\nX: y")  # silence would time out on a busy machine
+        request.wfile.write(b"\r\n\r\n<html>")
+
     server = serve()
-    server.misbehave = lambda request: server.closing.wait() and request.answer(200, b"<html>")
+    server.misbehave = late
     scene.create("db")
     scene.start("--catalog", server.url.replace("//", "//me:secret@"))
     eventually(lambda: scene.running.metric("reconciler_catalog_up"), 1)
@@ -276,9 +339,12 @@ def test_a_life_on_bundle_deployments(scene):
         scene.answer("db", step, "upgrade-ok")
     scene.expect("db", "True", "db.v1.3.0")
     assert scene.owned("db")["metadata"]["generation"] == 4
-    transitions = [e for e in running.logs("transition") if e["name"] == "db"]
-    readiness = [e["status"] for e in transitions if e["condition"] == "Ready"]
-    assert readiness == ["Unknown", "True", "Unknown", "True"]
+
+    def readiness():
+        transitions = [e for e in running.logs("transition") if e["name"] == "db"]
+        return [e["status"] for e in transitions if e["condition"] == "Ready"]
+
+    eventually(readiness, ["Unknown", "True", "Unknown", "True"])
 
     # A restart changes nothing.
     objects = [scene.operator("db"), scene.owned("db"), scene.operator("web"), scene.owned("web")]
@@ -405,7 +471,7 @@ def test_installers_that_come_later_and_one_that_refuses(scene):
     assert "clusterextensions" not in scene.running.http("/readyz")[1]
 
     scene.expect("banned", "False/InstallationFailed", "not in this cluster")
-    assert scene.running.metric("controller_runtime_reconcile_errors_total") > 0
+    eventually(lambda: scene.running.metric("controller_runtime_reconcile_errors_total"))
     del versions[1]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"]
     scene.api.patch(crd, {"spec": {"versions": versions}})
     scene.expect("banned", "Unknown")

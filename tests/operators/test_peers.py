@@ -68,6 +68,14 @@ CASES = {
         [claim("app", has=bundle(1, "db >=3.0.0")), claim("db", bundle(2), has=bundle(1))],
         {},
     ),
+    "nor does the need of one that collides": (
+        [
+            claim("mq", has=bundle(1, provides=(QUEUE,))),
+            claim("rival", bundle(1, "db <2.0.0", provides=(QUEUE,))),
+            claim("db", bundle(2), has=bundle(1)),
+        ],
+        {"rival": "belongs to Operator mq"},
+    ),
     "one package: the older": (
         [claim("a", bundle(1), package="db"), claim("b", bundle(1), package="db", age=1)],
         {"a": "package db belongs to Operator b"},

@@ -1,6 +1,8 @@
 import asyncio
 import gc
 import gzip
+import os
+import sys
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
@@ -113,15 +115,27 @@ def test_public_name(url, name):
     assert public_name(url) == name
 
 
-async def test_a_parser_past_its_deadline_is_ended(monkeypatch):
+async def test_a_parser_past_its_deadline_is_ended(monkeypatch, tmp_path):
     monkeypatch.setattr(loader, "DEADLINE_SECONDS", 0.1)
-
-    async def drip():
-        yield b"{"
-        await asyncio.Event().wait()
-
+    os.mkfifo(tmp_path / "slow")
     with pytest.raises(CatalogError, match=r"slow: not loaded within 0\.1 s"):
-        await loader.load("slow", drip())
+        await loader.load(str(tmp_path / "slow"))
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\nX: y", b"HTTP/1.0 200 OK\r\n\r\n{"])
+async def test_a_server_that_drips_holds_up_no_other_and_is_given_up(serve, monkeypatch, start):
+    monkeypatch.setattr(download, "DEADLINE_SECONDS", 0.5)
+    server, parser = serve(), asyncio.Lock()
+    server.misbehave = lambda request: request.drip(start)
+    async with parser, asyncio.timeout(20):  # it gets that far without the parser
+        with pytest.raises(CatalogError, match=r"slow: not downloaded within 0\.5 s"):
+            await Download(server.url, "slow", None, parser).fetch()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+async def test_a_file_name_that_is_not_utf_8_costs_nothing(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9")).write_text(DB)
+    assert (await loader.load(str(tmp_path))).packages["db"].files == (f"{tmp_path}/caf\\xe9",)
 
 
 def test_priority_then_flags_then_name():

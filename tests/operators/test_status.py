@@ -8,12 +8,19 @@ from reconciler.operators.catalog import Bundle
 from reconciler.operators.installers import INSTALLERS, Order
 from reconciler.operators.model import Operator, OperatorSpec, Owned
 from reconciler.operators.resolve import Choice, Failure
-from reconciler.operators.standing import Record, Standing, assess
+from reconciler.operators.standing import Record, Request, Standing, assess
 from reconciler.times import LONG_AGO
 
 EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
 OLD, NEW = Bundle("db.v1.0.0", "1.0.0", "db:1"), Bundle("db.v2.0.0", "2.0.0", "db:2")
 NOTHING = Standing(V1ALPHA1, None, Record())
+INSTALLED = {
+    "metadata": {},
+    "spec": V1ALPHA1.spec(Order(OperatorSpec("db"), OLD, "")),
+    "status": {"conditions": [{"type": "Installed", "status": "True"}]},
+}
+AT_OLD = Standing(V1ALPHA1, convert(INSTALLED, Owned), Record(Request(OLD), OLD))
+LOADING = status.Undecided("loading", loading=True)
 
 
 def operator():
@@ -22,9 +29,9 @@ def operator():
     )
 
 
-def compose(item, choice, minute=0):
+def compose(item, choice, minute=0, standing=NOTHING):
     outcome = status.conclude(item.spec, choice, None, None)
-    return status.compose(item, outcome, NOTHING, None, LONG_AGO + timedelta(minutes=minute))
+    return status.compose(item, outcome, standing, None, LONG_AGO + timedelta(minutes=minute))
 
 
 def test_the_transition_time_moves_only_with_the_status():
@@ -44,8 +51,27 @@ def test_a_long_message_is_cut_between_characters():
 def test_what_was_said_stands_while_a_catalog_loads(choice):
     item = operator()
     item.status = compose(item, choice)
-    assert compose(item, status.Undecided("loading", loading=True), 1) == item.status
+    assert compose(item, LOADING, 1) == item.status
     assert compose(item, status.Undecided("none", loading=False), 1) != item.status
+
+
+@pytest.mark.parametrize(
+    ("generation", "choice", "standing", "expected"),
+    [
+        pytest.param(1, LOADING, AT_OLD, "True", id="nothing has changed"),
+        pytest.param(1, LOADING, NOTHING, "Unknown", id="the object is gone"),
+        pytest.param(2, LOADING, AT_OLD, "Unknown", id="the spec is new"),
+        pytest.param(2, status.Undecided("none", False), AT_OLD, "True", id="no catalog comes"),
+        pytest.param(1, Choice(NEW), AT_OLD, "Unknown", id="the next step is not applied"),
+    ],
+)
+def test_whether_ready_stays_true(generation, choice, standing, expected):
+    item = operator()
+    item.status = compose(item, Choice(OLD), standing=AT_OLD)
+    item.metadata.generation = generation
+    for _ in range(2):
+        item.status = compose(item, choice, standing=standing)
+        assert item.current("Ready").status == expected
 
 
 @pytest.mark.parametrize(
@@ -74,11 +100,7 @@ def test_the_format_names_the_provisioner(media_type, provisioner):
 @pytest.mark.parametrize("noted", ["", "{", '{"bundle": {"name": "x", "version": "y"}}'])
 def test_an_adopted_object_is_recognised_by_its_image_whatever_its_annotations(noted):
     annotations = {"reconciler/adopt": "true", "reconciler/requested-bundle": noted}
-    owned = {
-        "metadata": {"annotations": annotations},
-        "spec": V1ALPHA1.spec(Order(OperatorSpec("db"), OLD, "")),
-        "status": {"conditions": [{"type": "Installed", "status": "True"}]},
-    }
+    owned = INSTALLED | {"metadata": {"annotations": annotations}}
     assert (
         assess(operator(), V1ALPHA1, convert(owned, Owned), Record(), [NEW, OLD]).record.installed
         == OLD
