@@ -74,6 +74,8 @@ def read_text(file: IO[bytes], source: str) -> str:
 def read_documents(file: IO[bytes], source: str) -> Iterator[Document]:
     """Yield each JSON value or YAML document that isn't empty; content tells which it is."""
     text = read_text(file, source)
+    if text.lstrip().startswith(("```", "//", "/*")):
+        raise DocumentError(source, "remove the comment or Markdown fence that it begins with", 1)
     if not re.match(_BETWEEN_JSON_VALUES.pattern + r"[{\[]", text):
         yield from _yaml_documents(text, source)
         return

@@ -48,7 +48,7 @@ def explain(
     """Return each object's view row and history in order of first sight, and the end's time."""
     sightings = [sighting for document in documents for sighting in _sightings(document)]
     playback = _Playback(settings, pods_in_view=any(s.kind == "Pod" for s in sightings))
-    clock = at or now
+    clock = min(now, at or now)
     for sighting in sightings:
         clock = sighting.time or (clock if sighting.change else at or now)
         playback.take(sighting, clock)
@@ -164,6 +164,8 @@ def _decode(sighting: _Sighting, journal: Journal[Any]) -> Object | None:
                     f"{sighting.place}: a broken {sighting.kind}: {error}"
                 ) from None
             meta = item.metadata
+            if not meta.name and sighting.kind in _SUBJECTS:
+                raise ReconcilerError(f"{sighting.place}: a {sighting.kind} has no metadata.name")
             # A manifest that was never applied has no UID.
             uid = meta.uid or f"{sighting.kind}/{meta.namespace}/{meta.name}"
             item.metadata = msgspec.structs.replace(meta, uid=uid)

@@ -14,11 +14,16 @@ def utcnow() -> datetime:
     return datetime.now(UTC)
 
 
+def plausible(instant: datetime | None) -> datetime | None:
+    """Go writes an unset time as the year 1 or 1970, and sums with the year 9999 overflow."""
+    return instant if instant and 1970 < instant.year < 9000 else None
+
+
 def parse_time(text: str | None) -> datetime | None:
     """Return the instant that an RFC 3339 text names, or None if it names none."""
     try:
         instant = datetime.fromisoformat(text or "")
-        return instant.astimezone(UTC) if instant.tzinfo else None
+        return plausible(instant.astimezone(UTC)) if instant.tzinfo else None
     except (ValueError, OverflowError):
         return None
 

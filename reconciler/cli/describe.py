@@ -49,7 +49,8 @@ def describe(
 async def _describe(url: str | None, wanted: "Filter", uid: str | None, output: str) -> None:
     from reconciler.store import queries
 
-    async with reading.connect(url, wanted) as connection:
+    async with reading.connect(url) as connection:
+        await reading.warn_if_stale(connection, wanted)
         rows, _ = await queries.objects(connection, wanted)
         now = utcnow()
         rows.sort(key=lambda row: (row["created_at"], row["deleted_at"] or now), reverse=True)

@@ -1,21 +1,30 @@
 """`reconciler get`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from reconciler.cli import options, reading
-from reconciler.cli.output import Table, age, as_json, warn
+from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
 from reconciler.errors import ReconcilerError
 from reconciler.selectors import parse_selector
 
 if TYPE_CHECKING:
+    from reconciler.store.connection import Connection
     from reconciler.store.queries import Filter
 
 _Column = Callable[[dict[str, Any]], object]
+_Show = Callable[[list[dict[str, Any]]], None]
 
+# NOTIFY only wakes us sooner. It doesn't pass through PgBouncer, and is lost with a connection.
+_POLL_SECONDS = 2
+_PHASES = {
+    "Notebook": "creating pulling waiting running failed terminating stopped deleted",
+    "JobSet": "Queued Initializing Running Success RetryableFailure PermanentFailure Aborted",
+}
 _DERIVED: dict[str, _Column] = {
     "restarts": lambda row: f"{row['restarts_charged']}/{row['max_restarts']}",
     "since": lambda row: age(row.get("at") or row["since"]),
@@ -56,6 +65,8 @@ def get(
 
     kind, names = reading.parse_subject(kind, names)
     namespace = None if all_namespaces else namespace
+    if phase and phase.lower() not in _PHASES[kind].lower().split():
+        raise click.UsageError(f"no phase {phase!r}; choose from: {_PHASES[kind]}")
     deleted |= (phase or "").lower() in ("deleted", "aborted")
     wanted = Filter(kind, cluster, namespace, names, parse_selector(selector), phase, deleted)
     asyncio.run(_get(database_url, wanted, output, watch))
@@ -64,7 +75,8 @@ def get(
 async def _get(database_url: str | None, wanted: "Filter", output: str, watch: bool) -> None:
     from reconciler.store import queries
 
-    async with reading.connect(database_url, wanted) as connection:
+    async with reading.connect(database_url) as connection:
+        stale = await reading.warn_if_stale(connection, wanted)
         rows, cursor = await queries.objects(connection, wanted)
         show = _printer(wanted, output, watch, len({row["cluster"] for row in rows}) > 1)
         if rows or watch or output == "json":
@@ -72,15 +84,39 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
         elif not wanted.names:
             click.echo(f"No {wanted.kind}s found.", err=True)
         if watch:
-            async for row in queries.follow(connection, wanted, cursor, warn):
-                show([row])
-        if missing := set(wanted.names) - {row["name"] for row in rows}:
-            raise ReconcilerError(f"no {wanted.kind} named {min(missing)}; try --deleted")
+            await _watch(connection, wanted, cursor, show, stale)
+        elif missing := set(wanted.names) - {row["name"] for row in rows}:
+            hint = " fits the filters" if wanted.phase or wanted.selector else "; try --deleted"
+            raise ReconcilerError(f"no {wanted.kind} named {min(missing)}{hint}")
 
 
-def _printer(
-    wanted: "Filter", output: str, watch: bool, many_clusters: bool
-) -> Callable[[list[dict[str, Any]]], None]:
+async def _watch(
+    connection: "Connection",
+    wanted: "Filter",
+    cursor: str,
+    show: _Show,
+    stale: Set[tuple[str, str]],
+) -> None:
+    from reconciler.store import queries
+    from reconciler.store.connection import UnavailableError
+
+    wake, away = asyncio.Event(), False
+    while not reader_has_left():
+        wake.clear()
+        try:
+            await queries.listen(connection, wake.set)
+            rows, cursor = await queries.transitions_since(connection, wanted, cursor)
+            show(rows)
+            stale, away = await reading.warn_if_stale(connection, wanted, stale), False
+        except UnavailableError as error:
+            if not away:
+                warn(f"{error}; will go on from here when it is back")
+            away = True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(wake.wait(), _POLL_SECONDS)
+
+
+def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) -> _Show:
     names = [
         *(["cluster"] if many_clusters else []),
         *([] if wanted.namespace else ["namespace"]),

@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -34,6 +36,13 @@ def age(instant: datetime) -> str:
 
 def warn(message: str) -> None:
     click.echo(f"warning: {printable(message)}", err=True)
+
+
+def reader_has_left() -> bool:
+    """Say whether the other end of our pipe is closed, without waiting for something to write."""
+    poll = select.poll()
+    poll.register(sys.stdout, select.POLLERR)
+    return bool(poll.poll(0))
 
 
 def as_json(value: Any, indent: int | None = 2) -> str:

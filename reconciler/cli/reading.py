@@ -1,6 +1,6 @@
 """What `get` and `describe` have in common."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
@@ -31,21 +31,31 @@ def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[str, tuple[str,
     word = word.lower().partition(".")[0]
     if not (kind := _KINDS.get(word) or _KINDS.get(word.removesuffix("s"))):
         raise click.UsageError(f"no kind {subject!r}; choose notebooks or jobsets")
-    return kind, (name, *names) if name else names
+    return kind, tuple(each.rpartition("/")[2] for each in (name, *names) if each)
 
 
 @asynccontextmanager
-async def connect(database_url: str | None, wanted: "Filter") -> AsyncIterator["Connection"]:
-    """Open the database, and warn if nobody is keeping the rows that are wanted current."""
+async def connect(database_url: str | None) -> AsyncIterator["Connection"]:
     from reconciler.store import queries
     from reconciler.store.connection import Connection
     from reconciler.store.url import parse_url
 
     async with Connection(parse_url(database_url), writable=False) as connection:
         await queries.check_schema(connection)
-        for writer in await queries.stale_writers(connection, wanted):
-            warn(
-                f"rows may be stale: no heartbeat for {format_duration(writer['silence'])} from "
-                f"the writer of `{writer['scope']}` in cluster {writer['cluster']}"
-            )
         yield connection
+
+
+async def warn_if_stale(
+    connection: "Connection", wanted: "Filter", known: Set[tuple[str, str]] = frozenset()
+) -> Set[tuple[str, str]]:
+    """Warn of each silent writer that isn't `known` to be, and return all that are silent."""
+    from reconciler.store import queries
+
+    stale = {(w["cluster"], w["scope"]): w for w in await queries.stale_writers(connection, wanted)}
+    for cluster, scope in sorted(stale.keys() - known):
+        silence = format_duration(stale[cluster, scope]["silence"])
+        warn(
+            f"rows may be stale: no heartbeat for {silence} "
+            f"from the writer of `{scope}` in cluster {cluster}"
+        )
+    return stale.keys()

@@ -23,10 +23,12 @@ class Causes:
     def root(self) -> Culprit | None:
         return self.culprits[0] if self.culprits else self.fallback
 
-    def knows(self, pod: str) -> bool:
-        return any(culprit.pod == pod for culprit in self.culprits)
+    def acquit(self, pod: str) -> None:
+        """The pod shows no fault any more: its sidecar or init container has recovered."""
+        if not self.failed:
+            self.culprits = [culprit for culprit in self.culprits if culprit.pod != pod]
 
-    def note(self, culprit: Culprit) -> None:
+    def note(self, culprit: Culprit, *, by_kubelet: bool = False) -> None:
         if culprit.pod is None:
             known = self.fallback
             if known is None or (culprit.replicated_job and not known.replicated_job):
@@ -34,7 +36,7 @@ class Causes:
             return
         for position, known in enumerate(self.culprits):
             if known.pod == culprit.pod:
-                self.culprits[position] = _merge(known, culprit)
+                self.culprits[position] = _merge(known, culprit, by_kubelet)
                 break
         else:
             self.culprits.append(culprit)
@@ -66,12 +68,12 @@ def _order(culprit: Culprit) -> tuple[datetime, bool, bool]:
     return culprit.failed_at, culprit.error_kind != SYSTEM, culprit.reason != "OOMKilled"
 
 
-def _merge(known: Culprit, later: Culprit) -> Culprit:
+def _merge(known: Culprit, later: Culprit, by_kubelet: bool) -> Culprit:
     """A pod's first crash stands, unless it turns out that the pod was being disrupted."""
     if later.reason not in DISRUPTIONS:
         return known
-    if known.reason not in DISRUPTIONS:
-        return later
+    if known.reason not in DISRUPTIONS:  # the kubelet kills first, and says why afterwards
+        return later if by_kubelet or later.failed_at <= known.failed_at else known
     if later.exit_code is None and known.exit_code is not None:
         return known
     return msgspec.structs.replace(later, failed_at=min(known.failed_at, later.failed_at))

@@ -23,6 +23,7 @@ class Evidence:
         self.gone = False
         # The UIDs of its pods and Jobs that exist.
         self.members: set[str] = set()
+        self.oldest_member: datetime | None = None
         self.pods_seen = False
         self.heard_at = now
         self.attempt = 0
@@ -32,6 +33,7 @@ class Evidence:
         self._failures: dict[int, Failure] = {}
         self._failure_rows: tuple[Failure, ...] = ()
         self._revised: set[int] = set()
+        self.first_pod_ran_at: datetime | None = None
         self.started_at: datetime | None = None
         # The last restart after which all pods came up: the JobSet's count, and its Jobs' own.
         self.recovered = (0, 0)
@@ -79,19 +81,21 @@ class Evidence:
         meta = pod.metadata
         attempt, first_sight = self._note_member(meta, gone, now)
         self.pods_seen = True
-        if self.started_at is None and (pod.running_since or pod.status.phase == "Running"):
-            self.started_at = pod.running_since or now
+        if since := pod.running_since or (now if pod.status.phase == "Running" else None):
+            self.first_pod_ran_at = min(since, self.first_pod_ran_at or since)
         if trouble := diagnosis.blame(pod):
-            self._revise(attempt).note(_blame_pod(pod, trouble, now))
-            if attempt < self.attempt:
-                self._causes[attempt].failed = True
+            causes = self._revise(attempt)
+            causes.note(_blame_pod(pod, trouble, now), by_kubelet=bool(pod.status.reason))
+            causes.failed |= attempt < self.attempt
+        elif attempt in self._causes and not pod.deleting and pod.status.phase != "Succeeded":
+            self._causes[attempt].acquit(meta.name)
         if attempt < self.attempt:
             return
-        ranks = self._ranks_of(attempt)
-        if ranks.note_pod(pod, gone, first_sight, now) and pod.status.phase == "Failed":
-            causes = self._causes.get(attempt)
-            if trouble or (causes and causes.knows(meta.name)):
-                ranks.note_doom(Doom(rank_of(meta)[:2], number(meta.labels.job_attempt), None))
+        current = self._ranks_of(attempt).note_pod(pod, gone, first_sight, now)
+        is_victim = pod.deleting and not (trouble and trouble.reason in diagnosis.DISRUPTIONS)
+        if current and pod.status.phase == "Failed" and not is_victim:
+            doom = Doom(rank_of(meta)[:2], number(meta.labels.job_attempt), None)
+            self._ranks_of(attempt).note_doom(doom)
 
     def note_failed(self) -> None:
         """A Job of this attempt is doomed, though it may not have said so yet."""
@@ -104,7 +108,7 @@ class Evidence:
         self.last_stuck = self.last_stuck or stored.last_stuck
         self.started_at = stored.started_at or self.started_at
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
-            self.started_at = self.started_at or now
+            self.started_at = self.started_at or self.first_pod_ran_at or now
         if stored.suspect:
             self._revise(attempt).restore([stored.suspect])
         for failure in row.failures:
@@ -152,6 +156,7 @@ class Evidence:
         if not gone:
             self.members.add(meta.uid)
         self.heard_at = now
+        self.oldest_member = self.oldest_member or meta.creation_timestamp
         return number(meta.labels.attempt), first_sight
 
     def _ranks_of(self, attempt: int) -> Ranks:
@@ -200,5 +205,5 @@ def _blame_pod(pod: Pod, trouble: diagnosis.Trouble, now: datetime) -> Culprit:
         reason=trouble.reason,
         message=trouble.message,
         error_kind=trouble.error_kind,
-        failed_at=trouble.at or now,
+        failed_at=trouble.at or now.replace(microsecond=0),
     )

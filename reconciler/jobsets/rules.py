@@ -194,10 +194,12 @@ def _failure(jobset: JobSet, evidence: Evidence, *, by_rule: bool) -> Verdict:
 
 
 def _with_stuck_pod(verdict: Verdict, evidence: Evidence) -> Verdict:
-    """No event marks the end of a grace period, so ask to be looked at then."""
+    """Name a pod that holds the run up. No event marks the end of its grace, so look then."""
     stuck = evidence.ranks.stuck.first()
     if stuck is None:
-        return verdict
+        unplaced = unschedulable(evidence) if verdict.phase == "Running" else None
+        message = f"{verdict.message}; {unplaced.message}" if unplaced else verdict.message
+        return msgspec.structs.replace(verdict, message=message)
     deadline = evidence.ranks.deadline(stuck)
     warning = f"pod {stuck.pod} has until {format_time(deadline)} to start: {stuck.trouble.message}"
     return msgspec.structs.replace(

@@ -133,7 +133,7 @@ class JobSetTracker:
         evidence = self._evidence[meta.uid] = (
             self._evidence.get(meta.uid)
             or self._unclaimed.pop((meta.namespace, meta.uid), None)
-            or self._unclaimed.pop(place, None)
+            or self._adopt_by_name(jobset)
             or Evidence(self._graces, now)
         )
         evidence.note_jobset(jobset, now)
@@ -142,6 +142,12 @@ class JobSetTracker:
             self._live[place] = evidence
         elif self._live.get(place) is evidence:
             del self._live[place]
+
+    def _adopt_by_name(self, jobset: JobSet) -> Evidence | None:
+        meta = jobset.metadata
+        found = self._unclaimed.pop((meta.namespace, meta.name), None)
+        born = meta.creation_timestamp or LONG_AGO
+        return found if found and (found.oldest_member or born) >= born else None
 
     def _owner(self, meta: MemberMetadata, now: datetime) -> Evidence | None:
         """Pods are matched by label: their names end at random, and may be cut short."""
@@ -169,6 +175,7 @@ class JobSetTracker:
         ran = any(status.ready or status.succeeded or status.failed for status in statuses)
         if doom:
             evidence.note_failed()
+        evidence.started_at = evidence.started_at or evidence.first_pod_ran_at
         if ran or doom or (blind and active) or any(evidence.restart):
             evidence.started_at = evidence.started_at or now
         if evidence.recovered == evidence.restart:

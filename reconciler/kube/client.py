@@ -10,13 +10,13 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import structlog
-from kubernetes_asyncio.client.api_client import ApiClient
 
 from reconciler import __version__
 from reconciler.decoding import Decoder, UndecodableError
 from reconciler.errors import ReconcilerError, describe
 from reconciler.kube.credentials import REREAD_SECONDS, Credentials, load_credentials
 from reconciler.kube.errors import ApiError, Status, UnreachableError
+from reconciler.kube.library import ApiClient
 from reconciler.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
@@ -30,6 +30,8 @@ REQUEST_SECONDS = 20
 _CONNECT = aiohttp.ClientTimeout(sock_connect=10)
 # Every stream meets the same 401. One run of an exec plugin serves them all.
 _RELOAD_PAUSE_SECONDS = 0.5
+# Longer than any watch.
+_RETIREMENT_SECONDS = 120
 _STATUS = Decoder(Status)
 
 
@@ -37,6 +39,9 @@ class Client:
     def __init__(self, kubeconfig: str | None, context: str | None, metrics: Metrics) -> None:
         self._source = (kubeconfig, context)
         self._reloading = asyncio.Lock()
+        self._renewal: asyncio.Task[None] | None = None
+        # Clients whose certificates were replaced, and when. Their watches may still be running.
+        self._retired: list[tuple[float, ApiClient]] = []
         self._requests = metrics.counter(
             "rest_client_requests_total", "Requests to the API server.", "code", "method", "host"
         )
@@ -48,8 +53,11 @@ class Client:
         self._stale_at = self._loaded_at + self._credentials.good_for_seconds
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._api.close()
+    async def __aexit__(self, *_exception: object) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        for _, api in (*self._retired, (0, self._api)):
+            await api.close()
 
     @property
     def namespace(self) -> str:
@@ -84,8 +92,9 @@ class Client:
         seconds: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Yield a successful response, to be read within `seconds` of asking."""
-        if time.monotonic() >= self._stale_at and not self._reloading.locked():
-            await self._reload()
+        if time.monotonic() >= self._stale_at and (not self._renewal or self._renewal.done()):
+            # The old token is still good, and the Lease can't wait for a slow plugin.
+            self._renewal = asyncio.create_task(self._reload())
         try:
             async with asyncio.timeout(seconds):
                 response = await self._send(method, path, body, query, content_type)
@@ -139,7 +148,9 @@ class Client:
             self._api.configuration.api_key = fresh.configuration.api_key
             return
         retired, self._api, self._credentials = self._api, _open(fresh), fresh
-        await retired.close()
+        self._retired.append((time.monotonic(), retired))
+        while time.monotonic() > self._retired[0][0] + _RETIREMENT_SECONDS:
+            await self._retired.pop(0)[1].close()
 
 
 def _open(credentials: Credentials) -> ApiClient:

@@ -11,12 +11,10 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 import yaml
-from kubernetes_asyncio.client.configuration import Configuration
-from kubernetes_asyncio.config.incluster_config import load_incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
 from reconciler.documents import read_text, yaml_error
 from reconciler.errors import ReconcilerError, describe
+from reconciler.kube.library import Configuration, KubeConfigLoader, load_incluster_config
 from reconciler.times import utcnow
 
 # Token files are replaced well before they expire; client-go rereads them as often.

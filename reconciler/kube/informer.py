@@ -163,7 +163,7 @@ class Stream(Generic[T]):
                 await asyncio.sleep(self._recover(error, verb))
 
     async def _list(self) -> None:
-        items, version = await self._feed.list_all(self._note_page)
+        items, version = await self._feed.list_all(self._informer.ever_served.set)
         now = utcnow()
         if self.synced:
             self._informer.relists.inc()
@@ -192,32 +192,37 @@ class Stream(Generic[T]):
         if not self.synced or self.absent:
             self._log.info("watching", objects=len(self.cache))
         self._version, self.synced, self.absent = version, True, False
-        self._listed_at = self._clock()
+        self._listed_at = self.contact_at = self._clock()
         self._informer.note_progress()
 
     async def _watch(self, version: str) -> None:
-        began = self._clock()
+        began, last_contact = self._clock(), self.contact_at
         try:
             async with self._feed.watch(version) as batches:
                 self.contact_at = self._clock()
                 async for lines in batches:
-                    now = utcnow()
-                    for line in filter(None, lines):
-                        self._apply(*self._feed.decode(line), now)
-                    if lines:
-                        self.contact_at = self._clock()
-                    if self.error and self._version != version:
-                        self._note_recovery()
-                    if len(lines) > 1:  # a full buffer never makes us wait, so offer a turn
-                        await asyncio.sleep(0)
-        except UnreachableError:
-            if self._clock() - began >= BACKOFF.longest and self.contact_at > began:
+                    await self._take_in(lines)
+            if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
+                raise UnreachableError("the watch closed at once")
+        except KubeError:
+            seconds = self._clock() - began
+            if seconds < SHORTEST_WATCH_SECONDS and self._version == version:
+                self.contact_at = last_contact  # it was accepted, but we are no less deaf
+            elif seconds >= BACKOFF.longest and self.contact_at > began:
                 self._failures = 0
             raise
-        if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
-            raise UnreachableError("the watch closed at once")
         self.contact_at = self._clock()
         self._note_recovery()
+
+    async def _take_in(self, lines: list[bytes]) -> None:
+        now, version = utcnow(), self._version
+        for line in filter(None, lines):
+            self._apply(*self._feed.decode(line), now)
+        if self._version != version:
+            self.contact_at = self._clock()
+            self._note_recovery()
+        if len(lines) > 1:  # a full buffer never makes us wait, so offer a turn
+            await asyncio.sleep(0)
 
     def _apply(self, kind: str, item: T | Undecodable, now: datetime) -> None:
         uid = item.metadata.uid
@@ -254,10 +259,6 @@ class Stream(Generic[T]):
                 error=item.problem,
             )
 
-    def _note_page(self) -> None:
-        self.contact_at = self._clock()
-        self._informer.ever_served.set()
-
     def _note_recovery(self) -> None:
         if self.error:
             self._log.info("the watch works again")
@@ -266,7 +267,7 @@ class Stream(Generic[T]):
     def _recover(self, error: KubeError, verb: str) -> float:
         """Decide how to go on after a failure, and return how long to wait first."""
         code = error.code if isinstance(error, ApiError) else 0
-        if code == 404:
+        if code == 404 and self._informer.resource.is_custom:
             return self._note_absence()
         if code == 400 and not self.synced:
             raise ReconcilerError(f"can't {verb} {self._informer.resource.name}: {error}")

@@ -7,6 +7,8 @@ from typing import Annotated, Generic, TypeVar
 
 import msgspec
 
+from reconciler.times import plausible
+
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 # Longer annotations are whole manifests, such as kubectl's last-applied one. We read none of them.
@@ -27,7 +29,7 @@ class Identity(Slim):
 
     @property
     def version(self) -> int:
-        """Orders the writes to one etcd. It is only ever a hint, and 0 where it is no number."""
+        """Orders the writes to one resource. It is only ever a hint, and 0 if it is no number."""
         text = self.resource_version
         return int(text) if text.isdecimal() and len(text) < 19 else 0
 
@@ -67,6 +69,9 @@ class Condition(Slim):
     reason: str = ""
     message: str = ""
     last_transition_time: Time | None = None
+
+    def __post_init__(self) -> None:
+        self.last_transition_time = plausible(self.last_transition_time)
 
 
 class Object(Slim):
@@ -117,6 +122,10 @@ class Resource(Generic[T_co]):
     def query(self) -> dict[str, str]:
         selectors = {"labelSelector": self.label_selector, "fieldSelector": self.field_selector}
         return {key: value for key, value in selectors.items() if value}
+
+    @property
+    def is_custom(self) -> bool:
+        return "." in self.group and not self.group.endswith(".k8s.io")
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"

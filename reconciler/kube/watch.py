@@ -169,10 +169,5 @@ async def look_up(client: Client, resource: Resource[T], namespace: str, name: s
     """Ask for one object, whatever its labels. It lists, which needs no further permission."""
     query = {"fieldSelector": f"metadata.name={name}"}
     shape: Any = resource.shape
-    try:
-        body = await client.request("GET", resource.path(namespace), query=query)
-    except ApiError as error:
-        if error.code == 404:  # its CRD is gone
-            return None
-        raise
+    body = await client.request("GET", resource.path(namespace), query=query)
     return next(iter(Decoder(_Page[shape]).decode(body).items), None)

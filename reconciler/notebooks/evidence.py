@@ -72,9 +72,7 @@ class Evidence(msgspec.Struct, gc=False):
         self.start_at = now.replace(microsecond=0)
 
     def note_event(self, event: Event, now: datetime) -> None:
-        version = event.metadata.resource_version
-        order = int(version) if version.isdecimal() else 0
-        report = Report(event.reason, event.words, event.at or now, order)
+        report = Report(event.reason, event.words, event.at or now, event.metadata.version)
         self.reports = self.reports or {}
         known = self.reports.get(event.reason)
         if known is None or (report.at, report.order) >= (known.at, known.order):
@@ -110,6 +108,8 @@ class Evidence(msgspec.Struct, gc=False):
         elif stored.pod_uid == (self.pod.metadata.uid if self.pod else None):
             self.ready_at = self.ready_at or stored.ready_at
             self._restore_cause(row)
+        elif stored.pod_uid and not self.pod:  # it went while nobody watched
+            self.start_at = stored.ready_at or now.replace(microsecond=0)
 
     def report(self, *reasons: str) -> Report | None:
         """Return the latest Event of this start that has one of these reasons."""

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from reconciler.kube.objects import Condition, Identity, LabelledObject, Object, Slim, Time
+from reconciler.kube.objects import Condition, LabelledObject, Object, Slim, Time
 from reconciler.pods.model import ContainerState, is_telling
 from reconciler.pods.template import PodTemplate
 from reconciler.store.rows import Value
@@ -104,13 +104,6 @@ def _plain(copy: CopiedCondition) -> Condition:
     return Condition(copy.type, copy.status, copy.reason, copy.message, copy.at)
 
 
-class EventMetadata(Identity):
-    @property
-    def version(self) -> int:
-        """Large clusters keep Events in an etcd of their own, whose versions mean nothing here."""
-        return 0
-
-
 class InvolvedObject(Slim):
     kind: str = ""
     uid: str = ""
@@ -121,7 +114,6 @@ class Series(Slim):
 
 
 class Event(Object):
-    metadata: EventMetadata
     involved_object: InvolvedObject = msgspec.field(default_factory=InvolvedObject)
     reason: str = ""
     message: str = ""

@@ -107,15 +107,21 @@ def ready(evidence: Evidence, pod: Pod | None) -> Verdict | None:
 def broken(evidence: Evidence, pod: Pod | None, previous: Row[Details] | None) -> Verdict | None:
     if pod is None:
         return None
-    trouble = diagnosis.cannot_start(pod) or diagnosis.crashed(pod, evidence.ready_at)
-    if trouble is None:
-        return None
-    same_pod = previous and previous.details.pod_uid == (pod.metadata.uid or None)
-    if trouble.vague and previous and same_pod:
-        alike = diagnosis.CRASHES if trouble.reason in diagnosis.CRASHES else (trouble.reason,)
-        if previous.reason in alike:
+    trouble = (
+        diagnosis.cannot_start(pod)
+        or diagnosis.crashed(pod, evidence.ready_at)
+        or diagnosis.rejected(pod)
+    )
+    if previous and previous.details.pod_uid == (pod.metadata.uid or None):
+        alike = (trouble.reason,) if trouble and trouble.reason == diagnosis.PULL else ()
+        # A container that keeps exiting 0 shows no trouble between its back-offs.
+        restarted = any(
+            s.last_state.terminated and not s.ready for s in pod.status.container_statuses
+        )
+        says_less = trouble.vague if trouble else restarted
+        if says_less and previous.reason in (alike or diagnosis.CRASHES):
             return Verdict("failed", previous.reason, previous.message)
-    return Verdict("failed", trouble.reason, trouble.message, trouble.at)
+    return Verdict("failed", trouble.reason, trouble.message, trouble.at) if trouble else None
 
 
 def unschedulable(pod: Pod | None) -> Verdict | None:
@@ -149,7 +155,8 @@ def not_ready(evidence: Evidence, pod: Pod | None, now: datetime) -> Verdict | N
     if pod is None or not _has_started(pod):
         return None
     since = pod.running_since
-    if not evidence.ready_at and since and now < since + FIRST_READINESS:
+    was_ready = evidence.ready_at or (since and diagnosis.lost_readiness(pod, since))
+    if not was_ready and since and now < since + FIRST_READINESS:
         message = "the notebook has started and is not ready yet"
         return Verdict("creating", "Creating", message, recheck_at=since + FIRST_READINESS)
     report = evidence.report("Unhealthy")

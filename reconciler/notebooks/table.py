@@ -47,7 +47,7 @@ homes AS (
 ),
 owners AS (
     SELECT DISTINCT ON (key) * FROM claims JOIN homes USING (key, cluster, namespace)
-    ORDER BY key, final, created_at DESC, claimed DESC, deleted_at DESC
+    ORDER BY key, deleted_at IS NOT NULL, created_at DESC, claimed DESC, deleted_at DESC
 ),
 wanted AS (
     SELECT key, {values} FROM owners JOIN fence USING (cluster)

@@ -55,7 +55,7 @@ class NotebookTracker:
         evidence = None
         if isinstance(item, Notebook):
             evidence = self._observe_notebook(item, gone, now)
-        elif isinstance(item, Pod):
+        elif isinstance(item, Pod) and item.metadata.labels.notebook_name:
             evidence = self._observe_pod(item, gone, now)
         elif isinstance(item, Event) and item.reason in TELLING_EVENTS:
             evidence = self._observe_event(item, gone, now)

@@ -86,14 +86,24 @@ def crashed(pod: Pod, last_ready: datetime | None = None) -> Trouble | None:
     return None
 
 
-def crashes(pod: Pod) -> Iterator[Trouble]:
-    """Yield each crash that the pod still shows, recovered or not. A teardown's kill is none."""
+def crashes(pod: Pod, killed_from: datetime | None = None) -> Iterator[Trouble]:
+    """Yield each crash that the pod still shows. The kill that ends a deleted pod is none.
+
+    A main container's counts though it was restarted; that of a helper that recovered doesn't.
+    """
     if pod.status.phase == "Succeeded":
         return
     for status in _relevant_statuses(pod):
-        if (last := status.last_state.terminated) and _is_earlier_crash(last):
+        last, end = status.last_state.terminated, status.state.terminated
+        if not (last or end):
+            continue
+        recovered = status.ready or (end and not _is_crash(end))
+        if recovered and status not in pod.status.container_statuses:
+            continue
+        if last and _is_earlier_crash(last):
             yield _exit(status, last)
-        if (end := status.state.terminated) and _is_crash(end) and not pod.deleting:
+        died_first = end and end.finished_at and killed_from and end.finished_at < killed_from
+        if end and _is_crash(end) and (died_first or not pod.deleting):
             yield _exit(status, end)
 
 
@@ -119,7 +129,25 @@ def disrupted(pod: Pod) -> Trouble | None:
         error_kind=kind,
         container=ended[0].name if ended else None,
         exit_code=end.exit_code if end else None,
-        at=(target and target.last_transition_time) or (end and end.finished_at) or None,
+        at=(target and target.last_transition_time)
+        or (end and end.finished_at)
+        or status.changed_at,
+    )
+
+
+def rejected(pod: Pod) -> Trouble | None:
+    """Find why the kubelet failed a pod, where no container says."""
+    status = pod.status
+    if status.phase != "Failed" or pod.deleting:
+        return None
+    no_room = status.reason.startswith("OutOf")  # it goes on with a resource's name
+    return Trouble(
+        reason="OutOfResources"
+        if no_room
+        else storable(status.reason, NAME_LIMIT) or "ContainerFailed",
+        message=_quote("the pod failed", status.message),
+        error_kind=SYSTEM if no_room else USER,
+        at=status.changed_at,
     )
 
 
@@ -128,22 +156,24 @@ def blame(pod: Pod) -> Trouble | None:
     status = pod.status
     if status.phase == "Succeeded":
         return None
-    crash = min(
-        crashes(pod), key=lambda c: (c.at or LONG_AGO, c.reason != "OOMKilled"), default=None
-    )
     disruption = disrupted(pod)
+    crash = min(
+        crashes(pod, disruption.at if disruption else None),
+        key=lambda crash: (crash.at or LONG_AGO, crash.reason != "OOMKilled"),
+        default=None,
+    )
     if disruption and (pod.deleting or crash or status.reason or status.phase == "Failed"):
         # A drain also evicts pods that are already dead.
         died_first = crash and crash.at and disruption.at and crash.at < disruption.at
         return crash if died_first and not status.reason else disruption
-    if crash is None and status.phase == "Failed" and not pod.deleting:
-        return Trouble(
-            reason=storable(status.reason, NAME_LIMIT) or "ContainerFailed",
-            message=_quote("the pod failed", status.message),
-            error_kind=SYSTEM if status.reason.startswith("OutOf") else USER,
-            at=status.changed_at,
-        )
-    return crash
+    return crash or rejected(pod)
+
+
+def lost_readiness(pod: Pod, started: datetime) -> bool:
+    """Say whether the pod's own conditions show that it has been ready since then."""
+    unready = find(pod.status.conditions, "Ready", "False")
+    lost_at = unready.last_transition_time if unready else None
+    return lost_at is not None and lost_at > started + _REPORTING_LAG
 
 
 def _relevant_statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
@@ -166,11 +196,7 @@ def _was_ready_again(pod: Pod, status: ContainerStatus, last_ready: datetime | N
     started = status.state.running and status.state.running.started_at
     if not started:
         return False
-    unready = find(pod.status.conditions, "Ready")
-    lost_at = unready and unready.last_transition_time
-    return bool(
-        (last_ready and last_ready >= started) or (lost_at and lost_at > started + _REPORTING_LAG)
-    )
+    return bool(last_ready and last_ready >= started) or lost_readiness(pod, started)
 
 
 def _waiting_trouble(status: ContainerStatus) -> Trouble | None:

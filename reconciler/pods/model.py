@@ -1,11 +1,12 @@
 """The parts of a Pod that a diagnosis reads."""
 
-import sys
 from datetime import datetime
+from sys import intern
 
 import msgspec
 
 from reconciler.kube.objects import Condition, Identity, Object, Slim, Time, find
+from reconciler.times import plausible
 
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -46,6 +47,9 @@ class Waiting(Slim):
 class Running(Slim):
     started_at: Time | None = None
 
+    def __post_init__(self) -> None:
+        self.started_at = plausible(self.started_at)
+
 
 class Terminated(Slim):
     exit_code: int | None = None
@@ -53,6 +57,9 @@ class Terminated(Slim):
     message: str = ""
     started_at: Time | None = None
     finished_at: Time | None = None
+
+    def __post_init__(self) -> None:
+        self.started_at, self.finished_at = plausible(self.started_at), plausible(self.finished_at)
 
 
 class ContainerState(Slim):
@@ -82,7 +89,9 @@ class PodStatus(Slim):
         times = (condition.last_transition_time for condition in self.conditions)
         self.changed_at = max(filter(None, times), default=None)
         self.conditions = tuple(c for c in self.conditions if is_telling(c.type, c.status))
-        self.phase = sys.intern(self.phase)
+        self.phase = intern(self.phase)
+        for condition in self.conditions:
+            condition.type, condition.status = intern(condition.type), intern(condition.status)
 
 
 class Container(Slim):
@@ -98,6 +107,21 @@ class Pod(Object):
     metadata: MemberMetadata
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    def __post_init__(self) -> None:
+        """Thousands of pods repeat these words. Sharing them saves a fifth of a pod's size."""
+        meta, labels = self.metadata, self.metadata.labels
+        meta.namespace = intern(meta.namespace)
+        labels.jobset_name = intern(labels.jobset_name)
+        labels.jobset_uid = intern(labels.jobset_uid)
+        labels.replicated_job = intern(labels.replicated_job)
+        if labels.completion_index:
+            meta.annotations.completion_index = ""
+        self.spec.node_name = intern(self.spec.node_name)
+        for container in self.spec.containers:
+            container.name = intern(container.name)
+        for status in self.status.container_statuses:
+            status.name = intern(status.name)
 
     @property
     def deleting(self) -> bool:

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import Any, Generic, Protocol
 
 from reconciler.kube.objects import Change, LabelledObject, Object, Resource
-from reconciler.runtime.ledger import Entry, Ledger
-from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Value
+from reconciler.runtime.ledger import Entry, Ledger, is_behind
+from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Value, Version
 
 # How long a replica whose watch is behind the stored row waits to catch up before it trusts its
 # own view. By then a dead watch has been replaced.
@@ -70,10 +70,11 @@ class Journal(Generic[D]):
         self.tracker = tracker
         self.ledger = Ledger(tracker.tally)
         self.departures: dict[str, Departure] = {}
-        # For each object that we have seen, the newest resourceVersion among its evidence.
-        self.versions: dict[str, int] = {}
+        # Has every object that we have seen.
+        self.versions: dict[str, Version] = {}
         self._behind_until: dict[str, datetime] = {}
         self._own = tracker.resources[0]
+        self._slots = {resource.shape: slot for slot, resource in enumerate(tracker.resources)}
 
     def observe(self, change: Change, item: Object, now: datetime) -> str | None:
         """Take in one event, and return the UID that should be judged for it."""
@@ -82,20 +83,26 @@ class Journal(Generic[D]):
         else:
             uid = self.tracker.observe(item, change is not Change.SEEN, now)
         if uid:
-            self.versions[uid] = max(item.metadata.version, self.versions.get(uid, 0))
+            version = list(self.versions.get(uid) or [0] * len(self._slots))
+            slot = self._slots[type(item)]
+            version[slot] = max(version[slot], item.metadata.version)
+            self.versions[uid] = tuple(version)
         return uid
 
     def recall(self, stored: Stored[D], now: datetime, *, first: bool = False) -> bool:
         """Take in a stored row, and return whether it was news."""
-        if not self.ledger.rebase(stored):
-            return False
         row = stored.record.row
         seen = self.versions.get(row.uid)
+        if not self.ledger.rebase(stored, seen or ()):
+            return False
         if departure := self.departures.get(row.uid):
             departure.abandoned = False  # someone has written it since
         elif seen is None:
             self.departures[row.uid] = Departure(row.namespace, row.name, now, VANISHED, False)
-        if not first and stored.record.version > (seen or 0) and stored.ours:
+        if first and seen:  # our lists were fresh, and lack only what was deleted before them
+            if len(seen) == len(stored.record.version):
+                self.versions[row.uid] = tuple(map(max, seen, stored.record.version))
+        elif not first and stored.ours:
             self._behind_until[row.uid] = now + CATCH_UP
         return True
 
@@ -128,7 +135,7 @@ class Journal(Generic[D]):
             return None
         if departure:
             verdict = Judgement(self._close(verdict.row, entry, departure))
-        self.ledger.put(verdict.row, now, verdict.began, version or 0, heard_at)
+        self.ledger.put(verdict.row, now, verdict.began, version or (), heard_at)
         return verdict.recheck_at
 
     def is_settled(self, uid: str) -> bool:
@@ -161,11 +168,12 @@ class Journal(Generic[D]):
         return self.tracker.observe(item, True, now)
 
     def _wait_to_catch_up(
-        self, uid: str, entry: Entry[D], version: int, now: datetime
+        self, uid: str, entry: Entry[D], version: Version, now: datetime
     ) -> datetime | None:
         """Replaying what the last leader already wrote would double its transitions."""
         until = self._behind_until.get(uid)
-        if until and entry.stored and version < entry.stored.record.version and now < until:
+        theirs = entry.stored.record.version if until and entry.stored else ()
+        if until and now < until and is_behind(version, theirs, version):
             return until
         self._behind_until.pop(uid, None)
         return None

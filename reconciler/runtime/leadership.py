@@ -54,6 +54,10 @@ class Leadership:
     def held(self) -> bool:
         return True
 
+    @property
+    def held_by_another(self) -> bool:
+        return False
+
     def problem(self) -> str | None:
         return None
 
@@ -85,6 +89,11 @@ class Election(Leadership):
     def held(self) -> bool:
         """Read off the clock, so a leader that was frozen knows at once on waking."""
         return self._clock() < self._held_until
+
+    @property
+    def held_by_another(self) -> bool:
+        taken = self._seen is not None and self._seen.holder_identity not in ("", self.identity)
+        return taken and self._clock() < self._seen_at + LEASE_SECONDS
 
     def problem(self) -> str | None:
         """A replica that can never lead must not look ready."""

@@ -8,10 +8,12 @@ from typing import Generic
 
 import msgspec
 
-from reconciler.store.rows import UNWATCHED, D, Record, Row, Stored, Write
+from reconciler.store.rows import UNWATCHED, D, Record, Row, Stored, Version, Write
 
 # Transitions kept while they can't be written, besides each object's newest: about 60 MiB.
 BACKLOG_LIMIT = 100_000
+# After an outage, this many on average fill a batch, so that no statement outlasts its deadline.
+_TRANSITIONS_A_ROW = 5
 # Evidence of when a phase began is coarser than our clock, and better only if we weren't there.
 _LATE = timedelta(seconds=10)
 _TICK = timedelta(microseconds=1)
@@ -44,7 +46,7 @@ class Ledger(Generic[D]):
         row: Row[D],
         now: datetime,
         began: datetime | None = None,
-        version: int = 0,
+        version: Version = (),
         heard_at: float | None = None,
     ) -> Entry[D]:
         """Take a verdict. `began` is when its evidence says that it began to hold."""
@@ -70,7 +72,12 @@ class Ledger(Generic[D]):
 
     def batch(self, size: int) -> list[Write[D]]:
         """Return the oldest changes. They stay dirty until `committed` or `give_up`."""
-        return [self._write_for(self.entries[uid]) for uid in islice(self.dirty, size)]
+        writes, room = [], _TRANSITIONS_A_ROW * size
+        for uid in islice(self.dirty, size):
+            writes.append(self._write_for(self.entries[uid]))
+            if (room := room - len(writes[-1].transitions)) <= 0:
+                break
+        return writes
 
     def committed(self, write: Write[D]) -> float | None:
         """Note a successful write, and return when we heard of its change."""
@@ -93,11 +100,12 @@ class Ledger(Generic[D]):
             self.on_dropped(len(entry.backlog or ()))
             self._keep_backlog(entry, ())
 
-    def rebase(self, stored: Stored[D]) -> bool:
+    def rebase(self, stored: Stored[D], seen: Version = ()) -> bool:
         """Fit our history onto what the database holds; return whether that was news.
 
         It is news when another replica has written, when the answer to a commit was lost, or when
         a failover dropped one. The entry is then not written before it has been judged again.
+        `seen` is the version of all the evidence that we have of the object.
         """
         theirs = stored.record
         uid = theirs.row.uid
@@ -109,9 +117,9 @@ class Ledger(Generic[D]):
             return False
         else:
             ended = theirs.row.deleted_at and theirs.row.reason != UNWATCHED
-            newer = [old for old in entry.backlog or () if old.position > theirs.position]
+            newer = [old for old in entry.backlog or () if _is_after(old, theirs, seen)]
             self._keep_backlog(entry, () if ended else newer)
-            if ended or not (entry.backlog or _is_ahead(entry.record, stored)):
+            if ended or not (entry.backlog or _is_ahead(entry.record, stored, seen)):
                 self._replace(entry, theirs)
             elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
                 entry.record = msgspec.structs.replace(entry.record, since=theirs.since)
@@ -134,7 +142,7 @@ class Ledger(Generic[D]):
                     self._keep_backlog(entry, [r for r in entry.backlog if r.changed_at >= before])
         return size - self.backlog_size
 
-    def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: int) -> None:
+    def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: Version) -> None:
         old = entry.record
         if row.state == old.row.state:
             self._replace(entry, Record(row, old.since, old.changed_at, old.version))
@@ -189,8 +197,21 @@ class Ledger(Generic[D]):
                 del self.census[key]
 
 
-def _is_ahead(ours: Record[D], stored: Stored[D]) -> bool:
+def is_behind(ours: Version, theirs: Version, seen: Version) -> bool:
+    """A stream that has told us nothing of an object doesn't count: that may be from before us."""
+    return any(heard and a < b for a, b, heard in zip(ours, theirs, seen or ours, strict=False))
+
+
+def _is_after(ours: Record[D], theirs: Record[D], seen: Version) -> bool:
+    """Order transitions that different replicas saw. Their clocks only break ties."""
+    if is_behind(ours.version, theirs.version, seen):
+        return False
+    saw_more = any(a > b for a, b in zip(ours.version, theirs.version, strict=False))
+    return saw_more or ours.changed_at > theirs.changed_at
+
+
+def _is_ahead(ours: Record[D], stored: Stored[D], seen: Version) -> bool:
     theirs = stored.record
     if not stored.ours or theirs.row.deleted_at:
         return False  # a newcomer to our scope, which we judged without knowing its past
-    return ours.position > theirs.position and ours.row.state != theirs.row.state
+    return _is_after(ours, theirs, seen) and ours.row.state != theirs.row.state

@@ -81,7 +81,7 @@ class Recorder(Generic[D]):
             )
 
     def census(self) -> Iterable[tuple[Any, int]]:
-        return self.journal.ledger.census.items() if self.context.leadership.held else ()
+        return self.journal.ledger.census.items() if self.scribe.leads else ()
 
     def health(self) -> Iterable[Check]:
         yield f"{self.name}/workers", self._workers.problem()
@@ -136,7 +136,9 @@ class Recorder(Generic[D]):
     async def _confirm(self, uid: str, departure: Departure) -> bool:
         """Ask whether an object that we no longer see is gone; return whether its row may close."""
         resource = dataclasses.replace(self._own, shape=LabelledObject)
-        found = await look_up(self.context.client, resource, departure.namespace, departure.name)
+        found, client = None, self.context.client
+        if not self.informers[0].absent:  # else it went with its CRD
+            found = await look_up(client, resource, departure.namespace, departure.name)
         if found and found.metadata.uid == uid:
             selector = parse_selector(resource.label_selector)
             selected = all(term.holds(found.metadata.labels) for term in selector)
@@ -152,14 +154,15 @@ class Recorder(Generic[D]):
         journal, ledger = self.journal, self.journal.ledger
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            now, leading = utcnow(), self.context.leadership.held
+            now = utcnow()
             journal.tracker.expire(now)
-            if not leading:
+            # While nobody can write, what we hold may be the only account.
+            relieved = self.scribe.is_relieved
+            if relieved:
                 ledger.trim(now - STANDBY_MEMORY)
             for uid, departure in list(journal.departures.items()):
-                if now - departure.at > (LINGER if leading else STANDBY_MEMORY) and (
-                    not leading or journal.is_settled(uid)
-                ):
+                expired = now - departure.at > (STANDBY_MEMORY if relieved else LINGER)
+                if expired and (relieved or journal.is_settled(uid)):
                     journal.forget(uid)
 
     async def _enforce_retention(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Generic
 
 import structlog
@@ -20,8 +21,9 @@ log = structlog.get_logger()
 HEARTBEAT_SECONDS = 30
 # Changes that come closer together than this share a commit.
 COMMIT_PAUSE_SECONDS = 0.025
-# Two processes without a Lease would otherwise take the scope from each other without pause.
-_RIVAL_PAUSE_SECONDS = 5
+# Another process that has taken our scope keeps it until it has missed a heartbeat.
+_RIVAL_PATIENCE = timedelta(seconds=1.5 * HEARTBEAT_SECONDS)
+_RIVAL_POLL_SECONDS = 2
 
 
 class Scribe(Generic[D]):
@@ -51,7 +53,10 @@ class Scribe(Generic[D]):
         self._at_rest = asyncio.Event()
         # The term of leadership in which we last claimed the scope and read its rows.
         self._term = 0
+        # Another instance watches the same scope under another Lease, or under none.
+        self._has_rival = False
         self._failures = 0
+        self._load_seconds = 0.0
         self._rejected: set[str] = set()
         self._log = log.bind(controller=name)
         writer.connection.on_lost = self.wake
@@ -62,6 +67,15 @@ class Scribe(Generic[D]):
     def in_charge(self) -> bool:
         """We lead, and know what the last leader wrote."""
         return self._term == self._leadership.term and self._leadership.held
+
+    @property
+    def leads(self) -> bool:
+        return self._leadership.held and not self._has_rival
+
+    @property
+    def is_relieved(self) -> bool:
+        """Another process writes what we see, as far as we can tell."""
+        return (self._has_rival or self._leadership.held_by_another) and self._database.is_up
 
     def wake(self) -> None:
         self._wake.set()
@@ -83,15 +97,21 @@ class Scribe(Generic[D]):
                 except DatabaseError as error:
                     self._database.note_failure(self, error)
                     self._at_rest.set()
-                    await asyncio.sleep(RETRY.delay(self._failures))
+                    # A server that can read but not write is spared a reload without pause.
+                    rest, self._load_seconds = 4 * self._load_seconds * bool(self._failures), 0
+                    await asyncio.sleep(max(rest, RETRY.delay(self._failures)))
                     self._failures += 1
                 except FencedError:
-                    self._term = 0
+                    self._term, self._has_rival = 0, self._leadership.held
                     self._at_rest.set()
-                    self._log.warning("another process writes this scope; use --leader-elect")
-                    await asyncio.sleep(_RIVAL_PAUSE_SECONDS)
+                    self._log.warning("another process has taken over these rows; standing by")
 
     async def _serve(self) -> None:
+        while self._has_rival and self._leadership.held:
+            await asyncio.sleep(_RIVAL_POLL_SECONDS)
+            self._has_rival = await self.writer.is_tended(_RIVAL_PATIENCE)
+            self._note_success()
+        self._has_rival = False
         self._wake.clear()
         term = self._leadership.term
         if self._leadership.held:
@@ -110,6 +130,7 @@ class Scribe(Generic[D]):
 
     async def _load(self, *, taking_over: bool) -> None:
         """Compare with the live rows: a failover can drop commits, and a leader leaves some."""
+        began = self._loop.time()
         unseen = {*self._journal.versions, *self._ledger.entries}
         async for stored in self.writer.load_live():
             unseen.discard(stored.record.row.uid)
@@ -118,6 +139,7 @@ class Scribe(Generic[D]):
         if taking_over:
             for uid in self._journal.versions:
                 self._rejudge(uid)
+        self._load_seconds = self._loop.time() - began
         self.loaded.set()
 
     async def _reload(self, uids: list[str], taking_over: bool = False) -> None:
@@ -136,15 +158,17 @@ class Scribe(Generic[D]):
             self._rejudge(row.uid)
 
     async def _write_while_in_charge(self) -> None:
-        heartbeat_at = self._loop.time()
+        heartbeat_at, just_loaded = self._loop.time(), True
         while self.in_charge:
             self._wake.clear()
             if not self.writer.connection.is_open:
                 raise UnavailableError("the connection to PostgreSQL was lost")
-            if self._loop.time() >= heartbeat_at:
+            # A heartbeat says that the rows are current, so it waits while they can't be written.
+            if self._loop.time() >= heartbeat_at and not (self._failures and self._ledger.dirty):
                 heartbeat_at = self._loop.time() + HEARTBEAT_SECONDS
-                if not await self._beat():
+                if not await self._beat() or not (just_loaded or await self._rows_add_up()):
                     return
+                just_loaded = False
             elif self._ledger.dirty:
                 began = self._loop.time()
                 batch = self._ledger.batch(BATCH_SIZE)
@@ -170,6 +194,13 @@ class Scribe(Generic[D]):
             self._journal.close_abandoned(stored, utcnow())
             self._rejudge(stored.record.row.uid)
         return True
+
+    async def _rows_add_up(self) -> bool:
+        """Another scope may have claimed or closed a row of ours, and nothing would tell us."""
+        entries = self._ledger.entries.values()
+        stored = (entry.stored for entry in entries if entry.stored and entry.stored.ours)
+        expected = sum(each.record.row.deleted_at is None for each in stored)
+        return await self.writer.count_live() == expected
 
     async def _commit(self, batch: list[Write[D]]) -> None:
         try:
@@ -224,10 +255,10 @@ class Scribe(Generic[D]):
             "Transitions given up before they could be written.",
             "controller",
         ).labels(name)
-        self._ledger.on_dropped = lambda count: dropped.inc(count * self._leadership.held)
+        self._ledger.on_dropped = lambda count: dropped.inc(count * self.leads)
         metrics.gauge(
             "reconciler_database_pending_rows",
             "Rows that the leader has yet to write.",
-            lambda: len(self._ledger.dirty) * self._leadership.held,
+            lambda: len(self._ledger.dirty) * self.leads,
             controller=name,
         )

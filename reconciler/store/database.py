@@ -27,8 +27,12 @@ class Database:
         metrics.gauge(
             "reconciler_database_up",
             "1 while PostgreSQL answers and takes our writes.",
-            lambda: self.prepared.is_set() and not self._failures,
+            lambda: self.is_up,
         )
+
+    @property
+    def is_up(self) -> bool:
+        return self.prepared.is_set() and not self._failures
 
     def problem(self) -> str | None:
         """An outage after the schema is in place doesn't make us unready: we keep watching."""

@@ -1,22 +1,19 @@
 """Reads the public views, and nothing else, so a read-only role is enough."""
 
-import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from reconciler.selectors import Requirement
-from reconciler.store.connection import Connection, SetupError, UnavailableError
+from reconciler.store.connection import Connection, SetupError
 
 ViewRow = dict[str, Any]
 
 # Three heartbeats.
 STALE_AFTER = timedelta(seconds=90)
-# NOTIFY only wakes us sooner. It doesn't pass through PgBouncer, and is lost with a connection.
-_POLL_SECONDS = 2
+_THEN = ("phase", "reason", "message", "attempt", "final")
 
 # What was committed since a snapshot. Ids would miss rows, as writers commit out of order.
 _SINCE = """
@@ -94,7 +91,7 @@ async def check_schema(connection: Connection) -> None:
 
 
 async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow], str]:
-    """Return the rows, and a cursor from which `follow` misses nothing."""
+    """Return the rows, and a cursor from which `transitions_since` misses nothing."""
     where = _Conditions(wanted)
     if wanted.phase:
         where.add("lower(v.phase) = lower({})", wanted.phase)
@@ -105,36 +102,28 @@ async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow]
     return await _with_cursor(connection, query, order, where.arguments)
 
 
-async def follow(
-    connection: Connection, wanted: Filter, cursor: str, warn: Callable[[str], None]
-) -> AsyncIterator[ViewRow]:
-    """Yield each transition, laid over its object's present row, for ever."""
-    wake, away = asyncio.Event(), False
-    while True:
-        where = _Conditions(wanted)
-        where.add(_SINCE, cursor)
-        if wanted.phase:
-            where.add("lower(t.phase) = lower({})", wanted.phase)
-        query = f"""
-            SELECT v.*, t.id, t.at, t.phase AS t_phase, t.reason AS t_reason,
-                   t.message AS t_message, t.attempt AS t_attempt, t.final AS t_final
-            FROM reconciler.transitions AS t JOIN {wanted.view} AS v USING (cluster, uid)
-            WHERE {where}"""
-        wake.clear()
-        try:
-            if not await connection.value("SELECT pg_is_in_recovery()"):  # a replica can't listen
-                await connection.listen("reconciler", wake.set)
-            rows, cursor = await _with_cursor(connection, query, "id", where.arguments)
-            away = False
-        except UnavailableError as error:
-            if not away:
-                warn(f"{error}; will go on from here when it is back")
-            rows, away = [], True
-        for row in rows:
-            then = {key[2:]: row.pop(key) for key in list(row) if key.startswith("t_")}
-            yield row | {key: value for key, value in then.items() if key in row}
-        with suppress(TimeoutError):
-            await asyncio.wait_for(wake.wait(), _POLL_SECONDS)
+async def transitions_since(
+    connection: Connection, wanted: Filter, cursor: str
+) -> tuple[list[ViewRow], str]:
+    """Return each new transition, laid over its object's present row, and the next cursor."""
+    where = _Conditions(wanted)
+    where.add(_SINCE, cursor)
+    if wanted.phase:
+        where.add("lower(t.phase) = lower({})", wanted.phase)
+    query = f"""
+        SELECT v.*, t.id, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
+        FROM reconciler.transitions AS t JOIN {wanted.view} AS v USING (cluster, uid)
+        WHERE {where}"""
+    rows, cursor = await _with_cursor(connection, query, "id", where.arguments)
+    for row in rows:
+        then = {column: row.pop(f"then_{column}") for column in _THEN}
+        row |= {column: value for column, value in then.items() if column in row}
+    return rows, cursor
+
+
+async def listen(connection: Connection, wake: Callable[[], None]) -> None:
+    if not await connection.value("SELECT pg_is_in_recovery()"):  # a replica can't listen
+        await connection.listen("reconciler", wake)
 
 
 async def history(connection: Connection, row: ViewRow) -> ViewRow:

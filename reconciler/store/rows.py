@@ -6,6 +6,9 @@ from typing import Generic, TypeVar
 import msgspec
 
 D = TypeVar("D")
+# For each resource that a kind watches, the newest resourceVersion among one object's evidence.
+# Each stream can be behind on its own, so no single number says how much a replica has seen.
+Version = tuple[int, ...]
 
 # Why a row was closed.
 DELETED = "Deleted"
@@ -72,12 +75,7 @@ class Record(Value, Generic[D], frozen=True):
     row: Row[D]
     since: datetime
     changed_at: datetime
-    version: int
-
-    @property
-    def position(self) -> tuple[int, datetime]:
-        """Orders transitions that different replicas saw; their clocks only break ties."""
-        return self.version, self.changed_at
+    version: Version
 
 
 class Stored(Value, Generic[D], frozen=True):

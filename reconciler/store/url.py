@@ -49,10 +49,16 @@ def parse_url(url: str | None) -> DatabaseUrl:
     url = url.strip()
     # JDBC puts the credentials among the parameters, where they may hold an @.
     head, mark, tail = url.partition("?")
-    if re.match(r"\w+=", tail):
+    if re.match(r"\w+=", tail) and not ("@" in head and re.search(r"@[\w.:-]+/", tail)):
         url = head + mark + tail.replace("@", "%40")
     found = _URL.fullmatch(url)
-    if not found or not re.fullmatch(r"(?:(?:\[[^\]]+\]|[^:,]*)(?::\d+)?(?:,|$))*", found["hosts"]):
+    # What is shown of a URL must not be a misplaced password.
+    misplaced = found and re.search("[=;&]", found["hosts"] + (found["path"] or ""))
+    if (
+        not found
+        or misplaced
+        or not re.fullmatch(r"(?:(?:\[[^\]]+\]|[^:,]*)(?::\d+)?(?:,|$))*", found["hosts"])
+    ):
         raise ReconcilerError(
             "the database URL can't be read; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
         )

@@ -11,6 +11,7 @@ from reconciler import __version__
 from reconciler.decoding import Decoder, UndecodableError, convert, parse
 from reconciler.store.connection import Connection
 from reconciler.store.rows import D, Stored, Write
+from reconciler.times import parse_time, utcnow
 
 # Rows a statement: enough to pay for the commit, too few to hold up the event loop.
 BATCH_SIZE = 1000
@@ -25,6 +26,8 @@ _KEY = "uid namespace name created_at"
 _CHANGING = """labels created_by image gpus phase reason message attempt final last_failure_reason
     last_failure_at deleted_at details"""
 _STAMPS = "since changed_at version seq revision scope_id updated_at"
+_RECORD_TIMES = "since changed_at"
+_ROW_TIMES = "created_at deleted_at last_failure_at"
 _FAILURE = """pod replicated_job job_index completion_index node container exit_code
     reason message error_kind failed_at others"""
 
@@ -44,7 +47,7 @@ written AS (
     INSERT INTO reconciler.objects AS old (cluster, kind, {_each(f"{_KEY} {_CHANGING} {_STAMPS}")})
     SELECT fence.cluster, fence.kind, {_each(f"{_KEY} {_CHANGING}", "r.{0}")},
            (record ->> 'since')::timestamptz, (record ->> 'changed_at')::timestamptz,
-           (record ->> 'version')::bigint, batch.seq + jsonb_array_length(transitions),
+           record -> 'version', batch.seq + jsonb_array_length(transitions),
            batch.revision + 1, fence.id, now()
     FROM fence, batch, jsonb_populate_record(NULL::reconciler.objects, record -> 'row') AS r
     ON CONFLICT (cluster, uid) DO UPDATE
@@ -103,12 +106,20 @@ LIMIT {BATCH_SIZE}
 """
 
 _CLAIM = """
-INSERT INTO reconciler.scopes AS old (cluster, scope, kind, token, version, last_seen_at)
-VALUES ($1, $2, $3, $4, $5, now())
+INSERT INTO reconciler.scopes AS old
+    (cluster, scope, kind, token, version, claimed_at, last_seen_at)
+VALUES ($1, $2, $3, $4, $5, now(), now())
 ON CONFLICT (cluster, md5(scope)) DO UPDATE
-    SET token = excluded.token, version = excluded.version, last_seen_at = now()
+    SET token = excluded.token, version = excluded.version, claimed_at = now()
     WHERE old.token = $6
 RETURNING pg_postmaster_start_time()
+"""
+_IS_TENDED = """
+SELECT greatest(claimed_at, last_seen_at) > now() - $3::interval
+FROM reconciler.scopes WHERE cluster = $1 AND md5(scope) = md5($2)
+"""
+_COUNT_LIVE = f"""
+SELECT count(*) FROM reconciler.objects WHERE scope_id = {_OUR_SCOPE} AND deleted_at IS NULL
 """
 _HEARTBEAT = """
 UPDATE reconciler.scopes SET last_seen_at = now() WHERE token = $1
@@ -156,6 +167,13 @@ class Writer(Generic[D]):
             raise FencedError
         return bool(started == self._server_started)
 
+    async def is_tended(self, within: timedelta) -> bool:
+        """Say whether whoever has the scope has given a sign of life lately."""
+        return bool(await self.connection.value(_IS_TENDED, *self._scope, within))
+
+    async def count_live(self) -> int:
+        return int(await self.connection.value(_COUNT_LIVE, *self._scope))
+
     async def write(self, batch: Sequence[Write[D]]) -> list[str]:
         """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
         payload = msgspec.json.encode(batch).decode()
@@ -189,5 +207,9 @@ class Writer(Generic[D]):
         except UndecodableError:
             # A memory that can't be read is no memory: the cluster decides.
             value = parse(data)
-            value["record"]["row"] |= {"details": {}, "failures": [], "labels": {}}
+            record, row = value["record"], value["record"]["row"]
+            row |= {"details": {}, "failures": [], "labels": {}}
+            for holder, keys in ((record, _RECORD_TIMES), (row, _ROW_TIMES)):
+                for key in keys.split():
+                    holder[key] = holder[key] and (parse_time(holder[key]) or utcnow())
             return convert(value, self._shape)

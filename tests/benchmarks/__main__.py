@@ -5,7 +5,7 @@ import sys
 
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import scratch_folder
-from tests.benchmarks import at_the_limit, beside_kopf
+from tests.benchmarks import at_the_limit, beside_kopf, reading
 from tests.benchmarks.measuring import Figures
 
 
@@ -29,7 +29,7 @@ def at_scale(m):
     for figure in ("first sync, s", "peak memory, MiB"):
         growth = m(f"100000 Notebooks: {figure}") / m(f"10000 Notebooks: {figure}")
         yield f"{figure.partition(',')[0]}, ten times the Notebooks", growth, 11
-    yield "slowest probe, ms", m("100000 Notebooks: slowest probe, ms"), 1000
+    yield "slowest probe, ms", max(figures["100000 Notebooks: slowest probe, ms"]), 1000
 
 
 def by_pod(m):
@@ -40,10 +40,16 @@ def by_pod(m):
     yield "KiB a pod", extra * 1024 / 9000, 3
 
 
+def quick_answers(m):
+    for name in reading.COMMANDS:
+        yield f"{name}, s", m(f"{name}, s"), 1
+
+
 PARTS = {
     "kopf": (beside_kopf.run, against_kopf),
     "notebooks": (at_the_limit.notebooks, at_scale),
     "jobsets": (at_the_limit.jobsets, by_pod),
+    "reading": (reading.run, quick_answers),
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import math
 import sys
 import threading
 import time
@@ -62,8 +63,9 @@ def _probing(running, delays):
     def probe():
         while not stop.wait(0.1):
             began = time.monotonic()
-            if running.http("/healthz", timeout=60)[0]:
-                delays.append(time.monotonic() - began)
+            status, _ = running.http("/healthz", timeout=60)
+            if status or delays:  # it has begun to listen
+                delays.append(time.monotonic() - began if status == 200 else math.inf)
 
     thread = threading.Thread(target=probe)
     thread.start()
@@ -75,27 +77,28 @@ def _probing(running, delays):
 
 
 def notebooks(folder, postgres, figures, runs):
-    for count in (10_000, 100_000):
-        print(f"{count} prepared Notebooks")
-        with _firehose(folder, "notebooks", count) as (kubeconfig, play):
+    for kind, count in (("notebooks", 10_000), ("notebooks+pods", 10_000), ("notebooks", 100_000)):
+        name = f"{count} Notebooks" + " with pods" * ("pods" in kind)
+        print(name)
+        with _firehose(folder, kind, count) as (kubeconfig, play):
             for _ in range(runs):
                 with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
-                    _sync(running, db, count, figures)
-                    if count == 10_000:
+                    _sync(running, db, name, count, figures)
+                    if (kind, count) == ("notebooks", 10_000):
                         _flood(db, play, count, figures)
 
 
-def _sync(running, db, count, figures):
+def _sync(running, db, name, count, figures):
     delays = []
     with _probing(running, delays):
         synced_at = wait_for(db, _TRANSITIONS, count)
     assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'running'") == count
-    figures.add(f"{count} Notebooks: first sync, s", synced_at - first_request_at(running))
-    figures.add(f"{count} Notebooks: peak memory, MiB", peak_mib(running.process.pid))
-    figures.add(f"{count} Notebooks: slowest probe, ms", 1000 * max(delays))
+    figures.add(f"{name}: first sync, s", synced_at - first_request_at(running))
+    figures.add(f"{name}: peak memory, MiB", peak_mib(running.process.pid))
+    figures.add(f"{name}: slowest probe, ms", 1000 * max(delays))
     began = time.monotonic()
     assert running.http("/metrics")[0] == 200
-    figures.add(f"{count} Notebooks: a scrape, ms", 1000 * (time.monotonic() - began))
+    figures.add(f"{name}: a scrape, ms", 1000 * (time.monotonic() - began))
 
 
 def _flood(db, play, count, figures):

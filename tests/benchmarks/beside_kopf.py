@@ -19,6 +19,7 @@ from tests.benchmarks.measuring import (
     fresh_database,
     peak_mib,
     product,
+    settled_cpu_seconds,
     wait_for,
 )
 from tests.support.process import environment
@@ -101,12 +102,12 @@ class Contest:
         add = self._figures.add
         synced_at = wait_for(db, f"SELECT count(*) FROM {table}", NOTEBOOKS)
         add(f"{who}: first sync, s", synced_at - began_at())
-        add(f"{who}: CPU from launch to synced, s", cpu := cpu_seconds(pid))
+        add(f"{who}: CPU from launch to synced, s", cpu := settled_cpu_seconds(pid))
         before_changes()
         sent = self._change()
         failed = f"SELECT count(*) FROM {table} WHERE phase = 'failed'"
         wait_for(db, failed, self._phases.count("failed"))
-        add(f"{who}: CPU a change, µs", 1e6 * (cpu_seconds(pid) - cpu) / CHANGES)
+        add(f"{who}: CPU a change, µs", 1e6 * (settled_cpu_seconds(pid) - cpu) / CHANGES)
         add(f"{who}: peak memory, MiB", peak_mib(pid))
         rows = db.tuples(f"SELECT name, phase FROM {table} ORDER BY name")
         assert rows == [(f"notebook-{n:06}", phase) for n, phase in enumerate(self._phases)]

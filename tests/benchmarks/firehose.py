@@ -1,6 +1,7 @@
 """An API server that serves prepared bytes, far faster than a real one can.
 
-Usage: firehose PORT notebooks|pods COUNT. A POST to /play/NAME lets a script of events flow.
+Usage: firehose PORT notebooks|notebooks+pods|pods COUNT.
+A POST to /play/NAME lets a script of events flow.
 """
 
 import asyncio
@@ -30,6 +31,9 @@ def prepare(kind, count):
         return {"jobsets": [subjects.jobset(count)], "pods": workers}, {
             "restart": subjects.restart(count)
         }
+    if kind == "notebooks+pods":
+        pods = [subjects.notebook_pod(number) for number in range(count)]
+        return {"notebooks": [notebook(number) for number in range(count)], "pods": pods}, {}
     scripts = {}
     if count <= 10_000:
         churn = [("MODIFIED", notebook(n, version=2)) for n in range(1, count)]
@@ -59,7 +63,7 @@ async def main(port, kind, count):
         resource, query = request.match_info["resource"], request.query
         if resource not in ("notebooks", "jobsets", "jobs", "pods", "events"):
             return web.Response(status=404)
-        wrong_pods = resource == "pods" and "jobset" not in query["labelSelector"]
+        wrong_pods = resource == "pods" and ("jobset" in query["labelSelector"]) != (kind == "pods")
         if "watch" not in query:
             start, found = (
                 int(query.get("continue", 0)),

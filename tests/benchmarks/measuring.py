@@ -37,6 +37,12 @@ def cpu_seconds(pid):
     return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
 
 
+def settled_cpu_seconds(pid):
+    """Wait out the tail of the work: kopf retires each object's task after 5 s of quiet."""
+    time.sleep(6)
+    return cpu_seconds(pid)
+
+
 def peak_mib(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 

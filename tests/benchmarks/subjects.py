@@ -1,4 +1,4 @@
-"""The objects that are measured: copies of recorded ones, so that their size is real."""
+"""The objects that are measured: copies of recorded ones."""
 
 import copy
 import functools
@@ -31,12 +31,31 @@ def notebook(number, phase="running"):
     return item | {"metadata": meta, "spec": spec, "status": status(phase)}
 
 
+def notebook_pod(number):
+    item, owner = _recorded("notebook/start", "Pod", '"ready": true'), notebook(number)["metadata"]
+    labels = item["metadata"]["labels"] | owner["labels"] | {"notebook-name": owner["name"]}
+    meta = {"name": f"{owner['name']}-0", "namespace": owner["namespace"], "labels": labels}
+    return as_served(item | {"metadata": item["metadata"] | meta}, 10**7 + number)
+
+
+def _fields(value):
+    return (
+        {f"f:{key}": _fields(item) for key, item in value.items()}
+        if isinstance(value, dict)
+        else {}
+    )
+
+
 def as_served(item, number, version=1):
-    """Add what an API server would."""
+    """Add what an API server would, with the `managedFields` that the recordings leave out."""
     meta = {
         "uid": f"{number * 2654435761 % 2**32:08x}-0000-4000-8000-{number:012}",
         "resourceVersion": str(version),
         "creationTimestamp": "2026-01-01T00:00:00Z",
+        "managedFields": [
+            {"manager": part, "operation": "Update", "fieldsV1": _fields(item[part])}
+            for part in ("metadata", "spec", "status")
+        ],
     }
     return item | {"metadata": item["metadata"] | meta}
 

@@ -21,26 +21,22 @@ def quick():
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
+    replace(scribe, HEARTBEAT_SECONDS=3)
     replace(recorder, _TIDY_SECONDS=2)
     client.Client.request.__kwdefaults__["seconds"] = 5
 
 
 def no_fencing():
-    """Whoever has led goes on writing, and PostgreSQL lets it."""
-    unfenced = "WHERE kind = 'Notebook' AND $1::uuid IS NOT NULL"
-    original = writer.Writer.write
+    """PostgreSQL takes a write with any token. The leader still minds its own clock."""
+    original, fenced = writer.Writer.write, writer._WRITE
+    assert "WHERE token = $1" in fenced
 
     async def write(self, batch):
-        writer._WRITE = fenced.replace("WHERE token = $1", unfenced.replace("Notebook", self._kind))
+        unfenced = f"WHERE kind = '{self._kind}' AND $1::uuid IS NOT NULL"
+        writer._WRITE = fenced.replace("WHERE token = $1", unfenced)
         return await original(self, batch)
 
-    async def heartbeat(_):
-        return True
-
-    fenced = writer._WRITE
-    assert "WHERE token = $1" in fenced
-    replace(writer.Writer, write=write, heartbeat=heartbeat)
-    replace(scribe.Scribe, in_charge=property(lambda self: self._term > 0))
+    replace(writer.Writer, write=write)
 
 
 def no_relist():

@@ -20,6 +20,13 @@ CREATE TRIGGER note AFTER INSERT OR UPDATE OF token ON reconciler.scopes
     FOR EACH ROW EXECUTE FUNCTION note('claim');
 """
 
+_DISAGREEMENTS = """
+SELECT name FROM reconciler.objects AS o
+WHERE seq <> (SELECT count(*) FROM reconciler.history WHERE uid = o.uid)
+    OR NOT EXISTS (SELECT FROM reconciler.history
+        WHERE (uid, seq, phase, reason, final) = (o.uid, o.seq, o.phase, o.reason, o.final))
+"""
+
 
 def wrong_states(workload, db, api):
     for kind, subjects in workload.subjects.items():
@@ -64,10 +71,16 @@ def wrong_history(workload, db):
             else:
                 true = iter(["Initializing", *subject.phases, *["Aborted"] * subject.deleted])
             attempts = [step[2] or 0 for step in steps]
-            if any(earlier == later for earlier, later in pairwise(steps)):
+            # Within an attempt it may restart, run, and be due to restart again.
+            runs = [step[2] for step in steps if step[1] == "Running"]
+            if any(earlier == later for earlier, later in pairwise(steps)) or len(runs) > len(
+                set(runs)
+            ):
                 yield f"{meta['name']} has a doubled transition: {steps}"
             elif not all(phase in true for phase in phases) or attempts != sorted(attempts):
                 yield f"{meta['name']} went through {subject.phases}, not {steps}"
+    for (name,) in db.tuples(_DISAGREEMENTS):
+        yield f"the history of {name} has a gap, or doesn't end as its row does"
     for uid, attempt, rank, code in db.tuples(
         "SELECT uid, attempt, completion_index, exit_code FROM reconciler.jobset_failures"
     ):

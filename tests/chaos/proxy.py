@@ -21,6 +21,8 @@ class Proxy:
         self._links = {}
         # While set, each new HTTP request gets this status.
         self.refusal = None
+        # While set, a message that holds these bytes is delayed; `held` counts them.
+        self.hold, self.held = None, 0
         starting = asyncio.start_server(self._serve, "127.0.0.1", 0)
         self._server = asyncio.run_coroutine_threadsafe(starting, _LOOP).result()
         self.port = self._server.sockets[0].getsockname()[1]
@@ -62,6 +64,10 @@ class Proxy:
                 head = f"HTTP/1.1 {self.refusal} No\r\nRetry-After: 1\r\nContent-Length: 0\r\n"
                 to_client.write(f"{head}Connection: close\r\n\r\n".encode())
                 return
+            if self.hold and self.hold in data:
+                self.held += 1
+                while self.hold:
+                    await asyncio.sleep(0.01)
             if not to_server.is_closing():
                 to_server.write(data)
 

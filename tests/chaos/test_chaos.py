@@ -14,7 +14,7 @@ def test_all_comes_right_after_each_kind_of_fault():
 @pytest.mark.parametrize(
     ("change", "faults", "words"),
     [
-        ("no-fencing", ["freeze", "freeze", "throttle"], "deposed leader"),
+        ("no-fencing", ["delay_write"] * 3, "deposed leader"),
         ("no-relist", ["restart_api"], "its row"),
     ],
 )

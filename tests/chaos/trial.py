@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -30,13 +30,18 @@ from tests.support.waiting import eventually
 
 # How often each is drawn. Those that outlast a Lease are rare, so that mostly someone leads.
 FAULTS = {
-    "kill": 2, "freeze": 2, "restart_api": 2, "restart_postgres": 3, "compact": 2,
+    "kill": 2, "freeze": 1, "delay_write": 1, "restart_api": 2, "restart_postgres": 3, "compact": 2,
     "cut_api": 5, "cut_postgres": 4, "black_hole_api": 2, "black_hole_postgres": 2,
     "throttle": 3, "fail": 3,
 }  # fmt: skip
 CHANGES_A_SECOND = 15
 GRACE_SECONDS = 30
 _LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/chaos"
+
+
+def _wait_at_most(seconds, condition):
+    with suppress(AssertionError):
+        eventually(condition, seconds=seconds)
 
 
 class Replica(Running):
@@ -97,6 +102,7 @@ class Trial:
             problems += checks.wrong_history(self.workload, self.db)
             problems += checks.deposed_writes(self.db, self._terms())
             problems += self._await_usage(before)
+            problems = problems or self._wrong_states()  # it must stay right, too
             problems += [
                 f"{r.name} raised an exception" for r in self._everyone if "Traceback" in r.output
             ]
@@ -104,12 +110,15 @@ class Trial:
                 f"{r.name} ended by itself" for r in self.replicas if r.process.poll() is not None
             ]
             self._count()
+            # A root cause is lost only if no replica sees the pod, which few faults bring about.
+            if self.figures["of them with their culprit"] < 0.5 * self.figures["failed attempts"]:
+                problems.append("most failed attempts have no culprit")
             if problems:
                 for replica in self._everyone:
                     notable = [x for x in replica.output.splitlines() if '"transition"' not in x]
                     self._say("\n".join([f"--- {replica.name}", *notable[-40:]]))
             else:
-                self._time_handover()
+                problems += self._time_handover()
             return problems
 
     def kill(self):
@@ -124,6 +133,20 @@ class Trial:
         victim, until_deposed = self._leader(), self._random.random() < 0.8
         victim.process.send_signal(signal.SIGSTOP)
         time.sleep(self._lease_seconds + 4 if until_deposed else 2)
+        victim.process.send_signal(signal.SIGCONT)
+
+    def delay_write(self):
+        """A write is under way when its leader freezes, and arrives just after the takeover."""
+        victim = self._leader()
+        [successor] = [replica for replica in self.replicas if replica is not victim]
+        for replica in self.replicas:
+            replica.db_proxy.hold, replica.db_proxy.held = b'"transitions":[{', 0
+        _wait_at_most(5, lambda: victim.db_proxy.held)
+        victim.process.send_signal(signal.SIGSTOP)
+        _wait_at_most(self._lease_seconds + 10, lambda: successor.db_proxy.held > 1)
+        victim.db_proxy.hold = None
+        time.sleep(0.5)
+        successor.db_proxy.hold = None
         victim.process.send_signal(signal.SIGCONT)
 
     def restart_api(self):
@@ -276,7 +299,7 @@ class Trial:
         ) and time.monotonic() < deadline:
             time.sleep(1)
         self.figures |= {"usage before": before, "usage after": after}
-        return found + self._wrong_states() if not found and "quick" not in self.changes else found
+        return found
 
     def _count(self):
         causes = "SELECT count(*) FROM reconciler.jobset_failures WHERE pod IS NOT NULL"
@@ -293,6 +316,7 @@ class Trial:
         leader.stop()
         query = "SELECT who FROM audit WHERE what = 'claim' ORDER BY id DESC LIMIT 1"
         eventually(lambda: self.db.value(query) != leader.name)
-        self.figures["seconds from SIGTERM to the standby's claim"] = round(
-            time.monotonic() - began, 1
-        )
+        seconds = round(time.monotonic() - began, 1)
+        self.figures["seconds from SIGTERM to the standby's claim"] = seconds
+        # The short version shares its machine with other tests.
+        return ["the handover took over 3 s"] if seconds > 3 and "quick" not in self.changes else []

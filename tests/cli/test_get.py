@@ -48,6 +48,7 @@ def test_get(start, scene, api, ask, db):
         ask("get", *words).returncode for words in (["pods"], ["nb", "absent"], ["jobsets"])
     ] == [2, 1, 0]
 
+    assert "RetryableFailure" in ask("get", "jobsets", "--phase", "failed").stderr
     assert ask("get", "notebooks").stderr == ""
     db.execute("UPDATE reconciler.scopes SET last_seen_at = now() - interval '1 hour'")
     db.execute("BEGIN; SELECT FROM reconciler.scopes FOR UPDATE")  # holds the next heartbeat back
@@ -67,6 +68,10 @@ def test_colour_on_a_terminal_and_a_quiet_end_in_a_pipe(start, scene, db):
     os.close(closed)
     result = subprocess.run(command, stdout=sink, stderr=subprocess.PIPE, env=env)
     assert (result.returncode, result.stderr) == (0, b"")
+    with subprocess.Popen([*command, "--watch"], stdout=subprocess.PIPE, env=env) as watcher:
+        assert b"NAME" in watcher.stdout.readline()
+        watcher.stdout.close()
+        assert watcher.wait(30) == 0
 
 
 def test_describe_tells_the_story_of_the_newest(start, scene, api, ask):

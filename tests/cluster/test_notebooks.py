@@ -101,3 +101,21 @@ def test_a_controller_idles_until_its_crd_appears_and_after_it_goes(new_cluster,
         scene.expect(item, reason="Deleted")
         eventually(lambda: len(running.logs("idle until")), 4)
         assert running.http("/readyz")[0] == 200
+
+
+def test_no_time_is_too_odd_to_be_read_back(start, scene, db):
+    running = start()
+    times = ("0001-01-01T00:00:00+01:00", "9999-12-31T23:59:59Z")
+    ends = [{"terminated": {"exitCode": 1, "finishedAt": time}} for time in times]
+    items = [scene.notebook(f"n{number}", copied(end)) for number, end in enumerate(ends)]
+    for item in items:
+        assert (
+            scene.expect(item, phase="failed")["last_failure_at"] >= scene.row(item)["created_at"]
+        )
+    running.stop()
+    db.execute(
+        "UPDATE reconciler.objects SET since = 'infinity', last_failure_at = '0001-01-01 BC'"
+    )
+    start()
+    scene.api.set_status(items[0], READY)
+    scene.expect(items[0], phase="running")

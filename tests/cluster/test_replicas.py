@@ -1,7 +1,9 @@
 """Several processes on one cluster and one database."""
 
 import signal
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -93,7 +95,7 @@ def test_instances_that_split_the_work_leave_each_others_rows_alone(start, scene
     api.set_status(moves, CRASHED)
     expected[0] = ("default", "moves", "ContainerFailed")
     eventually(lambda: db.tuples(query), expected)
-    assert not second.logs("another process")
+    assert not [entry for entry in second.logs("standing by") if entry["controller"] == "notebook"]
 
     second.stop()
     db.execute(
@@ -111,8 +113,21 @@ def test_two_processes_without_a_lease_double_nothing(start, scene, api):
     newer = start()
     api.set_status(item, CRASHED)
     scene.expect(item, phase="failed")
-    eventually(lambda: older.logs("use --leader-elect"))
+    eventually(lambda: older.logs("standing by"))
+    assert (older.metric("reconciler_notebooks"), newer.logs("standing by")) == (None, [])
     newer.kill()
+    scene.db.execute("UPDATE reconciler.scopes SET claimed_at = 'epoch', last_seen_at = 'epoch'")
     api.set_status(item, READY)
     scene.expect(item, phase="running")
     assert scene.history(item) == ["running", "failed", "running"]
+
+
+def test_a_row_that_another_scope_closed_behind_our_back_is_reopened(start, scene, db):
+    start(
+        command=[sys.executable, "-m", "tests.chaos.build", "quick"], cwd=Path(__file__).parents[2]
+    )
+    item = scene.notebook()
+    scene.expect(item, phase="running")
+    db.execute("""UPDATE reconciler.objects SET phase = 'deleted', reason = 'Unwatched',
+                  deleted_at = now(), scope_id = -1, revision = revision + 1""")
+    scene.expect(item, phase="running", deleted_at=None)

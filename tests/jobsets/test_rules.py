@@ -7,8 +7,10 @@ from reconciler.jobsets.tracker import JobSetTracker
 from reconciler.kube.objects import Change
 from reconciler.settings import Settings
 from tests.support.objects import (
+    READY_POD,
     at,
     condition,
+    container,
     crashed,
     exited,
     job,
@@ -16,6 +18,7 @@ from tests.support.objects import (
     jobset,
     pod_status,
     replicated,
+    running,
     stamp,
     waiting,
     worker,
@@ -332,3 +335,47 @@ def test_the_row_says_whose_it_is_and_how_big(player):
 def test_labels_that_are_no_numbers_do_no_harm(player):
     forged = json.loads(json.dumps(worker(0)).replace('"0"', '"99999999999999999999"'))
     assert player.see(jobset(), forged).verdict == ("Running", "Running")
+
+
+def with_sidecar(status, state, **more):
+    return status | {"initContainerStatuses": [container(state, "proxy", **more)]}
+
+
+def test_a_sidecar_that_recovered_is_no_culprit_and_dooms_no_victim(player):
+    recovered = {"state": running(11), "ready": True, "last": exited(1, 10)}
+    player.see(jobset(), worker(0, with_sidecar(READY_POD, exited(1, 10))))
+    player.see(worker(0, with_sidecar(READY_POD, **recovered)))
+    player.see(worker(0, with_sidecar(crashed(143, 50), **recovered), **GOING))
+    assert player.phases == ["Running"]
+    player.see(worker(2, crashed(137, 3600, "OOMKilled")))
+    assert (player.row.reason, player.row.failures[0].others) == ("OOMKilled", ())
+
+
+def test_draining_a_dead_pod_does_not_change_why_it_died(player):
+    dead = crashed(137, 100, "OOMKilled")
+    drained = dead | {"conditions": [condition("DisruptionTarget", "True", "DeletionByPodGC", 900)]}
+    player.see(jobset(FAILED), worker(0, dead)).see(worker(0, drained, **GOING)).restart()
+    assert [step.row.reason for step in player.transitions] == ["OOMKilled"]
+
+
+def test_a_node_fault_with_no_time_still_wins_a_tie(player):
+    lost = pod_status(phase="Failed", reason="UnexpectedAdmissionError")
+    player.see(jobset(), worker(0, crashed(1, 100)), worker(1, lost), seconds=100.3)
+    assert player.row.reason == "HostMaintenance"
+
+
+def test_a_run_starts_with_its_earliest_pod_and_never_in_1970(player):
+    never = {"terminated": {"exitCode": 128, "startedAt": "1970-01-01T00:00:00Z"}}
+    pods = [pod_status(state) for state in (never, running(30), running(20))]
+    player.see(jobset(), *(worker(rank, status) for rank, status in enumerate(pods)), seconds=40)
+    assert player.row.details.started_at == at(20)
+
+
+def test_a_restart_that_finds_no_node_says_so(player):
+    unplaced = pod_status(conditions=[condition("PodScheduled", "False", message="no GPU")])
+    assert "no GPU" in player.see(jobset(after(1), 1), worker(0, unplaced, 1)).row.message
+
+
+def test_before_uid_labels_a_new_run_does_not_inherit_a_failure(player):
+    old = worker(0, crashed(), of={"metadata": {"name": "train"}})
+    assert player.see(old, jobset(creationTimestamp=stamp(60))).row.phase == "Initializing"

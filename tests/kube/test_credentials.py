@@ -1,6 +1,7 @@
 """Credentials that expire, on a real API server."""
 
 import json
+import subprocess
 import sys
 from datetime import timedelta
 
@@ -110,3 +111,30 @@ async def test_a_broken_kubeconfig_is_named_and_not_quoted(tmp_path, content):
     with pytest.raises(ReconcilerError, match=str(tmp_path)) as raised:
         await load_credentials(str(tmp_path / "config"), None)
     assert "s3cret" not in str(raised.value)
+
+
+def test_the_generated_models_are_imported_only_for_those_who_ask():
+    script = """
+import sys, reconciler.app
+assert not [name for name in sys.modules if "client.models." in name]
+from kubernetes_asyncio import client, config, watch
+assert client.V1Pod and client.models.V1Pod and client.CoreV1Api and config and watch.Watch
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+async def test_a_new_address_or_certificate_does_not_end_a_watch(cluster, api, namespace, tmp_path):
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "config")
+    path, query = (
+        f"/api/v1/namespaces/{namespace}/configmaps",
+        {"watch": "true", "resourceVersion": "0"},
+    )
+    async with (
+        Client(str(kubeconfig), None, Metrics()) as client,
+        client.open("GET", path, None, query, "", 30) as watch,
+    ):
+        cluster.write_kubeconfig(kubeconfig, server=f"https://localhost:{cluster.port}")
+        await client._reload()
+        api.call("POST", path, {"metadata": {"name": "after"}})
+        assert b"after" in await watch.content.readline()
+        assert (client.host[:9], await whoami(client)) == ("localhost", "admin")

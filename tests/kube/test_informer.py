@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 
 import pytest
@@ -223,17 +224,37 @@ async def test_a_refusal_is_never_an_empty_list(scene):
     assert len(scene.said("idle until")) == 1
 
 
-async def test_refusals_are_no_contact(scene, monkeypatch):
-    monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 0.2)
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (lambda _: refusal(403), "grant the verb watch"),
+        (lambda _: web.Response(body=line("ERROR", {"code": 500})), "HTTP 500"),
+        (lambda _: web.Response(text="<html>\n"), "closed at once"),
+        (
+            lambda q: (
+                refusal(410 if "watch" in q else 500)
+                if q.keys() & {"watch", "continue"}
+                else page(more="x")
+            ),
+            "HTTP 500",
+        ),
+    ],
+    ids=["forbidden", "an error in the stream", "a login page", "a relist that never ends"],
+)
+async def test_answers_that_bring_nothing_are_no_contact(scene, monkeypatch, answer, words):
+    monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 1.5)
+    monkeypatch.setattr(informers, "BACKOFF", Backoff(0.05, 0.05))
+    broken = True
 
-    async def forbidden(_):
-        scene.answers.append(forbidden)
-        return refusal(403)
+    async def respond(request):
+        scene.answers.append(respond)
+        if broken:
+            return answer(request.query)
+        return await stream(then="hang")(request) if "watch" in request.query else page()
 
-    await scene.play(page(), forbidden)
-    await soon(lambda: "no contact" in (scene.informer.problem() or ""))
-    assert "grant the verb watch" in scene.informer.problem()
-    scene.answers[:] = [stream(then="hang")]
+    await scene.play(page(), respond)
+    await soon(lambda: re.match(f"no contact.*{words}", scene.informer.problem() or ""))
+    broken = False
     await soon(scene.informer.problem, None)
 
 

@@ -232,3 +232,20 @@ def test_the_row_says_whose_it_is_and_how_big(player):
         "image",
         "node-1",
     )
+
+
+def test_a_container_that_keeps_exiting_0_does_not_flap(player):
+    player.see(notebook(), pod(pod_status(waiting("CrashLoopBackOff"), last=exited(0))))
+    player.see(pod(pod_status(running(), last=exited(0))))
+    assert player.phases == ["failed"]
+
+
+def test_a_pod_that_went_while_we_were_down_takes_old_refusals_with_it(player):
+    ready = pod(pod_status(running(), conditions=[condition("Ready", seconds=61)]))
+    player.see(notebook(), event("FailedCreate", 5), ready).restart(100, without=[ready])
+    assert player.phases == ["running", "creating"]
+
+
+def test_a_pod_that_its_node_had_no_room_for(player):
+    refused = pod(pod_status(phase="Failed", reason="OutOfnvidia.com/gpu"))
+    assert player.see(notebook(), refused).verdict == ("failed", "OutOfResources")

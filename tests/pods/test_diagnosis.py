@@ -66,7 +66,7 @@ BLAME = [
         ),
         ("ContainerFailed", "USER", 4),
     ),
-    (pod(pod_status(phase="Failed", reason="OutOfcpu")), ("OutOfcpu", "SYSTEM", None)),
+    (pod(pod_status(phase="Failed", reason="OutOfcpu")), ("OutOfResources", "SYSTEM", None)),
 ]
 
 

@@ -43,12 +43,12 @@ def test_each_transition_is_written_once_whatever_happens_to_the_commits(steps):
     table, leader, standby = Table(), new_ledger(), new_ledger()
 
     def settle(second):
-        leader.put(row(phase), at(second), version=version)
+        leader.put(row(phase), at(second), version=(version,))
         table.write(leader)
 
     for version, (phase, fate) in enumerate(steps, 1):
-        leader.put(row(phase), at(version), version=version)
-        standby.put(row(phase), at(version + 0.5), version=version)
+        leader.put(row(phase), at(version), version=(version,))
+        standby.put(row(phase), at(version + 0.5), version=(version,))
         if fate == "other replica leads":
             leader, standby = standby, leader
             if table.stored:
@@ -64,14 +64,14 @@ def test_each_transition_is_written_once_whatever_happens_to_the_commits(steps):
 
 def test_a_commit_that_a_failover_dropped_is_written_again():
     table, ledger = Table(), new_ledger()
-    ledger.put(row("x"), at(1), version=1)
+    ledger.put(row("x"), at(1), version=(1,))
     table.write(ledger)
     replica = table.stored
-    ledger.put(row("y"), at(2), version=2)
+    ledger.put(row("y"), at(2), version=(2,))
     table.write(ledger)
     table.stored, table.history = replica, ["x"]
     assert ledger.rebase(replica)
-    ledger.put(row("y"), at(60), version=2)
+    ledger.put(row("y"), at(60), version=(2,))
     table.write(ledger)
     assert (table.history, table.stored.record.since) == (["x", "y"], at(2))
 

@@ -31,9 +31,20 @@ async def test_urls_as_people_paste_them(form, db, role):
 
 
 @pytest.mark.parametrize(
-    "url", ["mysql://u:s3cret@h/d", "postgresql://u:s3cret/d", "host=h password=s3cret"]
+    "url",
+    [
+        "mysql://u:s3cret@h/d",
+        "postgresql://u:s3cret/d",
+        "host=h password=s3cret",
+        "postgresql://h/d&password=s3cret",
+        "jdbc:postgresql://h/d;password=s3cret",
+    ],
 )
 def test_a_url_that_cannot_be_read_is_not_repeated(url):
     with pytest.raises(ReconcilerError, match="can't be read") as raised:
         parse_url(url)
     assert "s3cret" not in str(raised.value)
+
+
+def test_no_part_of_an_unescaped_password_is_taken_for_the_host():
+    assert parse_url("postgresql://u:Xy@k9Lm?q=Zt@h/db").place == "h/db"

@@ -10,6 +10,7 @@ CREATE TABLE reconciler.scopes (
     -- FOR KEY SHARE excludes a takeover but not a heartbeat.
     token        uuid NOT NULL UNIQUE,
     version      text NOT NULL,
+    claimed_at   timestamptz NOT NULL,
     last_seen_at timestamptz NOT NULL
 );
 -- A list of namespaces can be too long for an index entry.
@@ -37,9 +38,9 @@ CREATE TABLE reconciler.objects (
     -- The columns of one kind's view, and what its controller must remember across a restart.
     details             jsonb NOT NULL,
     since               timestamptz NOT NULL,
-    -- The newest transition: its time, the resourceVersion behind it, and its number.
+    -- The newest transition: its time, the resourceVersions behind it, and its number.
     changed_at          timestamptz NOT NULL,
-    version             bigint NOT NULL,
+    version             jsonb NOT NULL,
     seq                 bigint NOT NULL,
     -- Counts writes. One that expects another count is refused, and its writer reads again.
     revision            bigint NOT NULL,
