@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any, Generic
 
 import msgspec
@@ -36,47 +37,68 @@ def _each(columns: str, form: str = "{0}") -> str:
     return ", ".join(form.format(column) for column in columns.split())
 
 
+# A batch travels as one array a column, which PostgreSQL reads twice as fast as JSON.
+_OBJECT_COLUMNS = {
+    **dict.fromkeys(("uid", "namespace", "name", "created_by", "image"), "text"),
+    **dict.fromkeys(("phase", "reason", "message", "last_failure_reason"), "text"),
+    **dict.fromkeys(("created_at", "deleted_at", "last_failure_at"), "timestamptz"),
+    "gpus": "int",
+    "attempt": "int",
+    "final": "bool",
+    "labels": "jsonb",
+    "details": "jsonb",
+    "version": "jsonb",
+    "since": "timestamptz",
+    "changed_at": "timestamptz",
+    "seq": "bigint",
+    "revision": "bigint",
+}
+_STEP_COLUMNS = {
+    **dict.fromkeys(("uid", "namespace", "name", "phase", "reason", "message"), "text"),
+    "attempt": "int",
+    "gpus": "int",
+    "final": "bool",
+    "at": "timestamptz",
+    "seq": "bigint",
+}
+_row_values = attrgetter(*list(_OBJECT_COLUMNS)[:-7])
+_step_values = attrgetter(*list(_STEP_COLUMNS)[:-2])
+
+
+def _unnest(columns: dict[str, str], first: int) -> str:
+    arrays = (f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), first))
+    return f"unnest({', '.join(arrays)}) AS batch({', '.join(columns)})"
+
+
 _WRITE = f"""
 WITH {FENCE},
-batch AS (
-    SELECT b.*, b.record #>> '{{row,uid}}' AS uid
-    FROM jsonb_to_recordset($2::jsonb)
-        AS b(record jsonb, transitions jsonb, failures jsonb, seq bigint, revision bigint)
-),
 written AS (
-    INSERT INTO reconciler.objects AS old (cluster, kind, {_each(f"{_KEY} {_CHANGING} {_STAMPS}")})
-    SELECT fence.cluster, fence.kind, {_each(f"{_KEY} {_CHANGING}", "r.{0}")},
-           (record ->> 'since')::timestamptz, (record ->> 'changed_at')::timestamptz,
-           record -> 'version', batch.seq + jsonb_array_length(transitions),
-           batch.revision + 1, fence.id, now()
-    FROM fence, batch, jsonb_populate_record(NULL::reconciler.objects, record -> 'row') AS r
+    INSERT INTO reconciler.objects AS old
+        (cluster, kind, scope_id, updated_at, {", ".join(_OBJECT_COLUMNS)})
+    SELECT cluster, kind, id, now(), batch.* FROM fence, {_unnest(_OBJECT_COLUMNS, 3)}
     ON CONFLICT (cluster, uid) DO UPDATE
         SET {_each(f"{_CHANGING} {_STAMPS}", "{0} = excluded.{0}")}
         WHERE old.revision = excluded.revision - 1
     RETURNING uid
 ),
-accepted AS (SELECT * FROM fence, batch WHERE uid IN (SELECT uid FROM written)),
+refused AS (SELECT unnest($3::text[]) AS uid EXCEPT SELECT uid FROM written),
 added AS (
-    INSERT INTO reconciler.history
-        (cluster, kind, uid, seq, namespace, name, phase, reason, message, attempt, gpus, final, at)
-    SELECT a.cluster, a.kind, a.uid, a.seq + t.number, r.*,
-           (t.record ->> 'changed_at')::timestamptz
-    FROM accepted AS a,
-        jsonb_array_elements(a.transitions) WITH ORDINALITY AS t(record, number),
-        jsonb_to_record(t.record -> 'row') AS r(namespace text, name text, phase text, reason text,
-                                                message text, attempt int, gpus int, final boolean)
-    ORDER BY t.number
+    INSERT INTO reconciler.history (cluster, kind, {", ".join(_STEP_COLUMNS)})
+    SELECT cluster, kind, batch.* FROM fence, {_unnest(_STEP_COLUMNS, 3 + len(_OBJECT_COLUMNS))}
+    WHERE uid NOT IN (TABLE refused)
+    ORDER BY seq
     ON CONFLICT DO NOTHING
     RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
 ),
 blamed AS (
     INSERT INTO reconciler.failures (cluster, uid, attempt, {_each(_FAILURE)})
-    SELECT a.cluster, a.uid, f.attempt, {_each(_FAILURE, "f.{0}")}
-    FROM accepted AS a, jsonb_populate_recordset(NULL::reconciler.failures, a.failures) AS f
+    SELECT fence.cluster, run.key, f.attempt, {_each(_FAILURE, "f.{0}")}
+    FROM fence, jsonb_each($2::jsonb) AS run,
+        jsonb_populate_recordset(NULL::reconciler.failures, run.value) AS f
+    WHERE run.key NOT IN (TABLE refused)
     ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {_each(_FAILURE, "{0} = excluded.{0}")}
 )
-SELECT EXISTS (SELECT FROM fence),
-       ARRAY(SELECT uid FROM batch EXCEPT SELECT uid FROM written),
+SELECT EXISTS (SELECT FROM fence), ARRAY(TABLE refused),
        (SELECT count(pg_notify('reconciler', row_to_json(added)::text)) FROM added)
 """
 
@@ -176,8 +198,9 @@ class Writer(Generic[D]):
 
     async def write(self, batch: Sequence[Write[D]]) -> list[str]:
         """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
-        payload = msgspec.json.encode(batch).decode()
-        [(allowed, conflicts, _)] = await self.connection.fetch(_WRITE, self.token, payload)
+        [(allowed, conflicts, _)] = await self.connection.fetch(
+            _WRITE, self.token, *_arguments(batch)
+        )
         if not allowed:
             raise FencedError
         return list(conflicts)
@@ -213,3 +236,23 @@ class Writer(Generic[D]):
                 for key in keys.split():
                     holder[key] = holder[key] and (parse_time(holder[key]) or utcnow())
             return convert(value, self._shape)
+
+
+def _arguments(batch: Sequence[Write[D]]) -> list[object]:
+    objects, steps = [], []
+    for write in batch:
+        record, seq = write.record, write.seq
+        for step in write.transitions:
+            seq += 1
+            steps.append((*_step_values(step.row), step.changed_at, seq))
+        row = record.row
+        documents = map(_json, (row.labels, row.details, record.version))
+        stamps = (record.since, record.changed_at, seq, write.revision + 1)
+        objects.append((*_row_values(row), *documents, *stamps))
+    failures = {write.record.row.uid: write.failures for write in batch if write.failures}
+    history = list(zip(*steps, strict=True)) or [()] * len(_STEP_COLUMNS)
+    return [_json(failures), *zip(*objects, strict=True), *history]
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

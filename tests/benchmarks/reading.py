@@ -8,7 +8,8 @@ from tests.support.process import cli
 _OBJECTS = """
 INSERT INTO reconciler.objects
     (cluster, uid, kind, namespace, name, labels, gpus, phase, reason, message, attempt, final,
-     created_at, deleted_at, details, since, changed_at, version, seq, revision, scope_id, updated_at)
+     created_at, deleted_at, details, since, changed_at, version, seq, revision, scope_id,
+     updated_at)
 SELECT 'default', md5(n::text), (ARRAY['Notebook', 'JobSet'])[n % 2 + 1], 'team-' || n / 2 % 100,
        'object-' || n, jsonb_build_object('user', 'user-' || n / 2 % 1000), 1,
        CASE WHEN n % 1000 = 0 THEN 'failed' ELSE 'running' END, 'Reason', 'a message', 0, false,

@@ -36,6 +36,8 @@ FAULTS = {
 }  # fmt: skip
 CHANGES_A_SECOND = 15
 GRACE_SECONDS = 30
+# The argument that holds a batch's failures, when it has none.
+_IN_EVERY_WRITE = b"\x01{}"
 _LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/chaos"
 
 
@@ -140,7 +142,7 @@ class Trial:
         victim = self._leader()
         [successor] = [replica for replica in self.replicas if replica is not victim]
         for replica in self.replicas:
-            replica.db_proxy.hold, replica.db_proxy.held = b'"transitions":[{', 0
+            replica.db_proxy.hold, replica.db_proxy.held = _IN_EVERY_WRITE, 0
         _wait_at_most(5, lambda: victim.db_proxy.held)
         victim.process.send_signal(signal.SIGSTOP)
         _wait_at_most(self._lease_seconds + 10, lambda: successor.db_proxy.held > 1)
