@@ -49,7 +49,7 @@ operator:
     key: ca.crt
 
 database:
-  # A Secret that holds a PostgreSQL URL, such as CloudNativePG's CLUSTER-app.
+  # A Secret in the release's namespace with a PostgreSQL URL, such as CloudNativePG's CLUSTER-app.
   # With none, the chart runs the PostgreSQL below.
   existingSecret: ""
   key: uri
@@ -67,8 +67,9 @@ postgresql:
   persistence:
     # Without it, the history goes with the pod.
     enabled: true
+    # Neither of these can change in an upgrade. To grow, edit the PersistentVolumeClaim.
     size: 8Gi
-    # Empty means the cluster's default.
+    # Empty means the cluster's default, and "-" none, for a volume made by hand.
     storageClass: ""
   resources:
     requests: {cpu: 50m, memory: 256Mi}

@@ -5,7 +5,7 @@ tests:
     interval: 1m
     input_series:
       - series: leader_election_master_status{service="prod-reconciler-metrics", namespace="platform", pod="a"}
-        values: 1x4 0x30
+        values: 1x4 0x22 stale
       - series: leader_election_master_status{service="prod-reconciler-metrics", namespace="platform", pod="b"}
         values: 0x5 1x4 0x4 1x4 stale
       - series: leader_election_master_status{service="other", namespace="platform"}
@@ -18,11 +18,15 @@ tests:
         exp_samples: []
       - expr: *ReconcilerNoLeader
         eval_time: 14m
-        exp_samples: [{labels: '{severity="critical"}', value: 1}]
+        exp_samples: [{labels: '{namespace="platform", severity="critical"}', value: 1}]
       - {expr: *ReconcilerNoLeader, eval_time: 17m, exp_samples: []}
       - expr: *ReconcilerNoLeader
         eval_time: 25m
-        exp_samples: [{labels: '{severity="critical"}', value: 1}]
+        exp_samples: [{labels: '{namespace="platform", severity="critical"}', value: 1}]
+      # The last replica goes too, and the alert goes on without a break.
+      - expr: *ReconcilerNoLeader
+        eval_time: 28m
+        exp_samples: [{labels: '{namespace="platform", severity="critical"}', value: 1}]
 
   - name: one watch goes deaf
     interval: 1m
@@ -149,11 +153,13 @@ tests:
   - name: an Operator goes from Unknown to False
     interval: 1m
     input_series:
-      - series: reconciler_operator_ready{service="prod-reconciler-metrics", name="bad", status="Unknown"}
+      - series: reconciler_operator_ready{service="prod-reconciler-metrics", namespace="platform", name="bad", status="Unknown"}
         values: 1x7 stale
-      - series: reconciler_operator_ready{service="prod-reconciler-metrics", name="bad", status="False"}
+      - series: reconciler_operator_ready{service="prod-reconciler-metrics", namespace="platform", name="bad", status="False"}
         values: _x8 1x12
-      - series: reconciler_operator_ready{service="prod-reconciler-metrics", name="good", status="True"}
+      - series: reconciler_operator_ready{service="prod-reconciler-metrics", namespace="platform", name="good", status="True"}
+        values: 1x20
+      - series: reconciler_operator_ready{service="prod-reconciler-metrics", namespace="staging", name="theirs", status="False"}
         values: 1x20
     promql_expr_test:
       - expr: &OperatorNotReady sum without (alertname, alertstate, service) (ALERTS{alertname="OperatorNotReady", alertstate="firing"})
@@ -161,4 +167,4 @@ tests:
         exp_samples: []
       - expr: *OperatorNotReady
         eval_time: 16m
-        exp_samples: [{labels: '{name="bad", severity="warning"}', value: 1}]
+        exp_samples: [{labels: '{name="bad", namespace="platform", severity="warning"}', value: 1}]

@@ -54,6 +54,10 @@ def test_the_crd_is_the_programs_own():
         ({"operator": {"catalogs": [{"configMap": "a", "url": "https://b"}]}}, "catalogs"),
         ({"operator": ON | {"catalogCA": {"configMap": "a", "secret": "b"}}}, "not both"),
         ({"image": {"digest": "latest"}}, "digest"),
+        ({"database": {"retention": "30"}}, "retention"),
+        ({"database": {"retention": None}}, "retention"),
+        ({"logLevel": None}, "logLevel"),
+        ({"nameOverride": "Mine"}, "nameOverride"),
         ({"database": {"existingSecret": "db-app"}}, "clusterName is required"),
         ({"notebook": OFF, "jobset": OFF}, "no controller is on"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name is required"),
@@ -164,6 +168,7 @@ def test_a_service_monitor_keeps_our_labels_and_replaces_the_annotations(helm):
         True,
     )
     assert "annotations" not in service["metadata"]
+    assert "app.kubernetes.io/instance" not in dict(wanted), "Argo CD may overwrite it"
 
 
 def test_long_release_names_stay_apart_and_leave_room_for_a_statefulsets_pods(helm):
@@ -172,3 +177,38 @@ def test_long_release_names_stay_apart_and_leave_room_for_a_statefulsets_pods(he
         helm.release = "x" * 52 + ending
         names.add(only(helm.render(), "StatefulSet")["metadata"]["name"])
     assert [len(name) for name in names] == [52, 52]
+
+
+@pytest.mark.parametrize("release", ["01-reconciler", "reconciler.prod"])
+def test_any_release_name_gives_legal_services(helm, release):
+    helm.release = release
+    names = [service["metadata"]["name"] for service in every(helm.render(), "Service")]
+    assert [bool(re.fullmatch(r"[a-z][-a-z0-9]+", name)) for name in names] == [True, True]
+
+
+def test_values_that_look_like_numbers_arrive_as_written(helm):
+    items = helm.render({"image": {"tag": 20260131}, "serviceAccount": {"name": "123"}})
+    assert pod_of(items)["containers"][0]["image"] == "reconciler:20260131"
+    assert pod_of(items)["serviceAccountName"] == "123"
+    assert only(items, "ServiceAccount")["metadata"]["name"] == "123"
+    assert only(items, "RoleBinding")["subjects"][0]["name"] == "123"
+
+
+def test_a_key_left_blank_is_as_good_as_an_empty_one(helm):
+    def blanked(value):
+        if value and isinstance(value, dict):
+            return {key: blanked(inner) for key, inner in value.items()}
+        return None if value in ("", [], {}) else value
+
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    for part in ("serviceMonitor", "prometheusRule", "dashboard"):
+        values["metrics"][part] |= ON
+    values["operator"] |= ON | {"catalogCA": {}}
+    values |= EXISTING_DATABASE | {"networkPolicy": values["networkPolicy"] | ON}
+    assert helm.render(blanked(values)) == helm.render(values)
+
+
+def test_a_volume_without_a_storage_class(helm):
+    items = helm.render({"postgresql": {"persistence": {"storageClass": "-"}}})
+    (claim,) = only(items, "StatefulSet")["spec"]["volumeClaimTemplates"]
+    assert claim["spec"]["storageClassName"] == ""

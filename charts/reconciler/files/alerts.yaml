@@ -3,8 +3,11 @@
 groups:
   - name: reconciler.controller
     rules:
+      # `absent(... == 1)` would have no labels, and Alertmanager routes by `namespace`.
       - alert: ReconcilerNoLeader
-        expr: absent(leader_election_master_status{service="reconciler-metrics", namespace="reconciler"} == 1)
+        expr: |
+          max by (namespace, service) (leader_election_master_status{service="reconciler-metrics", namespace="reconciler"}) == 0
+          or absent(leader_election_master_status{service="reconciler-metrics", namespace="reconciler"})
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -89,7 +92,7 @@ groups:
 
       # Without `status` and `reason`, so that one that swings between False and Unknown fires too.
       - alert: OperatorNotReady
-        expr: max by (name) (reconciler_operator_ready{service="reconciler-metrics", status!="True"}) > 0
+        expr: max by (namespace, name) (reconciler_operator_ready{service="reconciler-metrics", namespace="reconciler", status!="True"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

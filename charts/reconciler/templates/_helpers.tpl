@@ -2,13 +2,17 @@
 {{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
-{{/* Short enough for "-postgresql" within the 52 characters that a StatefulSet's name may have. */}}
+{{/*
+Short enough for "-postgresql" within the 52 characters that a StatefulSet's name may have. Unlike
+a release's name, a Service's has no dots and starts with a letter.
+*/}}
 {{- define "reconciler.fullname" -}}
 {{- $name := include "reconciler.name" . }}
 {{- $full := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
 {{- $full = .Values.fullnameOverride | default $full }}
-{{- if gt (len $full) 41 }}
-{{- printf "%s-%s" (trunc 34 $full | trimSuffix "-") (sha256sum $full | trunc 6) }}
+{{- $legal := regexReplaceAll "^([0-9])" (replace "." "-" $full) "r${1}" }}
+{{- if or (gt (len $full) 41) (ne $legal $full) }}
+{{- printf "%s-%s" (trunc 34 $legal | trimSuffix "-") (sha256sum $full | trunc 6) }}
 {{- else }}
 {{- $full }}
 {{- end }}
@@ -53,7 +57,9 @@ app.kubernetes.io/component: {{ last . }}
 {{- if $image.digest }}
 {{- printf "%s@%s" $image.repository $image.digest }}
 {{- else }}
-{{- printf "%s:%s" $image.repository ($image.tag | default (last .) | toString) }}
+{{- $tag := $image.tag | default (last .) }}
+{{- /* A number in a values file is a float, and 20260131 would print as 2.0260131e+07. */}}
+{{- printf "%s:%v" $image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) }}
 {{- end }}
 {{- end }}
 

@@ -28,7 +28,7 @@ roleRef:
   name: {{ quote $name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "reconciler.serviceAccount" $root }}
+    name: {{ include "reconciler.serviceAccount" $root | quote }}
     namespace: {{ $root.Release.Namespace | quote }}
 {{- end }}
 {{- end }}

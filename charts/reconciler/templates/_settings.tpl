@@ -58,7 +58,7 @@ same database and cluster name.
 {{- $_ := set $flags "installer" .installer }}
 {{- $_ := set $flags "install-namespace" (.installNamespace | default $.Release.Namespace) }}
 {{- $_ := set $flags "install-service-account" .installServiceAccount }}
-{{- if or .catalogCA.configMap .catalogCA.secret }}
+{{- if or (.catalogCA).configMap (.catalogCA).secret }}
 {{- $_ := set $flags "catalog-ca" "/etc/reconciler/catalog-ca/ca.crt" }}
 {{- end }}
 {{- range .catalogs }}
@@ -116,7 +116,7 @@ same database and cluster name.
   readOnly: true
 {{- end }}
 {{- end }}
-{{- if or .Values.operator.catalogCA.configMap .Values.operator.catalogCA.secret }}
+{{- if or (.Values.operator.catalogCA).configMap (.Values.operator.catalogCA).secret }}
 - name: catalog-ca
   mountPath: /etc/reconciler/catalog-ca
   readOnly: true

@@ -19,7 +19,7 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "reconciler.serviceAccount" . }}
+      serviceAccountName: {{ include "reconciler.serviceAccount" . | quote }}
       # Kubernetes would turn a Service named reconciler-* into RECONCILER_* variables.
       enableServiceLinks: false
       # A shutdown takes up to 10 s.

@@ -1,6 +1,8 @@
 {{- $name := include "reconciler.fullname" . }}
 {{- $values := .Values.metrics }}
-{{- $annotations := deepCopy $values.service.annotations }}
+{{- $annotations := $values.service.annotations | default dict | deepCopy }}
+{{- /* Argo CD may overwrite app.kubernetes.io/instance on the Service, so nothing selects on that. */}}
+{{- $scraped := dict "reconciler/metrics" $name }}
 {{- if and $values.service.scrapeAnnotations (not $values.serviceMonitor.enabled) }}
 {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics") }}
 {{- end }}
@@ -9,7 +11,7 @@ kind: Service
 metadata:
   name: {{ $name }}-metrics
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "reconciler.objectLabels" (list . "controller") | nindent 4 }}
+  labels: {{- include "reconciler.objectLabels" (list . "controller" $scraped) | nindent 4 }}
   {{- with $annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -29,7 +31,7 @@ metadata:
   labels: {{- include "reconciler.objectLabels" (list . "controller" $values.serviceMonitor.labels) | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "reconciler.selector" (list . "controller") | nindent 6 }}
+    matchLabels: {{- toYaml $scraped | nindent 6 }}
   endpoints:
     - port: metrics
       interval: {{ $values.serviceMonitor.interval }}

@@ -96,7 +96,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         {{- with $values.persistence.storageClass }}
-        storageClassName: {{ quote . }}
+        storageClassName: {{ eq . "-" | ternary "" . | quote }}
         {{- end }}
         resources:
           requests:

@@ -6,7 +6,8 @@
 {{- $text = replace `service="reconciler-metrics"` (printf `service="%s-metrics"` $name) $text }}
 {{- $text = replace `namespace="reconciler"` (printf `namespace="%s"` .Release.Namespace) $text }}
 {{- $groups := (fromYaml $text).groups }}
-{{- $unknown := $values.disabled }}
+{{- $disabled := $values.disabled | default list }}
+{{- $unknown := $disabled }}
 {{- range $groups }}
 {{- $kept := list }}
 {{- range .rules }}
@@ -14,7 +15,7 @@
 {{- if $values.runbookUrl }}
 {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $values.runbookUrl (lower .alert)) }}
 {{- end }}
-{{- if not (has .alert $values.disabled) }}
+{{- if not (has .alert $disabled) }}
 {{- $kept = append $kept . }}
 {{- end }}
 {{- end }}

@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "reconciler.serviceAccount" . }}
+  name: {{ include "reconciler.serviceAccount" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "reconciler.objectLabels" (list . "controller") | nindent 4 }}
   {{- with .Values.serviceAccount.annotations }}
