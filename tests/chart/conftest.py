@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -7,19 +8,23 @@ from reconciler.sandbox.programs import MissingProgramError
 from tests.chart.helm import Helm
 
 
+def _unavailable(why):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+
+
 @pytest.fixture
 def helm(tmp_path):
     """With no cluster."""
     try:
         return Helm(tmp_path)
     except MissingProgramError as error:
-        pytest.skip(str(error))
+        _unavailable(str(error))
 
 
 @pytest.fixture
 def promtool():
     if not shutil.which("promtool"):
-        pytest.skip("promtool is not installed; Debian has it in the package prometheus")
+        _unavailable("promtool is not installed; Debian has it in the package prometheus")
 
     def promtool(*arguments, stdin=""):
         done = subprocess.run(["promtool", *arguments], input=stdin, capture_output=True, text=True)
