@@ -56,11 +56,12 @@ def test_views_and_queries(start, scene, api, db):
         assert list(db.rows(f"TABLE reconciler.{view}")[0]) == shared + listed[view]
 
     *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
-    [mine], [startups], [failures], [lost] = map(db.rows, queries)
+    [mine], [startups], [latest], [failures], [lost] = map(db.rows, queries)
     assert (mine["name"], startups["image"]) == ("lab", "image") and 0 <= startups["seconds"][
         0
     ] < 60
     assert (failures["node"], failures["failures"], failures["system"]) == ("node-1", 1, 0)
+    assert (latest["name"], latest["exit_code"]) == ("train", 1)
     assert 0 < lost["gpu_hours"] < 1
     news = db.rows(following, cursor)
     assert len(news) == db.value("SELECT count(*) FROM reconciler.transitions")

@@ -125,7 +125,7 @@ def _live_table() -> Iterator[_Show]:
         for line in lines:
             cells = [Text(cell(value)) for value in astuple(line)]
             cells[2].stylize(PHASE_COLOURS.get(line.phase, "dim"))
-            cells[4].truncate(2 * max(20, live.console.width - 72), overflow="ellipsis")
+            cells[4].truncate(max(40, 3 * (live.console.width - 80)), overflow="ellipsis")
             grid.add_row(*cells)
         live.update(grid, refresh=True)
 

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterable
 
 from reconciler.jobsets.model import JobSet
-from reconciler.pods.template import LARGEST
+from reconciler.pods.template import LARGEST_INTEGER
 
 _CHARGED = ("RestartJobSet", "RestartJob")
 _UNCHARGED = ("RestartJobSetAndIgnoreMaxRestarts", "RestartJobAndIgnoreMaxRestarts")
@@ -23,7 +23,7 @@ def charged(jobset: JobSet) -> int:
     if not any(rule.action in _UNCHARGED for rule in jobset.spec.failure_policy.rules):
         whole = max(whole, status.restarts)  # early releases have no count of their own
     jobs = sum(sum(job.job_restarts_count_towards_max) for job in status.replicated_jobs_status)
-    return min(LARGEST, whole + jobs)
+    return min(LARGEST_INTEGER, whole + jobs)
 
 
 def outcome(jobset: JobSet, failures: Iterable[tuple[str, str]]) -> Outcome | None:

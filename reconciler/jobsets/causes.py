@@ -7,7 +7,7 @@ import msgspec
 from reconciler.pods.diagnosis import DISRUPTIONS, SYSTEM
 from reconciler.store.rows import Culprit, Failure
 
-OTHERS = 10
+MOST_OTHERS = 10
 
 
 class Causes:
@@ -41,7 +41,7 @@ class Causes:
         else:
             self.culprits.append(culprit)
         self.culprits.sort(key=_order)
-        del self.culprits[OTHERS + 1 :]
+        del self.culprits[MOST_OTHERS + 1 :]
 
     def restore(self, stored: list[Culprit]) -> None:
         """What was stored was seen first, and may be all that is left of a pod."""

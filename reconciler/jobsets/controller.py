@@ -33,8 +33,8 @@ class JobSetController(Recorder[Details]):
         self._announcer = Announcer(self.name, context)
         self._declare(context)
 
-    def announce(self, before: Row[Details] | None, after: Row[Details], at: datetime) -> None:
-        super().announce(before, after, at)
+    def report(self, before: Row[Details] | None, after: Row[Details], at: datetime) -> None:
+        super().report(before, after, at)
         if after.phase in rules.FAILURES and not (before and before.phase in rules.FAILURES):
             self._post(after, f"failed/{after.attempt}", after.reason, after.message, at)
         if before is None:  # what it did before we first saw it is no news
@@ -70,7 +70,8 @@ class JobSetController(Recorder[Details]):
         self, row: Row[Details], occasion: str, reason: str, message: str, at: datetime
     ) -> None:
         subject = (API_VERSION, "JobSet", row.namespace, row.name, row.uid)
-        self._announcer.announce(Notice(*subject, occasion, True, reason, message, at))
+        notice = Notice(*subject, occasion, warning=True, reason=reason, message=message, at=at)
+        self._announcer.announce(notice)
 
     def _count_near_budget(self) -> Iterable[Sample]:
         counts: Counter[tuple[str]] = Counter()

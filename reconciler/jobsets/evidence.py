@@ -133,8 +133,8 @@ class Evidence:
         ranks = self.ranks
         if stored.recovered:
             self.recovered = max(self.recovered, (self.attempt, stored.job_restarts))
-        if stored.leader and not ranks.has_member(stored.leader):
-            ranks.note_member(stored.leader)
+        if stored.foremost and not ranks.has_member(stored.foremost):
+            ranks.note_member(stored.foremost)
         if stored.stuck:
             ranks.restore_stuck(stored.stuck)
         if stored.doom:

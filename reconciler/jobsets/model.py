@@ -8,12 +8,12 @@ import msgspec
 from reconciler.kube.objects import Condition, LabelledObject, Object, Slim, find
 from reconciler.pods.diagnosis import Trouble
 from reconciler.pods.model import MemberMetadata
-from reconciler.pods.template import LARGEST, PodTemplate
+from reconciler.pods.template import LARGEST_INTEGER, PodTemplate
 from reconciler.store.rows import Culprit, Value
 
 API_VERSION = "jobset.x-k8s.io/v1alpha2"
 
-Count = Annotated[int, msgspec.Meta(ge=-LARGEST, le=LARGEST)]
+Count = Annotated[int, msgspec.Meta(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
 # A replicated job's name, and the index of one of its Jobs.
 JobKey = tuple[str, int]
 # The same, and a pod's completion index: -1 in a Job that isn't indexed.
@@ -112,12 +112,14 @@ class JobSet(LabelledObject):
 
     @property
     def pods(self) -> int:
-        return min(LARGEST, sum(job.pods for job in self.spec.replicated_jobs))
+        return min(LARGEST_INTEGER, sum(job.pods for job in self.spec.replicated_jobs))
 
     @property
     def gpus(self) -> int:
         jobs = self.spec.replicated_jobs
-        return min(LARGEST, sum(job.pods * job.template.spec.template.spec.gpus for job in jobs))
+        return min(
+            LARGEST_INTEGER, sum(job.pods * job.template.spec.template.spec.gpus for job in jobs)
+        )
 
     @property
     def rank_zero(self) -> Rank:
@@ -200,7 +202,7 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     # The rest is memory, for the next process. All but the last is of the row's attempt.
     job_restarts: int = 0
     recovered: bool = False
-    leader: Member | None = None
+    foremost: Member | None = None
     stuck: Stuck | None = None
     doom: Doom | None = None
     suspect: Culprit | None = None

@@ -118,7 +118,7 @@ class Ranks:
     def has_member(self, member: Member) -> bool:
         return any(known.name == member.name for known in self._members.get(member.rank, ()))
 
-    def leader(self, jobset: JobSet) -> Member | None:
+    def foremost(self, jobset: JobSet) -> Member | None:
         """Return rank 0 if it has started, else the lowest rank that has."""
         zero = jobset.rank_zero
         pods = self._members.get(zero) or self._members.get((*zero[:2], -1))

@@ -1,6 +1,6 @@
 """A JobSet's phase. The functions stand in the order of the table in docs/jobsets.md."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 
@@ -9,14 +9,13 @@ from reconciler.jobsets.budget import Outcome
 from reconciler.jobsets.evidence import Evidence
 from reconciler.jobsets.model import Details, JobSet, Stuck
 from reconciler.pods import diagnosis
+from reconciler.pods.model import STREAM_SKEW
 from reconciler.store.rows import DELETED, Culprit, Row, Value
 from reconciler.text import plural
 from reconciler.times import format_time
 
 RETRYABLE, PERMANENT = FAILURES = ("RetryableFailure", "PermanentFailure")
 
-# A pod's deletion may be seen this long before that of its JobSet.
-STREAM_SKEW = timedelta(seconds=3)
 # What a Job says when a failed pod ends it.
 _BACKOFF_LIMIT = "BackoffLimitExceeded"
 

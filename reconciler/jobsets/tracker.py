@@ -211,8 +211,8 @@ def _details(
     previous: Row[Details] | None,
     now: datetime,
 ) -> Details:
-    parent, leader = jobset.metadata.controller, evidence.ranks.leader(jobset)
-    pod, container = _primary(jobset, evidence, verdict, leader)
+    parent, foremost = jobset.metadata.controller, evidence.ranks.foremost(jobset)
+    pod, container = _primary(jobset, evidence, verdict, foremost)
     finished_at = previous and previous.final and previous.details.finished_at
     failures = evidence.failures()
     has_failed = bool(failures) and failures[-1].attempt == evidence.attempt
@@ -229,7 +229,7 @@ def _details(
         finished_at=(finished_at or verdict.began or now) if verdict.final else None,
         job_restarts=evidence.restart[1],
         recovered=evidence.recovered == evidence.restart,
-        leader=leader and msgspec.structs.replace(leader, alive=False),
+        foremost=foremost and msgspec.structs.replace(foremost, alive=False),
         stuck=evidence.ranks.stuck.first(),
         doom=doom,
         suspect=None if has_failed else evidence.cause,
@@ -238,13 +238,13 @@ def _details(
 
 
 def _primary(
-    jobset: JobSet, evidence: Evidence, verdict: rules.Verdict, leader: Member | None
+    jobset: JobSet, evidence: Evidence, verdict: rules.Verdict, foremost: Member | None
 ) -> tuple[str | None, str | None]:
     """Say where to read logs."""
     chosen = jobset.metadata.annotation_or_label(_PRIMARY_CONTAINER)
-    usual = chosen or (leader.container if leader else None)
+    usual = chosen or (foremost.container if foremost else None)
     if verdict.stuck:
         return verdict.stuck.pod, verdict.stuck.trouble.container
     if verdict.phase in rules.FAILURES and (cause := evidence.cause) and cause.pod:
         return cause.pod, cause.container or usual
-    return (leader.name, usual) if leader else (None, None)
+    return (foremost.name, usual) if foremost else (None, None)

@@ -26,8 +26,8 @@ class NotebookController(Recorder[Details]):
             buckets=HUMAN_SECONDS,
         )
 
-    def announce(self, before: Row[Details] | None, after: Row[Details], at: datetime) -> None:
-        super().announce(before, after, at)
+    def report(self, before: Row[Details] | None, after: Row[Details], at: datetime) -> None:
+        super().report(before, after, at)
         if before and after.phase == "running" and (since := before.details.starting_since):
             self._startups.observe(max(0, (at - since).total_seconds()))
 

@@ -98,7 +98,7 @@ class Mirror:
             self._due, self._postponed = self._postponed | self._due, {}
             self._retry_at = math.inf
         token = self._scribe.writer.token
-        if self._copy_all and self._scribe.in_charge:
+        if self._copy_all and self._scribe.may_write:
             self._copy_all = False
             try:
                 keys = await table.claimed_ids(self._connection, token)
@@ -106,7 +106,7 @@ class Mirror:
                 self._copy_all = True
                 raise
             self._due |= dict.fromkeys(keys, self._clock() + PATIENCE_SECONDS)
-        while self._due and self._scribe.in_charge:
+        while self._due and self._scribe.may_write:
             batch = {key: self._due.pop(key) for key in list(islice(self._due, BATCH_SIZE))}
             try:
                 await self._copy(target, batch)

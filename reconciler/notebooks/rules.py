@@ -6,11 +6,9 @@ from reconciler.kube.objects import find
 from reconciler.notebooks.evidence import Evidence
 from reconciler.notebooks.model import SUBMARINE_PHASES, Details, Notebook
 from reconciler.pods import diagnosis
-from reconciler.pods.model import Pod
+from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.store.rows import Row, Value
 
-# The stop or deletion behind a pod's removal comes on another stream, and may be this late.
-STREAM_SKEW = timedelta(seconds=3)
 # A server that has just started isn't ready either, and that is no trouble.
 FIRST_READINESS = timedelta(seconds=30)
 

@@ -19,7 +19,8 @@ _VALUES = {
 }
 
 _COLUMNS = """
-SELECT attname, format_type(atttypid, atttypmod), has_column_privilege(attrelid, attnum, 'UPDATE')
+SELECT attname, format_type(atttypid, atttypmod),
+    has_column_privilege(attrelid, attnum, 'UPDATE') AND has_table_privilege(attrelid, 'SELECT')
 FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
 """
 

@@ -1,12 +1,15 @@
 """The parts of a Pod that a diagnosis reads."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from sys import intern
 
 import msgspec
 
 from reconciler.kube.objects import Condition, Identity, Object, Slim, Time, find
 from reconciler.times import plausible
+
+# The stop or deletion behind a pod's removal comes on another stream, and may be this late.
+STREAM_SKEW = timedelta(seconds=3)
 
 JOBSET_PREFIX = "jobset.sigs.k8s.io/"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"

@@ -8,7 +8,7 @@ import msgspec
 from reconciler.kube.objects import Slim
 
 # The largest value of an SQL integer column.
-LARGEST = 2**31 - 1
+LARGEST_INTEGER = 2**31 - 1
 
 _QUANTITY = re.compile(r"\+?(\d{1,18}(?:\.\d{0,18})?)(?:[eE](\d{1,2})|(m|k|Ki|))", re.ASCII)
 _SUFFIXES = {"m": 0.001, "k": 1000, "Ki": 1024}
@@ -49,7 +49,7 @@ class TemplateSpec(Slim):
         for container in self.init_containers:
             peak = max(peak, sidecars + container.gpus)
             sidecars += container.gpus if container.restart_policy == "Always" else 0
-        return min(LARGEST, max(peak, sidecars + sum(c.gpus for c in self.containers)))
+        return min(LARGEST_INTEGER, max(peak, sidecars + sum(c.gpus for c in self.containers)))
 
     def image_of(self, name: str | None) -> str:
         """Return the image of the container with this name, else of the first."""

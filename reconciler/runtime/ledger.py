@@ -27,7 +27,7 @@ class Entry(msgspec.Struct, Generic[D], gc=False):
     # A row from the database that no verdict has taken into account yet.
     unread: Row[D] | None = None
     # The row as logs, metrics and Events last had it.
-    announced: Row[D] | None = None
+    reported: Row[D] | None = None
 
 
 class Ledger(Generic[D]):

@@ -69,7 +69,7 @@ class Recorder(Generic[D]):
             self._count_by_phase,
         )
 
-    def announce(self, before: Row[D] | None, after: Row[D], at: datetime) -> None:
+    def report(self, before: Row[D] | None, after: Row[D], at: datetime) -> None:
         """Tell the world of a changed row. Across replicas and restarts, this happens once."""
         if before and before.state != after.state:
             self._log.info(
@@ -123,15 +123,15 @@ class Recorder(Generic[D]):
             return _TIDY_SECONDS
         now = utcnow()
         recheck_at = self.journal.judge(uid, now, self._heard_at.pop(uid, None))
-        if self.scribe.in_charge and (entry := self.journal.ledger.entries.get(uid)):
-            self._announce_entry(entry)
+        if self.scribe.may_write and (entry := self.journal.ledger.entries.get(uid)):
+            self._report_entry(entry)
             self.scribe.wake()
         return (recheck_at - now).total_seconds() if recheck_at else None
 
-    def _announce_entry(self, entry: Entry[D]) -> None:
-        before, entry.announced = entry.announced, entry.record.row
-        if before is not entry.announced:
-            self.announce(before, entry.announced, entry.record.changed_at)
+    def _report_entry(self, entry: Entry[D]) -> None:
+        before, entry.reported = entry.reported, entry.record.row
+        if before is not entry.reported:
+            self.report(before, entry.reported, entry.record.changed_at)
 
     async def _confirm(self, uid: str, departure: Departure) -> bool:
         """Ask whether an object that we no longer see is gone; return whether its row may close."""
@@ -157,18 +157,18 @@ class Recorder(Generic[D]):
             now = utcnow()
             journal.tracker.expire(now)
             # While nobody can write, what we hold may be the only account.
-            relieved = self.scribe.is_relieved
-            if relieved:
+            standing_by = self.scribe.another_writes
+            if standing_by:
                 ledger.trim(now - STANDBY_MEMORY)
             for uid, departure in list(journal.departures.items()):
-                expired = now - departure.at > (STANDBY_MEMORY if relieved else LINGER)
-                if expired and (relieved or journal.is_settled(uid)):
+                expired = now - departure.at > (STANDBY_MEMORY if standing_by else LINGER)
+                if expired and (standing_by or journal.is_settled(uid)):
                     journal.forget(uid)
 
     async def _enforce_retention(self) -> None:
         retention = self.context.settings.retention
         while retention:
-            if not self.scribe.in_charge:
+            if not self.scribe.may_write:
                 await asyncio.sleep(1)
                 continue
             try:

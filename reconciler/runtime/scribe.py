@@ -64,7 +64,7 @@ class Scribe(Generic[D]):
         self._declare(name, context)
 
     @property
-    def in_charge(self) -> bool:
+    def may_write(self) -> bool:
         """We lead, and know what the last leader wrote."""
         return self._term == self._leadership.term and self._leadership.held
 
@@ -73,7 +73,7 @@ class Scribe(Generic[D]):
         return self._leadership.held and not self._has_rival
 
     @property
-    def is_relieved(self) -> bool:
+    def another_writes(self) -> bool:
         """Another process writes what we see, as far as we can tell."""
         return (self._has_rival or self._leadership.held_by_another) and self._database.is_up
 
@@ -81,7 +81,7 @@ class Scribe(Generic[D]):
         self._wake.set()
 
     async def flush(self) -> None:
-        if self.in_charge and self._ledger.dirty:
+        if self.may_write and self._ledger.dirty:
             self._at_rest.clear()
             self.wake()
             await self._at_rest.wait()
@@ -119,7 +119,7 @@ class Scribe(Generic[D]):
                 await self._load(taking_over=term != self._term)
                 self._term = term
                 self.on_claim()
-                await self._write_while_in_charge()
+                await self._write_while_allowed()
             return
         if not self.loaded.is_set():
             await self._load(taking_over=True)
@@ -154,12 +154,12 @@ class Scribe(Generic[D]):
         row = stored.record.row
         if self._journal.recall(stored, utcnow(), first=not self.loaded.is_set()):
             if taking_over:
-                self._ledger.entries[row.uid].announced = row
+                self._ledger.entries[row.uid].reported = row
             self._rejudge(row.uid)
 
-    async def _write_while_in_charge(self) -> None:
+    async def _write_while_allowed(self) -> None:
         heartbeat_at, just_loaded = self._loop.time(), True
-        while self.in_charge:
+        while self.may_write:
             self._wake.clear()
             if not self.writer.connection.is_open:
                 raise UnavailableError("the connection to PostgreSQL was lost")

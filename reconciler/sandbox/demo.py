@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,10 +39,11 @@ class Stage:
         url = f'"$(cat {shlex.quote(str(self.postgres.folder / "url"))})"'
         host, port = self.settings.metrics_address or ("", 0)
         kubectl = [str(find_program("kubectl")), "--kubeconfig", str(self.cluster.kubeconfig)]
+        command = shlex.quote(str(Path(sys.executable).with_name("reconciler")))
         return {
             "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,operators -A",
             "psql": f"{self.postgres.programs / 'psql'} {url} -c 'TABLE reconciler.transitions'",
-            "describe": f"DATABASE_URL={url} reconciler describe jobset oom-on-rank-2",
+            "describe": f"DATABASE_URL={url} {command} describe jobset oom-on-rank-2",
             "metrics": f"http://{host}:{port}/metrics",
             "log": str(self.folder / "reconciler.log"),
         }

@@ -1,5 +1,6 @@
 """Brings the schema up to date, and says who may use it."""
 
+import re
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -32,8 +33,12 @@ CREATE TABLE IF NOT EXISTS reconciler.migrations (
 class Migration:
     number: int
     sql: str
-    # Migrations are additive, so every program can use what they leave.
-    oldest_program: int = 1
+
+    @property
+    def oldest_program(self) -> int:
+        """Migrations are additive, so any program will do, unless the script says otherwise."""
+        found = re.search(r"^-- oldest program: (\d+)$", self.sql, re.MULTILINE)
+        return int(found[1]) if found else 1
 
 
 def known_migrations() -> list[Migration]:

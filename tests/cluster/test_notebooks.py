@@ -118,4 +118,4 @@ def test_no_time_is_too_odd_to_be_read_back(start, scene, db):
     )
     start()
     scene.api.set_status(items[0], READY)
-    scene.expect(items[0], phase="running")
+    eventually(lambda: scene.history(items[0]), ["failed", "running"])

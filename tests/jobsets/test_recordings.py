@@ -3,9 +3,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from reconciler.jobsets.tracker import JobSetTracker
-from reconciler.sandbox.replay import load_recording, recording_names
+from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
-from tests.support.endings import JOBSETS, check_jobset_history, ending_of
+from tests.support.endings import JOBSETS, check_jobset_history, ending_of, recording_names
 from tests.support.playback import Player, explain, restarting_after_each, skewed
 
 

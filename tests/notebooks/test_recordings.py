@@ -1,9 +1,9 @@
 import pytest
 
 from reconciler.notebooks.tracker import NotebookTracker
-from reconciler.sandbox.replay import load_recording, recording_names
+from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
-from tests.support.endings import NOTEBOOKS, check_notebook_history
+from tests.support.endings import NOTEBOOKS, check_notebook_history, recording_names
 from tests.support.playback import Player, explain, restarting_after_each, skewed
 
 

@@ -5,7 +5,8 @@ from reconciler.operators import ready
 from reconciler.operators.catalog import Bundle
 from reconciler.operators.installers import INSTALLERS, Order
 from reconciler.operators.model import OperatorSpec, Owned
-from reconciler.sandbox.replay import load_recording, recording_names
+from reconciler.sandbox.replay import load_recording
+from tests.support.endings import recording_names
 
 EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
 BUNDLE = Bundle("db.v2.0.0", "2.0.0", "registry.example.com/db:v2")

@@ -9,7 +9,7 @@ from reconciler.operators.installers import INSTALLERS, Order
 from reconciler.operators.model import Operator, OperatorSpec, Owned
 from reconciler.operators.resolve import Choice, Failure
 from reconciler.operators.standing import Record, Request, Standing, assess
-from reconciler.times import LONG_AGO
+from tests.support.objects import T0
 
 EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
 OLD, NEW = Bundle("db.v1.0.0", "1.0.0", "db:1"), Bundle("db.v2.0.0", "2.0.0", "db:2")
@@ -31,7 +31,7 @@ def operator():
 
 def compose(item, choice, minute=0, standing=NOTHING):
     outcome = status.conclude(item.spec, choice, None, None)
-    return status.compose(item, outcome, standing, None, LONG_AGO + timedelta(minutes=minute))
+    return status.compose(item, outcome, standing, None, T0 + timedelta(minutes=minute))
 
 
 def test_the_transition_time_moves_only_with_the_status():

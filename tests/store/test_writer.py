@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from reconciler import __version__
 from reconciler.runtime.ledger import Ledger
 from reconciler.store import retention, schema
 from reconciler.store.connection import Connection, SetupError
@@ -111,6 +112,7 @@ async def test_an_older_program_beside_a_newer_schema(leader, db):
                   INSERT INTO reconciler.migrations VALUES (98, 1, '9.0.0')""")
     await (await leader()).write(batch("a", "1"))
     assert phases(db) == ["a1"]
-    db.execute("INSERT INTO reconciler.migrations VALUES (99, 99, '9.1.0')")
+    breaking = schema.Migration(99, "-- oldest program: 99\nSELECT;")
+    db.execute(schema._script(breaking).replace(__version__, "9.1.0"))
     with pytest.raises(SetupError, match=r"too new .* upgrade to 9\.1\.0"):
         await leader()

@@ -1,5 +1,7 @@
 """How each recording ends, model-labelled from the descriptions of what was done."""
 
+from reconciler.sandbox.replay import RECORDINGS
+
 NOTEBOOKS = {
     "start": ("running", "Ready"),
     "start-harmless-warning": ("running", "Ready"),
@@ -79,3 +81,8 @@ def check_jobset_history(name, phases):
 def check_notebook_history(name, phases):
     if NOTEBOOKS[name][0] != "failed" and name != "oom-then-recovers":
         assert "failed" not in phases
+
+
+def recording_names(folder):
+    files = (RECORDINGS / folder).rglob("*.jsonl.xz")
+    return sorted(str(file.relative_to(RECORDINGS)).removesuffix(".jsonl.xz") for file in files)
