@@ -4,8 +4,8 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection, SetupError, quote_name
-from reconciler.store.writer import FENCE
 
 # What each column is set to, from the row of the Notebook that owns the id.
 _VALUES = {

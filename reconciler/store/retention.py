@@ -3,8 +3,8 @@
 import uuid
 from datetime import timedelta
 
+from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
-from reconciler.store.writer import FENCE
 
 # Small enough that no statement holds its locks for long.
 BATCH_SIZE = 1000

@@ -3,15 +3,13 @@
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime, timedelta
-from operator import attrgetter
 from typing import Any, Generic
-
-import msgspec
 
 from reconciler import __version__
 from reconciler.decoding import Decoder, UndecodableError, convert, parse
+from reconciler.store.batch import WRITE, arguments, listed
 from reconciler.store.connection import Connection
-from reconciler.store.rows import D, Stored, Write
+from reconciler.store.rows import D, Row, Stored, Write
 from reconciler.times import parse_time, utcnow
 
 # Rows a statement: enough to pay for the commit, too few to hold up the event loop.
@@ -19,99 +17,20 @@ BATCH_SIZE = 1000
 # A scope that is silent for this long had its flags changed, and won't be back.
 ABANDONED_AFTER = timedelta(days=1)
 
-# Yields one row while $1 is the scope's token. Its lock makes a takeover wait for the commit, and
-# a statement that waited for a takeover look again.
-FENCE = "fence AS (SELECT id, cluster, kind FROM reconciler.scopes WHERE token = $1 FOR KEY SHARE)"
-
-_KEY = "uid namespace name created_at"
-_CHANGING = """labels created_by image gpus phase reason message attempt final last_failure_reason
-    last_failure_at deleted_at details"""
-_STAMPS = "since changed_at version seq revision scope_id updated_at"
-_RECORD_TIMES = "since changed_at"
-_ROW_TIMES = "created_at deleted_at last_failure_at"
-_FAILURE = """pod replicated_job job_index completion_index node container exit_code
-    reason message error_kind failed_at others"""
-
-
-def _each(columns: str, form: str = "{0}") -> str:
-    return ", ".join(form.format(column) for column in columns.split())
-
-
-# A batch travels as one array a column, which PostgreSQL reads twice as fast as JSON.
-_OBJECT_COLUMNS = {
-    **dict.fromkeys(("uid", "namespace", "name", "created_by", "image"), "text"),
-    **dict.fromkeys(("phase", "reason", "message", "last_failure_reason"), "text"),
-    **dict.fromkeys(("created_at", "deleted_at", "last_failure_at"), "timestamptz"),
-    "gpus": "int",
-    "attempt": "int",
-    "final": "bool",
-    "labels": "jsonb",
-    "details": "jsonb",
-    "version": "jsonb",
-    "since": "timestamptz",
-    "changed_at": "timestamptz",
-    "seq": "bigint",
-    "revision": "bigint",
-}
-_STEP_COLUMNS = {
-    **dict.fromkeys(("uid", "namespace", "name", "phase", "reason", "message"), "text"),
-    "attempt": "int",
-    "gpus": "int",
-    "final": "bool",
-    "at": "timestamptz",
-    "seq": "bigint",
-}
-_row_values = attrgetter(*list(_OBJECT_COLUMNS)[:-7])
-_step_values = attrgetter(*list(_STEP_COLUMNS)[:-2])
-
-
-def _unnest(columns: dict[str, str], first: int) -> str:
-    arrays = (f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), first))
-    return f"unnest({', '.join(arrays)}) AS batch({', '.join(columns)})"
-
-
-_WRITE = f"""
-WITH {FENCE},
-written AS (
-    INSERT INTO reconciler.objects AS old
-        (cluster, kind, scope_id, updated_at, {", ".join(_OBJECT_COLUMNS)})
-    SELECT cluster, kind, id, now(), batch.* FROM fence, {_unnest(_OBJECT_COLUMNS, 3)}
-    ON CONFLICT (cluster, uid) DO UPDATE
-        SET {_each(f"{_CHANGING} {_STAMPS}", "{0} = excluded.{0}")}
-        WHERE old.revision = excluded.revision - 1
-    RETURNING uid
-),
-refused AS (SELECT unnest($3::text[]) AS uid EXCEPT SELECT uid FROM written),
-added AS (
-    INSERT INTO reconciler.history (cluster, kind, {", ".join(_STEP_COLUMNS)})
-    SELECT cluster, kind, batch.* FROM fence, {_unnest(_STEP_COLUMNS, 3 + len(_OBJECT_COLUMNS))}
-    WHERE uid NOT IN (TABLE refused)
-    ORDER BY seq
-    ON CONFLICT DO NOTHING
-    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
-),
-blamed AS (
-    INSERT INTO reconciler.failures (cluster, uid, attempt, {_each(_FAILURE)})
-    SELECT fence.cluster, run.key, f.attempt, {_each(_FAILURE, "f.{0}")}
-    FROM fence, jsonb_each($2::jsonb) AS run,
-        jsonb_populate_recordset(NULL::reconciler.failures, run.value) AS f
-    WHERE run.key NOT IN (TABLE refused)
-    ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {_each(_FAILURE, "{0} = excluded.{0}")}
-)
-SELECT EXISTS (SELECT FROM fence), ARRAY(TABLE refused),
-       (SELECT count(pg_notify('reconciler', row_to_json(added)::text)) FROM added)
-"""
+_ROW_COLUMNS = [name for name in Row.__struct_fields__ if name != "failures"]
+_RECORD_TIMES = ("since", "changed_at")
+_ROW_TIMES = ("created_at", "deleted_at", "last_failure_at")
 
 _OUR_SCOPE = "(SELECT id FROM reconciler.scopes WHERE cluster = $1 AND md5(scope) = md5($2))"
 _LOAD = f"""
 SELECT json_build_object(
     'record', json_build_object(
         'row', json_build_object(
-            {_each(f"{_KEY} {_CHANGING}", "'{0}', o.{0}")},
+            {listed(_ROW_COLUMNS, "'{0}', o.{0}")},
             'failures', ARRAY(
                 SELECT f FROM reconciler.failures AS f
                 WHERE f.uid = o.uid AND f.cluster = o.cluster ORDER BY f.attempt)),
-        {_each("since changed_at version", "'{0}', o.{0}")}),
+        {listed((*_RECORD_TIMES, "version"), "'{0}', o.{0}")}),
     'seq', o.seq, 'revision', o.revision,
     'ours', coalesce(o.scope_id = {_OUR_SCOPE}, false))::text
 FROM reconciler.objects AS o
@@ -199,7 +118,7 @@ class Writer(Generic[D]):
     async def write(self, batch: Sequence[Write[D]]) -> list[str]:
         """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
         [(allowed, conflicts, _)] = await self.connection.fetch(
-            _WRITE, self.token, *_arguments(batch)
+            WRITE, self.token, *arguments(batch)
         )
         if not allowed:
             raise FencedError
@@ -233,26 +152,6 @@ class Writer(Generic[D]):
             record, row = value["record"], value["record"]["row"]
             row |= {"details": {}, "failures": [], "labels": {}}
             for holder, keys in ((record, _RECORD_TIMES), (row, _ROW_TIMES)):
-                for key in keys.split():
+                for key in keys:
                     holder[key] = holder[key] and (parse_time(holder[key]) or utcnow())
             return convert(value, self._shape)
-
-
-def _arguments(batch: Sequence[Write[D]]) -> list[object]:
-    objects, steps = [], []
-    for write in batch:
-        record, seq = write.record, write.seq
-        for step in write.transitions:
-            seq += 1
-            steps.append((*_step_values(step.row), step.changed_at, seq))
-        row = record.row
-        documents = map(_json, (row.labels, row.details, record.version))
-        stamps = (record.since, record.changed_at, seq, write.revision + 1)
-        objects.append((*_row_values(row), *documents, *stamps))
-    failures = {write.record.row.uid: write.failures for write in batch if write.failures}
-    history = list(zip(*steps, strict=True)) or [()] * len(_STEP_COLUMNS)
-    return [_json(failures), *zip(*objects, strict=True), *history]
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

@@ -28,12 +28,12 @@ def quick():
 
 def no_fencing():
     """PostgreSQL takes a write with any token. The leader still minds its own clock."""
-    original, fenced = writer.Writer.write, writer._WRITE
+    original, fenced = writer.Writer.write, writer.WRITE
     assert "WHERE token = $1" in fenced
 
     async def write(self, batch):
         unfenced = f"WHERE kind = '{self._kind}' AND $1::uuid IS NOT NULL"
-        writer._WRITE = fenced.replace("WHERE token = $1", unfenced)
+        writer.WRITE = fenced.replace("WHERE token = $1", unfenced)
         return await original(self, batch)
 
     replace(writer.Writer, write=write)
