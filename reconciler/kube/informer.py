@@ -71,6 +71,9 @@ class Informer(Generic[T]):
     def silent_seconds(self) -> float:
         return max(stream.silent_seconds for stream in self.streams)
 
+    def stream_of(self, namespace: str) -> "Stream[T] | None":
+        return next((s for s in self.streams if s.namespace in ("", namespace)), None)
+
     def unreadable(self, name: str) -> Undecodable | None:
         items = (item for stream in self.streams for item in stream.unreadable.values())
         return next((item for item in items if item.metadata.name == name), None)
@@ -131,6 +134,7 @@ class Stream(Generic[T]):
     def __init__(self, informer: Informer[T], feed: Feed[T], namespace: str) -> None:
         self._informer = informer
         self._feed = feed
+        self.namespace = namespace
         self._clock = asyncio.get_running_loop().time
         resource = informer.resource
         self._log = log.bind(resource=resource.name, api_version=resource.api_version)
@@ -148,6 +152,11 @@ class Stream(Generic[T]):
         self._version: str | None = None
         self._failures = 0
         self._listed_at = -math.inf
+
+    @property
+    def position(self) -> int:
+        """The resourceVersion up to which everything has been delivered."""
+        return Identity(resource_version=self._version or "").version
 
     @property
     def silent_seconds(self) -> float:

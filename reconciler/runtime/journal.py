@@ -1,17 +1,29 @@
 """From events to rows, with no I/O and no clock. `run` and `explain` both go through here."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Generic, Protocol
 
 from reconciler.kube.objects import Change, LabelledObject, Object, Resource
-from reconciler.runtime.ledger import Entry, Ledger, is_behind
-from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Value, Version
+from reconciler.runtime.ledger import Entry, Ledger
+from reconciler.store.rows import (
+    DELETED,
+    UNWATCHED,
+    VANISHED,
+    D,
+    Record,
+    Row,
+    Stored,
+    Value,
+    Version,
+)
 
-# How long a replica whose watch is behind the stored row waits to catch up before it trusts its
-# own view. By then a dead watch has been replaced.
-CATCH_UP = timedelta(seconds=90)
+_CATCH_UP_POLL = timedelta(seconds=2)
+
+# Says whether the stream of the nth resource, for a namespace, has reached a resourceVersion, or
+# has at least been in contact well after a time. With no version, only contact can tell.
+HasCaughtUp = Callable[[int, str, int | None, datetime], bool]
 
 
 class Judgement(Value, Generic[D], frozen=True):
@@ -66,13 +78,15 @@ class Departure:
 
 
 class Journal(Generic[D]):
-    def __init__(self, tracker: Tracker[D]) -> None:
+    def __init__(self, tracker: Tracker[D], has_caught_up: HasCaughtUp = lambda *_: True) -> None:
+        self._has_caught_up = has_caught_up
         self.tracker = tracker
         self.ledger = Ledger(tracker.tally)
         self.departures: dict[str, Departure] = {}
         # Has every object that we have seen.
         self.versions: dict[str, Version] = {}
-        self._behind_until: dict[str, datetime] = {}
+        # Rows that another replica wrote, which may know more than we do; and since when.
+        self._inherited: dict[str, datetime] = {}
         self._own = tracker.resources[0]
         self._slots = {resource.shape: slot for slot, resource in enumerate(tracker.resources)}
 
@@ -80,6 +94,8 @@ class Journal(Generic[D]):
         """Take in one event, and return the UID that should be judged for it."""
         if isinstance(item, LabelledObject) and isinstance(item, self._own.shape):
             uid = self._observe_own(change, item, now)
+            if change is Change.VANISHED:  # we know no more of it than we did
+                return uid
         else:
             uid = self.tracker.observe(item, change is not Change.SEEN, now)
         if uid:
@@ -93,7 +109,7 @@ class Journal(Generic[D]):
         """Take in a stored row, and return whether it was news."""
         row = stored.record.row
         seen = self.versions.get(row.uid)
-        if not self.ledger.rebase(stored, seen or ()):
+        if not self.ledger.rebase(stored):
             return False
         if departure := self.departures.get(row.uid):
             departure.abandoned = False  # someone has written it since
@@ -102,8 +118,8 @@ class Journal(Generic[D]):
         if first and seen:  # our lists were fresh, and lack only what was deleted before them
             if len(seen) == len(stored.record.version):
                 self.versions[row.uid] = tuple(map(max, seen, stored.record.version))
-        elif not first and stored.ours:
-            self._behind_until[row.uid] = now + CATCH_UP
+        elif not first:
+            self._inherited[row.uid] = now
         return True
 
     def close_abandoned(self, stored: Stored[D], now: datetime) -> None:
@@ -118,12 +134,17 @@ class Journal(Generic[D]):
         """Bring an object's entry in the ledger up to date, and return when to look again."""
         entry = self.ledger.entries.get(uid)
         departure = self.departures.get(uid)
-        version = self.versions.get(uid)
         if entry and departure and _is_anothers(entry, departure):
             self.forget(uid)
             return None
-        if entry and version and (until := self._wait_to_catch_up(uid, entry, version, now)):
-            return until
+        if entry and entry.stored and uid in self._inherited:
+            theirs = entry.stored.record
+            if departure and departure.reason == VANISHED and self._missed_its_end(theirs):
+                self._forget_evidence(uid)  # the row knows better, and no more will come
+            elif self._is_behind(theirs, departure):
+                return now + _CATCH_UP_POLL
+            self._inherited.pop(uid, None)
+        version = self.versions.get(uid)
         previous = entry.record.row if entry else None
         if version is not None:
             if entry and entry.unread:
@@ -147,7 +168,10 @@ class Journal(Generic[D]):
     def forget(self, uid: str) -> None:
         self.ledger.forget(uid)
         self.departures.pop(uid, None)
-        self._behind_until.pop(uid, None)
+        self._forget_evidence(uid)
+
+    def _forget_evidence(self, uid: str) -> None:
+        self._inherited.pop(uid, None)
         if self.versions.pop(uid, None) is not None:
             self.tracker.forget(uid)
 
@@ -167,16 +191,21 @@ class Journal(Generic[D]):
         self.departures[meta.uid] = Departure(meta.namespace, meta.name, now, reason, certain)
         return self.tracker.observe(item, True, now)
 
-    def _wait_to_catch_up(
-        self, uid: str, entry: Entry[D], version: Version, now: datetime
-    ) -> datetime | None:
+    def _missed_its_end(self, theirs: Record[D]) -> bool:
+        ours = self.versions.get(theirs.row.uid, ())
+        return theirs.row.has_ended or ours[:1] < theirs.version[:1]
+
+    def _is_behind(self, theirs: Record[D], departure: Departure | None) -> bool:
         """Replaying what the last leader already wrote would double its transitions."""
-        until = self._behind_until.get(uid)
-        theirs = entry.stored.record.version if until and entry.stored else ()
-        if until and now < until and is_behind(version, theirs, version):
-            return until
-        self._behind_until.pop(uid, None)
-        return None
+        row = theirs.row
+        # If we have never seen the object, it may yet come.
+        ours, since = self.versions.get(row.uid, (0,)), self._inherited[row.uid]
+        if row.has_ended and not departure:
+            return not self._has_caught_up(0, row.namespace, None, since)
+        return any(
+            seen < needed and not self._has_caught_up(slot, row.namespace, needed, since)
+            for slot, (seen, needed) in enumerate(zip(ours, theirs.version, strict=False))
+        )
 
     def _close(self, row: Row[D], entry: Entry[D] | None, departure: Departure) -> Row[D]:
         before = entry.record.row if entry else row

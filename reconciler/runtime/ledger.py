@@ -8,7 +8,7 @@ from typing import Generic
 
 import msgspec
 
-from reconciler.store.rows import UNWATCHED, D, Record, Row, Stored, Version, Write
+from reconciler.store.rows import D, Record, Row, Stored, Version, Write
 
 # Transitions kept while they can't be written, besides each object's newest: about 60 MiB.
 BACKLOG_LIMIT = 100_000
@@ -56,6 +56,9 @@ class Ledger(Generic[D]):
             entry = self.entries[row.uid] = Entry(Record(row, at, at, version))
             self._count(row, 1)
         elif row != entry.record.row:
+            if entry.unread and entry.stored and row.state != entry.record.row.state:
+                # Our last verdict was made without the stored memory, and didn't stand.
+                self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
             self._advance(entry, row, at if at > entry.record.changed_at else now, version)
         entry.unread = None
         if self._differs(entry):
@@ -100,12 +103,11 @@ class Ledger(Generic[D]):
             self.on_dropped(len(entry.backlog or ()))
             self._keep_backlog(entry, ())
 
-    def rebase(self, stored: Stored[D], seen: Version = ()) -> bool:
+    def rebase(self, stored: Stored[D]) -> bool:
         """Fit our history onto what the database holds; return whether that was news.
 
         It is news when another replica has written, when the answer to a commit was lost, or when
         a failover dropped one. The entry is then not written before it has been judged again.
-        `seen` is the version of all the evidence that we have of the object.
         """
         theirs = stored.record
         uid = theirs.row.uid
@@ -116,10 +118,10 @@ class Ledger(Generic[D]):
         elif stored == entry.stored:
             return False
         else:
-            ended = theirs.row.deleted_at and theirs.row.reason != UNWATCHED
-            newer = [old for old in entry.backlog or () if _is_after(old, theirs, seen)]
+            ended = theirs.row.has_ended
+            newer = [old for old in entry.backlog or () if _is_after(old, theirs)]
             self._keep_backlog(entry, () if ended else newer)
-            if ended or not (entry.backlog or _is_ahead(entry.record, stored, seen)):
+            if ended or not (entry.backlog or _is_ahead(entry.record, stored)):
                 self._replace(entry, theirs)
             elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
                 entry.record = msgspec.structs.replace(entry.record, since=theirs.since)
@@ -189,6 +191,12 @@ class Ledger(Generic[D]):
         entry.backlog = list(kept) or None
         self.backlog_size += len(entry.backlog or ())
 
+    def _pop_backlog(self, entry: Entry[D]) -> Record[D] | None:
+        if not entry.backlog:
+            return None
+        self.backlog_size -= 1
+        return entry.backlog.pop()
+
     def _count(self, row: Row[D], step: int) -> None:
         if row.deleted_at is None:
             key = self._tally(row)
@@ -197,21 +205,15 @@ class Ledger(Generic[D]):
                 del self.census[key]
 
 
-def is_behind(ours: Version, theirs: Version, seen: Version) -> bool:
-    """A stream that has told us nothing of an object doesn't count: that may be from before us."""
-    return any(heard and a < b for a, b, heard in zip(ours, theirs, seen or ours, strict=False))
-
-
-def _is_after(ours: Record[D], theirs: Record[D], seen: Version) -> bool:
+def _is_after(ours: Record[D], theirs: Record[D]) -> bool:
     """Order transitions that different replicas saw. Their clocks only break ties."""
-    if is_behind(ours.version, theirs.version, seen):
+    if any(a < b for a, b in zip(ours.version, theirs.version, strict=False)):
         return False
-    saw_more = any(a > b for a, b in zip(ours.version, theirs.version, strict=False))
-    return saw_more or ours.changed_at > theirs.changed_at
+    return ours.version != theirs.version or ours.changed_at > theirs.changed_at
 
 
-def _is_ahead(ours: Record[D], stored: Stored[D], seen: Version) -> bool:
+def _is_ahead(ours: Record[D], stored: Stored[D]) -> bool:
     theirs = stored.record
     if not stored.ours or theirs.row.deleted_at:
         return False  # a newcomer to our scope, which we judged without knowing its past
-    return _is_after(ours, theirs, seen) and ours.row.state != theirs.row.state
+    return _is_after(ours, theirs) and ours.row.state != theirs.row.state

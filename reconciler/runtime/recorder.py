@@ -34,6 +34,8 @@ log = structlog.get_logger()
 LINGER = timedelta(minutes=2)
 # A standby keeps what it saw for this long, in case the leader died before writing it.
 STANDBY_MEMORY = timedelta(minutes=5)
+# A stream that is in contact this long after a takeover has delivered what came before it.
+_CATCH_UP = timedelta(seconds=10)
 _TIDY_SECONDS = 30
 _SWEEP_SECONDS = 600
 _SWEEP_PAUSE_SECONDS = 0.1
@@ -46,7 +48,7 @@ class Recorder(Generic[D]):
         self.name = self._own.kind.lower()
         self.context = context
         self.database = database
-        self.journal = Journal(tracker)
+        self.journal = Journal(tracker, self._has_caught_up)
         self.queue: WorkQueue[str] = WorkQueue(self.name, metrics)
         self.informers: list[Informer[Any]] = [
             Informer(context.client, resource, self._hear, metrics, settings.namespaces)
@@ -178,6 +180,15 @@ class Recorder(Generic[D]):
             except DatabaseError as error:
                 self._log.warning("can't remove old rows; will try later", error=str(error))
             await asyncio.sleep(min(_SWEEP_SECONDS, max(1, retention.total_seconds() / 2)))
+
+    def _has_caught_up(
+        self, slot: int, namespace: str, version: int | None, since: datetime
+    ) -> bool:
+        stream = self.informers[slot].stream_of(namespace)
+        if stream is None or (version is not None and stream.position >= version):
+            return True
+        # After an etcd restore it never will, so contact for long enough has to do.
+        return utcnow() - timedelta(seconds=stream.silent_seconds) > since + _CATCH_UP
 
     def _in_contact(self) -> bool:
         longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS

@@ -64,6 +64,11 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
     failures: tuple[Failure, ...] = ()
 
     @property
+    def has_ended(self) -> bool:
+        """The object is gone for good."""
+        return self.deleted_at is not None and self.reason != UNWATCHED
+
+    @property
     def state(self) -> tuple[str, str, int | None, bool]:
         """A change to this is a transition."""
         return self.phase, self.reason, self.attempt, self.final

@@ -1,6 +1,7 @@
 """The program with short timeouts, or with a safeguard taken out: `build quick,no-relist run`."""
 
 import sys
+from datetime import timedelta
 
 from reconciler.backoff import Backoff
 from reconciler.cli import main
@@ -22,7 +23,7 @@ def quick():
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
     replace(scribe, HEARTBEAT_SECONDS=3)
-    replace(recorder, _TIDY_SECONDS=2)
+    replace(recorder, _TIDY_SECONDS=2, _CATCH_UP=timedelta(seconds=2))
     client.Client.request.__kwdefaults__["seconds"] = 5
 
 

@@ -78,7 +78,7 @@ def wrong_history(workload, db):
             ):
                 yield f"{meta['name']} has a doubled transition: {steps}"
             elif not all(phase in true for phase in phases) or attempts != sorted(attempts):
-                yield f"{meta['name']} went through {subject.phases}, not {steps}"
+                yield f"{meta['name']} went through {subject.phases}, not {steps[-8:]}"
     for (name,) in db.tuples(_DISAGREEMENTS):
         yield f"the history of {name} has a gap, or doesn't end as its row does"
     for uid, attempt, rank, code in db.tuples(

@@ -12,8 +12,24 @@ from reconciler.notebooks.tracker import NotebookTracker
 from reconciler.runtime.journal import Journal
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
+from tests.support.objects import T0, crashed, jobset, worker
 
 LAG = timedelta(seconds=2)
+
+
+class Replica(Journal):
+    """Its streams have caught up when they have delivered the version in question."""
+
+    def __init__(self, tracker):
+        super().__init__(
+            tracker, lambda slot, _, needed, __: needed and self.positions[slot] >= needed
+        )
+        self.positions = [0] * len(tracker.resources)
+
+    def observe(self, change, item, now):
+        shapes = [resource.shape for resource in self.tracker.resources]
+        self.positions[shapes.index(type(item))] = item.metadata.version
+        return super().observe(change, item, now)
 
 
 def events_of(name, tracker):
@@ -51,7 +67,7 @@ def commit(journal, history):
 )
 def test_no_transition_is_doubled(name):
     def journal():
-        return Journal((NotebookTracker if "notebook" in name else JobSetTracker)(Settings()))
+        return Replica((NotebookTracker if "notebook" in name else JobSetTracker)(Settings()))
 
     events = list(events_of(name, journal().tracker))
     play(journal(), events, undisturbed := [])
@@ -71,7 +87,61 @@ def test_no_transition_is_doubled(name):
                     standby.judge(uid, time)
             commit(standby, history)
             play(standby, [event for event in late if event[0] > time], history)
+            for uid in list(standby.versions):  # as its timers would
+                standby.judge(uid, late[-1][0])
+            commit(standby, history)
             assert history[-1] == undisturbed[-1], (slow, cut)
             for state in history:
                 most = max(undisturbed.count(state), as_the_standby_sees_it.count(state))
                 assert history.count(state) <= most, (slow, cut, history)
+
+
+def event(item, version, change=Change.SEEN):
+    item["metadata"]["resourceVersion"] = str(version)
+    shapes = {resource.kind: resource.shape for resource in JobSetTracker(Settings()).resources}
+    decoded = Decoder(shapes[item["kind"]]).decode(json.dumps(item).encode())
+    return T0 + timedelta(seconds=version), item["kind"], change, decoded
+
+
+def run(version, restarts=0, change=Change.SEEN):
+    return event(jobset({"restarts": restarts}, 9), version, change)
+
+
+GONE = Change.VANISHED
+# What the leader saw; what the standby saw before the takeover, and after; what it then adds.
+GAPS = {
+    "it missed the last attempts and the end": (
+        [run(1), run(2, 5)],
+        [run(1), run(9, 0, GONE)],
+        [],
+        [("Aborted", "Vanished", 5, True)],
+    ),
+    "the leader saw the end": (
+        [run(1), run(2, 5), run(3, 5, Change.DELETED)],
+        [run(1)],
+        [run(9, 0, GONE)],
+        [],
+    ),
+    "it is deaf to a row that has vanished": ([run(1), run(9, 0, GONE)], [run(1)], [run(2, 1)], []),
+    "it has not heard of the run yet": ([run(1), run(2, 1)], [], [run(1), run(2, 1)], []),
+    "it has heard of no pod": ([run(1), event(worker(0), 2)], [run(1), run(3)], [], []),
+    "a relist hid a doom from it": (
+        [run(1), event(worker(0, crashed()), 3)],
+        [run(1), event(worker(0), 2), event(worker(0), 9, GONE), event(worker(1), 10)],
+        [],
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize(("led", "before", "after", "added"), GAPS.values(), ids=GAPS)
+def test_a_standby_that_missed_something_undoes_nothing(led, before, after, added):
+    leader, standby = (Replica(JobSetTracker(Settings())) for _ in range(2))
+    play(leader, led, [])
+    play(standby, before)
+    [(uid, entry)] = leader.ledger.entries.items()
+    standby.recall(entry.stored, T0)
+    standby.judge(uid, T0 + timedelta(seconds=20))
+    commit(standby, history := [])
+    play(standby, after, history)
+    assert history == added
