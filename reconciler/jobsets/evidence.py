@@ -24,6 +24,8 @@ class Evidence:
         # The UIDs of its pods and Jobs that exist.
         self.members: set[str] = set()
         self.oldest_member: datetime | None = None
+        # The highest resourceVersions seen.
+        self.newest_job = self.newest_pod = 0
         self.pods_seen = False
         self.heard_at = now
         self.attempt = 0
@@ -68,7 +70,7 @@ class Evidence:
         meta = job.metadata
         attempt, _ = self._note_member(meta, gone, now)
         key, job_attempt = rank_of(meta)[:2], number(meta.labels.job_attempt)
-        failure = job.failure
+        failure, self.newest_job = job.failure, max(self.newest_job, meta.version)
         if attempt >= self.attempt:
             ranks = self._ranks_of(attempt)
             ranks.note_job_attempt(key, job_attempt)
@@ -80,7 +82,7 @@ class Evidence:
     def note_pod(self, pod: Pod, gone: bool, now: datetime) -> None:
         meta = pod.metadata
         attempt, first_sight = self._note_member(meta, gone, now)
-        self.pods_seen = True
+        self.pods_seen, self.newest_pod = True, max(self.newest_pod, meta.version)
         if since := pod.running_since or (now if pod.status.phase == "Running" else None):
             self.first_pod_ran_at = min(since, self.first_pod_ran_at or since)
         if trouble := diagnosis.blame(pod):

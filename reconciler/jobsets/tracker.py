@@ -14,7 +14,7 @@ from reconciler.pods import diagnosis
 from reconciler.pods.model import JOBSET_PREFIX, MemberMetadata, Pod
 from reconciler.runtime.journal import Judgement
 from reconciler.settings import Settings
-from reconciler.store.rows import UNWATCHED, VANISHED, Row
+from reconciler.store.rows import UNWATCHED, VANISHED, Row, Version
 from reconciler.text import NAME_LIMIT, storable
 from reconciler.times import LONG_AGO
 
@@ -58,6 +58,9 @@ class JobSetTracker:
         else:
             evidence.note_job(item, gone, now)
         return evidence.jobset.metadata.uid if evidence.jobset else None
+
+    def early_version(self, uid: str) -> Version:
+        return self._evidence[uid].newest_job, self._evidence[uid].newest_pod
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)

@@ -13,7 +13,7 @@ from reconciler.notebooks.model import ID_LABEL, Details, Event, Notebook
 from reconciler.pods.model import Pod
 from reconciler.runtime.journal import Judgement
 from reconciler.settings import Settings
-from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, Row
+from reconciler.store.rows import DELETED, UNWATCHED, VANISHED, Row, Version
 from reconciler.text import NAME_LIMIT, storable
 from reconciler.times import LONG_AGO
 
@@ -60,6 +60,11 @@ class NotebookTracker:
         elif isinstance(item, Event) and item.reason in TELLING_EVENTS:
             evidence = self._observe_event(item, gone, now)
         return evidence.notebook.metadata.uid if evidence else None
+
+    def early_version(self, uid: str) -> Version:
+        evidence = self._evidence[uid]
+        events = (report.order for report in (evidence.reports or {}).values())
+        return evidence.pod.metadata.version if evidence.pod else 0, max(events, default=0)
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)

@@ -47,6 +47,9 @@ class Tracker(Protocol[D]):
     def observe(self, item: Object, gone: bool, now: datetime) -> str | None:
         """Note evidence, and return the UID of the object that it bears on."""
 
+    def early_version(self, uid: str) -> Version:
+        """Return the version of the evidence that came before a newly seen object itself."""
+
     def restore(self, row: Row[D], now: datetime) -> None:
         """Add what a stored row remembers to the evidence."""
 
@@ -99,7 +102,7 @@ class Journal(Generic[D]):
         else:
             uid = self.tracker.observe(item, change is not Change.SEEN, now)
         if uid:
-            version = list(self.versions.get(uid) or [0] * len(self._slots))
+            version = list(self.versions.get(uid) or (0, *self.tracker.early_version(uid)))
             slot = self._slots[type(item)]
             version[slot] = max(version[slot], item.metadata.version)
             self.versions[uid] = tuple(version)
@@ -192,8 +195,8 @@ class Journal(Generic[D]):
         return self.tracker.observe(item, True, now)
 
     def _missed_its_end(self, theirs: Record[D]) -> bool:
-        ours = self.versions.get(theirs.row.uid, ())
-        return theirs.row.has_ended or ours[:1] < theirs.version[:1]
+        ours = self.versions.get(theirs.row.uid)
+        return ours is not None and (theirs.row.has_ended or ours[:1] < theirs.version[:1])
 
     def _is_behind(self, theirs: Record[D], departure: Departure | None) -> bool:
         """Replaying what the last leader already wrote would double its transitions."""

@@ -124,6 +124,12 @@ GAPS = {
     ),
     "it is deaf to a row that has vanished": ([run(1), run(9, 0, GONE)], [run(1)], [run(2, 1)], []),
     "it has not heard of the run yet": ([run(1), run(2, 1)], [], [run(1), run(2, 1)], []),
+    "the leader saw the pod first": (
+        [event(worker(0), 3), run(1)],
+        [(T0 + timedelta(seconds=5), *run(1)[1:]), event(worker(0), 3)],
+        [],
+        [],
+    ),
     "it has heard of no pod": ([run(1), event(worker(0), 2)], [run(1), run(3)], [], []),
     "a relist hid a doom from it": (
         [run(1), event(worker(0, crashed()), 3)],
