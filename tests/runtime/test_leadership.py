@@ -79,14 +79,17 @@ def test_a_leader_that_is_cut_off_stops_first_and_the_warm_standby_beats_a_newco
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_two_never_lead_at_once(seed):
+def test_two_never_lead_at_once(seed, monkeypatch):
+    monkeypatch.setattr(random, "uniform", random.Random(seed).uniform)
+
     async def scene():
         draw, server, leaders = random.Random(seed), Server(), set()
         replicas = [Replica(server, lambda: draw.choice([0, 0, 0, 0.5, 2.9])) for _ in range(3)]
-        for _ in range(1500):
+        for step in range(1500):
             await asyncio.sleep(0.2)
-            if draw.random() < 0.04:
-                draw.choice(replicas).error = draw.choice([None, None, UnreachableError("away")])
+            if step % 250 == 0:  # cut off whoever leads, and let the others back
+                for replica in replicas:
+                    replica.error = UnreachableError("away") if replica.election.held else None
             holding = {replica for replica in replicas if replica.election.held}
             assert len(holding) <= 1
             leaders |= holding
