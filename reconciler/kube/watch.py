@@ -1,10 +1,14 @@
 """One list or one watch request, decoded into structs."""
 
+import asyncio
 import random
+import socket
+import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
+import aiohttp
 import msgspec
 import structlog
 
@@ -25,6 +29,10 @@ LIST_SECONDS = 65
 WATCH_SECONDS = (45, 75)
 # A stream that outlasts its own timeout by this much is dead, though nobody said so.
 OVERDUE_SECONDS = 15
+# Waking up costs several times what an event does, so events this close together share a turn.
+GATHER_SECONDS = 0.035
+# More than this at once is a flood, which must not be slowed.
+_FLOOD_BYTES = 2**15
 # Ten times what etcd stores by default.
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -83,7 +91,7 @@ class Feed(Generic[T]):
         }
         deadline = seconds + OVERDUE_SECONDS
         async with self._client.open("GET", self._path, None, query, JSON, deadline) as response:
-            yield _Lines(response.content.iter_any(), self._resource.name)
+            yield _Lines(_paced(response), self._resource.name)
 
     def decode(self, line: bytes) -> tuple[str, T | Undecodable]:
         """Return a line's event type and object, or raise the error that it reports."""
@@ -136,6 +144,28 @@ class Feed(Generic[T]):
             keys = ("name", "namespace", "uid", "resourceVersion") if isinstance(meta, dict) else ()
             names = {key: str(value["metadata"].get(key) or "") for key in keys}
             return Undecodable(convert(names, Identity), str(error))
+
+
+async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Yield chunks. After a small one, let the next few events gather before waking again."""
+    clock = asyncio.get_running_loop().time
+    async for chunk in response.content.iter_any():
+        read_at = clock()
+        yield chunk
+        if len(chunk) < _FLOOD_BYTES and not response.content.is_eof():
+            _wake_for(response, _FLOOD_BYTES)
+            try:
+                await asyncio.sleep(read_at + GATHER_SECONDS - clock())
+            finally:
+                _wake_for(response, 1)
+
+
+def _wake_for(response: aiohttp.ClientResponse, size: int) -> None:
+    """Have the kernel wake us only for this many bytes. Pausing TLS would not stop the reads."""
+    transport = response.connection and response.connection.transport
+    if sys.platform == "linux" and transport and (sock := transport.get_extra_info("socket")):
+        with suppress(OSError):  # it has closed, which the next read will say
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
 
 class _Lines:

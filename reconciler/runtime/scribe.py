@@ -19,8 +19,8 @@ from reconciler.times import utcnow
 log = structlog.get_logger()
 
 HEARTBEAT_SECONDS = 30
-# Changes that come closer together than this share a commit.
-COMMIT_PAUSE_SECONDS = 0.025
+# Changes that come closer together than this share a commit, whichever streams they came on.
+COMMIT_PAUSE_SECONDS = 0.02
 # Another process that has taken our scope keeps it until it has missed a heartbeat.
 _RIVAL_PATIENCE = timedelta(seconds=1.5 * HEARTBEAT_SECONDS)
 _RIVAL_POLL_SECONDS = 2
@@ -158,7 +158,8 @@ class Scribe(Generic[D]):
             self._rejudge(row.uid)
 
     async def _write_while_allowed(self) -> None:
-        heartbeat_at, just_loaded = self._loop.time(), True
+        heartbeat_at = commit_at = self._loop.time()
+        just_loaded = True
         while self.may_write:
             self._wake.clear()
             if not self.writer.connection.is_open:
@@ -170,11 +171,12 @@ class Scribe(Generic[D]):
                     return
                 just_loaded = False
             elif self._ledger.dirty:
-                began = self._loop.time()
-                batch = self._ledger.batch(BATCH_SIZE)
-                await self._commit(batch)
-                if len(batch) < BATCH_SIZE:
-                    await asyncio.sleep(began + COMMIT_PAUSE_SECONDS - self._loop.time())
+                if len(self._ledger.dirty) < BATCH_SIZE and self._loop.time() < commit_at:
+                    await asyncio.sleep(commit_at - self._loop.time())
+                    commit_at = 0
+                    continue
+                commit_at = self._loop.time() + COMMIT_PAUSE_SECONDS
+                await self._commit(self._ledger.batch(BATCH_SIZE))
             else:
                 self._note_success()
                 self._at_rest.set()

@@ -2,12 +2,14 @@
 
 import asyncio
 import ssl
+import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
+from asyncpg.prepared_stmt import PreparedStatement
 
 from reconciler.errors import ReconcilerError, describe
 from reconciler.store.url import DatabaseUrl
@@ -40,13 +42,14 @@ class RejectedError(DatabaseError):
 
 
 class Connection:
-    """For one task at a time. It keeps no session state, so it works behind PgBouncer."""
+    """For one task at a time. Behind PgBouncer it keeps no session state."""
 
     def __init__(self, url: DatabaseUrl, *, writable: bool = True) -> None:
         self.url = url
         self.on_lost: Callable[[], None] = lambda: None
         self._writable = writable
         self._open: asyncpg.Connection[Any] | None = None
+        self._prepared: dict[str, PreparedStatement[Any] | None] = {}
         self._listening: asyncpg.Connection[Any] | None = None
 
     async def __aenter__(self) -> "Connection":
@@ -61,6 +64,18 @@ class Connection:
 
     async def fetch(self, sql: str, *arguments: object) -> list[Any]:
         return await self._call(lambda c: c.fetch(sql, *arguments, timeout=STATEMENT_SECONDS))
+
+    async def fetch_often(self, sql: str, *arguments: object) -> list[Any]:
+        """The same, but prepared once where that is safe, which saves a round trip and a plan."""
+
+        async def run(connection: "asyncpg.Connection[Any]") -> list[Any]:
+            if sql not in self._prepared:
+                self._prepared[sql] = await _prepare_unless_pooled(connection, sql)
+            if statement := self._prepared[sql]:
+                return await statement.fetch(*arguments, timeout=STATEMENT_SECONDS)
+            return await connection.fetch(sql, *arguments, timeout=STATEMENT_SECONDS)
+
+        return await self._call(run)
 
     async def value(self, sql: str, *arguments: object) -> Any:
         rows = await self.fetch(sql, *arguments)
@@ -118,6 +133,7 @@ class Connection:
             target_session_attrs=SessionAttribute.primary if choose_host else None,
             server_settings={"application_name": self.url.application_name},
         )
+        self._prepared = {}
         connection.add_termination_listener(lambda _: self.on_lost())
         return connection
 
@@ -136,6 +152,16 @@ class Connection:
         if self._open is None and isinstance(error, ValueError | OverflowError):
             return SetupError(f"{text}; check the database URL")
         return UnavailableError(text)
+
+
+async def _prepare_unless_pooled(
+    connection: "asyncpg.Connection[Any]", sql: str
+) -> "PreparedStatement[Any] | None":
+    """A pooler gives itself away by making up the process id that it announces."""
+    pid = await connection.fetchval("SELECT pg_backend_pid()", timeout=STATEMENT_SECONDS)
+    if pid != connection.get_server_pid():
+        return None
+    return await connection.prepare(sql, name=uuid.uuid4().hex, timeout=STATEMENT_SECONDS)
 
 
 def quote_name(name: str) -> str:

@@ -117,7 +117,7 @@ class Writer(Generic[D]):
 
     async def write(self, batch: Sequence[Write[D]]) -> list[str]:
         """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
-        [(allowed, conflicts, _)] = await self.connection.fetch(
+        [(allowed, conflicts, _)] = await self.connection.fetch_often(
             WRITE, self.token, *arguments(batch)
         )
         if not allowed:

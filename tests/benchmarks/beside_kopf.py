@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,6 +53,7 @@ class Contest:
 
     def bare_list(self):
         command = [sys.executable, "-m", "tests.benchmarks.bare_list", self._cluster.kubeconfig]
+        self._keep_warm(2)
         seconds, pages = subprocess.check_output(command, cwd=ROOT).split()
         assert int(pages) == NOTEBOOKS // 500
         return float(seconds)
@@ -71,11 +73,11 @@ class Contest:
                 lambda: first_request_at(running), lambda: db.listen("reconciler", note),
             )  # fmt: skip
             assert db.value("SELECT count(*) FROM reconciler.transitions") == NOTEBOOKS + CHANGES
-            delays = [1000 * (committed[name] - at) for name, at in sent.items()]
-            self._figures.add("product: change to commit, p50, ms", statistics.median(delays))
-            self._figures.add(
-                "product: change to commit, p99, ms", statistics.quantiles(delays, n=100)[98]
-            )
+            for start, since in enumerate(("request", "change")):
+                delays = [1000 * (committed[name] - times[start]) for name, times in sent.items()]
+                cuts = statistics.quantiles(delays, n=100)
+                self._figures.add(f"product: {since} to commit, p50, ms", cuts[49])
+                self._figures.add(f"product: {since} to commit, p99, ms", cuts[98])
             if idle:
                 self._idle(running, db)
 
@@ -100,6 +102,7 @@ class Contest:
 
     def _measure(self, who, pid, db, table, began_at, before_changes=lambda: None):
         add = self._figures.add
+        self._keep_warm(3)
         synced_at = wait_for(db, f"SELECT count(*) FROM {table}", NOTEBOOKS)
         add(f"{who}: first sync, s", synced_at - began_at())
         add(f"{who}: CPU from launch to synced, s", cpu := settled_cpu_seconds(pid))
@@ -113,16 +116,32 @@ class Contest:
         assert rows == [(f"notebook-{n:06}", phase) for n, phase in enumerate(self._phases)]
         return sent
 
+    def _keep_warm(self, seconds):
+        """Touch a Notebook now and then while someone lists, as a live cluster would.
+
+        The API server serves later pages from its cache only if that has heard of the first page's
+        version. Otherwise it goes to etcd, which takes four times as long, whoever asks.
+        """
+
+        def touch():
+            for number in range(5 * seconds):
+                activity = {"annotations": {"activity": str(time.time())}}
+                self._cluster.api.patch(subjects.notebook(number), {"metadata": activity})
+                time.sleep(0.2)
+
+        threading.Thread(target=touch).start()
+
     def _change(self):
-        """Flip some Notebooks at an even pace, and return when each request was sent."""
+        """Flip some Notebooks at an even pace, and return when each was asked for and answered."""
         phase = "failed" if self._phases[0] == "running" else "running"
         sent, began = {}, time.monotonic()
 
         def change(number):
             item = subjects.notebook(number, phase)
             time.sleep(max(0, began + number / CHANGES_A_SECOND - time.monotonic()))
-            sent[item["metadata"]["name"]] = time.time()
+            asked_at = time.time()
             self._cluster.api.set_status(item, item["status"])
+            sent[item["metadata"]["name"]] = (asked_at, time.time())
             self._phases[number] = phase
 
         with ThreadPoolExecutor(4) as threads:
