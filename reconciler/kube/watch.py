@@ -152,18 +152,20 @@ async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     async for chunk in response.content.iter_any():
         read_at = clock()
         yield chunk
-        if len(chunk) < _FLOOD_BYTES and not response.content.is_eof():
-            _wake_for(response, _FLOOD_BYTES)
+        # Kept in hand: a response that ends meanwhile gives its connection back to the pool.
+        transport = response.connection and response.connection.transport
+        if transport and len(chunk) < _FLOOD_BYTES:
+            _wake_for(transport, _FLOOD_BYTES)
             try:
                 await asyncio.sleep(read_at + GATHER_SECONDS - clock())
             finally:
-                _wake_for(response, 1)
+                _wake_for(transport, 1)
 
 
-def _wake_for(response: aiohttp.ClientResponse, size: int) -> None:
+def _wake_for(transport: asyncio.BaseTransport, size: int) -> None:
     """Have the kernel wake us only for this many bytes. Pausing TLS would not stop the reads."""
-    transport = response.connection and response.connection.transport
-    if sys.platform == "linux" and transport and (sock := transport.get_extra_info("socket")):
+    sock = None if transport.is_closing() else transport.get_extra_info("socket")
+    if sock and sys.platform == "linux":
         with suppress(OSError):  # it has closed, which the next read will say
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
