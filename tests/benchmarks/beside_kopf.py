@@ -1,4 +1,4 @@
-"""The product, kopf and the bare list, on one real API server."""
+"""The product, kopf, a bare loop and the bare list, on one real API server."""
 
 import json
 import os
@@ -63,50 +63,35 @@ class Contest:
             fresh_database(self._postgres) as db,
             product(self._folder, self._cluster.kubeconfig, db) as running,
         ):
-            committed = {}
-
-            def note(payload):
-                committed[json.loads(payload)["name"]] = time.time()
-
-            sent = self._measure(
-                "product", running.process.pid, db, "reconciler.notebooks",
-                lambda: first_request_at(running), lambda: db.listen("reconciler", note),
-            )  # fmt: skip
+            pid, table = running.process.pid, "reconciler.notebooks"
+            self._measure("product", pid, db, table, lambda: first_request_at(running))
             assert db.value("SELECT count(*) FROM reconciler.transitions") == NOTEBOOKS + CHANGES
-            for start, since in enumerate(("request", "change")):
-                delays = [1000 * (committed[name] - times[start]) for name, times in sent.items()]
-                cuts = statistics.quantiles(delays, n=100)
-                self._figures.add(f"product: {since} to commit, p50, ms", cuts[49])
-                self._figures.add(f"product: {since} to commit, p99, ms", cuts[98])
             if idle:
                 self._idle(running, db)
 
-    def kopf(self):
+    def rival(self, who, module):
+        """Each prints the time just before it lists."""
         with fresh_database(self._postgres) as db:
-            log = self._folder / "kopf.log"
+            log = self._folder / f"{module}.log"
             log.write_text("")
             env = environment(KUBECONFIG=str(self._cluster.kubeconfig), DATABASE_URL=db.url)
-            server = Server(
-                [sys.executable, "-m", "tests.benchmarks.kopf_operator"], log, env=env, cwd=ROOT
-            )
+            command = [sys.executable, "-m", f"tests.benchmarks.{module}"]
+            server = Server(command, log, env=env, cwd=ROOT)
             try:
-                self._measure(
-                    "kopf",
-                    server.process.pid,
-                    db,
-                    "notebooks",
-                    lambda: float(log.read_text().split()[0]),
-                )
+                pid = server.process.pid
+                self._measure(who, pid, db, "notebooks", lambda: float(log.read_text().split()[0]))
             finally:
                 server.stop()
 
-    def _measure(self, who, pid, db, table, began_at, before_changes=lambda: None):
-        add = self._figures.add
+    def _measure(self, who, pid, db, table, began_at):
+        add, committed = self._figures.add, {}
         self._keep_warm(3)
         synced_at = wait_for(db, f"SELECT count(*) FROM {table}", NOTEBOOKS)
         add(f"{who}: first sync, s", synced_at - began_at())
         add(f"{who}: CPU from launch to synced, s", cpu := settled_cpu_seconds(pid))
-        before_changes()
+        db.listen(
+            "reconciler", lambda row: committed.update({json.loads(row)["name"]: time.time()})
+        )
         sent = self._change()
         failed = f"SELECT count(*) FROM {table} WHERE phase = 'failed'"
         wait_for(db, failed, self._phases.count("failed"))
@@ -114,7 +99,15 @@ class Contest:
         add(f"{who}: peak memory, MiB", peak_mib(pid))
         rows = db.tuples(f"SELECT name, phase FROM {table} ORDER BY name")
         assert rows == [(f"notebook-{n:06}", phase) for n, phase in enumerate(self._phases)]
-        return sent
+        if who != "kopf":  # which announces nothing
+            self._add_delays(who, sent, committed)
+
+    def _add_delays(self, who, sent, committed):
+        for start, since in enumerate(("request", "change")):
+            delays = [1000 * (committed[name] - times[start]) for name, times in sent.items()]
+            cuts = statistics.quantiles(delays, n=100)
+            self._figures.add(f"{who}: {since} to commit, p50, ms", cuts[49])
+            self._figures.add(f"{who}: {since} to commit, p99, ms", cuts[98])
 
     def _keep_warm(self, seconds):
         """Touch a Notebook now and then while someone lists, as a live cluster would.
@@ -167,4 +160,5 @@ def run(folder, postgres, figures, runs):
             print(f"run {number + 1} of {runs}")
             figures.add("bare list, s", contest.bare_list())
             contest.product(idle=number == 0)
-            contest.kopf()
+            contest.rival("bare loop", "bare_loop")
+            contest.rival("kopf", "kopf_operator")
