@@ -18,7 +18,7 @@ Reconcile = Callable[[K], Awaitable[float | None]]
 
 # Time for an apply and a status write, each run to its own deadline.
 DEADLINE_SECONDS = 45
-# Most reconciles never wait, so a worker has to offer the watches and the writer their turn.
+# Most reconciles never wait, so the workers offer the watches and the writer a turn this often.
 _TURN_SECONDS = 0.002
 
 
@@ -55,7 +55,7 @@ class Workers(Generic[K]):
                 self._queue.done(key)
             seconds = clock() - began
             self._times.observe(seconds)
-            if (busy := busy + seconds) >= _TURN_SECONDS:
+            if (busy := busy + seconds) >= _TURN_SECONDS / self._count:
                 busy = 0
                 await asyncio.sleep(0)
 
