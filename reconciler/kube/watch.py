@@ -160,6 +160,7 @@ async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
                 await asyncio.sleep(read_at + GATHER_SECONDS - clock())
             finally:
                 _wake_for(transport, 1)
+            await asyncio.sleep(0)  # or what the kernel still holds would wait a second round
 
 
 def _wake_for(transport: asyncio.BaseTransport, size: int) -> None:

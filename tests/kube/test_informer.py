@@ -261,3 +261,23 @@ async def test_answers_that_bring_nothing_are_no_contact(scene, monkeypatch, ans
 async def test_a_selector_that_the_server_refuses_ends_the_program(scene):
     await scene.play(refusal(400, "unable to parse requirement"))
     assert scene.task.exception().subgroup(ReconcilerError)
+
+
+async def test_events_that_come_close_together_share_one_turn(scene, monkeypatch):
+    monkeypatch.setattr(watch, "GATHER_SECONDS", 3)
+    turns = {}
+    scene.informer.handler = lambda _, item, now: turns.update({item.metadata.uid: now})
+
+    async def answer(request):
+        response = await stream(line("ADDED", thing("first")))(request)
+        await soon(lambda: turns)
+        # The large one wakes the reader early; the last stays with the kernel until the turn.
+        for name, size in (("small", 1), ("large", 40_000), ("last", 1)):
+            await response.write(line("ADDED", thing(name, padding="x" * size)))
+            await asyncio.to_thread(int)  # the loop polls its sockets meanwhile
+        await asyncio.Event().wait()
+
+    scene.answers += [page(), answer]
+    await scene.play()
+    await soon(lambda: len(turns), 4)
+    assert turns["first"] < turns["small"] == turns["large"] == turns["last"]
