@@ -32,6 +32,10 @@ def at_scale(m):
     yield "slowest probe, ms", max(figures["100000 Notebooks: slowest probe, ms"]), 1000
 
 
+def prompt(m):
+    yield "steady: change to commit, p99, ms", m("steady: change to commit, p99, ms"), 50
+
+
 def by_pod(m):
     for figure in ("CPU an event, µs", "CPU an event when each is judged, µs"):
         growth = m(f"10000 pods: {figure}") / m(f"1000 pods: {figure}")
@@ -48,6 +52,7 @@ def quick_answers(m):
 PARTS = {
     "kopf": (beside_kopf.run, against_kopf),
     "notebooks": (at_the_limit.notebooks, at_scale),
+    "steady": (at_the_limit.steady, prompt),
     "jobsets": (at_the_limit.jobsets, by_pod),
     "reading": (reading.run, quick_answers),
 }

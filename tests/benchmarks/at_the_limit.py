@@ -19,7 +19,9 @@ from reconciler.settings import Settings
 from reconciler.times import utcnow
 from tests.benchmarks import firehose, subjects
 from tests.benchmarks.measuring import (
+    CHANGES,
     ROOT,
+    commit_times,
     cpu_seconds,
     first_request_at,
     fresh_database,
@@ -27,6 +29,7 @@ from tests.benchmarks.measuring import (
     product,
     wait_for,
 )
+from tests.support.waiting import eventually
 
 # Far cheaper to poll than a count, which would take a core from what is measured.
 _TRANSITIONS = "SELECT id FROM reconciler.history ORDER BY xid DESC, id DESC LIMIT 1"
@@ -48,7 +51,9 @@ def _firehose(folder, kind, count):
     def play(script):
         connection = http.client.HTTPConnection("127.0.0.1", port)
         connection.request("POST", f"/play/{script}")
-        assert connection.getresponse().status == 200
+        response = connection.getresponse()
+        assert response.status == 200
+        return response.read()
 
     try:
         yield folder / "firehose", play
@@ -116,6 +121,26 @@ def _flood(db, play, count, figures):
         "changed rows committed a second", (count * firehose.CHANGE_ROUNDS - 1) / (ended - began)
     )
     assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'failed'") == count
+
+
+def steady(folder, postgres, figures, runs):
+    """The changes of the contest with kopf, but with no API server taking most of the machine."""
+    print("steady changes")
+    with _firehose(folder, "notebooks", 10_000) as (kubeconfig, play):
+        for _ in range(runs):
+            with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
+                wait_for(db, _TRANSITIONS, 10_000)
+                _pace(running, db, play, figures)
+
+
+def _pace(running, db, play, figures):
+    committed, cpu = commit_times(db), cpu_seconds(running.process.pid)
+    sent = {f"notebook-{n:06}": at for n, at in enumerate(json.loads(play("steady")))}
+    eventually(lambda: sent.keys() <= committed.keys(), True)
+    used = cpu_seconds(running.process.pid) - cpu
+    figures.add("steady: CPU a change, µs", 1e6 * used / CHANGES)
+    figures.add_delays("steady: change to commit", sent, committed)
+    assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'failed'") == CHANGES
 
 
 def jobsets(folder, postgres, figures, runs):

@@ -1,8 +1,7 @@
 """The product, kopf, a bare loop and the bare list, on one real API server."""
 
-import json
 import os
-import statistics
+import random
 import subprocess
 import sys
 import threading
@@ -14,7 +13,10 @@ from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.processes import Server
 from tests.benchmarks import subjects
 from tests.benchmarks.measuring import (
+    CHANGES,
+    CHANGES_A_SECOND,
     ROOT,
+    commit_times,
     cpu_seconds,
     first_request_at,
     fresh_database,
@@ -27,10 +29,10 @@ from tests.support.process import environment
 from tests.support.upstream import upstream_crd
 
 NOTEBOOKS = 10_000
-CHANGES = 2000
-CHANGES_A_SECOND = 100
 # Long enough to hold a heartbeat.
 IDLE_SECONDS = 35
+# A list takes twice as long when it meets the API server's garbage collector, so take many.
+LISTS_A_RUN = 5
 
 
 class Contest:
@@ -58,6 +60,24 @@ class Contest:
         assert int(pages) == NOTEBOOKS // 500
         return float(seconds)
 
+    def first_syncs(self, seed):
+        """In random order: taking turns would fall into step with that collector."""
+        turns = ["bare list"] * LISTS_A_RUN + ["product"] * (LISTS_A_RUN - 1)
+        for who in random.Random(seed).sample(turns, len(turns)):
+            if who == "product":
+                self._sync_product()
+            else:
+                self._figures.add("bare list, s", self.bare_list())
+            time.sleep(2)  # until the touches have ended
+
+    def _sync_product(self):
+        with (
+            fresh_database(self._postgres) as db,
+            product(self._folder, self._cluster.kubeconfig, db) as running,
+        ):
+            self._sync("product", db, "reconciler.notebooks", lambda: first_request_at(running))
+            self._check_rows(db, "reconciler.notebooks")
+
     def product(self, idle):
         with (
             fresh_database(self._postgres) as db,
@@ -83,31 +103,34 @@ class Contest:
             finally:
                 server.stop()
 
-    def _measure(self, who, pid, db, table, began_at):
-        add, committed = self._figures.add, {}
+    def _sync(self, who, db, table, began_at):
         self._keep_warm(3)
         synced_at = wait_for(db, f"SELECT count(*) FROM {table}", NOTEBOOKS)
-        add(f"{who}: first sync, s", synced_at - began_at())
+        self._figures.add(f"{who}: first sync, s", synced_at - began_at())
+
+    def _measure(self, who, pid, db, table, began_at):
+        add = self._figures.add
+        self._sync(who, db, table, began_at)
         add(f"{who}: CPU from launch to synced, s", cpu := settled_cpu_seconds(pid))
-        db.listen(
-            "reconciler", lambda row: committed.update({json.loads(row)["name"]: time.time()})
-        )
-        sent = self._change()
+        committed, began, servers = commit_times(db), time.monotonic(), self._servers_cpu()
+        asked, answered = self._change()
+        cores = (self._servers_cpu() - servers) / (time.monotonic() - began)
+        add("API server and etcd during the changes, cores", cores)
         failed = f"SELECT count(*) FROM {table} WHERE phase = 'failed'"
         wait_for(db, failed, self._phases.count("failed"))
         add(f"{who}: CPU a change, µs", 1e6 * (settled_cpu_seconds(pid) - cpu) / CHANGES)
         add(f"{who}: peak memory, MiB", peak_mib(pid))
+        self._check_rows(db, table)
+        if who != "kopf":  # which announces nothing
+            self._figures.add_delays(f"{who}: request to commit", asked, committed)
+            self._figures.add_delays(f"{who}: change to commit", answered, committed)
+
+    def _check_rows(self, db, table):
         rows = db.tuples(f"SELECT name, phase FROM {table} ORDER BY name")
         assert rows == [(f"notebook-{n:06}", phase) for n, phase in enumerate(self._phases)]
-        if who != "kopf":  # which announces nothing
-            self._add_delays(who, sent, committed)
 
-    def _add_delays(self, who, sent, committed):
-        for start, since in enumerate(("request", "change")):
-            delays = [1000 * (committed[name] - times[start]) for name, times in sent.items()]
-            cuts = statistics.quantiles(delays, n=100)
-            self._figures.add(f"{who}: {since} to commit, p50, ms", cuts[49])
-            self._figures.add(f"{who}: {since} to commit, p99, ms", cuts[98])
+    def _servers_cpu(self):
+        return sum(map(cpu_seconds, self._cluster.pids))
 
     def _keep_warm(self, seconds):
         """Touch a Notebook now and then while someone lists, as a live cluster would.
@@ -127,19 +150,20 @@ class Contest:
     def _change(self):
         """Flip some Notebooks at an even pace, and return when each was asked for and answered."""
         phase = "failed" if self._phases[0] == "running" else "running"
-        sent, began = {}, time.monotonic()
+        asked, answered, began = {}, {}, time.monotonic()
 
         def change(number):
             item = subjects.notebook(number, phase)
             time.sleep(max(0, began + number / CHANGES_A_SECOND - time.monotonic()))
-            asked_at = time.time()
+            name = item["metadata"]["name"]
+            asked[name] = time.time()
             self._cluster.api.set_status(item, item["status"])
-            sent[item["metadata"]["name"]] = (asked_at, time.time())
+            answered[name] = time.time()
             self._phases[number] = phase
 
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(change, range(CHANGES)))
-        return sent
+        return asked, answered
 
     def _idle(self, running, db):
         next_xid = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
@@ -158,7 +182,7 @@ def run(folder, postgres, figures, runs):
         contest.bare_list()  # warms the server
         for number in range(runs):
             print(f"run {number + 1} of {runs}")
-            figures.add("bare list, s", contest.bare_list())
+            contest.first_syncs(seed=number)
             contest.product(idle=number == 0)
             contest.rival("bare loop", "bare_loop")
             contest.rival("kopf", "kopf_operator")

@@ -1,11 +1,13 @@
 """An API server that serves prepared bytes, far faster than a real one can.
 
 Usage: firehose PORT notebooks|notebooks+pods|pods COUNT.
-A POST to /play/NAME lets a script of events flow.
+A POST to /play/NAME lets a script of events flow. /play/steady paces one, and answers with the
+time at which each event was sent.
 """
 
 import asyncio
 import sys
+import time
 from collections import defaultdict
 
 import msgspec
@@ -13,6 +15,7 @@ import uvloop
 from aiohttp import web
 
 from tests.benchmarks import subjects
+from tests.benchmarks.measuring import CHANGES, CHANGES_A_SECOND
 
 CHURN_EVENTS = 100_000
 CHANGE_ROUNDS = 5
@@ -88,10 +91,19 @@ async def main(port, kind, count):
                 await watchers[resource].write(b"".join(events[start : start + 100]))
         return web.Response()
 
+    async def play_steadily(_):
+        began, sent = time.time(), []
+        for number, line in enumerate(lines["change-0"]["notebooks"][:CHANGES]):
+            await asyncio.sleep(began + number / CHANGES_A_SECOND - time.time())
+            sent.append(time.time())
+            await watchers["notebooks"].write(line)
+        return web.json_response(sent)
+
     async def accept(_):
         return web.json_response({})
 
     application = web.Application()
+    application.router.add_post("/play/steady", play_steadily)
     application.router.add_post("/play/{name}", play)
     application.router.add_post("/{path:.*}/events", accept)
     application.router.add_get("/{path:.*}/{resource}", serve)

@@ -1,6 +1,7 @@
 """What the benchmarks share: fresh databases, the processes under test, and their cost."""
 
 import itertools
+import json
 import re
 import statistics
 import time
@@ -15,6 +16,8 @@ from tests.support.process import Running, cli
 from tests.support.sql import Sql
 
 ROOT = Path(__file__).parents[2]
+CHANGES = 2000
+CHANGES_A_SECOND = 100
 _numbers = itertools.count()
 
 
@@ -29,6 +32,12 @@ class Figures(defaultdict):
 
     def median(self, name):
         return statistics.median(self[name])
+
+    def add_delays(self, name, began, ended):
+        """Take the times at which each Notebook's change began and ended."""
+        cuts = statistics.quantiles((1000 * (ended[key] - at) for key, at in began.items()), n=100)
+        self.add(f"{name}, p50, ms", cuts[49])
+        self.add(f"{name}, p99, ms", cuts[98])
 
 
 def cpu_seconds(pid):
@@ -74,6 +83,13 @@ def product(folder, kubeconfig, db):
 def first_request_at(running):
     """It logs this line just before it lists."""
     return datetime.fromisoformat(running.logs("starting")[0]["timestamp"]).timestamp()
+
+
+def commit_times(db):
+    """Return a dict that gains each Notebook's name, with the time, as its commit is announced."""
+    times = {}
+    db.listen("reconciler", lambda row: times.update({json.loads(row)["name"]: time.time()}))
+    return times
 
 
 def wait_for(db, query, expected, pause=0.05):
