@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import msgspec
 
@@ -82,15 +82,17 @@ def _probing(running, delays):
 
 
 def notebooks(folder, postgres, figures, runs):
-    for kind, count in (("notebooks", 10_000), ("notebooks+pods", 10_000), ("notebooks", 100_000)):
-        name = f"{count} Notebooks" + " with pods" * ("pods" in kind)
-        print(name)
-        with _firehose(folder, kind, count) as (kubeconfig, play):
-            for _ in range(runs):
-                with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
-                    _sync(running, db, name, count, figures)
-                    if (kind, count) == ("notebooks", 10_000):
-                        _flood(db, play, count, figures)
+    sizes = (("notebooks", 10_000), ("notebooks", 100_000), ("notebooks+pods", 10_000))
+    with ExitStack() as stack:
+        servers = {size: stack.enter_context(_firehose(folder, *size)) for size in sizes}
+        # The sizes take turns, since they are compared and a shared machine's speed drifts.
+        for kind, count in sizes * runs:
+            kubeconfig, play = servers[kind, count]
+            print(name := f"{count} Notebooks" + " with pods" * ("pods" in kind))
+            with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
+                _sync(running, db, name, count, figures)
+                if (kind, count) == sizes[0]:
+                    _flood(db, play, count, figures)
 
 
 def _sync(running, db, name, count, figures):
