@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import socket
+import sys
 import time
 
 import pytest
@@ -281,3 +283,25 @@ async def test_events_that_come_close_together_share_one_turn(scene, monkeypatch
     await scene.play()
     await soon(lambda: len(turns), 4)
     assert turns["first"] < turns["small"] == turns["large"] == turns["last"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is the kernel asked to wait")
+async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(scene, monkeypatch):
+    monkeypatch.setattr(watch, "GATHER_SECONDS", 2)
+    marks, wake_for = [], watch._wake_for
+
+    def note_mark(transport, size):
+        wake_for(transport, size)
+        sock = transport.get_extra_info("socket")
+        marks.append(sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT))
+
+    async def ends_in_a_flood(request):
+        response = await stream(line("ADDED", thing("first", "11")))(request)
+        await soon(lambda: marks)
+        await response.write_eof(line("ADDED", thing("large", "12", padding="x" * 40_000)))
+        return response
+
+    monkeypatch.setattr(watch, "_wake_for", note_mark)
+    await scene.play(page(), ends_in_a_flood, stream(line("ADDED", thing("small", "13"))))
+    assert scene.heard == ["SEEN first", "SEEN large", "SEEN small"]
+    assert marks[:2] == [32768, 1]
