@@ -98,7 +98,7 @@ extraVolumeMounts: []
 replicaCount: 2
 # No CPU limit: throttling during the first list would only delay readiness.
 resources:
-  requests: {cpu: 50m, memory: 128Mi}
+  requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 512Mi}
 podDisruptionBudget:
   enabled: true
