@@ -20,7 +20,7 @@ def against_kopf(m):
     yield "first sync, of the bare list's", m("product: first sync, s") / m("bare list, s"), 2
     yield "change to commit, p99, ms", m("product: change to commit, p99, ms"), 50
     yield "idle, % of a core", m("product: idle, % of a core"), 1
-    yield "idle commits (two scopes' heartbeats)", m("product: idle, commits in 35 s"), 4
+    yield "idle commits (two scopes' heartbeats)", m("product: idle, commits"), 2
 
 
 def at_scale(m):
@@ -29,7 +29,9 @@ def at_scale(m):
     for figure in ("first sync, s", "peak memory, MiB"):
         growth = m(f"100000 Notebooks: {figure}") / m(f"10000 Notebooks: {figure}")
         yield f"{figure.partition(',')[0]}, ten times the Notebooks", growth, 11
-    yield "slowest probe, ms", max(figures["100000 Notebooks: slowest probe, ms"]), 1000
+    growth = m("100000 Notebooks: a scrape, ms") / m("10000 Notebooks: a scrape, ms")
+    yield "a scrape, ten times the Notebooks", growth, 3
+    yield "slowest probe, ms", max(max(v) for k, v in figures.items() if "probe" in k), 1000
 
 
 def prompt(m):

@@ -92,7 +92,9 @@ def notebooks(folder, postgres, figures, runs):
             with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
                 _sync(running, db, name, count, figures)
                 if (kind, count) == sizes[0]:
-                    _flood(db, play, count, figures)
+                    with _probing(running, delays := []):
+                        _flood(db, play, count, figures)
+                    figures.add("a flood: slowest probe, ms", 1000 * max(delays))
 
 
 def _sync(running, db, name, count, figures):

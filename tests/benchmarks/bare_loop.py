@@ -1,11 +1,12 @@
-"""The least that could do kopf's job: decode, and upsert whatever has come.
+"""Decodes, and upserts whatever has come, with no cache, queue, rules, history, logs or metrics.
 
-It has no cache, queue, rules, history, logs or metrics, and recovers from nothing. It shows what
-the machine, the servers and Python cost before the product does anything.
+As it is, it shows the least delay that the machine allows. With --gather it reads the watch as the
+product does, and shows the least CPU.
 """
 
 import asyncio
 import os
+import sys
 import time
 
 import asyncpg
@@ -13,9 +14,12 @@ import msgspec
 import uvloop
 
 from reconciler.kube.client import JSON, Client
+from reconciler.kube.objects import Object, Resource
+from reconciler.kube.watch import Feed
 from reconciler.telemetry.metrics import Metrics
 
-PATH = "/apis/kubeflow.org/v1/notebooks"
+NOTEBOOKS = Resource("kubeflow.org/v1", "Notebook", "notebooks", Object)
+PATH = NOTEBOOKS.path("")
 TABLE = """
 CREATE TABLE notebooks (uid text PRIMARY KEY, namespace text, name text, labels jsonb, phase text,
                         updated_at timestamptz)
@@ -67,11 +71,25 @@ async def read(client, take):
         if not page.metadata.next_page:
             break
         query["continue"] = page.metadata.next_page
-    query = {"watch": "true", "resourceVersion": page.metadata.resource_version}
+    watch = gathered_lines if "--gather" in sys.argv else prompt_lines
     events = msgspec.json.Decoder(Event)
+    async for line in watch(client, page.metadata.resource_version):
+        if not line.startswith(b'{"type":"BOOKMARK"'):
+            take(events.decode(line).object)
+
+
+async def prompt_lines(client, version):
+    query = {"watch": "true", "resourceVersion": version}
     async with client.open("GET", PATH, None, query, JSON, 3600) as response:
         async for line in response.content:
-            take(events.decode(line).object)
+            yield line
+
+
+async def gathered_lines(client, version):
+    async with Feed(client, NOTEBOOKS).watch(version) as batches:
+        async for lines in batches:
+            for line in lines:
+                yield line
 
 
 async def main():

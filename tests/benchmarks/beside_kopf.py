@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from reconciler.runtime.scribe import HEARTBEAT_SECONDS
 from reconciler.sandbox import crds
 from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.processes import Server
@@ -29,8 +30,8 @@ from tests.support.process import environment
 from tests.support.upstream import upstream_crd
 
 NOTEBOOKS = 10_000
-# Long enough to hold a heartbeat.
-IDLE_SECONDS = 35
+# Too short to hold two heartbeats of one scope.
+IDLE_SECONDS = HEARTBEAT_SECONDS - 1
 # A list takes twice as long when it meets the API server's garbage collector, so take many.
 LISTS_A_RUN = 5
 
@@ -89,13 +90,13 @@ class Contest:
             if idle:
                 self._idle(running, db)
 
-    def rival(self, who, module):
+    def rival(self, who, module, *flags):
         """Each prints the time just before it lists."""
         with fresh_database(self._postgres) as db:
             log = self._folder / f"{module}.log"
             log.write_text("")
             env = environment(KUBECONFIG=str(self._cluster.kubeconfig), DATABASE_URL=db.url)
-            command = [sys.executable, "-m", f"tests.benchmarks.{module}"]
+            command = [sys.executable, "-m", f"tests.benchmarks.{module}", *flags]
             server = Server(command, log, env=env, cwd=ROOT)
             try:
                 pid = server.process.pid
@@ -172,7 +173,7 @@ class Contest:
         time.sleep(IDLE_SECONDS)
         used = cpu_seconds(running.process.pid) - cpu
         self._figures.add("product: idle, % of a core", 100 * used / IDLE_SECONDS)
-        self._figures.add("product: idle, commits in 35 s", db.value(next_xid) - xid)
+        self._figures.add("product: idle, commits", db.value(next_xid) - xid)
 
 
 def run(folder, postgres, figures, runs):
@@ -185,4 +186,5 @@ def run(folder, postgres, figures, runs):
             contest.first_syncs(seed=number)
             contest.product(idle=number == 0)
             contest.rival("bare loop", "bare_loop")
+            contest.rival("gathering loop", "bare_loop", "--gather")
             contest.rival("kopf", "kopf_operator")
