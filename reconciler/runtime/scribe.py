@@ -247,7 +247,9 @@ class Scribe(Generic[D]):
             buckets=(1, 3, 10, 30, 100, 300, 1000),
         )
         self._latencies = metrics.histogram(
-            "reconciler_event_to_commit_seconds", "From a watch event to its commit.", "controller"
+            "reconciler_event_to_commit_seconds",
+            "From reading a watch event to its commit.",
+            "controller",
         ).labels(name)
         self._rejections = metrics.counter(
             "reconciler_database_rejected_rows_total", "Rows that PostgreSQL refused.", "controller"
