@@ -46,7 +46,8 @@ def _firehose(folder, kind, count):
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
     }
-    (folder / "firehose").write_text(json.dumps(config))
+    kubeconfig = folder / f"firehose-{port}"
+    kubeconfig.write_text(json.dumps(config))
 
     def play(script):
         connection = http.client.HTTPConnection("127.0.0.1", port)
@@ -56,7 +57,7 @@ def _firehose(folder, kind, count):
         return response.read()
 
     try:
-        yield folder / "firehose", play
+        yield kubeconfig, play
     finally:
         server.stop()
 
