@@ -107,7 +107,10 @@ class Client:
             self._requests.labels("<error>", method, self.host).inc()
             proxied = self._credentials.configuration.trust_env
             hint = " (a proxy is set; is this host in NO_PROXY?)" if proxied else ""
-            raise UnreachableError(f"{self.host}: {describe(error)}{hint}") from None
+            # Its text would be a dump of the headers that came.
+            cut_short = isinstance(error, aiohttp.ServerDisconnectedError)
+            cause = "the connection was closed" if cut_short else describe(error)
+            raise UnreachableError(f"{self.host}: {cause}{hint}") from None
         if refusal.code == 401:
             await self._reload()
         raise refusal

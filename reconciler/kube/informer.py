@@ -29,6 +29,8 @@ BACKOFF = Backoff(first=0.8, longest=30)
 ABSENT_POLL_SECONDS = 5
 # A watch that ends sooner than this didn't work, whatever its status.
 SHORTEST_WATCH_SECONDS = 1
+# A watch that has run for this long has delivered whatever came this long ago.
+CATCH_UP_SECONDS = 10
 # Two whole watches, each waited out to its deadline.
 DEAF_AFTER_SECONDS = 180
 # Whatever Retry-After asks for, we try again before we would count as deaf.
@@ -147,6 +149,8 @@ class Stream(Generic[T]):
         self.synced = False
         self.absent = False
         self.contact_at = self._clock()
+        # Every change before this has been delivered. Contact alone doesn't show that.
+        self._complete_at = -math.inf
         self.error = ""
         # Where to resume from; None calls for a list.
         self._version: str | None = None
@@ -162,6 +166,9 @@ class Stream(Generic[T]):
     def silent_seconds(self) -> float:
         return self._clock() - self.contact_at
 
+    def has_delivered_all_before(self, moment: datetime) -> bool:
+        return self._clock() - self._complete_at < (utcnow() - moment).total_seconds()
+
     async def run(self) -> None:
         self.contact_at = self._clock()
         while True:
@@ -172,6 +179,7 @@ class Stream(Generic[T]):
                 await asyncio.sleep(self._recover(error, verb))
 
     async def _list(self) -> None:
+        began = self._clock()
         items, version = await self._feed.list_all(self._informer.ever_served.set)
         now = utcnow()
         if self.synced:
@@ -202,15 +210,16 @@ class Stream(Generic[T]):
             self._log.info("watching", objects=len(self.cache))
         self._version, self.synced, self.absent = version, True, False
         self._listed_at = self.contact_at = self._clock()
+        self._complete_at = began
         self._informer.note_progress()
 
     async def _watch(self, version: str) -> None:
         began, last_contact = self._clock(), self.contact_at
         try:
             async with self._feed.watch(version) as batches:
-                self.contact_at = self._clock()
+                self.contact_at = accepted_at = self._clock()
                 async for lines in batches:
-                    await self._take_in(lines)
+                    await self._take_in(lines, accepted_at)
             if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
                 raise UnreachableError("the watch closed at once")
         except KubeError:
@@ -220,16 +229,14 @@ class Stream(Generic[T]):
             elif seconds >= BACKOFF.longest and self.contact_at > began:
                 self._failures = 0
             raise
-        self.contact_at = self._clock()
-        self._note_recovery()
+        self._note_working(accepted_at)
 
-    async def _take_in(self, lines: list[bytes]) -> None:
+    async def _take_in(self, lines: list[bytes], accepted_at: float) -> None:
         now, version = utcnow(), self._version
         for line in filter(None, lines):
             self._apply(*self._feed.decode(line), now)
         if self._version != version:
-            self.contact_at = self._clock()
-            self._note_recovery()
+            self._note_working(accepted_at)
         if len(lines) > 1:  # a full buffer never makes us wait, so offer a turn
             await asyncio.sleep(0)
 
@@ -268,7 +275,10 @@ class Stream(Generic[T]):
                 error=item.problem,
             )
 
-    def _note_recovery(self) -> None:
+    def _note_working(self, accepted_at: float) -> None:
+        self.contact_at = self._clock()
+        if self.contact_at - accepted_at > CATCH_UP_SECONDS:
+            self._complete_at = self.contact_at - CATCH_UP_SECONDS
         if self.error:
             self._log.info("the watch works again")
         self.error, self._failures = "", 0
@@ -295,7 +305,7 @@ class Stream(Generic[T]):
 
     def _note_absence(self) -> float:
         self._version, self.error, self._failures = None, "", 0
-        self.contact_at = self._clock()
+        self.contact_at = self._complete_at = self._clock()
         if not self.absent:
             self._log.info("not served; idle until its CRD is installed")
             self.absent = True

@@ -22,7 +22,7 @@ from reconciler.store.rows import (
 _CATCH_UP_POLL = timedelta(seconds=2)
 
 # Says whether the stream of the nth resource, for a namespace, has reached a resourceVersion, or
-# has at least been in contact well after a time. With no version, only contact can tell.
+# has delivered all that came before a time. With no version, only the time can tell.
 HasCaughtUp = Callable[[int, str, int | None, datetime], bool]
 
 
@@ -118,11 +118,12 @@ class Journal(Generic[D]):
             departure.abandoned = False  # someone has written it since
         elif seen is None:
             self.departures[row.uid] = Departure(row.namespace, row.name, now, VANISHED, False)
-        if first and seen:  # our lists were fresh, and lack only what was deleted before them
-            if len(seen) == len(stored.record.version):
-                self.versions[row.uid] = tuple(map(max, seen, stored.record.version))
-        elif not first:
+        theirs = stored.record.version
+        reached = (self._has_caught_up(i, row.namespace, v, now) for i, v in enumerate(theirs))
+        if not (first and all(reached)):
             self._inherited[row.uid] = now
+        elif seen and len(seen) == len(theirs):  # we lack only what was deleted before our lists
+            self.versions[row.uid] = tuple(map(max, seen, theirs))
         return True
 
     def close_abandoned(self, stored: Stored[D], now: datetime) -> None:

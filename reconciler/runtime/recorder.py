@@ -34,8 +34,6 @@ log = structlog.get_logger()
 LINGER = timedelta(minutes=2)
 # A standby keeps what it saw for this long, in case the leader died before writing it.
 STANDBY_MEMORY = timedelta(minutes=5)
-# A stream that is in contact this long after a takeover has delivered what came before it.
-_CATCH_UP = timedelta(seconds=10)
 _TIDY_SECONDS = 30
 _SWEEP_SECONDS = 600
 _SWEEP_PAUSE_SECONDS = 0.1
@@ -187,8 +185,7 @@ class Recorder(Generic[D]):
         stream = self.informers[slot].stream_of(namespace)
         if stream is None or (version is not None and stream.position >= version):
             return True
-        # After an etcd restore it never will, so contact for long enough has to do.
-        return utcnow() - timedelta(seconds=stream.silent_seconds) > since + _CATCH_UP
+        return stream.has_delivered_all_before(since)  # after an etcd restore, it never will
 
     def _in_contact(self) -> bool:
         longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS

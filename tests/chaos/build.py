@@ -1,7 +1,6 @@
 """The program with short timeouts, or with a safeguard taken out: `build quick,no-relist run`."""
 
 import sys
-from datetime import timedelta
 
 from reconciler.backoff import Backoff
 from reconciler.cli import main
@@ -18,12 +17,12 @@ def replace(owner, **values):
 
 def quick():
     replace(watch, WATCH_SECONDS=(4, 6), OVERDUE_SECONDS=2, LIST_SECONDS=6)
-    replace(informer, BACKOFF=Backoff(0.2, 2))
+    replace(informer, BACKOFF=Backoff(0.2, 2), CATCH_UP_SECONDS=2)
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
     replace(scribe, HEARTBEAT_SECONDS=3)
-    replace(recorder, _TIDY_SECONDS=2, _CATCH_UP=timedelta(seconds=2))
+    replace(recorder, _TIDY_SECONDS=2)
     client.Client.request.__kwdefaults__["seconds"] = 5
 
 

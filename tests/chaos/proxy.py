@@ -10,7 +10,7 @@ threading.Thread(target=_LOOP.run_forever, daemon=True).start()
 
 class _Link:
     def __init__(self):
-        self.cut = self.swallowed = False
+        self.cut = self.swallowed = self.muted = False
 
 
 class Proxy:
@@ -23,6 +23,8 @@ class Proxy:
         self.refusal = None
         # While set, a message that holds these bytes is delayed; `held` counts them.
         self.hold, self.held = None, 0
+        # While set, a request that holds these bytes gets only a head; `muted` counts them.
+        self.mute, self.muted = None, 0
         starting = asyncio.start_server(self._serve, "127.0.0.1", 0)
         self._server = asyncio.run_coroutine_threadsafe(starting, _LOOP).result()
         self.port = self._server.sockets[0].getsockname()[1]
@@ -68,6 +70,7 @@ class Proxy:
                 self.held += 1
                 while self.hold:
                     await asyncio.sleep(0.01)
+            link.muted = bool(self.mute and self.mute in data)
             if not to_server.is_closing():
                 to_server.write(data)
 
@@ -76,6 +79,9 @@ class Proxy:
             while data := await from_server.read(65536):
                 if link.swallowed:
                     continue
+                if link.muted:
+                    data, link.swallowed = data.partition(b"\r\n\r\n")[0] + b"\r\n\r\n", True
+                    self.muted += 1
                 to_client.write(data[: len(data) // 2] if link.cut else data)
                 await to_client.drain()
                 if link.cut:

@@ -1,16 +1,22 @@
 """Several processes on one cluster and one database."""
 
 import signal
+import ssl
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.chaos.proxy import Proxy
 from tests.support.objects import READY, copied, crashed, exited, jobset, worker
 from tests.support.waiting import eventually
 
 CRASHED = copied(exited(1))
+SHORT_TIMEOUTS = {
+    "command": [sys.executable, "-m", "tests.chaos.build", "quick"],
+    "cwd": Path(__file__).parents[2],
+}
 
 
 @pytest.fixture
@@ -72,6 +78,32 @@ def test_what_a_standby_saw_while_the_leader_was_frozen_is_written_once(pair, sc
     assert scene.history(item) == ["running", "failed", "running", "deleted"]
 
 
+def test_a_new_leader_whose_watch_is_accepted_but_brings_nothing_undoes_nothing(
+    start, scene, cluster, tmp_path
+):
+    item = scene.notebook()
+    proxy = Proxy(cluster.port, ssl.create_default_context(cafile=cluster.ca))
+    proxy.mute = b"/notebooks?watch="
+    config = cluster.write_kubeconfig(tmp_path / "muted", server=f"http://127.0.0.1:{proxy.port}")
+    flags = ("--leader-elect", "--leader-election-namespace", scene.namespace)
+    leader = start(*flags)
+    scene.expect(item, phase="running")
+    standby = start(*flags, "--kubeconfig", config, **SHORT_TIMEOUTS)
+    scene.api.set_status(item, CRASHED)
+    scene.expect(item, phase="failed")
+    leader.stop()
+    eventually(lambda: standby.leads)
+    accepted = proxy.muted
+    eventually(lambda: proxy.muted >= accepted + 3)
+    assert scene.history(item) == ["running", "failed"]
+
+    proxy.mute = None
+    scene.api.delete(item)
+    scene.expect(item, reason="Deleted")
+    assert scene.history(item) == ["running", "failed", "deleted"]
+    proxy.close()
+
+
 def test_instances_that_split_the_work_leave_each_others_rows_alone(start, scene, api, db):
     def shard(team, *flags):
         election = ("--leader-elect", "--leader-election-namespace", scene.namespace)
@@ -123,9 +155,7 @@ def test_two_processes_without_a_lease_double_nothing(start, scene, api):
 
 
 def test_a_row_that_another_scope_closed_behind_our_back_is_reopened(start, scene, db):
-    start(
-        command=[sys.executable, "-m", "tests.chaos.build", "quick"], cwd=Path(__file__).parents[2]
-    )
+    start(**SHORT_TIMEOUTS)
     item = scene.notebook()
     scene.expect(item, phase="running")
     db.execute("""UPDATE reconciler.objects SET phase = 'deleted', reason = 'Unwatched',

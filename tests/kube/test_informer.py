@@ -20,6 +20,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.kube.objects import LabelledObject, Resource
 from reconciler.telemetry.metrics import Metrics
+from reconciler.times import utcnow
 from tests.support.waiting import soon
 
 THINGS = Resource("example.com/v1", "Thing", "things", LabelledObject, "team")
@@ -305,3 +306,28 @@ async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(sce
     await scene.play(page(), ends_in_a_flood, stream(line("ADDED", thing("small", "13"))))
     assert scene.heard == ["SEEN first", "SEEN large", "SEEN small"]
     assert marks[:2] == [32768, 1]
+
+
+@pytest.mark.parametrize(
+    ("answers", "catch_up", "complete"),
+    [
+        (list, 0, False),
+        (lambda: [stream(line("ADDED", thing("a", "11")))], 60, False),
+        (lambda: [stream(line("ADDED", thing("a", "11")))], 0, True),
+        (lambda: [refusal(410), page()], 60, True),
+    ],
+    ids=["only accepted", "still catching up", "caught up", "listed again"],
+)
+async def test_what_shows_that_nothing_is_outstanding(
+    scene, monkeypatch, answers, catch_up, complete
+):
+    monkeypatch.setattr(informers, "CATCH_UP_SECONDS", catch_up)
+    moments = []
+
+    async def first_list(_):
+        moments.append(utcnow())
+        return page()
+
+    await scene.play(first_list, *answers())
+    [watching] = scene.informer.streams
+    assert watching.has_delivered_all_before(moments[0]) == complete

@@ -22,7 +22,8 @@ class Replica(Journal):
 
     def __init__(self, tracker):
         super().__init__(
-            tracker, lambda slot, _, needed, __: needed and self.positions[slot] >= needed
+            tracker,
+            lambda slot, _, needed, __: needed is not None and self.positions[slot] >= needed,
         )
         self.positions = [0] * len(tracker.resources)
 
@@ -151,3 +152,15 @@ def test_a_standby_that_missed_something_undoes_nothing(led, before, after, adde
     commit(standby, history := [])
     play(standby, after, history)
     assert history == added
+
+
+def test_a_newcomer_whose_list_is_older_than_the_rows_undoes_nothing():
+    leader, newcomer = (Replica(JobSetTracker(Settings())) for _ in range(2))
+    play(leader, [run(1), run(2, 5)], [])
+    play(newcomer, [run(1)])
+    [(uid, entry)] = leader.ledger.entries.items()
+    newcomer.recall(entry.stored, T0, first=True)
+    newcomer.judge(uid, T0 + timedelta(seconds=20))
+    commit(newcomer, history := [])
+    play(newcomer, [run(2, 5), run(3, 6)], history)
+    assert [attempt for _, _, attempt, _ in history] == [6]
