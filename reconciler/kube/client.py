@@ -15,7 +15,7 @@ from reconciler import __version__
 from reconciler.decoding import Decoder, UndecodableError
 from reconciler.errors import ReconcilerError, describe
 from reconciler.kube.credentials import REREAD_SECONDS, Credentials, load_credentials
-from reconciler.kube.errors import ApiError, Status, UnreachableError
+from reconciler.kube.errors import ApiError, OverdueError, Status, UnreachableError
 from reconciler.kube.library import ApiClient
 from reconciler.telemetry.metrics import Metrics
 
@@ -110,7 +110,8 @@ class Client:
             # Its text would be a dump of the headers that came.
             cut_short = isinstance(error, aiohttp.ServerDisconnectedError)
             cause = "the connection was closed" if cut_short else describe(error)
-            raise UnreachableError(f"{self.host}: {cause}{hint}") from None
+            failure = OverdueError if isinstance(error, TimeoutError) else UnreachableError
+            raise failure(f"{self.host}: {cause}{hint}") from None
         if refusal.code == 401:
             await self._reload()
         raise refusal

@@ -25,6 +25,10 @@ class UnreachableError(KubeError):
     """No usable answer came."""
 
 
+class OverdueError(UnreachableError):
+    """The answer didn't end by its deadline."""
+
+
 class ApiError(KubeError):
     def __init__(self, status: Status, retry_after: float = 0) -> None:
         super().__init__(f"HTTP {status.code}: {status.message}")

@@ -12,7 +12,7 @@ import structlog
 from reconciler.backoff import Backoff
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError, KubeError, UnreachableError
+from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError
 from reconciler.kube.objects import Change, Identity, Object, Resource
 from reconciler.kube.watch import Feed, Undecodable
 from reconciler.telemetry.metrics import Metrics
@@ -31,6 +31,8 @@ ABSENT_POLL_SECONDS = 5
 SHORTEST_WATCH_SECONDS = 1
 # A watch that has run for this long has delivered whatever came this long ago.
 CATCH_UP_SECONDS = 10
+# After this many in a row were accepted and never ended, a proxy is holding their bodies back.
+_MUTE_WATCHES = 2
 # Two whole watches, each waited out to its deadline.
 DEAF_AFTER_SECONDS = 180
 # Whatever Retry-After asks for, we try again before we would count as deaf.
@@ -155,6 +157,7 @@ class Stream(Generic[T]):
         # Where to resume from; None calls for a list.
         self._version: str | None = None
         self._failures = 0
+        self._mute_watches = 0
         self._listed_at = -math.inf
 
     @property
@@ -217,13 +220,16 @@ class Stream(Generic[T]):
         began, last_contact = self._clock(), self.contact_at
         try:
             async with self._feed.watch(version) as batches:
-                self.contact_at = accepted_at = self._clock()
+                accepted_at = self._clock()
+                if self._mute_watches < _MUTE_WATCHES:
+                    self.contact_at = accepted_at
                 async for lines in batches:
                     await self._take_in(lines, accepted_at)
             if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
                 raise UnreachableError("the watch closed at once")
-        except KubeError:
+        except KubeError as error:
             seconds = self._clock() - began
+            self._mute_watches += isinstance(error, OverdueError) and self.contact_at > began
             if seconds < SHORTEST_WATCH_SECONDS and self._version == version:
                 self.contact_at = last_contact  # it was accepted, but we are no less deaf
             elif seconds >= BACKOFF.longest and self.contact_at > began:
@@ -276,7 +282,7 @@ class Stream(Generic[T]):
             )
 
     def _note_working(self, accepted_at: float) -> None:
-        self.contact_at = self._clock()
+        self.contact_at, self._mute_watches = self._clock(), 0
         if self.contact_at - accepted_at > CATCH_UP_SECONDS:
             self._complete_at = self.contact_at - CATCH_UP_SECONDS
         if self.error:

@@ -193,6 +193,17 @@ async def test_a_silently_dead_connection_is_replaced(scene, monkeypatch):
     assert await scene.play(page(), stream(then="hang")) == ["list", "watch 10", "watch 10"]
 
 
+async def test_watches_that_are_only_ever_accepted_are_no_contact(scene, monkeypatch):
+    monkeypatch.setattr(watch, "WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(watch, "OVERDUE_SECONDS", 0.1)
+    monkeypatch.setattr(informers, "BACKOFF", Backoff(0.02, 0.02))
+    monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 3)
+    await scene.play(page())
+    await soon(lambda: re.match("no contact.*no answer in time", scene.informer.problem() or ""))
+    scene.answers += [stream(line("ADDED", thing("a", "11")), then="hang")]
+    await soon(scene.informer.problem, None)
+
+
 async def test_lines_are_put_together_and_an_endless_one_is_given_up(scene):
     split, huge = line("ADDED", thing("split", "11")), [b"x" * 2**20] * 20
     await scene.play(
