@@ -217,7 +217,7 @@ class Stream(Generic[T]):
         self._informer.note_progress()
 
     async def _watch(self, version: str) -> None:
-        began, last_contact = self._clock(), self.contact_at
+        began, last_contact, accepted_at = self._clock(), self.contact_at, 0.0
         try:
             async with self._feed.watch(version) as batches:
                 accepted_at = self._clock()
@@ -229,10 +229,13 @@ class Stream(Generic[T]):
                 raise UnreachableError("the watch closed at once")
         except KubeError as error:
             seconds = self._clock() - began
-            self._mute_watches += isinstance(error, OverdueError) and self.contact_at > began
+            if accepted_at and isinstance(error, OverdueError):
+                self._mute_watches += self._version == version
+            elif accepted_at and seconds >= BACKOFF.longest:
+                self._mute_watches = 0  # cut for idling, as a load balancer does to a quiet one
             if seconds < SHORTEST_WATCH_SECONDS and self._version == version:
                 self.contact_at = last_contact  # it was accepted, but we are no less deaf
-            elif seconds >= BACKOFF.longest and self.contact_at > began:
+            elif seconds >= BACKOFF.longest and accepted_at:
                 self._failures = 0
             raise
         self._note_working(accepted_at)
@@ -311,7 +314,9 @@ class Stream(Generic[T]):
 
     def _note_absence(self) -> float:
         self._version, self.error, self._failures = None, "", 0
-        self.contact_at = self._complete_at = self._clock()
+        self.contact_at = self._clock()
+        if not self.cache:  # else we have yet to hear what became of these
+            self._complete_at = self.contact_at
         if not self.absent:
             self._log.info("not served; idle until its CRD is installed")
             self.absent = True

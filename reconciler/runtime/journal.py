@@ -120,7 +120,7 @@ class Journal(Generic[D]):
             self.departures[row.uid] = Departure(row.namespace, row.name, now, VANISHED, False)
         theirs = stored.record.version
         reached = (self._has_caught_up(i, row.namespace, v, now) for i, v in enumerate(theirs))
-        if not (first and all(reached)):
+        if row.has_ended or not (first and all(reached)):
             self._inherited[row.uid] = now
         elif seen and len(seen) == len(theirs):  # we lack only what was deleted before our lists
             self.versions[row.uid] = tuple(map(max, seen, theirs))

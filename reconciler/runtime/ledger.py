@@ -147,7 +147,7 @@ class Ledger(Generic[D]):
     def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: Version) -> None:
         old = entry.record
         if row.state == old.row.state:
-            self._replace(entry, Record(row, old.since, old.changed_at, old.version))
+            self._replace(entry, Record(row, old.since, old.changed_at, version or old.version))
             return
         at = max(at, old.changed_at + _TICK)
         since = old.since if row.phase == old.row.phase else at

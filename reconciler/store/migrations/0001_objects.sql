@@ -38,7 +38,7 @@ CREATE TABLE reconciler.objects (
     -- The columns of one kind's view, and what its controller must remember across a restart.
     details             jsonb NOT NULL,
     since               timestamptz NOT NULL,
-    -- The newest transition: its time, the resourceVersions behind it, and its number.
+    -- The newest transition's time; the resourceVersions behind the row; that transition's number.
     changed_at          timestamptz NOT NULL,
     version             jsonb NOT NULL,
     seq                 bigint NOT NULL,
