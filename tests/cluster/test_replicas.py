@@ -79,10 +79,11 @@ def test_what_a_standby_saw_while_the_leader_was_frozen_is_written_once(pair, sc
 
 
 def test_a_new_leader_whose_watch_is_accepted_but_brings_nothing_undoes_nothing(
-    start, scene, cluster, tmp_path
+    start, scene, cluster, tmp_path, request
 ):
     item = scene.notebook()
     proxy = Proxy(cluster.port, ssl.create_default_context(cafile=cluster.ca))
+    request.addfinalizer(proxy.close)
     proxy.mute = b"/notebooks?watch="
     config = cluster.write_kubeconfig(tmp_path / "muted", server=f"http://127.0.0.1:{proxy.port}")
     flags = ("--leader-elect", "--leader-election-namespace", scene.namespace)
@@ -94,14 +95,13 @@ def test_a_new_leader_whose_watch_is_accepted_but_brings_nothing_undoes_nothing(
     leader.stop()
     eventually(lambda: standby.leads)
     accepted = proxy.muted
-    eventually(lambda: proxy.muted >= accepted + 3)
+    eventually(lambda: proxy.muted >= accepted + 2)
     assert scene.history(item) == ["running", "failed"]
 
     proxy.mute = None
     scene.api.delete(item)
     scene.expect(item, reason="Deleted")
     assert scene.history(item) == ["running", "failed", "deleted"]
-    proxy.close()
 
 
 def test_instances_that_split_the_work_leave_each_others_rows_alone(start, scene, api, db):

@@ -322,12 +322,13 @@ async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(sce
 @pytest.mark.parametrize(
     ("answers", "catch_up", "complete"),
     [
-        (list, 0, False),
+        (list, -1, False),
         (lambda: [stream(line("ADDED", thing("a", "11")))], 60, False),
-        (lambda: [stream(line("ADDED", thing("a", "11")))], 0, True),
+        (lambda: [stream(line("ADDED", thing("a", "11")))], -1, True),
         (lambda: [refusal(410), page()], 60, True),
+        (lambda: [refusal(404), refusal(404)], 60, False),
     ],
-    ids=["only accepted", "still catching up", "caught up", "listed again"],
+    ids=["only accepted", "still catching up", "caught up", "listed again", "not served"],
 )
 async def test_what_shows_that_nothing_is_outstanding(
     scene, monkeypatch, answers, catch_up, complete
@@ -336,8 +337,10 @@ async def test_what_shows_that_nothing_is_outstanding(
     moments = []
 
     async def first_list(_):
+        await asyncio.sleep(0.02)  # the loop's clock ticks in milliseconds
         moments.append(utcnow())
-        return page()
+        await asyncio.sleep(0.02)
+        return page(thing("cached"))
 
     await scene.play(first_list, *answers())
     [watching] = scene.informer.streams

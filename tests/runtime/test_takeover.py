@@ -154,13 +154,21 @@ def test_a_standby_that_missed_something_undoes_nothing(led, before, after, adde
     assert history == added
 
 
-def test_a_newcomer_whose_list_is_older_than_the_rows_undoes_nothing():
-    leader, newcomer = (Replica(JobSetTracker(Settings())) for _ in range(2))
-    play(leader, [run(1), run(2, 5)], [])
-    play(newcomer, [run(1)])
+def relabelled(version):
+    item = jobset({"restarts": 0}, 9)
+    item["metadata"]["labels"] = {"team": "new"}
+    return event(item, version)
+
+
+@pytest.mark.parametrize("first", [False, True], ids=["a standby", "a newcomer"])
+@pytest.mark.parametrize(
+    "missed", [run(2, 5), run(9, 0, GONE), relabelled(2)], ids=["restarts", "its end", "a label"]
+)
+def test_a_cache_that_is_older_than_the_row_writes_nothing(first, missed):
+    leader, stale = (Replica(JobSetTracker(Settings())) for _ in range(2))
+    play(leader, [run(1), missed], [])
+    play(stale, [run(1)])
     [(uid, entry)] = leader.ledger.entries.items()
-    newcomer.recall(entry.stored, T0, first=True)
-    newcomer.judge(uid, T0 + timedelta(seconds=20))
-    commit(newcomer, history := [])
-    play(newcomer, [run(2, 5), run(3, 6)], history)
-    assert [attempt for _, _, attempt, _ in history] == [6]
+    stale.recall(entry.stored, T0, first=first)
+    assert stale.judge(uid, T0 + timedelta(seconds=20)), "it will look again"
+    assert stale.ledger.batch(10) == []
