@@ -36,9 +36,18 @@ def configure_logs(level: str, style: str, stream: TextIO) -> None:
 
 class _Libraries(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        structlog.get_logger().warning(
-            record.getMessage(), logger=record.name, exc_info=record.exc_info
-        )
+        log = structlog.get_logger().bind(logger=record.name)
+        if _is_cancelled_handshake(record):
+            log.debug("a TLS connection was given up as it opened")
+        else:
+            log.warning(record.getMessage(), exc_info=record.exc_info)
+
+
+def _is_cancelled_handshake(record: logging.LogRecord) -> bool:
+    """uvloop goes on to write to the socket that it has just closed, and calls that fatal."""
+    error = record.exc_info[1] if record.exc_info else None
+    in_tls = record.getMessage().startswith("Fatal error on SSL protocol")
+    return in_tls and str(error).endswith("the handler is closed")
 
 
 def _render_json(_logger: Any, _method: str, event: EventDict) -> str:
