@@ -7,8 +7,8 @@ import sys
 import click
 
 from reconciler import __version__
-from reconciler.errors import ReconcilerError
-from reconciler.text import printable
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.text import printable
 
 COMMANDS = ("run", "demo", "get", "describe", "explain", "resolve", "migrate")
 

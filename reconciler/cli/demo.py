@@ -13,7 +13,7 @@ import click
 
 from reconciler.cli.output import PHASE_COLOURS, Table, cell
 from reconciler.cli.run import stop_on_signals
-from reconciler.errors import ReconcilerError
+from reconciler.util.errors import ReconcilerError
 
 if TYPE_CHECKING:
     from reconciler.sandbox.demo import Line, Stage

@@ -8,11 +8,11 @@ import click
 from reconciler.cli import options, reading
 from reconciler.cli.output import Table, as_json
 from reconciler.cli.story import story
-from reconciler.errors import ReconcilerError
-from reconciler.times import format_time, utcnow
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import format_time, utcnow
 
 if TYPE_CHECKING:
-    from reconciler.store.queries import Filter
+    from reconciler.reading.queries import Filter
 
 _NAMESAKES_SHOWN = 10
 
@@ -37,7 +37,7 @@ def describe(
     database_url: str | None,
 ) -> None:
     """Tell one object's story, also after it has left the cluster."""
-    from reconciler.store.queries import Filter
+    from reconciler.reading.queries import Filter
 
     kind, names = reading.parse_subject(kind, names)
     if len(names) != 1:
@@ -47,7 +47,7 @@ def describe(
 
 
 async def _describe(url: str | None, wanted: "Filter", uid: str | None, output: str) -> None:
-    from reconciler.store import queries
+    from reconciler.reading import queries
 
     async with reading.connect(url) as connection:
         await reading.warn_if_stale(connection, wanted)

@@ -11,12 +11,12 @@ import click
 from reconciler.cli import options
 from reconciler.cli.output import as_json
 from reconciler.cli.story import story
-from reconciler.errors import ReconcilerError
 from reconciler.settings import Settings
-from reconciler.times import parse_time, utcnow
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import parse_time, utcnow
 
 if TYPE_CHECKING:
-    from reconciler.documents import Document
+    from reconciler.util.documents import Document
 
 
 def _instant(text: str) -> datetime:
@@ -46,7 +46,7 @@ def explain(
     kubectl get jobset,job,pod -o yaml | reconciler explain -
     kubectl get notebook,pod,event -o yaml | reconciler explain -
     """
-    from reconciler import offline
+    from reconciler.explain import files as offline
 
     settings = Settings(user_key=user_key, pull_grace=pull_grace, create_grace=create_grace)
     documents = (document for name in files for document in _read(name))
@@ -63,7 +63,7 @@ def explain(
 
 
 def _read(name: str) -> Iterator["Document"]:
-    from reconciler.documents import read_documents
+    from reconciler.util.documents import read_documents
 
     if name == "-":
         yield from read_documents(sys.stdin.buffer, "standard input")

@@ -9,12 +9,12 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
-from reconciler.errors import ReconcilerError
-from reconciler.selectors import parse_selector
+from reconciler.model.selectors import parse_selector
+from reconciler.util.errors import ReconcilerError
 
 if TYPE_CHECKING:
+    from reconciler.reading.queries import Filter
     from reconciler.store.connection import Connection
-    from reconciler.store.queries import Filter
 
 _Column = Callable[[dict[str, Any]], object]
 _Show = Callable[[list[dict[str, Any]]], None]
@@ -61,7 +61,7 @@ def get(
     database_url: str | None,
 ) -> None:
     """List Notebooks or JobSets, from PostgreSQL."""
-    from reconciler.store.queries import Filter
+    from reconciler.reading.queries import Filter
 
     kind, names = reading.parse_subject(kind, names)
     namespace = None if all_namespaces else namespace
@@ -73,7 +73,7 @@ def get(
 
 
 async def _get(database_url: str | None, wanted: "Filter", output: str, watch: bool) -> None:
-    from reconciler.store import queries
+    from reconciler.reading import queries
 
     async with reading.connect(database_url) as connection:
         stale = await reading.warn_if_stale(connection, wanted)
@@ -97,7 +97,7 @@ async def _watch(
     show: _Show,
     stale: Set[tuple[str, str]],
 ) -> None:
-    from reconciler.store import queries
+    from reconciler.reading import queries
     from reconciler.store.connection import UnavailableError
 
     wake, away = asyncio.Event(), False

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from reconciler.text import printable
-from reconciler.times import format_duration, utcnow
+from reconciler.util.text import printable
+from reconciler.util.times import format_duration, utcnow
 
 PHASE_COLOURS = {
     **dict.fromkeys(("running", "Running", "Success", "True"), "green"),

@@ -8,11 +8,11 @@ import click
 
 from reconciler.cli import options
 from reconciler.cli.output import warn
-from reconciler.times import format_duration
+from reconciler.util.times import format_duration
 
 if TYPE_CHECKING:
+    from reconciler.reading.queries import Filter
     from reconciler.store.connection import Connection
-    from reconciler.store.queries import Filter
 
 _KINDS = {"notebook": "Notebook", "nb": "Notebook", "jobset": "JobSet", "js": "JobSet"}
 
@@ -36,7 +36,7 @@ def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[str, tuple[str,
 
 @asynccontextmanager
 async def connect(database_url: str | None) -> AsyncIterator["Connection"]:
-    from reconciler.store import queries
+    from reconciler.reading import queries
     from reconciler.store.connection import Connection
     from reconciler.store.url import parse_url
 
@@ -49,7 +49,7 @@ async def warn_if_stale(
     connection: "Connection", wanted: "Filter", known: Set[tuple[str, str]] = frozenset()
 ) -> Set[tuple[str, str]]:
     """Warn of each silent writer that isn't `known` to be, and return all that are silent."""
-    from reconciler.store import queries
+    from reconciler.reading import queries
 
     stale = {(w["cluster"], w["scope"]): w for w in await queries.stale_writers(connection, wanted)}
     for cluster, scope in sorted(stale.keys() - known):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reconciler.cli.options import Parsed
-from reconciler.errors import ReconcilerError
-from reconciler.text import printable
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.text import printable
 
 if TYPE_CHECKING:
-    from reconciler.operators.catalog import Bundle, Shelf
-    from reconciler.operators.resolve import Choice
+    from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
+    from reconciler.operators.resolution.resolve import Choice
 
 _WARNINGS_SHOWN = 5
 
@@ -49,15 +49,17 @@ def resolve(
     output: str,
 ) -> None:
     """Show what an Operator for PACKAGE would install, and why."""
-    from reconciler.operators import resolve as rules
     from reconciler.operators.model import OperatorSpec
+    from reconciler.operators.resolution import resolve as rules
 
-    shelves = [_load(location, catalog_ca) for location in dict.fromkeys(catalogs)]
-    start = _installed_bundle(package, installed, shelves) if installed else None
-    choice = rules.resolve(OperatorSpec(package, channel, version.strip()), shelves, start)
-    if isinstance(choice, rules.Failure):
+    sources = [_load(location, catalog_ca) for location in dict.fromkeys(catalogs)]
+    start = _installed_bundle(package, installed, sources) if installed else None
+    choice = rules.resolve(OperatorSpec(package, channel, version.strip()), sources, start)
+    if isinstance(choice, rules.Unresolved):
         raise ReconcilerError(printable(choice.message))
-    problems = [problem for shelf in shelves if shelf.catalog for problem in shelf.catalog.problems]
+    problems = [
+        problem for loaded in sources if loaded.catalog for problem in loaded.catalog.problems
+    ]
     for problem in problems[:_WARNINGS_SHOWN]:
         click.echo(f"warning: skipped {printable(problem)}", err=True)
     if len(problems) > _WARNINGS_SHOWN:
@@ -69,32 +71,34 @@ def resolve(
         click.echo(f"{label + ':':<10}{printable(text)}")
 
 
-def _load(location: str, ca: Path | None) -> "Shelf":
-    from reconciler.operators.catalog import Shelf
-    from reconciler.operators.parsing import read_path
+def _load(location: str, ca: Path | None) -> "LoadedCatalog":
+    from reconciler.operators.catalogs.model import LoadedCatalog
+    from reconciler.operators.catalogs.parsing import read_path
 
     if "://" not in location:
-        return Shelf(location, read_path(Path(location)))
+        return LoadedCatalog(location, read_path(Path(location)))
 
     import asyncio
 
-    from reconciler.operators.download import Download, public_name
+    from reconciler.operators.catalogs.download import Download, public_name
 
     name = public_name(location)
-    return Shelf(name, asyncio.run(Download(location, name, ca, asyncio.Lock()).fetch()))
+    return LoadedCatalog(name, asyncio.run(Download(location, name, ca, asyncio.Lock()).fetch()))
 
 
-def _installed_bundle(package: str, version: str, shelves: "list[Shelf]") -> "Bundle | None":
-    from reconciler.operators.catalog import Bundle
-    from reconciler.operators.resolve import bundles_of
-    from reconciler.operators.versions import VersionError, parse_version
+def _installed_bundle(
+    package: str, version: str, sources: "list[LoadedCatalog]"
+) -> "Bundle | None":
+    from reconciler.operators.catalogs.model import Bundle
+    from reconciler.operators.catalogs.versions import VersionError, parse_version
+    from reconciler.operators.resolution.resolve import bundles_of
 
     try:
         parse_version(version)
     except VersionError as error:
         raise click.BadParameter(str(error), param_hint="--installed") from None
     version = version.removeprefix("v")
-    if not (bundles := list(bundles_of(package, shelves))):
+    if not (bundles := list(bundles_of(package, sources))):
         return None  # the resolver says why; "it stays installed" would hide a misspelt name
     if found := next((bundle for bundle in bundles if bundle.version == version), None):
         return found

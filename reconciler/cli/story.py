@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from reconciler.cli.output import Table, cell, paint
-from reconciler.text import plural, printable
-from reconciler.times import format_duration, format_time
+from reconciler.util.text import plural, printable
+from reconciler.util.times import format_duration, format_time
 
 Item = dict[str, Any]
 

@@ -12,12 +12,12 @@ import aiohttp
 import structlog
 
 from reconciler import __version__
-from reconciler.decoding import Decoder, UndecodableError
-from reconciler.errors import ReconcilerError, describe
 from reconciler.kube.credentials import REREAD_SECONDS, Credentials, load_credentials
 from reconciler.kube.errors import ApiError, OverdueError, Status, UnreachableError
 from reconciler.kube.library import ApiClient
 from reconciler.telemetry.metrics import Metrics
+from reconciler.util.decoding import Decoder, UndecodableError
+from reconciler.util.errors import ReconcilerError, describe
 
 log = structlog.get_logger()
 

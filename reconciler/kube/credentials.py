@@ -12,10 +12,10 @@ from urllib.request import getproxies
 
 import yaml
 
-from reconciler.documents import read_text, yaml_error
-from reconciler.errors import ReconcilerError, describe
 from reconciler.kube.library import Configuration, KubeConfigLoader, load_incluster_config
-from reconciler.times import utcnow
+from reconciler.util.documents import read_text, yaml_error
+from reconciler.util.errors import ReconcilerError, describe
+from reconciler.util.times import utcnow
 
 # Token files are replaced well before they expire; client-go rereads them as often.
 REREAD_SECONDS = 60

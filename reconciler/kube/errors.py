@@ -1,6 +1,6 @@
 """How a call to the API server fails."""
 
-from reconciler.kube.objects import Slim
+from reconciler.model.objects import Slim
 
 
 class _Details(Slim):

@@ -6,15 +6,15 @@ from datetime import datetime
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
-from reconciler.text import storable
-from reconciler.times import format_time
+from reconciler.util.text import storable
+from reconciler.util.times import format_time
 
 # What events.k8s.io allows a note.
 _MESSAGE_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Notice:
+class NewEvent:
     """An Event to post. Its `occasion` gives its name, so posting it twice posts it once."""
 
     api_version: str
@@ -29,27 +29,27 @@ class Notice:
     at: datetime
 
 
-async def post(client: Client, notice: Notice) -> None:
-    digest = hashlib.sha256(f"{notice.uid}/{notice.occasion}".encode()).hexdigest()[:16]
-    namespace = notice.namespace or "default"  # where those of cluster-scoped objects go
+async def post(client: Client, event: NewEvent) -> None:
+    digest = hashlib.sha256(f"{event.uid}/{event.occasion}".encode()).hexdigest()[:16]
+    namespace = event.namespace or "default"  # where those of cluster-scoped objects go
     body = {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"name": f"{notice.name[:200].rstrip('.-')}.{digest}", "namespace": namespace},
+        "metadata": {"name": f"{event.name[:200].rstrip('.-')}.{digest}", "namespace": namespace},
         "involvedObject": {
-            "apiVersion": notice.api_version,
-            "kind": notice.kind,
-            "namespace": notice.namespace,
-            "name": notice.name,
-            "uid": notice.uid,
+            "apiVersion": event.api_version,
+            "kind": event.kind,
+            "namespace": event.namespace,
+            "name": event.name,
+            "uid": event.uid,
         },
-        "type": "Warning" if notice.warning else "Normal",
-        "reason": notice.reason,
-        "message": storable(notice.message, _MESSAGE_BYTES),
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "message": storable(event.message, _MESSAGE_BYTES),
         "source": {"component": "reconciler"},
         "reportingComponent": "reconciler",
-        "firstTimestamp": format_time(notice.at),
-        "lastTimestamp": format_time(notice.at),
+        "firstTimestamp": format_time(event.at),
+        "lastTimestamp": format_time(event.at),
         "count": 1,
     }
     try:

@@ -9,14 +9,14 @@ from typing import Generic, TypeVar
 
 import structlog
 
-from reconciler.backoff import Backoff
-from reconciler.errors import ReconcilerError
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError
-from reconciler.kube.objects import Change, Identity, Object, Resource
-from reconciler.kube.watch import Feed, Undecodable
+from reconciler.kube.watch import ListWatch, Undecodable
+from reconciler.model.objects import Change, Identity, Object, Resource
 from reconciler.telemetry.metrics import Metrics
-from reconciler.times import utcnow
+from reconciler.util.backoff import Backoff
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
 
@@ -58,7 +58,9 @@ class Informer(Generic[T]):
         self.on_unreadable: Callable[[Identity], None] = lambda _: None
         self.started = False
         self.ever_served = asyncio.Event()
-        self.streams = [Stream(self, Feed(client, resource, ns), ns) for ns in namespaces or [""]]
+        self.streams = [
+            Stream(self, ListWatch(client, resource, ns), ns) for ns in namespaces or [""]
+        ]
         self._progress = asyncio.Event()
         self._declare(metrics)
 
@@ -135,9 +137,9 @@ class Informer(Generic[T]):
 class Stream(Generic[T]):
     """Lists, then watches from the list's version for as long as the server can resume."""
 
-    def __init__(self, informer: Informer[T], feed: Feed[T], namespace: str) -> None:
+    def __init__(self, informer: Informer[T], source: ListWatch[T], namespace: str) -> None:
         self._informer = informer
-        self._feed = feed
+        self._source = source
         self.namespace = namespace
         self._clock = asyncio.get_running_loop().time
         resource = informer.resource
@@ -183,7 +185,7 @@ class Stream(Generic[T]):
 
     async def _list(self) -> None:
         began = self._clock()
-        items, version = await self._feed.list_all(self._informer.ever_served.set)
+        items, version = await self._source.list_all(self._informer.ever_served.set)
         now = utcnow()
         if self.synced:
             self._informer.relists.inc()
@@ -219,7 +221,7 @@ class Stream(Generic[T]):
     async def _watch(self, version: str) -> None:
         began, last_contact, accepted_at = self._clock(), self.contact_at, 0.0
         try:
-            async with self._feed.watch(version) as batches:
+            async with self._source.watch(version) as batches:
                 accepted_at = self._clock()
                 if self._mute_watches < _MUTE_WATCHES:
                     self.contact_at = accepted_at
@@ -243,7 +245,7 @@ class Stream(Generic[T]):
     async def _take_in(self, lines: list[bytes], accepted_at: float) -> None:
         now, version = utcnow(), self._version
         for line in filter(None, lines):
-            self._apply(*self._feed.decode(line), now)
+            self._apply(*self._source.decode(line), now)
         if self._version != version:
             self._note_working(accepted_at)
         if len(lines) > 1:  # a full buffer never makes us wait, so offer a turn

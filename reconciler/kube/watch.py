@@ -12,10 +12,10 @@ import aiohttp
 import msgspec
 import structlog
 
-from reconciler.decoding import Decoder, UndecodableError, convert, parse
 from reconciler.kube.client import JSON, Client
 from reconciler.kube.errors import ApiError, Status, UnreachableError
-from reconciler.kube.objects import Identity, Object, Resource, Slim
+from reconciler.model.objects import Identity, Object, Resource, Slim
+from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
 
 log = structlog.get_logger()
 
@@ -58,7 +58,7 @@ class _Event(Slim, Generic[Item]):
     object: Item
 
 
-class Feed(Generic[T]):
+class ListWatch(Generic[T]):
     """The objects of one resource in one namespace, or in all of them."""
 
     def __init__(self, client: Client, resource: Resource[T], namespace: str = "") -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from reconciler.decoding import Decoder, UndecodableError
 from reconciler.kube.informer import Informer
-from reconciler.kube.objects import Change, Object, Resource
+from reconciler.model.objects import Change, Object, Resource
 from reconciler.runtime.controller import Context
+from reconciler.util.decoding import Decoder, UndecodableError
 
 T = TypeVar("T", bound=Object)
 

@@ -8,20 +8,20 @@ import structlog
 
 from reconciler.kube.client import APPLY_PATCH, MERGE_PATCH
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.kube.events import Notice
+from reconciler.kube.events import NewEvent
 from reconciler.kube.informer import Informer
-from reconciler.kube.objects import find
+from reconciler.model.objects import find
 from reconciler.operators import status
+from reconciler.operators.installers.state import InstallState, ask_for, manifest
 from reconciler.operators.model import OPERATORS, ObservedCondition, Operator, OperatorStatus
 from reconciler.operators.planner import Plan, Planner
-from reconciler.operators.standing import Standing, ask_for, manifest
-from reconciler.runtime.announcer import Announcer
 from reconciler.runtime.controller import Context, informer_checks
+from reconciler.runtime.event_poster import EventPoster
 from reconciler.runtime.probes import Check
 from reconciler.runtime.queue import WorkQueue
 from reconciler.runtime.workers import Workers
 from reconciler.telemetry.metrics import Sample
-from reconciler.times import utcnow
+from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
 
@@ -45,7 +45,7 @@ class OperatorController:
         self._workers = Workers(
             self._queue, self._reconcile, context.settings.workers, context.metrics
         )
-        self._announcer = Announcer(NAME, context)
+        self._events = EventPoster(NAME, context)
         self._informers: list[Informer[Any]] = [
             planner.operators.informer,
             *(cache.informer for cache in planner.installers.values()),
@@ -74,20 +74,20 @@ class OperatorController:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(own.run())
             await own.ever_served.wait()
-            tasks.create_task(self._planner.library.run())
+            tasks.create_task(self._planner.catalog_set.run())
             for informer in others:
                 tasks.create_task(informer.run())
             for informer in self._informers:
                 await informer.wait_synced(or_absent=True)
             self._working = True
             tasks.create_task(self._planner.discovery.run())
-            tasks.create_task(self._announcer.run())
+            tasks.create_task(self._events.run())
             tasks.create_task(self._workers.run())
 
     async def drain(self) -> None:
         if self._working:
             await self._queue.drain()
-            await self._announcer.drain()
+            await self._events.drain()
 
     async def _reconcile(self, name: str) -> float | None:
         plan = await self._planner.plan(name)
@@ -95,42 +95,48 @@ class OperatorController:
             return None
         if self._planner.operators.informer.unreadable(name):
             return None  # what we have of it is out of date
-        operator, outcome, standing = plan.operator, plan.outcome, plan.standing
+        operator, outcome, install_state = plan.operator, plan.outcome, plan.install_state
         try:
-            standing = await self._install(plan, outcome)
+            install_state = await self._install(plan, outcome)
         except KubeError as error:
             if isinstance(error, ApiError) and error.code == 409:
                 raise  # the plan was made from an outdated cache
             # However long the apply keeps failing, an earlier Ready=True must not outlast it.
-            wanted = status.compose(operator, outcome, standing, _refusal(error), utcnow())
+            wanted = status.compose(operator, outcome, install_state, _refusal(error), utcnow())
             await self._report(operator, wanted)
             raise
-        await self._report(operator, status.compose(operator, outcome, standing, None, utcnow()))
+        await self._report(
+            operator, status.compose(operator, outcome, install_state, None, utcnow())
+        )
         return None
 
-    async def _install(self, plan: Plan, outcome: status.Outcome) -> Standing:
+    async def _install(self, plan: Plan, outcome: status.Resolution) -> InstallState:
         """Bring the owned object in line with the plan, and return how things stand then."""
-        operator, standing, settings = plan.operator, plan.standing, self._context.settings
-        bundle, installer = outcome.bundle or standing.requested, standing.installer
-        if not bundle or not installer or standing.impasse:
-            return standing
+        operator, install_state, settings = (
+            plan.operator,
+            plan.install_state,
+            self._context.settings,
+        )
+        bundle, installer = outcome.bundle or install_state.requested, install_state.installer
+        if not bundle or not installer or install_state.blocker:
+            return install_state
         namespace = settings.install_namespace or self._context.client.namespace
-        record = ask_for(operator, standing, bundle, namespace)
-        body = manifest(operator, standing, record, settings.install_service_account)
-        leaving = standing.owned and standing.owned.metadata.deletion_timestamp
+        record = ask_for(operator, install_state, bundle, namespace)
+        body = manifest(operator, install_state, record, settings.install_service_account)
+        leaving = install_state.owned and install_state.owned.metadata.deletion_timestamp
         if body is None or leaving or not self._context.leadership.held:
-            return standing
+            return install_state
         name, cache = operator.metadata.name, self._planner.installers[installer]
         self._planner.remember(operator, record)
         try:
             owned = await cache.patch(name, "", body, APPLY_PATCH, force="true")
         except BaseException:
-            self._planner.remember(operator, standing.record)
+            self._planner.remember(operator, install_state.record)
             raise
         self._planner.refresh(name)
-        if not (standing.owned and installer.asks_for(standing.owned, bundle)):
+        if not (install_state.owned and installer.asks_for(install_state.owned, bundle)):
             self._log.info("applied", name=name, kind=installer.resource.kind, bundle=bundle.name)
-        return Standing(installer, owned, record)
+        return InstallState(installer, owned, record)
 
     async def _report(self, operator: Operator, wanted: OperatorStatus) -> None:
         if status.differences(operator.status, wanted) <= self._pruned:
@@ -164,7 +170,7 @@ class OperatorController:
             status=condition.status,
             reason=condition.reason,
         )
-        notice = Notice(
+        event = NewEvent(
             api_version=OPERATORS.api_version,
             kind=OPERATORS.kind,
             namespace="",
@@ -176,7 +182,7 @@ class OperatorController:
             message=f"{condition.type} is {condition.status}: {condition.message}",
             at=utcnow(),
         )
-        self._announcer.announce(notice)
+        self._events.post(event)
 
     def _census(self) -> Iterable[Sample]:
         if not self._context.leadership.held:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from reconciler.kube.objects import (
+from reconciler.model.objects import (
     Condition,
     Identity,
     Object,
@@ -13,7 +13,7 @@ from reconciler.kube.objects import (
     Slim,
     find,
 )
-from reconciler.operators.catalog import Frozen
+from reconciler.operators.catalogs.model import Frozen
 
 ADOPT = "reconciler/adopt"
 INSTALLED = "reconciler/installed-bundle"

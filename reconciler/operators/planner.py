@@ -6,18 +6,25 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from reconciler.operators import peers, ready
 from reconciler.operators.cache import Cache
-from reconciler.operators.catalog import Api, Bundle, Shelf
-from reconciler.operators.discovery import Discovery
-from reconciler.operators.installers import INSTALLERS, Installer
+from reconciler.operators.catalogs.model import Api, Bundle, LoadedCatalog
+from reconciler.operators.catalogs.sources import CatalogSet
+from reconciler.operators.installers import ready
+from reconciler.operators.installers.apis import INSTALLERS, Installer
+from reconciler.operators.installers.state import (
+    InstallRecord,
+    InstallState,
+    assess,
+    is_ours,
+    read_request,
+)
 from reconciler.operators.model import CLUSTER_CATALOGS, OPERATORS, Operator, OperatorSpec
-from reconciler.operators.resolve import Choice, Failure, bundles_of, resolve
-from reconciler.operators.sources import Library
-from reconciler.operators.standing import Record, Standing, assess, is_ours, read_request
-from reconciler.operators.status import Outcome, Undecided, conclude
+from reconciler.operators.resolution import peers
+from reconciler.operators.resolution.discovery import Discovery
+from reconciler.operators.resolution.resolve import Choice, Unresolved, bundles_of, resolve
+from reconciler.operators.status import Resolution, Undecided, conclude
 from reconciler.runtime.controller import Context
-from reconciler.times import LONG_AGO
+from reconciler.util.times import LONG_AGO
 
 
 @dataclass
@@ -25,13 +32,13 @@ class Plan:
     """Everything that a reconcile acts on, as of one instant."""
 
     operator: Operator
-    standing: Standing
-    choice: Choice | Failure | Undecided
+    install_state: InstallState
+    choice: Choice | Unresolved | Undecided
     claim: peers.Claim
     obstacle: str | None = None
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Resolution:
         held = self.claim.held if self.claim.installed else None
         if held and isinstance(self.choice, Choice) and self.choice.bundle.same_as(held):
             held = None  # no upgrade is in the way, but another Operator with the same package
@@ -46,9 +53,9 @@ class Planner:
         self._peers_stale = False
         self._refreshing = asyncio.Lock()
         # The latest answer for each name, with the question.
-        self._resolved: dict[str, tuple[object, Choice | Failure]] = {}
+        self._resolved: dict[str, tuple[object, Choice | Unresolved]] = {}
         # By Operator UID: what to restore, should the owned object lose it or be deleted.
-        self._memory: dict[str, Record] = {}
+        self._memory: dict[str, InstallRecord] = {}
         self._providers: dict[Api, list[str]] = {}
         self._resolutions = context.metrics.counter(
             "reconciler_operator_resolutions_total", "Times that the resolver has run."
@@ -60,7 +67,7 @@ class Planner:
             if context.settings.installer in ("auto", installer.flag)
         }
         self.catalogs = Cache(context, CLUSTER_CATALOGS, self._follow_catalog)
-        self.library = Library(context.settings, context.metrics, self.touch_all)
+        self.catalog_set = CatalogSet(context.settings, context.metrics, self.touch_all)
         self.discovery = Discovery(context.client, self._reconsider_apis)
 
     def refresh(self, name: str) -> None:
@@ -77,7 +84,7 @@ class Planner:
         for name in self.operators.items:
             self.touch(name)
 
-    def remember(self, operator: Operator, record: Record) -> None:
+    def remember(self, operator: Operator, record: InstallRecord) -> None:
         """Called before an apply, so that no other Operator is granted the same meanwhile."""
         self._memory[operator.metadata.uid] = record
         self.refresh(operator.metadata.name)
@@ -99,19 +106,21 @@ class Planner:
             self._memory.pop(before.operator.metadata.uid, None)
             self._resolved.pop(name, None)
         if operator:
-            standing = self._standing(operator)
-            choice = self._choose(operator, standing)
-            leaving = operator.metadata.deletion_timestamp or (standing.impasse and standing.owned)
+            install_state = self._install_state(operator)
+            choice = self._choose(operator, install_state)
+            leaving = operator.metadata.deletion_timestamp or (
+                install_state.blocker and install_state.owned
+            )
             claim = peers.Claim(
                 name,
                 operator.spec.package_name,
                 operator.metadata.creation_timestamp or LONG_AGO,
-                standing.requested,
-                standing.record.origin is not None,
+                install_state.requested,
+                install_state.record.origin is not None,
                 choice.bundle if isinstance(choice, Choice) and not leaving else None,
             )
             obstacle = before.obstacle if before else None
-            self._plans[name] = Plan(operator, standing, choice, claim, obstacle)
+            self._plans[name] = Plan(operator, install_state, choice, claim, obstacle)
         self._peers_stale |= (before and before.claim) != (claim if operator else None)
 
     def _weigh(self, at_work: str) -> None:
@@ -124,27 +133,27 @@ class Planner:
                 if name != at_work:
                     self._enqueue(name)
 
-    def _standing(self, operator: Operator) -> Standing:
+    def _install_state(self, operator: Operator) -> InstallState:
         name, uid = operator.metadata.name, operator.metadata.uid
-        remembered = self._memory.get(uid, Record())
+        remembered = self._memory.get(uid, InstallRecord())
         installer = self._installer_for(operator, remembered)
         if installer is None:
             kinds = " or ".join(dict.fromkeys(each.resource.kind for each in self.installers))
             problem = f"nothing can install it: the cluster serves no {kinds}; install OLM"
-            return Standing(None, None, remembered, ready.failed(problem))
+            return InstallState(None, None, remembered, ready.failed(problem))
         cache = self.installers[installer]
         known = list(bundles_of(operator.spec.package_name, self._shelves(installer)))
-        standing = assess(operator, installer, cache.items.get(name), remembered, known)
+        install_state = assess(operator, installer, cache.items.get(name), remembered, known)
         if unreadable := cache.informer.unreadable(name):
             problem = f"can't read {installer.resource.kind} {name}: {unreadable.problem}"
-            return Standing(installer, None, standing.record, ready.unknown(problem))
-        if standing.owned and (request := standing.record.request):
+            return InstallState(installer, None, install_state.record, ready.unknown(problem))
+        if install_state.owned and (request := install_state.record.request):
             # If the object goes, it comes back as it was, unless the spec changes after now.
             request = replace(request, generation=operator.metadata.generation)
-            self._memory[uid] = Record(request, standing.record.installed)
-        return standing
+            self._memory[uid] = InstallRecord(request, install_state.record.installed)
+        return install_state
 
-    def _installer_for(self, operator: Operator, remembered: Record) -> Installer | None:
+    def _installer_for(self, operator: Operator, remembered: InstallRecord) -> Installer | None:
         """An Operator stays with the installer that it has; a new one takes the newest."""
         name = operator.metadata.name
         served = {each: cache for each, cache in self.installers.items() if cache.served}
@@ -158,19 +167,21 @@ class Planner:
         recorded = [each for each in served if had and each.resource.api_version == had.api_version]
         return next(iter([*recorded, *present, *unreadable, *served]), None)
 
-    def _shelves(self, installer: Installer | None) -> Sequence[Shelf]:
+    def _shelves(self, installer: Installer | None) -> Sequence[LoadedCatalog]:
         if installer and installer.cluster_catalogs_only:
-            return [shelf for shelf in self.library.shelves if shelf.in_cluster]
-        return self.library.shelves
+            return [loaded for loaded in self.catalog_set.loaded_catalogs if loaded.in_cluster]
+        return self.catalog_set.loaded_catalogs
 
-    def _choose(self, operator: Operator, standing: Standing) -> Choice | Failure | Undecided:
-        shelves = self._shelves(standing.installer)
-        if undecided := _undecided(shelves, standing.installer):
+    def _choose(
+        self, operator: Operator, install_state: InstallState
+    ) -> Choice | Unresolved | Undecided:
+        loaded_catalogs = self._shelves(install_state.installer)
+        if undecided := _undecided(loaded_catalogs, install_state.installer):
             return undecided
         choice = self._resolve(
-            operator.metadata.name, operator.spec, shelves, standing.record.origin
+            operator.metadata.name, operator.spec, loaded_catalogs, install_state.record.origin
         )
-        request, progress = standing.record.request, standing.progress
+        request, progress = install_state.record.request, install_state.progress
         if not request or request.generation != operator.metadata.generation:
             return choice
         agrees = isinstance(choice, Choice) and choice.bundle.name == request.bundle.name
@@ -181,12 +192,16 @@ class Planner:
         return choice
 
     def _resolve(
-        self, name: str, spec: OperatorSpec, shelves: Sequence[Shelf], installed: Bundle | None
-    ) -> Choice | Failure:
-        question = spec, shelves, installed
+        self,
+        name: str,
+        spec: OperatorSpec,
+        loaded_catalogs: Sequence[LoadedCatalog],
+        installed: Bundle | None,
+    ) -> Choice | Unresolved:
+        question = spec, loaded_catalogs, installed
         if name not in self._resolved or self._resolved[name][0] != question:
             self._resolutions.inc()
-            self._resolved[name] = question, resolve(spec, shelves, installed)
+            self._resolved[name] = question, resolve(spec, loaded_catalogs, installed)
         return self._resolved[name][1]
 
     def _required_apis(self) -> set[Api]:
@@ -198,8 +213,8 @@ class Planner:
         if api not in self._providers:
             self._providers[api] = [
                 package.name
-                for shelf in self.library.shelves
-                for package in (shelf.catalog.packages.values() if shelf.catalog else ())
+                for loaded in self.catalog_set.loaded_catalogs
+                for package in (loaded.catalog.packages.values() if loaded.catalog else ())
                 if any(api in bundle.provides for bundle in package.bundles.values())
             ]
         return self._providers[api]
@@ -215,17 +230,21 @@ class Planner:
             self.touch(name)
 
     def _follow_catalog(self, name: str) -> None:
-        self.library.follow(name, self.catalogs.items.get(name))
+        self.catalog_set.follow(name, self.catalogs.items.get(name))
 
 
-def _undecided(shelves: Sequence[Shelf], installer: Installer | None) -> Undecided | None:
+def _undecided(
+    loaded_catalogs: Sequence[LoadedCatalog], installer: Installer | None
+) -> Undecided | None:
     """A catalog that has yet to answer might outrank all the others."""
-    if awaited := [shelf.name for shelf in shelves if not shelf.catalog and not shelf.problem]:
+    if awaited := [
+        loaded.name for loaded in loaded_catalogs if not loaded.catalog and not loaded.problem
+    ]:
         return Undecided(f"waiting for a catalog to load: {', '.join(awaited)}", loading=True)
-    if any(shelf.catalog for shelf in shelves):
+    if any(loaded.catalog for loaded in loaded_catalogs):
         return None
-    if shelves:
-        remedy = "; ".join(shelf.problem for shelf in shelves)
+    if loaded_catalogs:
+        remedy = "; ".join(loaded.problem for loaded in loaded_catalogs)
     elif installer and installer.cluster_catalogs_only:
         remedy = "OLM installs only from ClusterCatalogs, and none is serving"
     else:

@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
-from reconciler.kube.objects import find
-from reconciler.operators import ready
-from reconciler.operators.catalog import Bundle
+from reconciler.model.objects import find
+from reconciler.operators.catalogs.model import Bundle
+from reconciler.operators.installers import ready
+from reconciler.operators.installers.ready import Readiness
+from reconciler.operators.installers.state import InstallState
 from reconciler.operators.model import ObservedCondition, Operator, OperatorSpec, OperatorStatus
-from reconciler.operators.ready import Verdict
-from reconciler.operators.resolve import Choice, Failure, allows
-from reconciler.operators.standing import Standing
-from reconciler.text import plural, storable
+from reconciler.operators.resolution.resolve import Choice, Unresolved, allows
+from reconciler.util.text import plural, storable
 
 # What metav1.Condition allows.
 MESSAGE_BYTES = 32768
@@ -30,8 +30,8 @@ class Undecided:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    resolved: Verdict
+class Resolution:
+    resolved: Readiness
     # None leaves the installer with what it was last asked for.
     bundle: Bundle | None = None
     provisional: bool = False
@@ -39,62 +39,66 @@ class Outcome:
 
 def conclude(
     spec: OperatorSpec,
-    choice: Choice | Failure | Undecided,
+    choice: Choice | Unresolved | Undecided,
     held: Bundle | None,
     obstacle: str | None,
-) -> Outcome:
+) -> Resolution:
     """`held` is the installed bundle, where there is one that this Operator may keep."""
     if isinstance(choice, Undecided):
-        verdict = Verdict("Unknown", "ResolutionUnknown", choice.message)
-        return Outcome(verdict, provisional=choice.loading)
-    if isinstance(choice, Failure):
-        return Outcome(Verdict("False", choice.reason, choice.message))
+        verdict = Readiness("Unknown", "ResolutionUnknown", choice.message)
+        return Resolution(verdict, provisional=choice.loading)
+    if isinstance(choice, Unresolved):
+        return Resolution(Readiness("False", choice.reason, choice.message))
     if obstacle and held and allows(spec, held):
         message = f"staying at {held.name}; the upgrade waits, since {obstacle}"
-        return Outcome(Verdict("True", "UpgradeWaiting", _join(message, choice)), held)
+        return Resolution(Readiness("True", "UpgradeWaiting", _join(message, choice)), held)
     if obstacle:
-        return Outcome(Verdict("False", "ResolutionFailed", _join(obstacle, choice)))
+        return Resolution(Readiness("False", "ResolutionFailed", _join(obstacle, choice)))
     message = f"resolved to {choice.bundle.name}"
     if choice.channel:
         message += f" in channel {choice.channel} of {choice.source}"
     if later := choice.path[1:]:
         message += f", with {plural(len(later), 'more step')} to {later[-1].version}"
-    return Outcome(Verdict("True", "Success", _join(message, choice)), choice.bundle)
+    return Resolution(Readiness("True", "Success", _join(message, choice)), choice.bundle)
 
 
-def judge(operator: Operator, outcome: Outcome, standing: Standing) -> Verdict:
+def judge(operator: Operator, outcome: Resolution, install_state: InstallState) -> Readiness:
     """Return Ready. A failure of our own outranks whatever the installer says."""
-    resolved, progress = outcome.resolved, standing.progress
+    resolved, progress = outcome.resolved, install_state.progress
     if resolved.status == "False":
         return resolved
-    if standing.impasse:
-        return standing.impasse
-    if outcome.bundle and not outcome.bundle.same_as(standing.requested):
+    if install_state.blocker:
+        return install_state.blocker
+    if outcome.bundle and not outcome.bundle.same_as(install_state.requested):
         return ready.not_seen(outcome.bundle.name)
-    if not (progress and standing.requested):
+    if not (progress and install_state.requested):
         return ready.unknown(resolved.message)
     if progress.status == "True" and resolved.status == "Unknown":
         # The catalog that is on its way may call for another bundle, as a new channel would.
         premature = outcome.provisional and not _is_ready(operator)
-        if premature or not allows(operator.spec, standing.requested):
+        if premature or not allows(operator.spec, install_state.requested):
             return ready.unknown(resolved.message)
     return progress
 
 
 def compose(
-    operator: Operator, outcome: Outcome, standing: Standing, refusal: str | None, now: datetime
+    operator: Operator,
+    outcome: Resolution,
+    install_state: InstallState,
+    refusal: str | None,
+    now: datetime,
 ) -> OperatorStatus:
-    status, installed = operator.status, standing.record.installed
+    status, installed = operator.status, install_state.record.installed
     verdicts = {
         "Resolved": outcome.resolved,
-        "Ready": ready.failed(refusal) if refusal else judge(operator, outcome, standing),
+        "Ready": ready.failed(refusal) if refusal else judge(operator, outcome, install_state),
     }
     resolved = (outcome.bundle.image, outcome.bundle.version) if outcome.bundle else ("", "")
     said = operator.current("Resolved")
     if outcome.provisional and said and said.status != "Unknown":
         resolved = status.resolved_bundle_resource, status.resolved_bundle_version
         del verdicts["Resolved"]
-        nothing_new = not (standing.impasse or standing.requested or _is_ready(operator))
+        nothing_new = not (install_state.blocker or install_state.requested or _is_ready(operator))
         if said.status == "False" or nothing_new:
             del verdicts["Ready"]
     conditions = {condition.type: condition for condition in status.conditions}
@@ -110,7 +114,9 @@ def compose(
         )
     if installed:
         present = installed.image, installed.version
-    elif standing.owned and not standing.impasse:  # a new object, which has installed nothing yet
+    elif (
+        install_state.owned and not install_state.blocker
+    ):  # a new object, which has installed nothing yet
         present = "", ""
     else:
         present = status.installed_bundle_resource, status.installed_bundle_version

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from reconciler.kube.objects import find
+from reconciler.model.objects import find
+from reconciler.model.rows import Value
 from reconciler.pods.model import ContainerStatus, Pod, Terminated
-from reconciler.store.rows import Value
-from reconciler.text import NAME_LIMIT, storable
-from reconciler.times import LONG_AGO
+from reconciler.util.text import NAME_LIMIT, storable
+from reconciler.util.times import LONG_AGO
 
 USER = "USER"
 SYSTEM = "SYSTEM"
@@ -44,7 +44,7 @@ _THROTTLED = re.compile(r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}429\b",
 _REPORTING_LAG = timedelta(seconds=10)
 
 
-class Trouble(Value, frozen=True, kw_only=True):
+class PodProblem(Value, frozen=True, kw_only=True):
     reason: str
     message: str
     error_kind: str = USER
@@ -55,22 +55,22 @@ class Trouble(Value, frozen=True, kw_only=True):
     vague: bool = False
 
 
-def unschedulable(pod: Pod) -> Trouble | None:
+def unschedulable(pod: Pod) -> PodProblem | None:
     condition = find(pod.status.conditions, "PodScheduled", "False")
     if condition is None:
         return None
     message = _quote("the pod can't be scheduled", condition.message)
-    return Trouble(reason="Unschedulable", message=message, at=condition.last_transition_time)
+    return PodProblem(reason="Unschedulable", message=message, at=condition.last_transition_time)
 
 
-def cannot_start(pod: Pod) -> Trouble | None:
+def cannot_start(pod: Pod) -> PodProblem | None:
     """Find a container that can't be pulled or created. One that never will be comes first."""
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
     troubles = filter(None, map(_waiting_trouble, statuses))
     return min(troubles, key=lambda trouble: trouble.reason != INVALID_IMAGE, default=None)
 
 
-def crashed(pod: Pod, last_ready: datetime | None = None) -> Trouble | None:
+def crashed(pod: Pod, last_ready: datetime | None = None) -> PodProblem | None:
     """Find a crash that the pod has not recovered from."""
     for status in _relevant_statuses(pod):
         state = status.state
@@ -86,7 +86,7 @@ def crashed(pod: Pod, last_ready: datetime | None = None) -> Trouble | None:
     return None
 
 
-def crashes(pod: Pod, killed_from: datetime | None = None) -> Iterator[Trouble]:
+def crashes(pod: Pod, killed_from: datetime | None = None) -> Iterator[PodProblem]:
     """Yield each crash that the pod still shows. The kill that ends a deleted pod is none.
 
     A main container's counts though it was restarted; that of a helper that recovered doesn't.
@@ -107,7 +107,7 @@ def crashes(pod: Pod, killed_from: datetime | None = None) -> Iterator[Trouble]:
             yield _exit(status, end)
 
 
-def disrupted(pod: Pod) -> Trouble | None:
+def disrupted(pod: Pod) -> PodProblem | None:
     """Find what outside the pod's own program is ending it."""
     status = pod.status
     target = find(status.conditions, "DisruptionTarget", "True")
@@ -123,7 +123,7 @@ def disrupted(pod: Pod) -> Trouble | None:
     words = status.message or (target and target.message) or status.reason
     ended = [s for s in status.container_statuses if s.state.terminated]
     end = ended[0].state.terminated if ended else None
-    return Trouble(
+    return PodProblem(
         reason=reason,
         message=_quote(f"the pod {what.get(reason, 'was evicted')}", words),
         error_kind=kind,
@@ -135,13 +135,13 @@ def disrupted(pod: Pod) -> Trouble | None:
     )
 
 
-def rejected(pod: Pod) -> Trouble | None:
+def rejected(pod: Pod) -> PodProblem | None:
     """Find why the kubelet failed a pod, where no container says."""
     status = pod.status
     if status.phase != "Failed" or pod.deleting:
         return None
     no_room = status.reason.startswith("OutOf")  # it goes on with a resource's name
-    return Trouble(
+    return PodProblem(
         reason="OutOfResources"
         if no_room
         else storable(status.reason, NAME_LIMIT) or "ContainerFailed",
@@ -151,7 +151,7 @@ def rejected(pod: Pod) -> Trouble | None:
     )
 
 
-def blame(pod: Pod) -> Trouble | None:
+def blame(pod: Pod) -> PodProblem | None:
     """Say why a pod failed of itself. A victim, ended by a stop or a teardown, gives None."""
     status = pod.status
     if status.phase == "Succeeded":
@@ -199,7 +199,7 @@ def _was_ready_again(pod: Pod, status: ContainerStatus, last_ready: datetime | N
     return bool(last_ready and last_ready >= started) or lost_readiness(pod, started)
 
 
-def _waiting_trouble(status: ContainerStatus) -> Trouble | None:
+def _waiting_trouble(status: ContainerStatus) -> PodProblem | None:
     waiting = status.state.waiting
     if waiting is None:
         return None
@@ -211,7 +211,7 @@ def _waiting_trouble(status: ContainerStatus) -> Trouble | None:
         reason, what = waiting.reason, "can't be created"
     else:
         return None
-    return Trouble(
+    return PodProblem(
         reason=reason,
         message=_quote(f"container {status.name} {what}", waiting.message),
         error_kind=SYSTEM if reason == PULL and _THROTTLED.search(waiting.message) else USER,
@@ -220,17 +220,17 @@ def _waiting_trouble(status: ContainerStatus) -> Trouble | None:
     )
 
 
-def _crash_loop(status: ContainerStatus, words: str) -> Trouble:
+def _crash_loop(status: ContainerStatus, words: str) -> PodProblem:
     if last := status.last_state.terminated:
         return _exit(status, last)
     message = _quote(f"container {status.name} keeps crashing", words)
-    return Trouble(reason="ContainerFailed", message=message, container=status.name, vague=True)
+    return PodProblem(reason="ContainerFailed", message=message, container=status.name, vague=True)
 
 
-def _exit(status: ContainerStatus, end: Terminated) -> Trouble:
+def _exit(status: ContainerStatus, end: Terminated) -> PodProblem:
     out_of_memory = end.reason == "OOMKilled"
     what = "ran out of memory (OOMKilled) and exited" if out_of_memory else "exited"
-    return Trouble(
+    return PodProblem(
         reason="OOMKilled" if out_of_memory else "ContainerFailed",
         message=_quote(f"container {status.name} {what} with code {end.exit_code}", end.message),
         container=status.name,

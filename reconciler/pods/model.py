@@ -5,8 +5,8 @@ from sys import intern
 
 import msgspec
 
-from reconciler.kube.objects import Condition, Identity, Object, Slim, Time, find
-from reconciler.times import plausible
+from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
+from reconciler.util.times import plausible
 
 # The stop or deletion behind a pod's removal comes on another stream, and may be this late.
 STREAM_SKEW = timedelta(seconds=3)

@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from reconciler.kube.objects import Slim
+from reconciler.model.objects import Slim
 
 # The largest value of an SQL integer column.
 LARGEST_INTEGER = 2**31 - 1

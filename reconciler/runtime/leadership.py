@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 import structlog
 
-from reconciler.decoding import Decoder, UndecodableError
 from reconciler.kube.client import MERGE_PATCH, Client
 from reconciler.kube.errors import ApiError, KubeError
-from reconciler.kube.objects import Object, Resource, Slim
-from reconciler.times import utcnow
+from reconciler.model.objects import Object, Resource, Slim
+from reconciler.util.decoding import Decoder, UndecodableError
+from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
 

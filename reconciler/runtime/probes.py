@@ -8,22 +8,22 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from reconciler.errors import ReconcilerError
 from reconciler.settings import Address, Settings
 from reconciler.telemetry.metrics import Metrics
-from reconciler.text import printable
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.text import printable
 
 # A check's name, and what is wrong, if anything.
 Check = tuple[str, str | None]
 Checks = Callable[[], Iterable[Check]]
 
-_PULSE_SECONDS = 0.5
+_LAG_PROBE_SECONDS = 0.5
 # Far more than the largest list costs.
 _STUCK_SECONDS = 10
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class Pulse:
+class LoopLag:
     """Measures how late the event loop runs what is due."""
 
     def __init__(self, metrics: Metrics) -> None:
@@ -41,8 +41,8 @@ class Pulse:
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
         while True:
-            due = clock() + _PULSE_SECONDS
-            await asyncio.sleep(_PULSE_SECONDS)
+            due = clock() + _LAG_PROBE_SECONDS
+            await asyncio.sleep(_LAG_PROBE_SECONDS)
             self._lag = max(0, clock() - due)
             self._lags.observe(self._lag)
 

@@ -4,8 +4,8 @@ import asyncio
 import heapq
 from typing import Generic, TypeVar
 
-from reconciler.backoff import Backoff
 from reconciler.telemetry.metrics import Metrics
+from reconciler.util.backoff import Backoff
 
 K = TypeVar("K")
 

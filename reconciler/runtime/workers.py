@@ -6,10 +6,10 @@ from typing import Generic
 
 import structlog
 
-from reconciler.errors import describe
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.runtime.queue import K, WorkQueue
 from reconciler.telemetry.metrics import Metrics
+from reconciler.util.errors import describe
 
 log = structlog.get_logger()
 

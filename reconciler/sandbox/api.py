@@ -10,7 +10,7 @@ from typing import Any
 
 from reconciler.kube.client import JSON, MERGE_PATCH
 from reconciler.kube.errors import ApiError, Status
-from reconciler.kube.objects import Object, Resource
+from reconciler.model.objects import Object, Resource
 
 Json = dict[str, Any]
 

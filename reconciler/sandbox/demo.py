@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from reconciler.reading import queries
 from reconciler.sandbox import crds, scenes
 from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import free_port, scratch_folder, write_secret
 from reconciler.sandbox.programs import find_program, require_extra
 from reconciler.settings import Settings
-from reconciler.store import queries
 from reconciler.store.connection import Connection
 
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reconciler.errors import ReconcilerError
 from reconciler.sandbox.processes import Server, StartError, free_port, write_secret
 from reconciler.sandbox.programs import find_postgres, postgres_release
+from reconciler.util.errors import ReconcilerError
 
 USER = "reconciler"
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import msgspec
 
-from reconciler.store.rows import D, Failure, Write
+from reconciler.model.rows import D, Failure, Write
 
 # Yields one row while $1 is the scope's token. Its lock makes a takeover wait for the commit, and
 # a statement that waited for a takeover look again.

@@ -11,8 +11,8 @@ import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 from asyncpg.prepared_stmt import PreparedStatement
 
-from reconciler.errors import ReconcilerError, describe
 from reconciler.store.url import DatabaseUrl
+from reconciler.util.errors import ReconcilerError, describe
 
 T = TypeVar("T")
 

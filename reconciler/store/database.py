@@ -4,11 +4,11 @@ import asyncio
 
 import structlog
 
-from reconciler.backoff import Backoff
 from reconciler.store.connection import Connection, DatabaseError, UnavailableError
 from reconciler.store.schema import migrate
 from reconciler.store.url import DatabaseUrl
 from reconciler.telemetry.metrics import Metrics
+from reconciler.util.backoff import Backoff
 
 log = structlog.get_logger()
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from reconciler.errors import ReconcilerError
+from reconciler.util.errors import ReconcilerError
 
 _URL = re.compile(
     r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://"

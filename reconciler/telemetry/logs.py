@@ -7,7 +7,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
-from reconciler.text import printable
+from reconciler.util.text import printable
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 

@@ -10,13 +10,13 @@ from contextlib import ExitStack, contextmanager
 
 import msgspec
 
-from reconciler.decoding import Decoder
-from reconciler.jobsets.tracker import JobSetTracker
-from reconciler.kube.objects import Change
-from reconciler.runtime.journal import Journal
+from reconciler.engine.core import Engine
+from reconciler.model.objects import Change
+from reconciler.runs.tracker import JobSetTracker
 from reconciler.sandbox.processes import Server, free_port
 from reconciler.settings import Settings
-from reconciler.times import utcnow
+from reconciler.util.decoding import Decoder
+from reconciler.util.times import utcnow
 from tests.benchmarks import firehose, subjects
 from tests.benchmarks.measuring import (
     CHANGES,
@@ -173,15 +173,15 @@ def jobsets(folder, postgres, figures, runs):
 
 def _judging_each(pods):
     """The queue collapses a burst into few verdicts, which would hide one that walks the pods."""
-    journal, now = Journal(JobSetTracker(Settings())), utcnow()
-    decoders = {resource.kind: Decoder(resource.shape) for resource in journal.tracker.resources}
+    engine, now = Engine(JobSetTracker(Settings())), utcnow()
+    decoders = {resource.kind: Decoder(resource.shape) for resource in engine.tracker.resources}
 
     def play(events):
         prepared = [(change, item["kind"], msgspec.json.encode(item)) for change, item in events]
         began = time.process_time()
         for change, kind, data in prepared:
             change = Change.DELETED if change == "DELETED" else Change.SEEN
-            journal.judge(journal.observe(change, decoders[kind].decode(data), now), now)
+            engine.judge(engine.observe(change, decoders[kind].decode(data), now), now)
         return 1e6 * (time.process_time() - began) / len(prepared)
 
     play(
@@ -192,6 +192,6 @@ def _judging_each(pods):
         )
     )
     cost = play(subjects.restart(pods))
-    [entry] = journal.ledger.entries.values()
+    [entry] = engine.buffer.entries.values()
     assert entry.record.row.state == ("Running", "Running", 1, False)
     return cost

@@ -14,8 +14,8 @@ import msgspec
 import uvloop
 
 from reconciler.kube.client import JSON, Client
-from reconciler.kube.objects import Object, Resource
-from reconciler.kube.watch import Feed
+from reconciler.kube.watch import ListWatch
+from reconciler.model.objects import Object, Resource
 from reconciler.telemetry.metrics import Metrics
 
 NOTEBOOKS = Resource("kubeflow.org/v1", "Notebook", "notebooks", Object)
@@ -86,7 +86,7 @@ async def prompt_lines(client, version):
 
 
 async def gathered_lines(client, version):
-    async with Feed(client, NOTEBOOKS).watch(version) as batches:
+    async with ListWatch(client, NOTEBOOKS).watch(version) as batches:
         async for lines in batches:
             for line in lines:
                 yield line

@@ -2,11 +2,12 @@
 
 import sys
 
-from reconciler.backoff import Backoff
 from reconciler.cli import main
 from reconciler.kube import client, informer, watch
-from reconciler.runtime import leadership, recorder, scribe
-from reconciler.store import connection, writer
+from reconciler.recording import controller, sync
+from reconciler.runtime import leadership
+from reconciler.store import connection, scope
+from reconciler.util.backoff import Backoff
 
 
 def replace(owner, **values):
@@ -21,22 +22,22 @@ def quick():
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
-    replace(scribe, HEARTBEAT_SECONDS=3)
-    replace(recorder, _TIDY_SECONDS=2)
+    replace(sync, HEARTBEAT_SECONDS=3)
+    replace(controller, _TIDY_SECONDS=2)
     client.Client.request.__kwdefaults__["seconds"] = 5
 
 
 def no_fencing():
     """PostgreSQL takes a write with any token. The leader still minds its own clock."""
-    original, fenced = writer.Writer.write, writer.WRITE
+    original, fenced = scope.ScopeStore.write, scope.WRITE
     assert "WHERE token = $1" in fenced
 
     async def write(self, batch):
         unfenced = f"WHERE kind = '{self._kind}' AND $1::uuid IS NOT NULL"
-        writer.WRITE = fenced.replace("WHERE token = $1", unfenced)
+        scope.WRITE = fenced.replace("WHERE token = $1", unfenced)
         return await original(self, batch)
 
-    replace(writer.Writer, write=write)
+    replace(scope.ScopeStore, write=write)
 
 
 def no_relist():
@@ -46,7 +47,7 @@ def no_relist():
     async def skip_ahead(self):
         if not self.synced:
             return await first_list(self)
-        _, self._version = await self._feed.list_all(lambda: None)
+        _, self._version = await self._source.list_all(lambda: None)
         return None
 
     replace(informer.Stream, _list=skip_ahead)

@@ -7,9 +7,9 @@ import time
 import traceback
 from pathlib import Path
 
-from reconciler.errors import ReconcilerError
 from reconciler.sandbox.processes import scratch_folder
 from reconciler.sandbox.programs import fetch_program, find_program
+from reconciler.util.errors import ReconcilerError
 from tests.e2e import host
 from tests.e2e.checks import CHECKS
 from tests.e2e.images import build_images

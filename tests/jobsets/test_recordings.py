@@ -2,7 +2,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from reconciler.jobsets.tracker import JobSetTracker
+from reconciler.runs.tracker import JobSetTracker
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
 from tests.support.endings import JOBSETS, check_jobset_history, ending_of, recording_names

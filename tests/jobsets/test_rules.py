@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from reconciler.jobsets.tracker import JobSetTracker
-from reconciler.kube.objects import Change
+from reconciler.model.objects import Change
+from reconciler.runs.tracker import JobSetTracker
 from reconciler.settings import Settings
 from tests.support.objects import (
     READY_POD,

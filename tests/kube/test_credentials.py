@@ -8,13 +8,13 @@ from datetime import timedelta
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
-from reconciler.errors import ReconcilerError
 from reconciler.kube import client as clients
 from reconciler.kube.client import Client
 from reconciler.kube.credentials import load_credentials
 from reconciler.kube.errors import ApiError
 from reconciler.telemetry.metrics import Metrics
-from reconciler.times import format_time, utcnow
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import format_time, utcnow
 
 PLUGIN = """
 import json, pathlib, sys

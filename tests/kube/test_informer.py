@@ -12,15 +12,15 @@ import structlog
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from reconciler.backoff import Backoff
-from reconciler.errors import ReconcilerError
 from reconciler.kube import informer as informers
 from reconciler.kube import watch
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
-from reconciler.kube.objects import LabelledObject, Resource
+from reconciler.model.objects import LabelledObject, Resource
 from reconciler.telemetry.metrics import Metrics
-from reconciler.times import utcnow
+from reconciler.util.backoff import Backoff
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import utcnow
 from tests.support.waiting import soon
 
 THINGS = Resource("example.com/v1", "Thing", "things", LabelledObject, "team")

@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.notebooks.tracker import NotebookTracker
+from reconciler.kinds.notebook.tracker import NotebookTracker
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
 from tests.support.endings import NOTEBOOKS, check_notebook_history, recording_names

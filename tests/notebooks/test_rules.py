@@ -1,7 +1,7 @@
 import pytest
 
-from reconciler.kube.objects import Change
-from reconciler.notebooks.tracker import NotebookTracker
+from reconciler.kinds.notebook.tracker import NotebookTracker
+from reconciler.model.objects import Change
 from reconciler.settings import Settings
 from tests.support.objects import (
     READY,

@@ -5,8 +5,8 @@ import json
 
 import yaml
 
-from reconciler.operators.catalog import Shelf
-from reconciler.operators.parsing import read_stream
+from reconciler.operators.catalogs.model import LoadedCatalog
+from reconciler.operators.catalogs.parsing import read_stream
 
 
 def image(package, version):
@@ -73,8 +73,8 @@ def as_yaml(*packages):
     return yaml.safe_dump_all([document for documents in packages for document in documents])
 
 
-def shelf(*packages, name="main"):
-    return Shelf(name, read_stream(io.BytesIO(as_json(*packages).encode()), name))
+def loaded(*packages, name="main"):
+    return LoadedCatalog(name, read_stream(io.BytesIO(as_json(*packages).encode()), name))
 
 
 ALIAS_BOMB = "schema: olm.package\nname: bomb\na0: &a0 [x, x]\n" + "".join(

@@ -7,7 +7,7 @@ from reconciler.kube.errors import ApiError
 from reconciler.sandbox import crds
 from reconciler.sandbox.api import path_of
 from reconciler.sandbox.replay import load_recording
-from reconciler.times import format_time, utcnow
+from reconciler.util.times import format_time, utcnow
 from tests.operators.catalogs import as_json
 from tests.support.upstream import upstream_crd
 from tests.support.waiting import eventually

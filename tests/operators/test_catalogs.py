@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from reconciler import documents
-from reconciler.operators.catalog import CatalogError
-from reconciler.operators.files import catalog_files, fingerprint
-from reconciler.operators.parsing import read_path
+from reconciler.operators.catalogs.files import catalog_files, fingerprint
+from reconciler.operators.catalogs.model import CatalogError
+from reconciler.operators.catalogs.parsing import read_path
+from reconciler.util import documents
 from tests.operators.catalogs import ALIAS_BOMB, as_json, as_yaml, gvk, needs, package
 
 DB = package("db", "1.0.0", "1.1.0", properties={"1.1.0": [gvk("Table"), needs("disk", "1.x")]})

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from reconciler.cli.resolve import resolve
-from reconciler.operators import parsing
+from reconciler.operators.catalogs import parsing
 from tests.operators.catalogs import ALIAS_BOMB, as_json, image, package
 from tests.support.process import cli
 from tests.support.upstream import upstream

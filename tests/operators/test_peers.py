@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reconciler.operators.catalog import Api, Bundle, Requirement
-from reconciler.operators.peers import Claim, obstacles
-from reconciler.operators.versions import parse_range, parse_version
-from reconciler.times import LONG_AGO
+from reconciler.operators.catalogs.model import Api, Bundle, Requirement
+from reconciler.operators.catalogs.versions import parse_range, parse_version
+from reconciler.operators.resolution.peers import Claim, obstacles
+from reconciler.util.times import LONG_AGO
 
 QUEUE = Api("example.com", "v1", "Queue")
 

@@ -1,11 +1,11 @@
 import pytest
 
-from reconciler.decoding import convert
-from reconciler.operators import ready
-from reconciler.operators.catalog import Bundle
-from reconciler.operators.installers import INSTALLERS, Order
+from reconciler.operators.catalogs.model import Bundle
+from reconciler.operators.installers import ready
+from reconciler.operators.installers.apis import INSTALLERS, InstallRequest
 from reconciler.operators.model import OperatorSpec, Owned
 from reconciler.sandbox.replay import load_recording
+from reconciler.util.decoding import convert
 from tests.support.endings import recording_names
 
 EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
@@ -54,7 +54,7 @@ def judge(installer, conditions, *, observed=2, asked=BUNDLE, version="2.0.0"):
     install = {"bundle": {"name": "db", "version": version}}
     owned = {
         "metadata": {"generation": 2},
-        "spec": installer.spec(Order(OperatorSpec("db"), asked, "default")),
+        "spec": installer.spec(InstallRequest(OperatorSpec("db"), asked, "default")),
         "status": {"conditions": listed, "observedGeneration": observed, "install": install},
     }
     verdict = installer.judge(convert(owned, Owned), BUNDLE)

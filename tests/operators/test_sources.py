@@ -9,15 +9,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from reconciler import documents
-from reconciler.decoding import convert
-from reconciler.operators import download, loader, sources
-from reconciler.operators.catalog import CatalogError
-from reconciler.operators.download import Download, public_name
+from reconciler.operators.catalogs import download, loader, sources
+from reconciler.operators.catalogs.download import Download, public_name
+from reconciler.operators.catalogs.model import CatalogError
+from reconciler.operators.catalogs.sources import CatalogSet
 from reconciler.operators.model import ClusterCatalog
-from reconciler.operators.sources import Library
 from reconciler.settings import Settings
 from reconciler.telemetry.metrics import Metrics
+from reconciler.util import documents
+from reconciler.util.decoding import convert
 from tests.operators.catalogs import ALIAS_BOMB, as_json, package
 from tests.support.upstream import upstream
 
@@ -28,17 +28,17 @@ DB = as_json(package("db", "1.0.0"))
 async def running(*catalogs):
     """Yield a library, and a function that waits for its shelves to change."""
     changed, metrics = asyncio.Event(), Metrics()
-    library = Library(Settings(catalogs=tuple(map(str, catalogs))), metrics, changed.set)
-    library.metrics = metrics
+    catalog_set = CatalogSet(Settings(catalogs=tuple(map(str, catalogs))), metrics, changed.set)
+    catalog_set.metrics = metrics
 
     async def change():
         changed.clear()
         await asyncio.wait_for(changed.wait(), 60)
-        return library.shelves[0]
+        return catalog_set.loaded_catalogs[0]
 
-    task = asyncio.create_task(library.run())
+    task = asyncio.create_task(catalog_set.run())
     try:
-        yield library, change
+        yield catalog_set, change
     finally:
         task.cancel()
         await asyncio.wait([task])
@@ -48,17 +48,17 @@ async def test_a_file_that_breaks_keeps_its_content_until_it_is_mended(tmp_path,
     monkeypatch.setattr(sources, "PATH_POLL_SECONDS", 0.02)
     file = tmp_path / "catalog"
     file.write_text(DB)
-    async with running(file) as (library, change):
+    async with running(file) as (catalog_set, change):
         good = (await change()).catalog
         file.write_text(ALIAS_BOMB)
-        shelf = await change()
-        assert shelf.catalog is good
-        assert shelf.problem.startswith(f"{file}, line")
-        assert f'catalog_up{{source="{file}"}} 0.0' in library.metrics.render().decode()
+        loaded = await change()
+        assert loaded.catalog is good
+        assert loaded.problem.startswith(f"{file}, line")
+        assert f'catalog_up{{source="{file}"}} 0.0' in catalog_set.metrics.render().decode()
         file.write_text(as_json(package("web", "1.0.0")))
-        shelf = await change()
-        assert (list(shelf.catalog.packages), shelf.problem) == (["web"], "")
-        assert f'catalog_up{{source="{file}"}} 1.0' in library.metrics.render().decode()
+        loaded = await change()
+        assert (list(loaded.catalog.packages), loaded.problem) == (["web"], "")
+        assert f'catalog_up{{source="{file}"}} 1.0' in catalog_set.metrics.render().decode()
 
 
 FAULTS = {
@@ -78,17 +78,17 @@ async def test_a_url_that_breaks_keeps_its_content_and_its_secrets(serve, monkey
     monkeypatch.setattr(sources, "RETRY", sources.Backoff(0.02, 0.02))
     server = serve(DB)
     url = server.url.replace("//", "//me:secret@") + "/all?token=secret"
-    async with running(url) as (library, change):
+    async with running(url) as (catalog_set, change):
         good = (await change()).catalog
         assert server.requests[0][1]["Authorization"].startswith("Basic ")
         monkeypatch.setattr(download, "SILENCE_SECONDS", 0.3)
         monkeypatch.setattr(documents, "MAX_BYTES", 2**20)
         for words, server.misbehave in FAULTS.items():
-            while words not in (shelf := await change()).problem:
+            while words not in (loaded := await change()).problem:
                 pass
-            assert shelf.catalog is good
-            assert shelf.problem.startswith(f"{server.url}/all: ")
-            assert "secret" not in shelf.problem + library.metrics.render().decode()
+            assert loaded.catalog is good
+            assert loaded.problem.startswith(f"{server.url}/all: ")
+            assert "secret" not in loaded.problem + catalog_set.metrics.render().decode()
     assert "secret" not in "".join(capsys.readouterr())
 
 
@@ -139,7 +139,7 @@ async def test_a_file_name_that_is_not_utf_8_costs_nothing(tmp_path):
 
 
 def test_priority_then_flags_then_name():
-    library = Library(Settings(catalogs=("z", "y")), Metrics(), lambda: None)
+    catalog_set = CatalogSet(Settings(catalogs=("z", "y")), Metrics(), lambda: None)
     for name, spec, serving in [
         ("b", {}, "True"),
         ("a", {}, "True"),
@@ -150,10 +150,10 @@ def test_priority_then_flags_then_name():
     ]:
         conditions = [{"type": "Serving", "status": serving}]
         status = {"conditions": conditions, "urls": {"base": "https://catalogd.invalid"}}
-        library.follow(
+        catalog_set.follow(
             name, convert({"metadata": {}, "spec": spec, "status": status}, ClusterCatalog)
         )
-    assert [shelf.name.split()[-1] for shelf in library.shelves] == [
+    assert [loaded.name.split()[-1] for loaded in catalog_set.loaded_catalogs] == [
         "high",
         "z",
         "y",

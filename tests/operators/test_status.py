@@ -2,24 +2,24 @@ from datetime import timedelta
 
 import pytest
 
-from reconciler.decoding import convert
 from reconciler.operators import status
-from reconciler.operators.catalog import Bundle
-from reconciler.operators.installers import INSTALLERS, Order
+from reconciler.operators.catalogs.model import Bundle
+from reconciler.operators.installers.apis import INSTALLERS, InstallRequest
+from reconciler.operators.installers.state import InstallRecord, InstallState, Request, assess
 from reconciler.operators.model import Operator, OperatorSpec, Owned
-from reconciler.operators.resolve import Choice, Failure
-from reconciler.operators.standing import Record, Request, Standing, assess
+from reconciler.operators.resolution.resolve import Choice, Unresolved
+from reconciler.util.decoding import convert
 from tests.support.objects import T0
 
 EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
 OLD, NEW = Bundle("db.v1.0.0", "1.0.0", "db:1"), Bundle("db.v2.0.0", "2.0.0", "db:2")
-NOTHING = Standing(V1ALPHA1, None, Record())
+NOTHING = InstallState(V1ALPHA1, None, InstallRecord())
 INSTALLED = {
     "metadata": {},
-    "spec": V1ALPHA1.spec(Order(OperatorSpec("db"), OLD, "")),
+    "spec": V1ALPHA1.spec(InstallRequest(OperatorSpec("db"), OLD, "")),
     "status": {"conditions": [{"type": "Installed", "status": "True"}]},
 }
-AT_OLD = Standing(V1ALPHA1, convert(INSTALLED, Owned), Record(Request(OLD), OLD))
+AT_OLD = InstallState(V1ALPHA1, convert(INSTALLED, Owned), InstallRecord(Request(OLD), OLD))
 LOADING = status.Undecided("loading", loading=True)
 
 
@@ -29,25 +29,27 @@ def operator():
     )
 
 
-def compose(item, choice, minute=0, standing=NOTHING):
+def compose(item, choice, minute=0, install_state=NOTHING):
     outcome = status.conclude(item.spec, choice, None, None)
-    return status.compose(item, outcome, standing, None, T0 + timedelta(minutes=minute))
+    return status.compose(item, outcome, install_state, None, T0 + timedelta(minutes=minute))
 
 
 def test_the_transition_time_moves_only_with_the_status():
     item, minutes = operator(), []
-    for minute, choice in enumerate([Failure("one"), Failure("two"), Choice(NEW), Choice(OLD)]):
+    for minute, choice in enumerate(
+        [Unresolved("one"), Unresolved("two"), Choice(NEW), Choice(OLD)]
+    ):
         item.status = compose(item, choice, minute)
         minutes.append(item.status.conditions[0].last_transition_time.minute)
     assert minutes == [0, 0, 2, 2]
 
 
 def test_a_long_message_is_cut_between_characters():
-    messages = {c.message for c in compose(operator(), Failure("x" + "é" * 20000)).conditions}
+    messages = {c.message for c in compose(operator(), Unresolved("x" + "é" * 20000)).conditions}
     assert messages == {"x" + "é" * 16383}
 
 
-@pytest.mark.parametrize("choice", [Failure("no"), Choice(NEW)])
+@pytest.mark.parametrize("choice", [Unresolved("no"), Choice(NEW)])
 def test_what_was_said_stands_while_a_catalog_loads(choice):
     item = operator()
     item.status = compose(item, choice)
@@ -65,12 +67,12 @@ def test_what_was_said_stands_while_a_catalog_loads(choice):
         pytest.param(1, Choice(NEW), AT_OLD, "Unknown", id="the next step is not applied"),
     ],
 )
-def test_whether_ready_stays_true(generation, choice, standing, expected):
+def test_whether_ready_stays_true(generation, choice, install_state, expected):
     item = operator()
-    item.status = compose(item, Choice(OLD), standing=AT_OLD)
+    item.status = compose(item, Choice(OLD), install_state=AT_OLD)
     item.metadata.generation = generation
     for _ in range(2):
-        item.status = compose(item, choice, standing=standing)
+        item.status = compose(item, choice, install_state=install_state)
         assert item.current("Ready").status == expected
 
 
@@ -92,7 +94,9 @@ def test_a_waiting_upgrade_fails_only_if_the_spec_rules_out_what_is_installed(ve
     [("", "registry"), ("registry+v1", "registry"), ("plain+v0", "plain")],
 )
 def test_the_format_names_the_provisioner(media_type, provisioner):
-    order = Order(OperatorSpec("db"), Bundle("db.v1", "1.0.0", "db:1", media_type), "default")
+    order = InstallRequest(
+        OperatorSpec("db"), Bundle("db.v1", "1.0.0", "db:1", media_type), "default"
+    )
     for spec in (V1ALPHA1.spec(order)["template"]["spec"], V1ALPHA2.spec(order)):
         assert spec["provisionerClassName"] == f"core-rukpak-io-{provisioner}"
 
@@ -102,11 +106,13 @@ def test_an_adopted_object_is_recognised_by_its_image_whatever_its_annotations(n
     annotations = {"reconciler/adopt": "true", "reconciler/requested-bundle": noted}
     owned = INSTALLED | {"metadata": {"annotations": annotations}}
     assert (
-        assess(operator(), V1ALPHA1, convert(owned, Owned), Record(), [NEW, OLD]).record.installed
+        assess(
+            operator(), V1ALPHA1, convert(owned, Owned), InstallRecord(), [NEW, OLD]
+        ).record.installed
         == OLD
     )
     owned["metadata"]["ownerReferences"] = [{"uid": "other", "controller": True}]
     assert (
-        assess(operator(), V1ALPHA1, convert(owned, Owned), Record(), [OLD]).impasse.status
+        assess(operator(), V1ALPHA1, convert(owned, Owned), InstallRecord(), [OLD]).blocker.status
         == "False"
     )

@@ -3,7 +3,12 @@ import semver
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reconciler.operators.versions import VersionError, parse_constraint, parse_range, parse_version
+from reconciler.operators.catalogs.versions import (
+    VersionError,
+    parse_constraint,
+    parse_range,
+    parse_version,
+)
 
 
 def matching(span, versions):

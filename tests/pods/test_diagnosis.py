@@ -1,9 +1,9 @@
 import pytest
 
-from reconciler.decoding import convert
 from reconciler.pods import diagnosis
 from reconciler.pods.model import Pod
 from reconciler.pods.template import TemplateSpec
+from reconciler.util.decoding import convert
 from tests.support.objects import (
     READY_POD,
     condition,

@@ -1,8 +1,8 @@
 import pytest
 
-from reconciler.errors import ReconcilerError
 from reconciler.store.connection import Connection
 from reconciler.store.url import parse_url
+from reconciler.util.errors import ReconcilerError
 
 PASSWORD = "p@ss:w/rd+%zz"
 

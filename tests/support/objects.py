@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from reconciler.times import format_time
+from reconciler.util.times import format_time
 
 T0 = datetime(2026, 1, 1, tzinfo=UTC)
 JS = "jobset.sigs.k8s.io/"

@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler import offline
-from reconciler.decoding import Decoder
-from reconciler.documents import Document
-from reconciler.kube.objects import Change
-from reconciler.runtime.journal import Journal
+from reconciler.engine.core import Engine
+from reconciler.explain import files as offline
+from reconciler.model.objects import Change
+from reconciler.model.rows import Stored
 from reconciler.settings import Settings
-from reconciler.store.rows import Stored
+from reconciler.util.decoding import Decoder
+from reconciler.util.documents import Document
 from tests.support.objects import T0, at
 
 
@@ -41,7 +41,7 @@ def skewed(lines, kinds):
 class Player:
     def __init__(self, make_tracker):
         self._make_tracker = make_tracker
-        self.journal = Journal(make_tracker())
+        self.engine = Engine(make_tracker())
         self.now = T0
         self.cluster = {}
         self.transitions = []
@@ -68,9 +68,9 @@ class Player:
             self.cluster[item["metadata"]["uid"]] = item
             if change is not Change.SEEN:
                 del self.cluster[item["metadata"]["uid"]]
-            shapes = {r.kind: r.shape for r in self.journal.tracker.resources}
+            shapes = {r.kind: r.shape for r in self.engine.tracker.resources}
             decoded = Decoder(shapes[item["kind"]]).decode(json.dumps(item).encode())
-            self.journal.observe(change, decoded, self.now)
+            self.engine.observe(change, decoded, self.now)
         return self.judge() if judge else self
 
     def delete(self, *items, **options):
@@ -78,27 +78,27 @@ class Player:
 
     def judge(self, seconds=None):
         self.now = self.now if seconds is None else at(seconds)
-        for uid in list({**self.journal.ledger.entries, **self.journal.versions}):
-            self.recheck_at = self.journal.judge(uid, self.now)
-        for write in self.journal.ledger.batch(1000):
-            self.journal.ledger.committed(write)
+        for uid in list({**self.engine.buffer.entries, **self.engine.versions}):
+            self.recheck_at = self.engine.judge(uid, self.now)
+        for write in self.engine.buffer.batch(1000):
+            self.engine.buffer.committed(write)
             self.transitions += write.transitions
             self.writes += 1
             uid = write.record.row.uid
-            self._stored[uid] = self.journal.ledger.entries[uid].stored
+            self._stored[uid] = self.engine.buffer.entries[uid].stored
         return self
 
     def restart(self, seconds=None, without=()):
         """Lose all memory but the stored rows, and list what the cluster still holds."""
-        self.journal = Journal(self._make_tracker())
+        self.engine = Engine(self._make_tracker())
         for item in without:
             del self.cluster[item["metadata"]["uid"]]
         self.see(*self.cluster.values(), seconds=seconds, judge=False)
-        shape = Stored[self.journal.tracker.details]
+        shape = Stored[self.engine.tracker.details]
         for stored in self._stored.values():
             if stored.record.row.deleted_at is None:
                 copy = msgspec.json.decode(msgspec.json.encode(stored), type=shape)
-                self.journal.recall(copy, self.now, first=True)
+                self.engine.recall(copy, self.now, first=True)
         return self.judge()
 
 

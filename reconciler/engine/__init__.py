@@ -1,0 +1,1 @@
+"""Turns events into rows, with no I/O and no clock."""

@@ -1,0 +1,219 @@
+"""Each object's row as we would have it, beside what the database is known to hold."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Generic
+
+import msgspec
+
+from reconciler.model.rows import D, Record, Row, Stored, Version, Write
+
+# Transitions kept while they can't be written, besides each object's newest: about 60 MiB.
+BACKLOG_LIMIT = 100_000
+# After an outage, this many on average fill a batch, so that no statement outlasts its deadline.
+_TRANSITIONS_A_ROW = 5
+# Evidence of when a phase began is coarser than our clock, and better only if we weren't there.
+_LATE = timedelta(seconds=10)
+_TICK = timedelta(microseconds=1)
+
+
+class Entry(msgspec.Struct, Generic[D], gc=False):
+    record: Record[D]
+    # Transitions before `record` that aren't stored yet, oldest first.
+    backlog: list[Record[D]] | None = None
+    stored: Stored[D] | None = None
+    # A row from the database that no verdict has taken into account yet.
+    unread: Row[D] | None = None
+    # The row as logs, metrics and Events last had it.
+    reported: Row[D] | None = None
+
+
+class RowBuffer(Generic[D]):
+    def __init__(self, tally: Callable[[Row[D]], Hashable]) -> None:
+        self.entries: dict[str, Entry[D]] = {}
+        # Entries that differ from the database, and when we heard of the change, if we did.
+        self.dirty: dict[str, float | None] = {}
+        # Live objects by `tally`, kept as they change so that a scrape need not walk them.
+        self.counts: Counter[Hashable] = Counter()
+        self.backlog_size = 0
+        self.on_dropped: Callable[[int], None] = lambda _: None
+        self._tally = tally
+
+    def put(
+        self,
+        row: Row[D],
+        now: datetime,
+        began: datetime | None = None,
+        version: Version = (),
+        heard_at: float | None = None,
+    ) -> Entry[D]:
+        """Take a verdict. `began` is when its evidence says that it began to hold."""
+        at = began if began and now - began > _LATE else now
+        entry = self.entries.get(row.uid)
+        if entry is None:
+            entry = self.entries[row.uid] = Entry(Record(row, at, at, version))
+            self._count(row, 1)
+        elif row != entry.record.row:
+            if entry.unread and entry.stored and row.state != entry.record.row.state:
+                # Our last verdict was made without the stored memory, and didn't stand.
+                self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
+            self._advance(entry, row, at if at > entry.record.changed_at else now, version)
+        entry.unread = None
+        if self._differs(entry):
+            self.dirty.setdefault(row.uid, heard_at)
+        else:
+            self.dirty.pop(row.uid, None)
+        return entry
+
+    def forget(self, uid: str) -> None:
+        self.dirty.pop(uid, None)
+        if entry := self.entries.pop(uid, None):
+            self._count(entry.record.row, -1)
+            self._keep_backlog(entry, ())
+
+    def batch(self, size: int) -> list[Write[D]]:
+        """Return the oldest changes. They stay dirty until `committed` or `give_up`."""
+        writes, room = [], _TRANSITIONS_A_ROW * size
+        for uid in islice(self.dirty, size):
+            writes.append(self._write_for(self.entries[uid]))
+            if (room := room - len(writes[-1].transitions)) <= 0:
+                break
+        return writes
+
+    def committed(self, write: Write[D]) -> float | None:
+        """Note a successful write, and return when we heard of its change."""
+        record = write.record
+        heard_at = self.dirty.pop(record.row.uid, None)
+        if entry := self.entries.get(record.row.uid):
+            seq = write.seq + len(write.transitions)
+            entry.stored = Stored(record, seq, write.revision + 1, ours=True)
+            if entry.backlog:
+                later = [old for old in entry.backlog if old.changed_at > record.changed_at]
+                self._keep_backlog(entry, later)
+            if self._differs(entry):  # it changed again while the statement ran
+                self.dirty[record.row.uid] = None
+        return heard_at
+
+    def give_up(self, uid: str) -> None:
+        """The database refuses this row. Its history goes too, as the fault may lie there."""
+        self.dirty.pop(uid, None)
+        if entry := self.entries.get(uid):
+            self.on_dropped(len(entry.backlog or ()))
+            self._keep_backlog(entry, ())
+
+    def rebase(self, stored: Stored[D]) -> bool:
+        """Fit our history onto what the database holds; return whether that was news.
+
+        It is news when another replica has written, when the answer to a commit was lost, or when
+        a failover dropped one. The entry is then not written before it has been judged again.
+        """
+        theirs = stored.record
+        uid = theirs.row.uid
+        entry = self.entries.get(uid)
+        if entry is None:
+            entry = self.entries[uid] = Entry(theirs)
+            self._count(theirs.row, 1)
+        elif stored == entry.stored:
+            return False
+        else:
+            ended = theirs.row.has_ended
+            newer = [old for old in entry.backlog or () if _is_after(old, theirs)]
+            self._keep_backlog(entry, () if ended else newer)
+            if ended or not (entry.backlog or _is_ahead(entry.record, stored)):
+                self._replace(entry, theirs)
+            elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
+                entry.record = msgspec.structs.replace(entry.record, since=theirs.since)
+        entry.stored, entry.unread = stored, theirs.row
+        self.dirty.pop(uid, None)
+        return True
+
+    def note_missing(self, uid: str) -> None:
+        """The database has no such row, whatever we took it to have."""
+        if (entry := self.entries.get(uid)) and entry.stored:
+            entry.stored = None
+            self.dirty.setdefault(uid, None)
+
+    def trim(self, before: datetime) -> int:
+        """Drop older transitions that aren't stored yet. Rows and their failures stay."""
+        size = self.backlog_size
+        if size:
+            for entry in self.entries.values():
+                if entry.backlog:
+                    self._keep_backlog(entry, [r for r in entry.backlog if r.changed_at >= before])
+        return size - self.backlog_size
+
+    def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: Version) -> None:
+        old = entry.record
+        if row.state == old.row.state:
+            self._replace(entry, Record(row, old.since, old.changed_at, version or old.version))
+            return
+        at = max(at, old.changed_at + _TICK)
+        since = old.since if row.phase == old.row.phase else at
+        self._replace(entry, Record(row, since, at, version or old.version))
+        if entry.stored is None or entry.stored.record.changed_at != old.changed_at:
+            entry.backlog = entry.backlog or []
+            entry.backlog.append(old)
+            self.backlog_size += 1
+            if self.backlog_size > BACKLOG_LIMIT:
+                times = sorted(r.changed_at for e in self.entries.values() for r in e.backlog or ())
+                self.on_dropped(self.trim(times[len(times) // 10] + _TICK))
+
+    def _write_for(self, entry: Entry[D]) -> Write[D]:
+        stored, record = entry.stored, entry.record
+        state = stored.record.row.state if stored else None
+        transitions = []
+        for step in (*(entry.backlog or ()), record):
+            if step.row.state != state:
+                transitions.append(step)
+                state = step.row.state
+        known = {f.attempt: f for f in stored.record.row.failures} if stored else {}
+        failures = [f for f in record.row.failures if known.get(f.attempt) != f]
+        seq, revision = (stored.seq, stored.revision) if stored else (0, 0)
+        return Write(record, transitions, failures, seq, revision)
+
+    def _differs(self, entry: Entry[D]) -> bool:
+        stored, row = entry.stored, entry.record.row
+        if stored is None:
+            return True
+        if not stored.ours and row.deleted_at is None:
+            return True  # seeing an object claims its row
+        return bool(entry.backlog) or row != stored.record.row
+
+    def _replace(self, entry: Entry[D], record: Record[D]) -> None:
+        self._count(entry.record.row, -1)
+        self._count(record.row, 1)
+        entry.record = record
+
+    def _keep_backlog(self, entry: Entry[D], kept: Iterable[Record[D]]) -> None:
+        self.backlog_size -= len(entry.backlog or ())
+        entry.backlog = list(kept) or None
+        self.backlog_size += len(entry.backlog or ())
+
+    def _pop_backlog(self, entry: Entry[D]) -> Record[D] | None:
+        if not entry.backlog:
+            return None
+        self.backlog_size -= 1
+        return entry.backlog.pop()
+
+    def _count(self, row: Row[D], step: int) -> None:
+        if row.deleted_at is None:
+            key = self._tally(row)
+            self.counts[key] += step
+            if not self.counts[key]:
+                del self.counts[key]
+
+
+def _is_after(ours: Record[D], theirs: Record[D]) -> bool:
+    """Order transitions that different replicas saw. Their clocks only break ties."""
+    if any(a < b for a, b in zip(ours.version, theirs.version, strict=False)):
+        return False
+    return ours.version != theirs.version or ours.changed_at > theirs.changed_at
+
+
+def _is_ahead(ours: Record[D], stored: Stored[D]) -> bool:
+    theirs = stored.record
+    if not stored.ours or theirs.row.deleted_at:
+        return False  # a newcomer to our scope, which we judged without knowing its past
+    return _is_after(ours, theirs) and ours.row.state != theirs.row.state

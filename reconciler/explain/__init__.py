@@ -1,0 +1,1 @@
+"""Judges objects in memory, with no database."""

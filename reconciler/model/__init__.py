@@ -1,0 +1,1 @@
+"""The data that all packages share: Kubernetes structs, rows and kinds."""

@@ -1,0 +1,133 @@
+"""What all Kubernetes objects have in common, and where they are served."""
+
+import enum
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+
+from reconciler.util.times import plausible
+
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+# Longer annotations are whole manifests, such as kubectl's last-applied one. We read none of them.
+_LONGEST_ANNOTATION = 1024
+
+
+class Slim(msgspec.Struct, rename="camel", gc=False):
+    """Declares only the fields that are read. It holds no cycles, so the collector skips it."""
+
+
+class Identity(Slim):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+
+    @property
+    def version(self) -> int:
+        """Orders the writes to one resource. It is only ever a hint, and 0 if it is no number."""
+        text = self.resource_version
+        return int(text) if text.isdecimal() and len(text) < 19 else 0
+
+
+class OwnerReference(Slim):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Identity):
+    generation: int = 0
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.annotations:
+            self.annotations = {
+                key: value
+                for key, value in self.annotations.items()
+                if len(value) <= _LONGEST_ANNOTATION
+            }
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+    def annotation_or_label(self, key: str) -> str | None:
+        return self.annotations.get(key) or self.labels.get(key)
+
+
+class Condition(Slim):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+
+    def __post_init__(self) -> None:
+        self.last_transition_time = plausible(self.last_transition_time)
+
+
+class Object(Slim):
+    metadata: Identity
+
+
+class LabelledObject(Object):
+    metadata: Metadata
+
+
+C = TypeVar("C", bound=Condition)
+T_co = TypeVar("T_co", bound=Object, covariant=True)
+
+
+def find(conditions: tuple[C, ...], kind: str, status: str | None = None) -> C | None:
+    for condition in conditions:
+        if condition.type == kind and status in (None, condition.status):
+            return condition
+    return None
+
+
+class Change(enum.Enum):
+    SEEN = enum.auto()  # added or modified
+    DELETED = enum.auto()  # or it left the selector; the watch says the same of both
+    VANISHED = enum.auto()  # a new list lacks it, so its last state is unknown
+
+
+@dataclass(frozen=True)
+class Resource(Generic[T_co]):
+    """A kind of object, and which of them we mean."""
+
+    api_version: str
+    kind: str
+    plural: str
+    shape: type[T_co]
+    label_selector: str = ""
+    field_selector: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def query(self) -> dict[str, str]:
+        selectors = {"labelSelector": self.label_selector, "fieldSelector": self.field_selector}
+        return {key: value for key, value in selectors.items() if value}
+
+    @property
+    def is_custom(self) -> bool:
+        return "." in self.group and not self.group.endswith(".k8s.io")
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        collection = f"namespaces/{namespace}/{self.plural}" if namespace else self.plural
+        return f"{root}/{collection}/{name}" if name else f"{root}/{collection}"

@@ -1,0 +1,1 @@
+"""Loads operator catalogs from files, URLs and ClusterCatalogs."""

@@ -1,0 +1,115 @@
+"""What we keep of a file-based catalog."""
+
+import sys
+from dataclasses import dataclass
+
+import msgspec
+
+from reconciler.util.errors import ReconcilerError
+
+
+class CatalogError(ReconcilerError):
+    """A whole source can't be loaded."""
+
+
+class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+    """Compared by value, and safe to share."""
+
+
+class Api(Frozen, frozen=True, order=True):
+    group: str
+    version: str
+    kind: str
+
+    def __post_init__(self) -> None:
+        # Each release repeats the APIs of the last, and those are most of a catalog's strings.
+        for field in self.__struct_fields__:
+            msgspec.structs.force_setattr(self, field, sys.intern(getattr(self, field)))
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.group}/{self.version})".replace("(/", "(")
+
+
+class Requirement(Frozen, frozen=True):
+    package_name: str
+    version_range: str
+
+    def __str__(self) -> str:
+        return f"package {self.package_name} {self.version_range}"
+
+
+class Bundle(Frozen, frozen=True):
+    name: str
+    version: str
+    image: str = ""
+    media_type: str = ""
+    provides: tuple[Api, ...] = ()
+    required_packages: tuple[Requirement, ...] = ()
+    required_apis: tuple[Api, ...] = ()
+    deprecation: str = ""
+
+    def same_as(self, other: "Bundle | None") -> bool:
+        """Whether an installer would be asked for the same thing."""
+        return other is not None and self._identity == other._identity
+
+    @property
+    def _identity(self) -> tuple[str, ...]:
+        return self.name, self.version, self.image, self.media_type
+
+
+class Entry(Frozen, frozen=True):
+    name: str
+    replaces: str = ""
+    skips: tuple[str, ...] = ()
+    skip_range: str = ""
+
+
+class Channel(Frozen, frozen=True):
+    name: str
+    entries: tuple[Entry, ...]
+    deprecation: str = ""
+
+
+class Package(Frozen, frozen=True):
+    name: str
+    default_channel: str
+    channels: dict[str, Channel]
+    bundles: dict[str, Bundle]
+    files: tuple[str, ...] = ()
+    deprecation: str = ""
+
+
+class Catalog(Frozen, frozen=True):
+    packages: dict[str, Package] = {}
+    # What is wrong, by package and by file. Each text names the file.
+    broken: dict[str, str] = {}
+    unreadable: dict[str, str] = {}
+    empty_files: tuple[str, ...] = ()
+
+    @property
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys([*self.unreadable.values(), *self.broken.values()]))
+
+    def over(self, earlier: "Catalog") -> "Catalog":
+        """Return this catalog, with the last good content of whatever has broken since."""
+        packages, broken = dict(self.packages), dict(self.broken)
+        # A file that is being rewritten is empty for a moment.
+        empty = "the file is empty; delete it if that is meant"
+        faults = {file: f"{file}: {empty}" for file in self.empty_files} | self.unreadable
+        for name, package in earlier.packages.items():
+            fault = next((faults[file] for file in package.files if file in faults), None)
+            if problem := fault or broken.get(name):
+                packages[name], broken[name] = package, problem
+        return Catalog(packages, broken, self.unreadable, self.empty_files)
+
+
+@dataclass(frozen=True)
+class LoadedCatalog:
+    """One source, as the resolver sees it."""
+
+    name: str
+    # None until it has loaded once.
+    catalog: Catalog | None
+    # Why the latest load failed, if it did.
+    problem: str = ""
+    in_cluster: bool = False

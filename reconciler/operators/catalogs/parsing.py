@@ -1,0 +1,256 @@
+"""From a catalog's documents to slim packages. A fault costs one file or one package."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from reconciler.operators.catalogs.files import catalog_files
+from reconciler.operators.catalogs.model import (
+    Api,
+    Bundle,
+    Catalog,
+    CatalogError,
+    Channel,
+    Entry,
+    Frozen,
+    Package,
+    Requirement,
+)
+from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
+from reconciler.util.decoding import UndecodableError, convert
+from reconciler.util.documents import Document, DocumentError, read_documents
+from reconciler.util.text import plural
+
+
+class _Package(Frozen, frozen=True):
+    name: str
+    default_channel: str = ""
+
+
+class _Property(Frozen, frozen=True):
+    type: str
+    value: Any = None
+
+
+class _Bundle(Frozen, frozen=True):
+    name: str
+    image: str = ""
+    properties: tuple[_Property, ...] = ()
+
+
+class _Release(Frozen, frozen=True):
+    version: str
+
+
+class _Gvk(Frozen, frozen=True):
+    version: str
+    kind: str
+    group: str = ""
+
+
+class _Reference(Frozen, frozen=True):
+    schema: str
+    name: str = ""
+
+
+class _Deprecation(Frozen, frozen=True):
+    reference: _Reference
+    message: str = ""
+
+
+class _Deprecations(Frozen, frozen=True):
+    entries: tuple[_Deprecation, ...] = ()
+
+
+class _Part(NamedTuple):
+    """One document, slimmed down, or what is wrong with it."""
+
+    package: str
+    content: _Package | Channel | Bundle | _Deprecations | DocumentError
+    file: str
+    line: int
+
+
+T = TypeVar("T")
+Named = TypeVar("Named", _Package, Channel, Bundle)
+_SCHEMAS = ("olm.package", "olm.channel", "olm.bundle", "olm.deprecations")
+
+
+def read_path(root: Path) -> Catalog:
+    parts: list[_Part] = []
+    unreadable: dict[str, str] = {}
+    empty = []
+    for path in catalog_files(root):
+        name = os.fsencode(path).decode(errors="backslashreplace")  # it needn't be UTF-8
+        try:
+            with path.open("rb") as file:
+                found = list(_parts(file, name))
+        except OSError as error:
+            unreadable[name] = f"{name}: {error.strerror}"
+        except DocumentError as error:
+            unreadable[name] = str(error)
+        else:
+            parts += found
+            if not found:
+                empty.append(name)
+    return _assemble(str(root), parts, unreadable, empty)
+
+
+def read_stream(file: IO[bytes], source: str) -> Catalog:
+    return _assemble(source, list(_parts(file, source)), {}, [])
+
+
+def _parts(file: IO[bytes], source: str) -> Iterator[_Part]:
+    for document in read_documents(file, source):
+        # `jq --slurp` puts the documents in a list.
+        for value in document.value if isinstance(document.value, list) else [document.value]:
+            if part := _part(value, document):
+                yield part
+
+
+def _part(value: Any, document: Document) -> _Part | None:
+    file, line = document.source, document.line
+    schema = value.get("schema") if isinstance(value, dict) else None
+    if not schema or not isinstance(schema, str):
+        raise DocumentError(file, "not a catalog, or cut off: a document has no schema", line)
+    if schema not in _SCHEMAS:
+        return None
+    key = "name" if schema == "olm.package" else "package"
+    package = value.get(key)
+    if not package or not isinstance(package, str):
+        raise DocumentError(file, f"an {schema} has no {key}", line)
+    try:
+        return _Part(package, _content(schema, value), file, line)
+    except (UndecodableError, VersionError) as error:
+        what = f"{schema} {value.get('name') or package}"
+        return _Part(package, DocumentError(file, f"{what}: {error}", line), file, line)
+
+
+def _content(schema: str, value: Any) -> _Package | Channel | Bundle | _Deprecations:
+    if schema == "olm.package":
+        return convert(value, _Package)
+    if schema == "olm.deprecations":
+        return convert(value, _Deprecations)
+    if schema == "olm.bundle":
+        return _bundle(convert(value, _Bundle))
+    entries = convert(value.get("entries") or [], tuple[Entry, ...])
+    for entry in entries:
+        if entry.skip_range:
+            parse_range(entry.skip_range)
+    return Channel(convert(value, _Package).name, entries)
+
+
+def _bundle(bundle: _Bundle) -> Bundle:
+    def values(kind: str, shape: type[T]) -> list[T]:
+        try:
+            return [convert(item.value, shape) for item in bundle.properties if item.type == kind]
+        except UndecodableError as error:
+            raise UndecodableError(f"property {kind}: {error}") from None
+
+    def apis(kind: str) -> tuple[Api, ...]:
+        return tuple(sorted({Api(g.group, g.version, g.kind) for g in values(kind, _Gvk)}))
+
+    versions = {release.version for release in values("olm.package", _Release)}
+    if len(versions) != 1:
+        raise VersionError("it needs exactly one olm.package property, which gives its version")
+    version = versions.pop()
+    parse_version(version)
+    requirements = tuple(values("olm.package.required", Requirement))
+    for requirement in requirements:
+        parse_range(requirement.version_range)
+    return Bundle(
+        bundle.name,
+        version.removeprefix("v"),
+        bundle.image.strip(),
+        next(iter(values("olm.bundle.mediatype", str)), ""),
+        apis("olm.gvk"),
+        requirements,
+        apis("olm.gvk.required"),
+    )
+
+
+def _assemble(
+    source: str, parts: Iterable[_Part], unreadable: dict[str, str], empty: list[str]
+) -> Catalog:
+    by_package: dict[str, list[_Part]] = defaultdict(list)
+    for part in parts:
+        by_package[part.package].append(part)
+    if not by_package:
+        first, *others = unreadable.values() or [f"{source}: not a catalog: it holds no packages"]
+        more = f" (and {plural(len(others), 'more file')})" if others else ""
+        raise CatalogError(first + more)
+    packages, broken = {}, {}
+    for name, own in by_package.items():
+        try:
+            packages[name] = _package(name, own)
+        except DocumentError as error:
+            broken[name] = str(error)
+    return Catalog(packages, broken, unreadable, tuple(empty))
+
+
+def _package(name: str, parts: list[_Part]) -> Package:
+    deprecations = {}
+    for part in parts:
+        if isinstance(part.content, DocumentError):
+            raise part.content
+        if isinstance(part.content, _Deprecations):
+            for item in part.content.entries:
+                schema = item.reference.schema
+                about = "" if schema == "olm.package" else item.reference.name
+                deprecations[schema, about] = " ".join(item.message.split()) or "no reason given"
+    heads, channels = _by_name(parts, _Package), _by_name(parts, Channel)
+    bundles = _by_name(parts, Bundle)
+    if not heads or not channels:
+        lacking = "olm.channel" if heads else "olm.package"
+        problem = f"package {name} has no {lacking}; is it cut off, or its name spelt two ways?"
+        raise DocumentError(parts[0].file, problem)
+    default = heads[name].default_channel or (next(iter(channels)) if len(channels) == 1 else "")
+    for part in parts:
+        if fault := _dangling(part, default, channels, bundles):
+            raise DocumentError(part.file, f"package {name}: {fault}", part.line)
+    return Package(
+        name,
+        default,
+        _marked(channels, "olm.channel", deprecations),
+        _marked(bundles, "olm.bundle", deprecations),
+        tuple(sorted({part.file for part in parts})),
+        deprecations.get(("olm.package", ""), ""),
+    )
+
+
+def _by_name(parts: list[_Part], shape: type[Named]) -> dict[str, Named]:
+    found: dict[str, Named] = {}
+    for package, content, file, line in parts:
+        if isinstance(content, shape) and found.setdefault(content.name, content) != content:
+            problem = f"package {package}: {content.name} is defined twice, and differently"
+            raise DocumentError(file, problem, line)
+    return found
+
+
+def _dangling(
+    part: _Part, default: str, channels: dict[str, Channel], bundles: dict[str, Bundle]
+) -> str | None:
+    """YAML that was cut off is often still YAML. These are the signs that it leaves."""
+    content = part.content
+    if isinstance(content, _Package) and default not in channels:
+        return f"its defaultChannel {default!r} is none of its channels"
+    if isinstance(content, Channel):
+        if not content.entries:
+            return f"channel {content.name} has no entries"
+        for entry in content.entries:
+            if entry.name not in bundles:
+                return f"channel {content.name} lists {entry.name}, which is missing; cut off?"
+    return None
+
+
+def _marked(
+    items: dict[str, Named], schema: str, deprecations: dict[tuple[str, str], str]
+) -> dict[str, Named]:
+    return {
+        name: replace(item, deprecation=deprecations.get((schema, name), ""))
+        for name, item in items.items()
+    }

@@ -1,0 +1,1 @@
+"""The objects that install a bundle, and how to read their progress."""

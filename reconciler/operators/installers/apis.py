@@ -1,0 +1,141 @@
+"""The objects that install a bundle: what we ask of each, and how to read its answer."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.model.objects import Resource
+from reconciler.operators.catalogs.model import Bundle
+from reconciler.operators.installers import ready
+from reconciler.operators.installers.ready import Readiness
+from reconciler.operators.model import OperatorSpec, Owned
+from reconciler.operators.resolution.resolve import PROVISIONERS
+
+
+@dataclass(frozen=True)
+class InstallRequest:
+    """Everything that an installer's spec is made from."""
+
+    spec: OperatorSpec
+    bundle: Bundle
+    namespace: str
+    service_account: str = ""
+
+
+class Installer(abc.ABC):
+    flag: str
+    resource: Resource[Owned]
+    cluster_catalogs_only = False
+
+    @abc.abstractmethod
+    def spec(self, order: InstallRequest) -> dict[str, Any]:
+        """Return the fields that we own."""
+
+    @abc.abstractmethod
+    def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
+        """Say whether an object's spec names this bundle."""
+
+    @abc.abstractmethod
+    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness: ...
+
+    def namespace(self, owned: Owned) -> str:
+        return ""
+
+    def judge(self, owned: Owned | None, bundle: Bundle) -> Readiness:
+        if owned is None or not self.asks_for(owned, bundle):
+            return ready.not_seen(bundle.name)
+        if owned.metadata.deletion_timestamp:
+            return ready.unknown(f"{bundle.name} is being removed, and will be installed again")
+        return self._judge_status(owned, bundle)
+
+
+class BundleDeploymentV1alpha1(Installer):
+    flag = "bundledeployment"
+    resource = Resource("core.rukpak.io/v1alpha1", "BundleDeployment", "bundledeployments", Owned)
+
+    def spec(self, order: InstallRequest) -> dict[str, Any]:
+        template = {"spec": _unpacking(order.bundle)}
+        return {"provisionerClassName": "core-rukpak-io-plain", "template": template}
+
+    def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
+        return covers(owned.spec, {"template": {"spec": {"source": _source(bundle)}}})
+
+    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness:
+        return ready.judge_deployment(owned, bundle.name)
+
+
+class BundleDeploymentV1alpha2(Installer):
+    flag = "bundledeployment"
+    resource = Resource("core.rukpak.io/v1alpha2", "BundleDeployment", "bundledeployments", Owned)
+
+    def spec(self, order: InstallRequest) -> dict[str, Any]:
+        return _unpacking(order.bundle) | {"installNamespace": order.namespace}
+
+    def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
+        return covers(owned.spec, {"source": _source(bundle)})
+
+    def namespace(self, owned: Owned) -> str:
+        return str(owned.spec.get("installNamespace", ""))
+
+    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness:
+        return ready.judge_deployment(owned, bundle.name, keeps_old_failures=True)
+
+
+class ClusterExtension(Installer):
+    flag = "clusterextension"
+    resource = Resource(
+        "olm.operatorframework.io/v1", "ClusterExtension", "clusterextensions", Owned
+    )
+    cluster_catalogs_only = True
+
+    def spec(self, order: InstallRequest) -> dict[str, Any]:
+        policy = "SelfCertified" if order.spec.ignores_edges else "CatalogProvided"
+        catalog = {
+            "packageName": order.spec.package_name,
+            "version": order.bundle.version,
+            "upgradeConstraintPolicy": policy,
+        }
+        spec = {
+            "namespace": order.namespace,
+            "source": {"sourceType": "Catalog", "catalog": catalog},
+        }
+        account = {"serviceAccount": {"name": order.service_account}}
+        return spec | account if order.service_account else spec
+
+    def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
+        return covers(owned.spec, {"source": {"catalog": {"version": bundle.version}}})
+
+    def namespace(self, owned: Owned) -> str:
+        return str(owned.spec.get("namespace", ""))
+
+    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness:
+        return ready.judge_extension(owned, bundle.name, bundle.version)
+
+
+# Newest first, which is the order in which `auto` tries them.
+INSTALLERS: tuple[Installer, ...] = (
+    ClusterExtension(),
+    BundleDeploymentV1alpha2(),
+    BundleDeploymentV1alpha1(),
+)
+
+
+def covers(actual: Any, wanted: Any) -> bool:
+    """Installers and CRDs add defaults to a spec, so only the fields that we set are compared."""
+    if not isinstance(wanted, dict):
+        return bool(actual == wanted)
+    return isinstance(actual, dict) and all(covers(actual.get(k), v) for k, v in wanted.items())
+
+
+def service_account(owned: Owned) -> str:
+    account = owned.spec.get("serviceAccount")
+    return str(account.get("name", "")) if isinstance(account, dict) else ""
+
+
+def _source(bundle: Bundle) -> dict[str, Any]:
+    return {"type": "image", "image": {"ref": bundle.image}}
+
+
+def _unpacking(bundle: Bundle) -> dict[str, Any]:
+    provisioner = PROVISIONERS.get(bundle.media_type, PROVISIONERS[""])
+    return {"provisionerClassName": provisioner, "source": _source(bundle)}

@@ -1,0 +1,1 @@
+"""Chooses the bundle that an Operator should have."""

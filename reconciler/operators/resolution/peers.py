@@ -1,0 +1,203 @@
+"""What Operators need of each other, and what they can't share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from reconciler.operators.catalogs.model import Api, Bundle, Requirement
+from reconciler.operators.catalogs.versions import parse_range, parse_version
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What one Operator has, and what it would move to."""
+
+    name: str
+    package: str
+    created: datetime
+    # What its installer has been asked for, and whether it has ever installed anything.
+    held: Bundle | None = None
+    installed: bool = False
+    wanted: Bundle | None = None
+
+    @property
+    def seniority(self) -> tuple[bool, bool, datetime, str]:
+        return not self.installed, not self.held, self.created, self.name
+
+
+# The packages in the catalogs that provide an API.
+Providers = Callable[[Api], Iterable[str]]
+# Operators' names by group and kind. The versions of a kind share a CRD, and so a provider.
+_Owners = defaultdict[tuple[str, str], list[str]]
+
+
+def obstacles(
+    claims: Iterable[Claim], served: Collection[Api], providers: Providers = lambda _: ()
+) -> dict[str, str]:
+    """Return, by name, why an Operator may not have the bundle that it wants.
+
+    Every move is granted at first, and then withdrawn until those left agree with each other.
+    That way, packages that need each other are installed, and upgraded, together.
+    """
+    ordered = sorted(claims, key=lambda claim: claim.seniority)
+    found = _second_holders(ordered)
+    while True:
+        world = _World(ordered, found.keys())
+        # What can't be had in any case goes first, so that its needs hold nobody back.
+        more = (
+            world.trespassing()
+            or world.unmet(served, providers)
+            or world.breaking()
+            or world.colliding()
+        )
+        if not more:
+            return found
+        found |= more
+
+
+def _second_holders(ordered: list[Claim]) -> dict[str, str]:
+    found = {}
+    holders: dict[str, Claim] = {}
+    for claim in ordered:
+        if claim.package in holders:
+            found[claim.name] = _taken(claim.package, holders[claim.package])
+        elif claim.held:
+            holders[claim.package] = claim
+    return found
+
+
+def _taken(package: str, owner: Claim) -> str:
+    return f"package {package} belongs to Operator {owner.name}; delete one of the two"
+
+
+def _needs(bundle: Bundle) -> tuple[Requirement | Api, ...]:
+    return *bundle.required_packages, *bundle.required_apis
+
+
+def _meets(claim: Claim, bundle: Bundle | None, need: Requirement | Api) -> bool:
+    if bundle is None:
+        return False
+    if isinstance(need, Api):
+        return need in bundle.provides
+    in_range = parse_version(bundle.version) in parse_range(need.version_range)
+    return in_range and claim.package == need.package_name
+
+
+class _World:
+    """The cluster as it would be after every move that has not been withdrawn."""
+
+    def __init__(self, claims: list[Claim], withdrawn: Collection[str]) -> None:
+        self._claims = claims
+        self._moves = {
+            claim.name: claim.wanted
+            for claim in claims
+            if claim.wanted and claim.name not in withdrawn and not claim.wanted.same_as(claim.held)
+        }
+        self._movers = [claim for claim in claims if claim.name in self._moves]
+        # Who might meet a need, by package or by API.
+        self._suppliers: dict[str | Api, list[Claim]] = defaultdict(list)
+        for claim in claims:
+            bundles = filter(None, (claim.held, self._moves.get(claim.name)))
+            self._suppliers[claim.package].append(claim)
+            for api in {api for bundle in bundles for api in bundle.provides}:
+                self._suppliers[api].append(claim)
+
+    def unmet(self, served: Collection[Api], providers: Providers) -> dict[str, str]:
+        """A need that is met only until another Operator moves is left to `breaking`."""
+        found = {}
+        for claim in self._movers:
+            bundle = self._moves[claim.name]
+            lacking = [
+                need
+                for need in _needs(bundle)
+                if need not in served
+                and not self._met_after(need)
+                and not any(_meets(c, c.held, need) for c in self._others(claim, need))
+            ]
+            if lacking:
+                remedies = "; and ".join(self._remedies(lacking, providers))
+                found[claim.name] = f"{bundle.name} requires {remedies}"
+        return found
+
+    def breaking(self) -> dict[str, str]:
+        for dependant in self._claims:
+            bundle = self._after(dependant)
+            for need in _needs(bundle) if bundle else ():
+                if self._met_after(need):
+                    continue
+                for claim in self._others(dependant, need):
+                    if claim.name in self._moves and _meets(claim, claim.held, need):
+                        what = f"the API {need}" if isinstance(need, Api) else need
+                        problem = f"would break Operator {dependant.name}, which requires {what}"
+                        return {claim.name: f"{self._moves[claim.name].name} {problem}"}
+        return {}
+
+    def trespassing(self) -> dict[str, str]:
+        """Moves to an API that another Operator holds already."""
+        owners = self._owners()
+        return {c.name: clash for c in self._movers if (clash := self._clash(c, owners))}
+
+    def colliding(self) -> dict[str, str]:
+        """Moves to a package or an API that a senior Operator moves to as well."""
+        found = {}
+        packages: dict[str, Claim] = {}
+        owners = self._owners()
+        for claim in self._movers:
+            if claim.package in packages:
+                found[claim.name] = _taken(claim.package, packages[claim.package])
+            elif clash := self._clash(claim, owners):
+                found[claim.name] = clash
+            else:
+                packages[claim.package] = claim
+                for api in self._moves[claim.name].provides:
+                    owners[api.group, api.kind].append(claim.name)
+        return found
+
+    def _owners(self) -> _Owners:
+        owners: _Owners = defaultdict(list)
+        for claim in self._claims:
+            for api in claim.held.provides if claim.held else ():
+                owners[api.group, api.kind].append(claim.name)
+        return owners
+
+    def _clash(self, claim: Claim, owners: _Owners) -> str | None:
+        bundle = self._moves[claim.name]
+        for api in bundle.provides:
+            if (who := owners[api.group, api.kind]) and claim.name not in who:
+                return f"{bundle.name} provides the API {api}, which belongs to Operator {who[0]}"
+        return None
+
+    def _after(self, claim: Claim) -> Bundle | None:
+        return self._moves.get(claim.name) or claim.held
+
+    def _others(self, asker: Claim | None, need: Requirement | Api) -> list[Claim]:
+        key = need if isinstance(need, Api) else need.package_name
+        return [claim for claim in self._suppliers.get(key, ()) if claim is not asker]
+
+    def _met_after(self, need: Requirement | Api) -> bool:
+        return any(_meets(claim, self._after(claim), need) for claim in self._others(None, need))
+
+    def _remedies(self, needs: list[Requirement | Api], providers: Providers) -> Iterator[str]:
+        """Name each package once, and not again for every API that would come with it."""
+        named = {need.package_name for need in needs if isinstance(need, Requirement)}
+        orphans = []
+        for need in needs:
+            if isinstance(need, Requirement):
+                yield f"{need}: {self._remedy(need.package_name)}"
+            elif not (packages := sorted(providers(need))):
+                orphans.append(str(need))
+            elif named.isdisjoint(packages):
+                named.add(packages[0])
+                yield f"the API {need}: {self._remedy(packages[0])}"
+        if orphans:
+            yield f"what no Operator provides and the cluster does not serve: {', '.join(orphans)}"
+
+    def _remedy(self, package: str) -> str:
+        claims = self._suppliers.get(package)
+        if not claims:
+            return f"create an Operator with packageName {package}"
+        for claim in claims:
+            if bundle := self._after(claim):
+                return f"Operator {claim.name} is at {bundle.version}; change its version"
+        return f"Operator {claims[0].name} is not resolved; see its conditions"

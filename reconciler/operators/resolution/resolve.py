@@ -1,0 +1,217 @@
+"""Which bundle a spec asks for, and the way there. Other Operators have no say in this."""
+
+import bisect
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from reconciler.operators.catalogs.model import Bundle, Channel, LoadedCatalog, Package
+from reconciler.operators.catalogs.versions import (
+    VersionError,
+    first_named,
+    parse_constraint,
+    parse_version,
+)
+from reconciler.operators.model import OperatorSpec
+from reconciler.operators.resolution.upgrades import Path, rank, reachable
+
+PROVISIONERS = {
+    "": "core-rukpak-io-registry",
+    "registry+v1": "core-rukpak-io-registry",
+    "plain+v0": "core-rukpak-io-plain",
+}
+_NEAREST = 3
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Choice:
+    # The next step, or the installed bundle where there is none to take.
+    bundle: Bundle
+    # Every step still to take, that one first.
+    path: Path = ()
+    channel: str = ""
+    source: str = ""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    message: str
+    reason: str = "ResolutionFailed"
+
+
+def resolve(
+    spec: OperatorSpec, loaded_catalogs: Sequence[LoadedCatalog], installed: Bundle | None = None
+) -> Choice | Unresolved:
+    """Choose from the first catalog that offers what the spec asks for."""
+    try:
+        parse_constraint(spec.version or "*")
+    except VersionError as error:
+        return Unresolved(f"version {error}")
+    name = spec.package_name
+    missing = [
+        f"a catalog is not loaded: {s.problem}" for s in loaded_catalogs if s.catalog is None
+    ]
+    offers: list[tuple[LoadedCatalog, Package]] = []
+    for loaded in loaded_catalogs:
+        if loaded.catalog and name in loaded.catalog.packages:
+            offers.append((loaded, loaded.catalog.packages[name]))
+        elif loaded.catalog and name in loaded.catalog.broken and not offers:
+            # Going on to a lesser catalog would install what its owner meant to override.
+            problem = f"package {name} is broken: {loaded.catalog.broken[name]}"
+            return _noted(_stay(spec, installed, problem), missing)
+    if not offers:
+        unreadable = [
+            p for s in loaded_catalogs if s.catalog for p in s.catalog.unreadable.values()
+        ]
+        outdated = [s.problem for s in loaded_catalogs if s.catalog and s.problem]
+        faults = [f"can't read {problem}" for problem in [*outdated, *unreadable][:_NEAREST]]
+        return _noted(
+            _stay(spec, installed, _no_package(name, loaded_catalogs)), [*missing, *faults]
+        )
+    loaded, package = next((o for o in offers if _candidates(spec, o[1])), offers[0])
+    outcome = _choose(spec, package, installed)
+    if isinstance(outcome, Choice):
+        outcome = _unusable(outcome) or replace(outcome, source=loaded.name)
+    fault = loaded.problem or (loaded.catalog and loaded.catalog.broken.get(name))
+    stale = [f"using the catalog's last good content: {fault}"] if fault else []
+    return _noted(outcome, [*stale, *missing])
+
+
+def allows(spec: OperatorSpec, bundle: Bundle) -> bool:
+    try:
+        return not spec.version or parse_version(bundle.version) in parse_constraint(spec.version)
+    except VersionError:
+        return False
+
+
+def bundles_of(package: str, loaded_catalogs: Iterable[LoadedCatalog]) -> Iterable[Bundle]:
+    for loaded in loaded_catalogs:
+        if loaded.catalog and package in loaded.catalog.packages:
+            yield from loaded.catalog.packages[package].bundles.values()
+
+
+def _channels(spec: OperatorSpec, package: Package) -> list[Channel]:
+    if spec.channel:
+        return [package.channels[spec.channel]] if spec.channel in package.channels else []
+    default = package.channels[package.default_channel]
+    others = [channel for channel in package.channels.values() if channel is not default]
+    return [default, *others] if spec.version else [default]
+
+
+def _offered(spec: OperatorSpec, package: Package) -> list[Bundle]:
+    names = {entry.name for channel in _channels(spec, package) for entry in channel.entries}
+    return [package.bundles[name] for name in sorted(names)]
+
+
+def _candidates(spec: OperatorSpec, package: Package) -> list[Bundle]:
+    return [bundle for bundle in _offered(spec, package) if allows(spec, bundle)]
+
+
+def _choose(spec: OperatorSpec, package: Package, installed: Bundle | None) -> Choice | Unresolved:
+    candidates = _candidates(spec, package)
+    listed = installed is not None and installed.name in package.bundles
+    if not candidates:
+        problem = _no_candidate(spec, package)
+        return Unresolved(problem) if listed else _stay(spec, installed, problem)
+    best = max(candidates, key=rank)
+    if installed is None or spec.ignores_edges:
+        arrived = installed is not None and best.name == installed.name
+        return _choice(spec, package, best, () if arrived else (best,))
+    paths = reachable(package, _channels(spec, package), installed)
+    if within_reach := [bundle for bundle in candidates if bundle.name in paths]:
+        goal = max(within_reach, key=rank)
+        path = paths[goal.name]
+        choice = _choice(spec, package, path[0] if path else goal, path)
+        if goal is best:
+            return choice
+        return _noted(choice, [f"no upgrade edge leads on to {best.version}"])
+    problem = (
+        f"no upgrade edge leads from the installed {installed.version} to {best.version}"
+        f" in {_scope(spec, package)}; upgradeConstraintPolicy Ignore allows any move"
+    )
+    # Nobody asked for the move when it is the catalog that changed.
+    return Unresolved(problem) if listed and spec.channel else _stay(spec, installed, problem)
+
+
+def _choice(spec: OperatorSpec, package: Package, bundle: Bundle, path: Path) -> Choice:
+    holding = (c for c in _channels(spec, package) if any(e.name == bundle.name for e in c.entries))
+    channel = min(holding, key=lambda channel: bool(channel.deprecation))
+    notes = tuple(
+        f"{kind} {item.name} is deprecated: {item.deprecation}"
+        for kind, item in (("package", package), ("channel", channel), ("bundle", bundle))
+        if item.deprecation
+    )
+    return Choice(bundle, path, channel.name, notes=notes)
+
+
+def _stay(spec: OperatorSpec, installed: Bundle | None, problem: str) -> Choice | Unresolved:
+    if installed and allows(spec, installed):
+        return Choice(installed, notes=(f"it stays installed, though {problem}",))
+    return Unresolved(problem)
+
+
+def _unusable(choice: Choice) -> Unresolved | None:
+    bundle = choice.bundle
+    if not choice.channel:  # it is installed already, and not from this catalog
+        return None
+    if not bundle.image:
+        return Unresolved(f"bundle {bundle.name} has no image in the catalog", "BundleLookupFailed")
+    if bundle.media_type not in PROVISIONERS:
+        known = " and ".join(filter(None, PROVISIONERS))
+        problem = f"bundle {bundle.name} has the media type {bundle.media_type}; known are {known}"
+        return Unresolved(problem, "BundleLookupFailed")
+    return None
+
+
+def _noted(outcome: Choice | Unresolved, notes: Sequence[str]) -> Choice | Unresolved:
+    if isinstance(outcome, Choice):
+        return replace(outcome, notes=(*outcome.notes, *notes))
+    return replace(outcome, message="; ".join([outcome.message, *notes]))
+
+
+def _no_package(name: str, loaded_catalogs: Sequence[LoadedCatalog]) -> str:
+    names = sorted(
+        {n for loaded in loaded_catalogs if loaded.catalog for n in loaded.catalog.packages}
+    )
+    similar = difflib.get_close_matches(name.lower(), names, _NEAREST, cutoff=0.75)
+    similar = similar or [other for other in names if name.lower() in other][:_NEAREST]
+    if similar:
+        return f"no catalog has a package {name}; did you mean {' or '.join(similar)}?"
+    return f"no catalog has a package {name}" + (f"; there are {_list(names)}" if names else "")
+
+
+def _no_candidate(spec: OperatorSpec, package: Package) -> str:
+    if not (offered := _offered(spec, package)):
+        channels = f"its channels are {_list(sorted(package.channels))}"
+        default = f"the default is {package.default_channel}"
+        return f"package {package.name} has no channel {spec.channel}; {channels}, and {default}"
+    versions = sorted({bundle.version for bundle in offered}, key=lambda v: (parse_version(v), v))
+    place = bisect.bisect(versions, first_named(spec.version), key=parse_version)
+    nearest = versions[max(0, place - _NEAREST) : place + _NEAREST]
+    problem = (
+        f"package {package.name} has no version {spec.version} in {_scope(spec, package)};"
+        f" the nearest are {_list(nearest)}"
+    )
+    elsewhere = sorted(
+        channel.name
+        for channel in package.channels.values()
+        if any(allows(spec, package.bundles[entry.name]) for entry in channel.entries)
+    )
+    if elsewhere:
+        return f"{problem}; look in channel {_list(elsewhere)}"
+    if not all(parse_version(version).released for version in nearest):
+        return f"{problem}; a prerelease matches only a range that names one, such as >=1.0.0-0"
+    return problem
+
+
+def _scope(spec: OperatorSpec, package: Package) -> str:
+    if spec.version and not spec.channel:
+        return "any channel"
+    return f"channel {spec.channel or package.default_channel}"
+
+
+def _list(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more

@@ -1,0 +1,1 @@
+"""What follows from a changed row: metrics, Events and an application's own table."""

@@ -1,0 +1,1 @@
+"""Reads rows back through the public views."""

@@ -1,0 +1,159 @@
+"""Reads the public views, and nothing else, so a read-only role is enough."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from reconciler.model.selectors import Requirement
+from reconciler.store.connection import Connection, SetupError
+
+ViewRow = dict[str, Any]
+
+# Three heartbeats.
+STALE_AFTER = timedelta(seconds=90)
+_THEN = ("phase", "reason", "message", "attempt", "final")
+
+# What was committed since a snapshot. Ids would miss rows, as writers commit out of order.
+_SINCE = """
+t.xid >= pg_snapshot_xmin({0}::text::pg_snapshot)
+AND NOT pg_visible_in_snapshot(t.xid, {0}::text::pg_snapshot)
+"""
+_WITH_CURSOR = """
+SELECT pg_current_snapshot()::text AS cursor, found.*
+FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
+"""
+_STALE_WRITERS = """
+SELECT cluster, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
+WHERE kind = $1 AND cluster = coalesce($2, cluster) AND last_seen_at < now() - $3::interval
+    AND (has_live_rows OR NOT EXISTS (
+        SELECT FROM reconciler.writers
+        WHERE (cluster, kind) = (w.cluster, w.kind) AND last_seen_at > w.last_seen_at))
+ORDER BY cluster, scope
+"""
+
+
+@dataclass(frozen=True)
+class Filter:
+    kind: str
+    cluster: str | None = None
+    namespace: str | None = None
+    names: Sequence[str] = ()
+    selector: Sequence[Requirement] = ()
+    phase: str | None = None
+    deleted: bool = False
+
+    @property
+    def view(self) -> str:
+        return f"reconciler.{self.kind.lower()}s"
+
+
+class _Conditions:
+    """A WHERE clause on the view `v`, whose values are all parameters."""
+
+    def __init__(self, wanted: Filter) -> None:
+        self.arguments: list[object] = []
+        self.terms = ["true"]
+        for column, value in (("cluster", wanted.cluster), ("namespace", wanted.namespace)):
+            if value:
+                self.add(f"v.{column} = {{}}", value)
+        if wanted.names:
+            self.add("v.name = ANY({})", wanted.names)
+        for requirement in wanted.selector:
+            self._add_label(requirement)
+
+    def __str__(self) -> str:
+        return " AND ".join(self.terms)
+
+    def add(self, form: str, *values: object) -> None:
+        first = len(self.arguments) + 1
+        self.arguments += values
+        self.terms.append(form.format(*(f"${first + n}" for n in range(len(values)))))
+
+    def _add_label(self, term: Requirement) -> None:
+        negation = "NOT " if term.operator in ("absent", "notin") else ""
+        if term.operator in ("exists", "absent"):
+            self.add(negation + "v.labels ? {}", term.key)
+        elif term.operator in ("in", "notin"):
+            pairs = [json.dumps({term.key: value}) for value in term.values]
+            self.add(negation + "v.labels @> ANY({}::jsonb[])", pairs)
+        else:
+            number = "substring(v.labels ->> {} FROM '^[0-9]+$')::numeric"
+            self.add(f"{number} {term.operator} {{}}", term.key, int(term.values[0]))
+
+
+async def check_schema(connection: Connection) -> None:
+    if not await connection.value("SELECT to_regnamespace('reconciler') IS NOT NULL"):
+        raise SetupError(
+            f"{connection.url.place} has no schema `reconciler`; is it the database of `run`?"
+        )
+
+
+async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow], str]:
+    """Return the rows, and a cursor from which `transitions_since` misses nothing."""
+    where = _Conditions(wanted)
+    if wanted.phase:
+        where.add("lower(v.phase) = lower({})", wanted.phase)
+    if not wanted.deleted:
+        where.add("v.deleted_at IS NULL")
+    query = f"SELECT * FROM {wanted.view} AS v WHERE {where}"
+    order = "cluster, namespace, name, created_at, deleted_at"
+    return await _with_cursor(connection, query, order, where.arguments)
+
+
+async def transitions_since(
+    connection: Connection, wanted: Filter, cursor: str
+) -> tuple[list[ViewRow], str]:
+    """Return each new transition, laid over its object's present row, and the next cursor."""
+    where = _Conditions(wanted)
+    where.add(_SINCE, cursor)
+    if wanted.phase:
+        where.add("lower(t.phase) = lower({})", wanted.phase)
+    query = f"""
+        SELECT v.*, t.id, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
+        FROM reconciler.transitions AS t JOIN {wanted.view} AS v USING (cluster, uid)
+        WHERE {where}"""
+    rows, cursor = await _with_cursor(connection, query, "id", where.arguments)
+    for row in rows:
+        then = {column: row.pop(f"then_{column}") for column in _THEN}
+        row |= {column: value for column, value in then.items() if column in row}
+    return rows, cursor
+
+
+async def listen(connection: Connection, wake: Callable[[], None]) -> None:
+    if not await connection.value("SELECT pg_is_in_recovery()"):  # a replica can't listen
+        await connection.listen("reconciler", wake)
+
+
+async def history(connection: Connection, row: ViewRow) -> ViewRow:
+    """Return a row with its `transitions` and `failures`, oldest first."""
+    found = {}
+    for key, view, order in (
+        ("transitions", "transitions", "id"),
+        ("failures", "jobset_failures", "attempt"),
+    ):
+        query = f"SELECT * FROM reconciler.{view} WHERE cluster = $1 AND uid = $2 ORDER BY {order}"
+        found[key] = list(map(_plain, await connection.fetch(query, row["cluster"], row["uid"])))
+    return row | found
+
+
+async def stale_writers(connection: Connection, wanted: Filter) -> list[ViewRow]:
+    """Return the silent writers that rows depend on. One that was replaced is no worry."""
+    rows = await connection.fetch(_STALE_WRITERS, wanted.kind, wanted.cluster, STALE_AFTER)
+    return list(map(dict, rows))
+
+
+async def _with_cursor(
+    connection: Connection, query: str, order: str, arguments: Sequence[object]
+) -> tuple[list[ViewRow], str]:
+    found = await connection.fetch(_WITH_CURSOR.format(query=query, order=order), *arguments)
+    return [_plain(row) for row in found if row["uid"] is not None], found[0]["cursor"]
+
+
+def _plain(record: Any) -> ViewRow:
+    row = dict(record)
+    row.pop("cursor", None)
+    for column in row.keys() & {"labels", "others"}:
+        row[column] = json.loads(row[column])
+    return row

@@ -1,0 +1,268 @@
+"""Keeps the database equal to the ledger, through outages and changes of leader."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Generic
+
+import structlog
+
+from reconciler.engine.core import Engine
+from reconciler.model.rows import D, Row, Stored, Write
+from reconciler.runtime.controller import Context
+from reconciler.store.connection import DatabaseError, RejectedError, UnavailableError
+from reconciler.store.database import RETRY, Database
+from reconciler.store.scope import BATCH_SIZE, FencedError, ScopeStore
+from reconciler.util.times import utcnow
+
+log = structlog.get_logger()
+
+HEARTBEAT_SECONDS = 30
+# Changes that come closer together than this share a commit, whichever streams they came on.
+COMMIT_PAUSE_SECONDS = 0.02
+# Another process that has taken our scope keeps it until it has missed a heartbeat.
+_RIVAL_PATIENCE = timedelta(seconds=1.5 * HEARTBEAT_SECONDS)
+_RIVAL_POLL_SECONDS = 2
+
+
+class DatabaseSync(Generic[D]):
+    def __init__(
+        self,
+        name: str,
+        context: Context,
+        database: Database,
+        writer: ScopeStore[D],
+        engine: Engine[D],
+        rejudge: Callable[[str], None],
+        in_contact: Callable[[], bool],
+    ) -> None:
+        self.writer = writer
+        # Set once the stored rows have been read. Nothing is judged without that memory.
+        self.loaded = asyncio.Event()
+        self.on_claim: Callable[[], None] = lambda: None
+        self.on_commit: Callable[[Row[D]], None] = lambda _: None
+        self._leadership = context.leadership
+        self._database = database
+        self._engine, self._buffer = engine, engine.buffer
+        self._rejudge = rejudge
+        self._in_contact = in_contact
+        self._loop = asyncio.get_running_loop()
+        self._wake = asyncio.Event()
+        # Set whenever there is nothing to write, or no way to write it.
+        self._at_rest = asyncio.Event()
+        # The term of leadership in which we last claimed the scope and read its rows.
+        self._term = 0
+        # Another instance watches the same scope under another Lease, or under none.
+        self._has_rival = False
+        self._failures = 0
+        self._load_seconds = 0.0
+        self._rejected: set[str] = set()
+        self._log = log.bind(controller=name)
+        writer.connection.on_lost = self.wake
+        context.leadership.on_elected.append(self.wake)
+        self._declare(name, context)
+
+    @property
+    def may_write(self) -> bool:
+        """We lead, and know what the last leader wrote."""
+        return self._term == self._leadership.term and self._leadership.held
+
+    @property
+    def leads(self) -> bool:
+        return self._leadership.held and not self._has_rival
+
+    @property
+    def another_writes(self) -> bool:
+        """Another process writes what we see, as far as we can tell."""
+        return (self._has_rival or self._leadership.held_by_another) and self._database.is_up
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def flush(self) -> None:
+        if self.may_write and self._buffer.dirty:
+            self._at_rest.clear()
+            self.wake()
+            await self._at_rest.wait()
+            if self._buffer.dirty:
+                self._log.warning("stopping with rows unwritten", rows=len(self._buffer.dirty))
+
+    async def run(self) -> None:
+        await self._database.prepared.wait()
+        async with self.writer.connection:
+            while True:
+                try:
+                    await self._serve()
+                except DatabaseError as error:
+                    self._database.note_failure(self, error)
+                    self._at_rest.set()
+                    # A server that can read but not write is spared a reload without pause.
+                    rest, self._load_seconds = 4 * self._load_seconds * bool(self._failures), 0
+                    await asyncio.sleep(max(rest, RETRY.delay(self._failures)))
+                    self._failures += 1
+                except FencedError:
+                    self._term, self._has_rival = 0, self._leadership.held
+                    self._at_rest.set()
+                    self._log.warning("another process has taken over these rows; standing by")
+
+    async def _serve(self) -> None:
+        while self._has_rival and self._leadership.held:
+            await asyncio.sleep(_RIVAL_POLL_SECONDS)
+            self._has_rival = await self.writer.is_tended(_RIVAL_PATIENCE)
+            self._note_success()
+        self._has_rival = False
+        self._wake.clear()
+        term = self._leadership.term
+        if self._leadership.held:
+            if await self.writer.claim(lambda: self._leadership.held):
+                await self._load(taking_over=term != self._term)
+                self._term = term
+                self.on_claim()
+                await self._write_while_allowed()
+            return
+        if not self.loaded.is_set():
+            await self._load(taking_over=True)
+        await self.writer.connection.close()
+        self._database.note_success(self)
+        self._at_rest.set()
+        await self._wake.wait()
+
+    async def _load(self, *, taking_over: bool) -> None:
+        """Compare with the live rows: a failover can drop commits, and a leader leaves some."""
+        began = self._loop.time()
+        unseen = {*self._engine.versions, *self._buffer.entries}
+        async for stored in self.writer.load_live():
+            unseen.discard(stored.record.row.uid)
+            self._recall(stored, taking_over)
+        await self._reload(sorted(unseen), taking_over)
+        if taking_over:
+            for uid in self._engine.versions:
+                self._rejudge(uid)
+        self._load_seconds = self._loop.time() - began
+        self.loaded.set()
+
+    async def _reload(self, uids: list[str], taking_over: bool = False) -> None:
+        missing = set(uids)
+        async for stored in self.writer.load(uids):
+            missing.remove(stored.record.row.uid)
+            self._recall(stored, taking_over)
+        for uid in missing:
+            self._buffer.note_missing(uid)
+
+    def _recall(self, stored: Stored[D], taking_over: bool) -> None:
+        row = stored.record.row
+        if self._engine.recall(stored, utcnow(), first=not self.loaded.is_set()):
+            if taking_over:
+                self._buffer.entries[row.uid].reported = row
+            self._rejudge(row.uid)
+
+    async def _write_while_allowed(self) -> None:
+        heartbeat_at = commit_at = self._loop.time()
+        just_loaded = True
+        while self.may_write:
+            self._wake.clear()
+            if not self.writer.connection.is_open:
+                raise UnavailableError("the connection to PostgreSQL was lost")
+            # A heartbeat says that the rows are current, so it waits while they can't be written.
+            if self._loop.time() >= heartbeat_at and not (self._failures and self._buffer.dirty):
+                heartbeat_at = self._loop.time() + HEARTBEAT_SECONDS
+                if not await self._beat() or not (just_loaded or await self._rows_add_up()):
+                    return
+                just_loaded = False
+            elif self._buffer.dirty:
+                if len(self._buffer.dirty) < BATCH_SIZE and self._loop.time() < commit_at:
+                    await asyncio.sleep(commit_at - self._loop.time())
+                    commit_at = 0
+                    continue
+                commit_at = self._loop.time() + COMMIT_PAUSE_SECONDS
+                await self._commit(self._buffer.batch(BATCH_SIZE))
+            else:
+                self._note_success()
+                self._at_rest.set()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(heartbeat_at):
+                        await self._wake.wait()
+
+    async def _beat(self) -> bool:
+        for uid in self._rejected:
+            self._rejudge(uid)
+        self._rejected &= self._buffer.entries.keys()
+        if not self._in_contact():
+            return True
+        if not await self.writer.heartbeat():
+            return False
+        for stored in await self.writer.load_abandoned():
+            self._engine.close_abandoned(stored, utcnow())
+            self._rejudge(stored.record.row.uid)
+        return True
+
+    async def _rows_add_up(self) -> bool:
+        """Another scope may have claimed or closed a row of ours, and nothing would tell us."""
+        entries = self._buffer.entries.values()
+        stored = (entry.stored for entry in entries if entry.stored and entry.stored.ours)
+        expected = sum(each.record.row.deleted_at is None for each in stored)
+        return await self.writer.count_live() == expected
+
+    async def _commit(self, batch: list[Write[D]]) -> None:
+        try:
+            conflicts = await self.writer.write(batch)
+        except RejectedError as error:
+            if len(batch) == 1:
+                self._reject(batch[0].record.row, error)
+            else:  # halve it until the row that is refused fails alone
+                await self._commit(batch[: len(batch) // 2])
+                await self._commit(batch[len(batch) // 2 :])
+            return
+        self._note_success()
+        self._batch_sizes.observe(len(batch))
+        now, refused = self._loop.time(), set(conflicts)
+        for write in batch:
+            row = write.record.row
+            if row.uid not in refused:
+                if heard_at := self._buffer.committed(write):
+                    self._latencies.observe(now - heard_at)
+                self._rejected.discard(row.uid)
+                self.on_commit(row)
+        await self._reload(conflicts)
+
+    def _reject(self, row: Row[D], error: RejectedError) -> None:
+        self._buffer.give_up(row.uid)
+        self._rejections.inc()
+        if row.uid not in self._rejected:
+            self._rejected.add(row.uid)
+            self._log.error(
+                "a row was refused", namespace=row.namespace, name=row.name, error=str(error)
+            )
+
+    def _note_success(self) -> None:
+        self._failures = 0
+        self._database.note_success(self)
+
+    def _declare(self, name: str, context: Context) -> None:
+        metrics = context.metrics
+        self._batch_sizes = metrics.histogram(
+            "reconciler_database_batch_size",
+            "Rows a commit.",
+            buckets=(1, 3, 10, 30, 100, 300, 1000),
+        )
+        self._latencies = metrics.histogram(
+            "reconciler_event_to_commit_seconds",
+            "From reading a watch event to its commit.",
+            "controller",
+        ).labels(name)
+        self._rejections = metrics.counter(
+            "reconciler_database_rejected_rows_total", "Rows that PostgreSQL refused.", "controller"
+        ).labels(name)
+        dropped = metrics.counter(
+            "reconciler_transitions_dropped_total",
+            "Transitions given up before they could be written.",
+            "controller",
+        ).labels(name)
+        self._buffer.on_dropped = lambda count: dropped.inc(count * self.leads)
+        metrics.gauge(
+            "reconciler_database_pending_rows",
+            "Rows that the leader has yet to write.",
+            lambda: len(self._buffer.dirty) * self.leads,
+            controller=name,
+        )

@@ -1,0 +1,118 @@
+import asyncio
+from contextlib import AsyncExitStack
+from datetime import timedelta
+
+import pytest
+
+from reconciler import __version__
+from reconciler.engine.buffer import RowBuffer
+from reconciler.model.rows import Failure, Row
+from reconciler.store import retention, schema
+from reconciler.store.connection import Connection, SetupError
+from reconciler.store.scope import FencedError, ScopeStore
+from reconciler.store.url import parse_url
+from reconciler.util.times import utcnow
+from tests.support.waiting import soon
+
+
+@pytest.fixture
+async def connect(db):
+    async with AsyncExitStack() as stack:
+        yield lambda: stack.enter_async_context(Connection(parse_url(db.url)))
+
+
+@pytest.fixture
+def leader(connect):
+    async def leader(cluster="default"):
+        connection = await connect()
+        await schema.migrate(connection)
+        writer = ScopeStore(connection, cluster, "jobset", "JobSet", dict)
+        assert await writer.claim(lambda: True)
+        return writer
+
+    return leader
+
+
+def batch(uid, *phases, days_ago=0, **more):
+    buffer, at = RowBuffer(lambda _: None), utcnow() - timedelta(days=days_ago)
+    facts = dict(uid=uid, namespace="ns", name=uid, labels={}, gpus=0, created_at=at, details={})
+    for phase in phases:
+        buffer.put(Row(phase=phase, reason="R", message="", **facts, **more), at)
+    return buffer.batch(1)
+
+
+def phases(db):
+    return db.value("SELECT array_agg(uid || phase ORDER BY id) FROM reconciler.transitions")
+
+
+async def test_repeating_a_commit_is_harmless_and_what_is_read_is_what_was_written(leader, db):
+    writer, writes = await leader(), batch("a", "1", "2")
+    assert (await writer.write(writes), await writer.write(writes)) == ([], ["a"])
+    assert phases(db) == ["a1", "a2"]
+    assert [stored.record async for stored in writer.load_live()] == [writes[0].record]
+
+
+async def test_a_deposed_writer_commits_nothing(leader, db):
+    deposed, elsewhere, successor = await leader(), await leader("other"), await leader()
+    for attempt in (deposed.write(batch("a", "1")), deposed.heartbeat()):
+        with pytest.raises(FencedError):
+            await attempt
+    await successor.write(batch("b", "1"))
+    await elsewhere.write(batch("c", "1"))
+    assert phases(db) == ["b1", "c1"]
+
+
+async def test_a_write_that_meets_a_takeover_under_way_waits_and_is_fenced(leader, connect, db):
+    deposed, taking_over = await leader(), await connect()
+    await taking_over.script("BEGIN; UPDATE reconciler.scopes SET token = gen_random_uuid()")
+    write = asyncio.create_task(deposed.write(batch("a", "1")))
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    await soon(lambda: db.value(waiting))
+    await taking_over.script("COMMIT")
+    with pytest.raises(FencedError):
+        await write
+    assert phases(db) is None
+
+
+async def test_a_leader_that_freezes_while_claiming_cannot_depose_its_successor(leader, db):
+    frozen = await leader()
+
+    def entitled_and_then_frozen():
+        db.execute("UPDATE reconciler.scopes SET token = gen_random_uuid()")
+        return True
+
+    assert not await frozen.claim(entitled_and_then_frozen)
+    assert not await frozen.claim(lambda: False)
+
+
+async def test_retention_keeps_live_rows_their_newest_transition_and_other_clusters(leader, db):
+    writer, elsewhere = await leader(), await leader("other")
+    long_ago = utcnow() - timedelta(days=9)
+    cause = (Failure(attempt=0, reason="R", error_kind="USER", failed_at=long_ago),)
+    await writer.write(batch("live", *map(str, range(1500)), days_ago=9, failures=cause))
+    await writer.write(batch("gone", "1", "2", days_ago=9, deleted_at=long_ago, failures=cause))
+    await writer.write(batch("recent", "1", "2", deleted_at=utcnow()))
+    await elsewhere.write(batch("theirs", "1", "2", days_ago=9, deleted_at=long_ago))
+    sizes = [
+        await retention.sweep(writer.connection, writer.token, timedelta(days=7)) for _ in "1234"
+    ]
+    assert sizes == [1000, 500, 1, 0]
+    assert phases(db) == ["live1499", "recent1", "recent2", "theirs1", "theirs2"]
+    assert db.tuples("SELECT uid FROM reconciler.jobset_failures") == [("live",)]
+
+
+async def test_replicas_that_migrate_at_once(connect):
+    counts = await asyncio.gather(*[schema.migrate(await connect()) for _ in range(4)])
+    assert sum(counts) == len(schema.known_migrations())
+
+
+async def test_an_older_program_beside_a_newer_schema(leader, db):
+    await leader()
+    db.execute("""ALTER TABLE reconciler.objects ADD COLUMN novelty text;
+                  INSERT INTO reconciler.migrations VALUES (98, 1, '9.0.0')""")
+    await (await leader()).write(batch("a", "1"))
+    assert phases(db) == ["a1"]
+    breaking = schema.Migration(99, "-- oldest program: 99\nSELECT;")
+    db.execute(schema._script(breaking).replace(__version__, "9.1.0"))
+    with pytest.raises(SetupError, match=r"too new .* upgrade to 9\.1\.0"):
+        await leader()
