@@ -10,11 +10,11 @@ import msgspec
 
 from reconciler.model.rows import D, Record, Row, Stored, Version, Write
 
-# Transitions kept while they can't be written, besides each object's newest: about 60 MiB.
+# While the database is away we keep this many transitions (about 60 MiB), and each object's newest.
 BACKLOG_LIMIT = 100_000
-# After an outage, this many on average fill a batch, so that no statement outlasts its deadline.
+# A batch holds this many transitions a row on average, so that a backlog can't make it time out.
 _TRANSITIONS_A_ROW = 5
-# Evidence of when a phase began is coarser than our clock, and better only if we weren't there.
+# Objects' timestamps are whole seconds, so our own clock is better unless we were this late.
 _LATE = timedelta(seconds=10)
 _TICK = timedelta(microseconds=1)
 
@@ -35,7 +35,7 @@ class RowBuffer(Generic[D]):
         self.entries: dict[str, Entry[D]] = {}
         # Entries that differ from the database, and when we heard of the change, if we did.
         self.dirty: dict[str, float | None] = {}
-        # Live objects by `tally`, kept as they change so that a scrape need not walk them.
+        # Live rows are counted by `tally` as they change, so that a scrape need not walk them.
         self.counts: Counter[Hashable] = Counter()
         self.backlog_size = 0
         self.on_dropped: Callable[[int], None] = lambda _: None
@@ -57,7 +57,7 @@ class RowBuffer(Generic[D]):
             self._count(row, 1)
         elif row != entry.record.row:
             if entry.unread and entry.stored and row.state != entry.record.row.state:
-                # Our last verdict was made without the stored memory, and didn't stand.
+                # We made our last verdict before reading the stored row, so we take it back.
                 self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
             self._advance(entry, row, at if at > entry.record.changed_at else now, version)
         entry.unread = None
@@ -104,10 +104,10 @@ class RowBuffer(Generic[D]):
             self._keep_backlog(entry, ())
 
     def rebase(self, stored: Stored[D]) -> bool:
-        """Fit our history onto what the database holds; return whether that was news.
+        """Fit our unwritten history onto a stored row, and return whether the row surprised us.
 
-        It is news when another replica has written, when the answer to a commit was lost, or when
-        a failover dropped one. The entry is then not written before it has been judged again.
+        A row differs from what we expect when another replica has written it, when the answer to a
+        commit was lost, or when a failover dropped one. It is then judged before it is written.
         """
         theirs = stored.record
         uid = theirs.row.uid

@@ -28,9 +28,9 @@ APPLY_PATCH = "application/apply-patch+yaml"
 # Admission webhooks get 10 s by default; a write that takes twice that is lost.
 REQUEST_SECONDS = 20
 _CONNECT = aiohttp.ClientTimeout(sock_connect=10)
-# Every stream meets the same 401. One run of an exec plugin serves them all.
+# When a token expires, every stream gets a 401. This pause lets one reload serve them all.
 _RELOAD_PAUSE_SECONDS = 0.5
-# Longer than any watch.
+# A replaced client stays open for longer than any watch lasts, so that its watches can end.
 _RETIREMENT_SECONDS = 120
 _STATUS = Decoder(Status)
 
@@ -107,7 +107,7 @@ class Client:
             self._requests.labels("<error>", method, self.host).inc()
             proxied = self._credentials.configuration.trust_env
             hint = " (a proxy is set; is this host in NO_PROXY?)" if proxied else ""
-            # Its text would be a dump of the headers that came.
+            # The text of this error is a dump of the headers received, so we use our own words.
             cut_short = isinstance(error, aiohttp.ServerDisconnectedError)
             cause = "the connection was closed" if cut_short else describe(error)
             failure = OverdueError if isinstance(error, TimeoutError) else UnreachableError

@@ -19,7 +19,7 @@ from reconciler.util.times import utcnow
 
 # Token files are replaced well before they expire; client-go rereads them as often.
 REREAD_SECONDS = 60
-# Cloud CLIs are slow, but one that asks for a password never ends.
+# An exec plugin gets this long. Cloud CLIs are slow, and one that asks for a password never ends.
 PLUGIN_SECONDS = 30
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -31,7 +31,7 @@ class Credentials:
     configuration: Configuration
     namespace: str
     good_for_seconds: float
-    # What connections are made with. When it changes they must be made anew.
+    # The host and certificates that connections use. When these change, we must reconnect.
     transport: tuple[object, ...]
 
 

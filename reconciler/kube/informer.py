@@ -23,21 +23,21 @@ log = structlog.get_logger()
 T = TypeVar("T", bound=Object)
 Handler = Callable[[Change, T, datetime], None]
 
-# client-go's figures.
+# These are client-go's timings.
 BACKOFF = Backoff(first=0.8, longest=30)
-# Often enough to start within 10 s of a CRD appearing.
+# We ask for an absent resource often enough to start within 10 s of its CRD appearing.
 ABSENT_POLL_SECONDS = 5
 # A watch that ends sooner than this didn't work, whatever its status.
 SHORTEST_WATCH_SECONDS = 1
 # A watch that has run for this long has delivered whatever came this long ago.
 CATCH_UP_SECONDS = 10
-# After this many in a row were accepted and never ended, a proxy is holding their bodies back.
+# If this many watches in a row are accepted and never end, a proxy is holding their events back.
 _MUTE_WATCHES = 2
-# Two whole watches, each waited out to its deadline.
+# A stream counts as deaf once two whole watches could have run to their deadlines.
 DEAF_AFTER_SECONDS = 180
 # Whatever Retry-After asks for, we try again before we would count as deaf.
 LONGEST_WAIT_SECONDS = 120
-# Between these many objects of a list, the probes and the Lease get their turn.
+# After delivering this many objects of a list, we let the probes and the Lease run.
 _OBJECTS_A_TURN = 1000
 
 
@@ -146,14 +146,14 @@ class Stream(Generic[T]):
         self._log = log.bind(resource=resource.name, api_version=resource.api_version)
         if namespace:
             self._log = self._log.bind(namespace=namespace)
-        # By UID, so that a name used again is a deletion and an addition.
+        # The cache is keyed by UID, so a name that is used again is a deletion and an addition.
         self.cache: dict[str, T] = {}
-        # These exist all the same, so the cache keeps whatever it last could read of them.
+        # Unreadable objects still exist, so the cache keeps their last readable version.
         self.unreadable: dict[str, Undecodable] = {}
         self.synced = False
         self.absent = False
         self.contact_at = self._clock()
-        # Every change before this has been delivered. Contact alone doesn't show that.
+        # Every change before this time has been delivered. Mere contact doesn't prove that.
         self._complete_at = -math.inf
         self.error = ""
         # Where to resume from; None calls for a list.

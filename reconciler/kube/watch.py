@@ -25,15 +25,15 @@ Item = TypeVar("Item")
 PAGE_SIZE = 500
 # The API server gives up on a list after 60 s itself.
 LIST_SECONDS = 65
-# Each clean end proves that the connection lives, which bookmarks can't be relied on to do.
+# Watches are short, because a clean end proves that the connection works. Bookmarks may not come.
 WATCH_SECONDS = (45, 75)
 # A stream that outlasts its own timeout by this much is dead, though nobody said so.
 OVERDUE_SECONDS = 15
 # Waking up costs several times what an event does, so events this close together share a turn.
 GATHER_SECONDS = 0.035
-# More than this at once is a flood, which must not be slowed.
+# A chunk larger than this means that events are flooding in, so we don't pause to gather more.
 _FLOOD_BYTES = 2**15
-# Ten times what etcd stores by default.
+# The limit on a line is ten times the largest object that etcd stores by default.
 MAX_LINE_BYTES = 16 * 2**20
 
 
@@ -152,7 +152,7 @@ async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     async for chunk in response.content.iter_any():
         read_at = clock()
         yield chunk
-        # Kept in hand: a response that ends meanwhile gives its connection back to the pool.
+        # We keep the transport, because a response that ends during the pause lets go of it.
         transport = response.connection and response.connection.transport
         if transport and len(chunk) < _FLOOD_BYTES:
             _wake_for(transport, _FLOOD_BYTES)
@@ -160,7 +160,8 @@ async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
                 await asyncio.sleep(read_at + GATHER_SECONDS - clock())
             finally:
                 _wake_for(transport, 1)
-            await asyncio.sleep(0)  # or what the kernel still holds would wait a second round
+            # One more turn reads what the kernel still holds, so that it needn't wait a round.
+            await asyncio.sleep(0)
 
 
 def _wake_for(transport: asyncio.BaseTransport, size: int) -> None:

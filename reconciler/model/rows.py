@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 D = TypeVar("D")
-# For each resource that a kind watches, the newest resourceVersion among one object's evidence.
-# Each stream can be behind on its own, so no single number says how much a replica has seen.
+# A version holds, for each of a kind's watches, the newest resourceVersion among one object's
+# evidence. Each stream can lag on its own, so no single number says how much a replica has seen.
 Version = tuple[int, ...]
 
 # Why a row was closed.

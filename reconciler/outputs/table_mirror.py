@@ -22,7 +22,7 @@ from reconciler.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 
-# The application creates the Notebook first and its row after.
+# The application creates a Notebook before its row, so a missing row is tried again for a while.
 RETRY_SECONDS = 5
 PATIENCE_SECONDS = 300
 
@@ -97,7 +97,7 @@ class Mirror:
         if self._clock() >= self._retry_at:
             self._due, self._postponed = self._postponed | self._due, {}
             self._retry_at = math.inf
-        token = self._sync.writer.token
+        token = self._sync.store.token
         if self._copy_all and self._sync.may_write:
             self._copy_all = False
             try:
@@ -116,7 +116,7 @@ class Mirror:
 
     async def _copy(self, target: table.Table, batch: dict[str, float]) -> None:
         try:
-            outcome = await target.copy(self._connection, self._sync.writer.token, list(batch))
+            outcome = await target.copy(self._connection, self._sync.store.token, list(batch))
         except RejectedError as error:
             if len(batch) > 1:  # let the row that is refused fail alone
                 for key, deadline in batch.items():

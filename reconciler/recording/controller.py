@@ -175,7 +175,7 @@ class KindController(Generic[D]):
                 continue
             try:
                 async with Connection(self.database.url) as connection:
-                    while await sweep(connection, self.sync.writer.token, retention):
+                    while await sweep(connection, self.sync.store.token, retention):
                         await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
             except DatabaseError as error:
                 self._log.warning("can't remove old rows; will try later", error=str(error))

@@ -37,7 +37,7 @@ class DatabaseSync(Generic[D]):
         rejudge: Callable[[str], None],
         in_contact: Callable[[], bool],
     ) -> None:
-        self.writer = writer
+        self.store = writer
         # Set once the stored rows have been read. Nothing is judged without that memory.
         self.loaded = asyncio.Event()
         self.on_claim: Callable[[], None] = lambda: None
@@ -90,7 +90,7 @@ class DatabaseSync(Generic[D]):
 
     async def run(self) -> None:
         await self._database.prepared.wait()
-        async with self.writer.connection:
+        async with self.store.connection:
             while True:
                 try:
                     await self._serve()
@@ -109,13 +109,13 @@ class DatabaseSync(Generic[D]):
     async def _serve(self) -> None:
         while self._has_rival and self._leadership.held:
             await asyncio.sleep(_RIVAL_POLL_SECONDS)
-            self._has_rival = await self.writer.is_tended(_RIVAL_PATIENCE)
+            self._has_rival = await self.store.is_tended(_RIVAL_PATIENCE)
             self._note_success()
         self._has_rival = False
         self._wake.clear()
         term = self._leadership.term
         if self._leadership.held:
-            if await self.writer.claim(lambda: self._leadership.held):
+            if await self.store.claim(lambda: self._leadership.held):
                 await self._load(taking_over=term != self._term)
                 self._term = term
                 self.on_claim()
@@ -123,7 +123,7 @@ class DatabaseSync(Generic[D]):
             return
         if not self.loaded.is_set():
             await self._load(taking_over=True)
-        await self.writer.connection.close()
+        await self.store.connection.close()
         self._database.note_success(self)
         self._at_rest.set()
         await self._wake.wait()
@@ -132,7 +132,7 @@ class DatabaseSync(Generic[D]):
         """Compare with the live rows: a failover can drop commits, and a leader leaves some."""
         began = self._loop.time()
         unseen = {*self._engine.versions, *self._buffer.entries}
-        async for stored in self.writer.load_live():
+        async for stored in self.store.load_live():
             unseen.discard(stored.record.row.uid)
             self._recall(stored, taking_over)
         await self._reload(sorted(unseen), taking_over)
@@ -144,7 +144,7 @@ class DatabaseSync(Generic[D]):
 
     async def _reload(self, uids: list[str], taking_over: bool = False) -> None:
         missing = set(uids)
-        async for stored in self.writer.load(uids):
+        async for stored in self.store.load(uids):
             missing.remove(stored.record.row.uid)
             self._recall(stored, taking_over)
         for uid in missing:
@@ -162,7 +162,7 @@ class DatabaseSync(Generic[D]):
         just_loaded = True
         while self.may_write:
             self._wake.clear()
-            if not self.writer.connection.is_open:
+            if not self.store.connection.is_open:
                 raise UnavailableError("the connection to PostgreSQL was lost")
             # A heartbeat says that the rows are current, so it waits while they can't be written.
             if self._loop.time() >= heartbeat_at and not (self._failures and self._buffer.dirty):
@@ -190,9 +190,9 @@ class DatabaseSync(Generic[D]):
         self._rejected &= self._buffer.entries.keys()
         if not self._in_contact():
             return True
-        if not await self.writer.heartbeat():
+        if not await self.store.heartbeat():
             return False
-        for stored in await self.writer.load_abandoned():
+        for stored in await self.store.load_abandoned():
             self._engine.close_abandoned(stored, utcnow())
             self._rejudge(stored.record.row.uid)
         return True
@@ -202,11 +202,11 @@ class DatabaseSync(Generic[D]):
         entries = self._buffer.entries.values()
         stored = (entry.stored for entry in entries if entry.stored and entry.stored.ours)
         expected = sum(each.record.row.deleted_at is None for each in stored)
-        return await self.writer.count_live() == expected
+        return await self.store.count_live() == expected
 
     async def _commit(self, batch: list[Write[D]]) -> None:
         try:
-            conflicts = await self.writer.write(batch)
+            conflicts = await self.store.write(batch)
         except RejectedError as error:
             if len(batch) == 1:
                 self._reject(batch[0].record.row, error)

@@ -11,7 +11,7 @@ from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
 
-# The API server would have expired an older one.
+# The API server keeps an Event for an hour, so there is no point in posting an older one.
 EVENT_LIFETIME_SECONDS = 3600
 
 
@@ -35,7 +35,9 @@ class EventPoster:
         if (utcnow() - event.at).total_seconds() > EVENT_LIFETIME_SECONDS:
             return None
         if not self._context.leadership.held:
-            return 30  # should we lead again; if another has posted it by then, that is harmless
+            # We may lead again later. If another leader has posted the Event by then, posting it
+            # a second time changes nothing.
+            return 30
         try:
             await post(self._context.client, event)
         except ApiError as error:

@@ -19,11 +19,11 @@ from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
 
-# client-go's figures. A leader stops 5 s before anyone else may start.
+# These are client-go's timings. A leader stops writing 5 s before anyone else may start.
 LEASE_SECONDS = 15
 RENEW_DEADLINE_SECONDS = 10
 RETRY_SECONDS = 2
-# Short enough for a second try within the deadline, should the first meet a dead connection.
+# A request gives up soon enough for a second try before the deadline, in case its connection died.
 _REQUEST_SECONDS = 3
 
 
@@ -43,10 +43,10 @@ _DECODER = Decoder(_Lease)
 
 
 class Leadership:
-    """That of a process that is alone: it always leads."""
+    """The leadership of a process that has no replicas. It always leads."""
 
     def __init__(self) -> None:
-        # Grows each time we begin to lead. Between two terms, another may have written.
+        # The term grows each time we begin to lead. Another replica may write between two terms.
         self.term = 1
         self.on_elected: list[Callable[[], None]] = []
 
@@ -79,7 +79,7 @@ class Election(Leadership):
         self._clock = asyncio.get_running_loop().time
         self._held_until = -math.inf
         self._was_leading = False
-        # The record as last seen, and when, on our own clock, it last changed.
+        # The Lease as we last saw it, and the time on our own clock at which it last changed.
         self._seen: _LeaseSpec | None = None
         self._seen_at = self._clock()
         self._error: KubeError | UndecodableError | None = None
@@ -87,7 +87,7 @@ class Election(Leadership):
 
     @property
     def held(self) -> bool:
-        """Read off the clock, so a leader that was frozen knows at once on waking."""
+        """The answer comes from the clock, so a frozen leader knows as soon as it wakes."""
         return self._clock() < self._held_until
 
     @property

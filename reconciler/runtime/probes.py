@@ -18,7 +18,7 @@ Check = tuple[str, str | None]
 Checks = Callable[[], Iterable[Check]]
 
 _LAG_PROBE_SECONDS = 0.5
-# Far more than the largest list costs.
+# The largest list holds the event loop up for far less than this, so such a lag is a fault.
 _STUCK_SECONDS = 10
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -18,7 +18,7 @@ class WorkQueue(Generic[K]):
         self._loop = asyncio.get_running_loop()
         # Keys that need a run, and since when.
         self._dirty: dict[K, float] = {}
-        # Keys that a worker has, and since when. One may be dirty too: `done` queues it again.
+        # Keys that a worker has, and since when. If one is also dirty, `done` queues it again.
         self._processing: dict[K, float] = {}
         # Exactly the keys that are dirty and not processing, oldest first.
         self._ready: asyncio.Queue[K] = asyncio.Queue()
@@ -26,7 +26,7 @@ class WorkQueue(Generic[K]):
         self._due: dict[K, float] = {}
         self._heap: list[tuple[float, int, K]] = []
         self._tiebreak = 0
-        # Set for the head of the heap, whenever it has one.
+        # The one timer fires when the first entry of the heap is due.
         self._timer: asyncio.TimerHandle | None = None
         self._failures: dict[K, int] = {}
         self._closed = False

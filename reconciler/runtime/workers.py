@@ -16,7 +16,7 @@ log = structlog.get_logger()
 # Returns in how many seconds to look again, or None to wait for the next event.
 Reconcile = Callable[[K], Awaitable[float | None]]
 
-# Time for an apply and a status write, each run to its own deadline.
+# A reconcile has time for an apply and a status write, even if both run to their own deadlines.
 DEADLINE_SECONDS = 45
 # Most reconciles never wait, so the workers offer the watches and the writer a turn this often.
 _TURN_SECONDS = 0.002

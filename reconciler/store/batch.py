@@ -7,8 +7,8 @@ import msgspec
 
 from reconciler.model.rows import D, Failure, Write
 
-# Yields one row while $1 is the scope's token. Its lock makes a takeover wait for the commit, and
-# a statement that waited for a takeover look again.
+# The fence yields one row as long as $1 is the scope's token. Its lock makes a takeover wait for
+# our commit. If we are the ones who waited, the token is checked again after the takeover.
 FENCE = "fence AS (SELECT id, cluster, kind FROM reconciler.scopes WHERE token = $1 FOR KEY SHARE)"
 
 # Columns and their types. A batch travels as one array a column, which is cheaper than JSON.
@@ -50,7 +50,8 @@ def _unnest(columns: dict[str, str], first: int) -> str:
 
 
 _REPLACE = "{0} = excluded.{0}"
-# Gives whether the fence let it through, and the UIDs of rows that weren't at their revision.
+# The statement returns whether it passed the fence, and the UIDs of the rows that it skipped
+# because they weren't at the revision that we expected.
 WRITE = f"""
 WITH {FENCE},
 written AS (
@@ -84,7 +85,7 @@ SELECT EXISTS (SELECT FROM fence), ARRAY(TABLE refused),
 
 
 def arguments(batch: Sequence[Write[D]]) -> list[object]:
-    """Return what follows the token."""
+    """Return the arguments of `WRITE` that follow the token."""
     objects, steps = [], []
     for write in batch:
         record, seq = write.record, write.seq

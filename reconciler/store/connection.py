@@ -16,7 +16,7 @@ from reconciler.util.errors import ReconcilerError, describe
 
 T = TypeVar("T")
 
-# A full batch takes about a hundredth of this.
+# The deadline of a statement is about a hundred times what a full batch takes.
 STATEMENT_SECONDS = 15
 _CLOSE_SECONDS = 1
 # SQLSTATE classes that blame the data: exceptions, constraints, limits and triggers.
@@ -110,7 +110,8 @@ class Connection:
 
     async def _call(self, action: "Callable[[asyncpg.Connection[Any]], Awaitable[T]]") -> T:
         try:
-            # One that was lost fails here, so its user learns of it and can check for lost commits.
+            # A lost connection is not replaced silently. The call fails, so that the caller can
+            # check whether any commits were lost with it.
             self._open = self._open or await self._connect()
             return await action(self._open)
         except asyncio.CancelledError:
@@ -157,7 +158,7 @@ class Connection:
 async def _prepare_unless_pooled(
     connection: "asyncpg.Connection[Any]", sql: str
 ) -> "PreparedStatement[Any] | None":
-    """A pooler gives itself away by making up the process id that it announces."""
+    """A pooler announces a made-up process id, which tells us not to prepare statements."""
     pid = await connection.fetchval("SELECT pg_backend_pid()", timeout=STATEMENT_SECONDS)
     if pid != connection.get_server_pid():
         return None

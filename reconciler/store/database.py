@@ -12,9 +12,9 @@ from reconciler.util.backoff import Backoff
 
 log = structlog.get_logger()
 
-# Short, so that rows catch up within seconds of the database's return.
+# The waits are short, so that rows catch up within seconds of the database's return.
 RETRY = Backoff(first=0.1, longest=2)
-# Standbys and idle leaders write nothing, and must still be able to tell.
+# Standbys and idle leaders write nothing, so they ping to learn whether the database is up.
 PING_SECONDS = 5
 
 

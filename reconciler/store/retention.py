@@ -6,11 +6,11 @@ from datetime import timedelta
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
 
-# Small enough that no statement holds its locks for long.
+# Batches are small, so that no statement holds its locks for long.
 BATCH_SIZE = 1000
 
 # Each kind of each cluster is swept by its own leaders, as clusters may differ in their retention.
-# An Unwatched object may come back, but nobody has asked after it for as long.
+# Unwatched objects are removed too: they may still exist, but nobody has watched them for as long.
 _OLD_TRANSITIONS = f"""
 WITH {FENCE},
 gone AS (

@@ -11,7 +11,7 @@ VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions", "writers")
 _TABLES = ("objects", "history", "failures", "scopes")
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
-# Time for a future migration to index a large table.
+# A migration gets enough time to index a large table.
 _MIGRATION_SECONDS = 600
 
 _BOOTSTRAP = """
@@ -82,7 +82,7 @@ async def migrate(connection: Connection) -> int:
 
 
 def _script(migration: Migration) -> str:
-    """One message, so that a client that freezes halfway holds no lock."""
+    """The script is sent as one message, so a client that freezes halfway holds no lock."""
     return f"""
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
         SELECT pg_advisory_xact_lock({_LOCK});

@@ -12,7 +12,7 @@ from reconciler.store.connection import Connection
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
 from reconciler.util.times import parse_time, utcnow
 
-# Rows a statement: enough to pay for the commit, too few to hold up the event loop.
+# A statement has enough rows to be worth its commit, and too few to hold up the event loop.
 BATCH_SIZE = 1000
 # A scope that is silent for this long had its flags changed, and won't be back.
 ABANDONED_AFTER = timedelta(days=1)
@@ -147,7 +147,7 @@ class ScopeStore(Generic[D]):
         try:
             return self._decoder.decode(data)
         except UndecodableError:
-            # A memory that can't be read is no memory: the cluster decides.
+            # If the row's details can't be read, we drop them and judge from the cluster alone.
             value = parse(data)
             record, row = value["record"], value["record"]["row"]
             row |= {"details": {}, "failures": [], "labels": {}}

@@ -1,4 +1,4 @@
-"""From JSON to structs: the fast way first, the forgiving way when that fails."""
+"""Decodes JSON into structs. A slower, more tolerant decoder takes over if the fast one fails."""
 
 import json
 from typing import Any, Generic, TypeVar

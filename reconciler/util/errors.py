@@ -2,7 +2,7 @@
 
 
 class ReconcilerError(Exception):
-    """Its text names the cause and the remedy, so it is shown without a traceback."""
+    """An error whose text names the cause and the remedy, so it is shown without a traceback."""
 
 
 def describe(error: BaseException) -> str:

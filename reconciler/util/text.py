@@ -1,4 +1,4 @@
-"""Text from the cluster is hostile until it has passed through here."""
+"""Makes text from the cluster safe to store and to print."""
 
 import re
 

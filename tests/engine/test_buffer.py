@@ -1,4 +1,4 @@
-"""The ledger against a model of the database that can fail in each way a real one does."""
+"""The row buffer against a model of the database that can fail in each way a real one does."""
 
 from itertools import groupby
 
@@ -16,7 +16,7 @@ def row(phase, uid="a"):
     return Row(uid=uid, namespace="ns", name=uid, phase=phase, reason="R", message="", **facts)
 
 
-def new_ledger():
+def new_buffer():
     return RowBuffer(lambda row: row.phase)
 
 
@@ -40,7 +40,7 @@ _FATES = st.sampled_from(["committed", "answer lost", "database away", "other re
 
 @given(st.lists(st.tuples(st.sampled_from("xyz"), _FATES), min_size=1, max_size=25))
 def test_each_transition_is_written_once_whatever_happens_to_the_commits(steps):
-    table, leader, standby = Table(), new_ledger(), new_ledger()
+    table, leader, standby = Table(), new_buffer(), new_buffer()
 
     def settle(second):
         leader.put(row(phase), at(second), version=(version,))
@@ -63,7 +63,7 @@ def test_each_transition_is_written_once_whatever_happens_to_the_commits(steps):
 
 
 def test_a_commit_that_a_failover_dropped_is_written_again():
-    table, buffer = Table(), new_ledger()
+    table, buffer = Table(), new_buffer()
     buffer.put(row("x"), at(1), version=(1,))
     table.write(buffer)
     replica = table.stored
@@ -77,7 +77,7 @@ def test_a_commit_that_a_failover_dropped_is_written_again():
 
 
 def test_a_change_during_a_commit_is_not_lost():
-    buffer = new_ledger()
+    buffer = new_buffer()
     buffer.put(row("x"), at(1))
     [first] = buffer.batch(10)
     buffer.put(row("y"), at(2))
@@ -88,7 +88,7 @@ def test_a_change_during_a_commit_is_not_lost():
 
 def test_past_the_bound_the_oldest_transitions_go_and_no_current_state(monkeypatch):
     monkeypatch.setattr(module, "BACKLOG_LIMIT", 20)
-    buffer, dropped = new_ledger(), []
+    buffer, dropped = new_buffer(), []
     buffer.on_dropped = dropped.append
     buffer.put(row("quiet", "b"), at(0))
     for second in range(100):
