@@ -1,11 +1,13 @@
 """Every setting, with its default and its reason."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-CONTROLLERS = ("notebook", "jobset", "operator")
+# The default Lease's name depends on this list. If it grew, an upgrade would have two leaders.
+DEFAULT_CONTROLLERS = ("notebook", "jobset", "operator")
 INSTALLERS = ("auto", "bundledeployment", "clusterextension")
 
 Address = tuple[str, int]
@@ -21,11 +23,11 @@ class Settings:
     # Part of every row's key, so that clusters can share a database.
     cluster_name: str = "default"
 
-    controllers: tuple[str, ...] = CONTROLLERS
+    controllers: tuple[str, ...] = DEFAULT_CONTROLLERS
     # Empty means all, which takes a ClusterRole.
     namespaces: tuple[str, ...] = ()
-    notebook_selector: str = ""
-    jobset_selector: str = ""
+    # A label selector for each controller that has one, by the controller's name.
+    selectors: Mapping[str, str] = field(default_factory=dict)
     owner_uid: str = ""
 
     notebook_table: str = ""
@@ -58,10 +60,9 @@ class Settings:
 
     def scope(self, controller: str) -> str:
         """Say what a controller watches. Rows belong to a scope, and so does the right to write."""
-        selector = {"notebook": self.notebook_selector, "jobset": self.jobset_selector}
         parts = {
             "namespaces": ",".join(sorted(set(self.namespaces))),
-            "selector": selector.get(controller),
+            "selector": self.selectors.get(controller),
             "owner": self.owner_uid if controller == "notebook" else None,
         }
         return " ".join([controller, *(f"{key}={value}" for key, value in parts.items() if value)])

@@ -8,6 +8,7 @@ import click
 from reconciler.cli import options, reading
 from reconciler.cli.output import Table, as_json
 from reconciler.cli.story import story
+from reconciler.kinds import KINDS
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time, utcnow
 
@@ -18,7 +19,7 @@ _NAMESAKES_SHOWN = 10
 
 
 @click.command()
-@click.argument("kind", metavar="notebook|jobset")
+@click.argument("subject", metavar="|".join(kind.name for kind in KINDS))
 @click.argument("names", metavar="NAME", nargs=-1)
 @reading.namespace
 @reading.all_namespaces
@@ -27,7 +28,7 @@ _NAMESAKES_SHOWN = 10
 @reading.cluster_name
 @options.database_url
 def describe(
-    kind: str,
+    subject: str,
     names: tuple[str, ...],
     namespace: str | None,
     all_namespaces: bool,
@@ -39,9 +40,9 @@ def describe(
     """Tell one object's story, also after it has left the cluster."""
     from reconciler.reading.queries import Filter
 
-    kind, names = reading.parse_subject(kind, names)
+    kind, names = reading.parse_subject(subject, names)
     if len(names) != 1:
-        raise click.UsageError(f"give one name: reconciler describe {kind.lower()} NAME")
+        raise click.UsageError(f"give one name: reconciler describe {kind.name} NAME")
     wanted = Filter(kind, cluster, None if all_namespaces else namespace, names, deleted=True)
     asyncio.run(_describe(database_url, wanted, uid, output))
 
@@ -58,15 +59,15 @@ async def _describe(url: str | None, wanted: "Filter", uid: str | None, output: 
         if chosen is None:
             where = f" in namespace {wanted.namespace}" if wanted.namespace else ""
             where += f" with UID {uid}" if uid else ""
-            listing = f"reconciler get {wanted.kind.lower()}s --deleted"
+            listing = f"reconciler get {wanted.kind.resource.plural} --deleted"
             raise ReconcilerError(
-                f"no {wanted.kind} named {wanted.names[0]}{where}; try `{listing}`"
+                f"no {wanted.kind.title} named {wanted.names[0]}{where}; try `{listing}`"
             )
         item = await queries.history(connection, chosen)
     if output == "json":
         click.echo(as_json(item))
         return
-    click.echo(story(wanted.kind, item, now))
+    click.echo(story({"kind": wanted.kind.title} | item, now))
     if others := [row for row in rows if row is not chosen]:
         click.echo(f"\n{len(others)} more had this name; choose one with --uid:")
         lines = Table(("UID", "CLUSTER", "NAMESPACE", "CREATED", "PHASE"), "  ").lines(

@@ -46,11 +46,11 @@ def explain(
     kubectl get jobset,job,pod -o yaml | reconciler explain -
     kubectl get notebook,pod,event -o yaml | reconciler explain -
     """
-    from reconciler.explain import files as offline
+    from reconciler.explain.files import explain as explain_documents
 
     settings = Settings(user_key=user_key, pull_grace=pull_grace, create_grace=create_grace)
     documents = (document for name in files for document in _read(name))
-    items, ended_at = offline.explain(documents, settings, utcnow(), at)
+    items, ended_at = explain_documents(documents, settings, utcnow(), at)
     if not items:
         places = ", ".join("standard input" if name == "-" else name for name in files)
         raise ReconcilerError(
@@ -59,7 +59,7 @@ def explain(
     if output == "json":
         click.echo(as_json(items))
     else:
-        click.echo("\n\n\n".join(story(item["kind"], item, ended_at) for item in items))
+        click.echo("\n\n\n".join(story(item, ended_at) for item in items))
 
 
 def _read(name: str) -> Iterator["Document"]:

@@ -9,6 +9,8 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
+from reconciler.kinds import KINDS
+from reconciler.model.kinds import Column
 from reconciler.model.selectors import parse_selector
 from reconciler.util.errors import ReconcilerError
 
@@ -16,27 +18,17 @@ if TYPE_CHECKING:
     from reconciler.reading.queries import Filter
     from reconciler.store.connection import Connection
 
-_Column = Callable[[dict[str, Any]], object]
 _Show = Callable[[list[dict[str, Any]]], None]
 
 # NOTIFY only wakes us sooner. It doesn't pass through PgBouncer, and is lost with a connection.
 _POLL_SECONDS = 2
-_PHASES = {
-    "Notebook": "creating pulling waiting running failed terminating stopped deleted",
-    "JobSet": "Queued Initializing Running Success RetryableFailure PermanentFailure Aborted",
-}
-_DERIVED: dict[str, _Column] = {
-    "restarts": lambda row: f"{row['restarts_charged']}/{row['max_restarts']}",
-    "since": lambda row: age(row.get("at") or row["since"]),
-    "age": lambda row: age(row["created_at"]),
-    "deleted": lambda row: row["deleted_at"] and age(row["deleted_at"]),
-}
-_USUAL = {"Notebook": "", "JobSet": "attempt restarts"}
-_WIDE = {"Notebook": "node", "JobSet": "pods primary_pod"}
+_SINCE = Column("since", read=lambda row: age(row.get("at") or row["since"]))
+_AGE = Column("age", read=lambda row: age(row["created_at"]))
+_DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["deleted_at"]))
 
 
 @click.command()
-@click.argument("kind", metavar="notebooks|jobsets")
+@click.argument("subject", metavar="|".join(kind.resource.plural for kind in KINDS))
 @click.argument("names", nargs=-1)
 @reading.namespace
 @reading.all_namespaces
@@ -48,7 +40,7 @@ _WIDE = {"Notebook": "node", "JobSet": "pods primary_pod"}
 @reading.cluster_name
 @options.database_url
 def get(
-    kind: str,
+    subject: str,
     names: tuple[str, ...],
     namespace: str | None,
     all_namespaces: bool,
@@ -60,13 +52,14 @@ def get(
     cluster: str | None,
     database_url: str | None,
 ) -> None:
-    """List Notebooks or JobSets, from PostgreSQL."""
+    """List the objects of one kind, from PostgreSQL."""
     from reconciler.reading.queries import Filter
 
-    kind, names = reading.parse_subject(kind, names)
+    kind, names = reading.parse_subject(subject, names)
     namespace = None if all_namespaces else namespace
-    if phase and phase.lower() not in _PHASES[kind].lower().split():
-        raise click.UsageError(f"no phase {phase!r}; choose from: {_PHASES[kind]}")
+    phases = kind.presentation.phases
+    if phase and phase.lower() not in map(str.lower, phases):
+        raise click.UsageError(f"no phase {phase!r}; choose from: {' '.join(phases)}")
     deleted |= (phase or "").lower() in ("deleted", "aborted")
     wanted = Filter(kind, cluster, namespace, names, parse_selector(selector), phase, deleted)
     asyncio.run(_get(database_url, wanted, output, watch))
@@ -82,12 +75,12 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
         if rows or watch or output == "json":
             show(rows)
         elif not wanted.names:
-            click.echo(f"No {wanted.kind}s found.", err=True)
+            click.echo(f"No {wanted.kind.title}s found.", err=True)
         if watch:
             await _watch(connection, wanted, cursor, show, stale)
         elif missing := set(wanted.names) - {row["name"] for row in rows}:
             hint = " fits the filters" if wanted.phase or wanted.selector else "; try --deleted"
-            raise ReconcilerError(f"no {wanted.kind} named {min(missing)}{hint}")
+            raise ReconcilerError(f"no {wanted.kind.title} named {min(missing)}{hint}")
 
 
 async def _watch(
@@ -117,22 +110,27 @@ async def _watch(
 
 
 def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) -> _Show:
-    names = [
-        *(["cluster"] if many_clusters else []),
-        *([] if wanted.namespace else ["namespace"]),
-        *f"name phase reason {_USUAL[wanted.kind]} since age".split(),
-        *(["deleted"] if wanted.deleted else []),
+    own = wanted.kind.presentation.columns
+    columns = [
+        *([Column("cluster")] if many_clusters else []),
+        *([] if wanted.namespace else [Column("namespace")]),
+        *map(Column, ("name", "phase", "reason")),
+        *(column for column in own if not column.wide),
+        *(_SINCE, _AGE),
+        *([_DELETED] if wanted.deleted else []),
     ]
     if output == "wide":
-        names += f"gpus created_by {_WIDE[wanted.kind]} image message".split()
-    table = Table([name.upper().replace("_", "-") for name in names])
+        columns += map(Column, ("gpus", "created_by"))
+        columns += (column for column in own if column.wide)
+        columns += map(Column, ("image", "message"))
+    table = Table([column.name.upper().replace("_", "-") for column in columns])
 
     def show(rows: list[dict[str, Any]]) -> None:
         if output == "json":
             lines = [as_json(row, None) for row in rows] if watch else [as_json(rows)]
         else:
             lines = table.lines(
-                [_DERIVED[name](row) if name in _DERIVED else row[name] for name in names]
+                [column.read(row) if column.read else row[column.name] for column in columns]
                 for row in rows
             )
         if lines:

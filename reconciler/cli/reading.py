@@ -2,19 +2,21 @@
 
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from reconciler.cli import options
 from reconciler.cli.output import warn
+from reconciler.kinds import KINDS
+from reconciler.model.kinds import Kind
 from reconciler.util.times import format_duration
 
 if TYPE_CHECKING:
     from reconciler.reading.queries import Filter
     from reconciler.store.connection import Connection
 
-_KINDS = {"notebook": "Notebook", "nb": "Notebook", "jobset": "JobSet", "js": "JobSet"}
+_KINDS = {word: kind for kind in KINDS for word in (kind.name, *kind.aliases)}
 
 namespace = click.option("-n", "--namespace", type=options.NAMESPACE, help="Else all namespaces.")
 all_namespaces = click.option(
@@ -25,12 +27,13 @@ cluster_name = options.flag(
 )
 
 
-def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[Kind[Any], tuple[str, ...]]:
     """Read `notebook`, `notebooks.kubeflow.org` or `notebook/NAME`, as kubectl does."""
     word, _, name = subject.partition("/")
     word = word.lower().partition(".")[0]
     if not (kind := _KINDS.get(word) or _KINDS.get(word.removesuffix("s"))):
-        raise click.UsageError(f"no kind {subject!r}; choose notebooks or jobsets")
+        known = ", ".join(kind.resource.plural for kind in KINDS)
+        raise click.UsageError(f"no kind {subject!r}; choose from {known}")
     return kind, tuple(each.rpartition("/")[2] for each in (name, *names) if each)
 
 

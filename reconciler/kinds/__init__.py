@@ -1,1 +1,9 @@
-"""The kinds of object that we record."""
+"""The kinds of object that we record. Commands, flags and controllers are made from this list."""
+
+from typing import Any
+
+from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.model.kinds import Kind
+
+KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET)

@@ -6,6 +6,7 @@ hold up the views.
 
 import asyncio
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -13,8 +14,10 @@ import structlog
 
 from reconciler.kinds.notebook.model import ID_LABEL, Details
 from reconciler.model.rows import Row
-from reconciler.outputs import table_sql as table
+from reconciler.outputs import table_sql
+from reconciler.recording.listener import Listener
 from reconciler.recording.sync import DatabaseSync
+from reconciler.runtime.probes import Check
 from reconciler.store.connection import Connection, DatabaseError, RejectedError, UnavailableError
 from reconciler.store.database import RETRY, Database
 from reconciler.store.scope import BATCH_SIZE
@@ -27,7 +30,7 @@ RETRY_SECONDS = 5
 PATIENCE_SECONDS = 300
 
 
-class Mirror:
+class TableMirror(Listener[Details]):
     def __init__(
         self, name: str, database: Database, sync: DatabaseSync[Details], metrics: Metrics
     ) -> None:
@@ -36,7 +39,7 @@ class Mirror:
         self._sync = sync
         self._connection = Connection(database.url)
         self._clock = asyncio.get_running_loop().time
-        self._table: table.Table | None = None
+        self._table: table_sql.Table | None = None
         # Ids to copy now, and ids to try again; each with the time at which to give up.
         self._due: dict[str, float] = {}
         self._postponed: dict[str, float] = {}
@@ -50,13 +53,23 @@ class Mirror:
         self._errors = metrics.counter(
             "reconciler_notebook_table_errors_total", "Failed updates of --notebook-table."
         )
-        sync.on_claim = self._note_claim
-        sync.on_commit = self._note_commit
 
-    def problem(self) -> str | None:
-        return None if self._table else "not checked yet"
+    def claimed(self) -> None:
+        self._copy_all = True
+        self._wake.set()
 
-    async def flush(self) -> None:
+    def committed(self, row: Row[Details]) -> None:
+        if key := row.labels.get(ID_LABEL):
+            self._due[key] = self._clock() + PATIENCE_SECONDS
+            self._wake.set()
+
+    def health(self) -> Iterable[Check]:
+        return ()
+
+    def readiness(self) -> Iterable[Check]:
+        yield "notebook/table", None if self._table else "not checked yet"
+
+    async def drain(self) -> None:
         if self._due and self._table:
             self._at_rest.clear()
             await self._at_rest.wait()
@@ -77,23 +90,14 @@ class Mirror:
                     async with asyncio.timeout_at(min(self._retry_at, self._clock() + 3600)):
                         await self._wake.wait()
 
-    def _note_claim(self) -> None:
-        self._copy_all = True
-        self._wake.set()
-
-    def _note_commit(self, row: Row[Details]) -> None:
-        if key := row.labels.get(ID_LABEL):
-            self._due[key] = self._clock() + PATIENCE_SECONDS
-            self._wake.set()
-
-    async def _inspect(self) -> table.Table:
+    async def _inspect(self) -> table_sql.Table:
         while True:
             try:
-                return await table.inspect(self._connection, self._name)
+                return await table_sql.inspect(self._connection, self._name)
             except UnavailableError:
                 await asyncio.sleep(RETRY.longest)
 
-    async def _catch_up(self, target: table.Table) -> None:
+    async def _catch_up(self, target: table_sql.Table) -> None:
         if self._clock() >= self._retry_at:
             self._due, self._postponed = self._postponed | self._due, {}
             self._retry_at = math.inf
@@ -101,7 +105,7 @@ class Mirror:
         if self._copy_all and self._sync.may_write:
             self._copy_all = False
             try:
-                keys = await table.claimed_ids(self._connection, token)
+                keys = await table_sql.claimed_ids(self._connection, token)
             except DatabaseError:
                 self._copy_all = True
                 raise
@@ -114,7 +118,7 @@ class Mirror:
                 self._due = batch | self._due
                 raise
 
-    async def _copy(self, target: table.Table, batch: dict[str, float]) -> None:
+    async def _copy(self, target: table_sql.Table, batch: dict[str, float]) -> None:
         try:
             outcome = await target.copy(self._connection, self._sync.store.token, list(batch))
         except RejectedError as error:
@@ -123,7 +127,7 @@ class Mirror:
                     await self._copy(target, {key: deadline})
                 return
             self._note_failure(error)
-            outcome = table.Outcome(missing=list(batch))
+            outcome = table_sql.Outcome(missing=list(batch))
         else:
             self._error = ""
         now = self._clock()

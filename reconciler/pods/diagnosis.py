@@ -1,4 +1,4 @@
-"""Why a pod is not working. Notebooks and JobSets both ask here."""
+"""Why a pod is not working. Notebooks and runs share this diagnosis."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,8 @@ _NODE_FAULTS = frozenset(
 )
 # A bare 429 could be part of a tag, a port or a digest.
 _THROTTLED = re.compile(r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}429\b", re.IGNORECASE)
-# The kubelet reports a crash a second or two late. Readiness lost later than this was had before.
+# The kubelet reports a crash a second or two late. If a pod turns unready longer than this after
+# its container started, it must have been ready in between.
 _REPORTING_LAG = timedelta(seconds=10)
 
 
@@ -89,7 +90,8 @@ def crashed(pod: Pod, last_ready: datetime | None = None) -> PodProblem | None:
 def crashes(pod: Pod, killed_from: datetime | None = None) -> Iterator[PodProblem]:
     """Yield each crash that the pod still shows. The kill that ends a deleted pod is none.
 
-    A main container's counts though it was restarted; that of a helper that recovered doesn't.
+    A main container's crash counts even after a restart. The crash of a sidecar or an init
+    container doesn't count once that container has recovered.
     """
     if pod.status.phase == "Succeeded":
         return

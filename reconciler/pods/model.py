@@ -8,38 +8,23 @@ import msgspec
 from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
 from reconciler.util.times import plausible
 
-# The stop or deletion behind a pod's removal comes on another stream, and may be this late.
+# When a stop or a deletion removes a pod, we may hear of it this much later on its own stream.
 STREAM_SKEW = timedelta(seconds=3)
 
-JOBSET_PREFIX = "jobset.sigs.k8s.io/"
-_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
-
-def _label(name: str) -> str:
+def text_field(name: str) -> str:
+    """Declare one label or annotation. A struct of those we read costs a tenth of the whole map."""
     return msgspec.field(name=name, default="")
 
 
-class Labels(Slim):
-    """Those that tie a Pod or a Job to its owner. A struct costs a tenth of the whole map."""
-
-    notebook_name: str = _label("notebook-name")
-    jobset_name: str = _label(JOBSET_PREFIX + "jobset-name")
-    jobset_uid: str = _label(JOBSET_PREFIX + "jobset-uid")
-    attempt: str = _label(JOBSET_PREFIX + "restart-attempt")
-    job_attempt: str = _label(JOBSET_PREFIX + "job-restart-attempt")
-    replicated_job: str = _label(JOBSET_PREFIX + "replicatedjob-name")
-    job_index: str = _label(JOBSET_PREFIX + "job-index")
-    completion_index: str = _label(_COMPLETION_INDEX)
+class PodAnnotations(Slim):
+    default_container: str = text_field("kubectl.kubernetes.io/default-container")
 
 
-class Annotations(Slim):
-    completion_index: str = _label(_COMPLETION_INDEX)
-    default_container: str = _label("kubectl.kubernetes.io/default-container")
+class PodMetadata(Identity):
+    """Each kind adds the labels that tie a pod to its owner."""
 
-
-class MemberMetadata(Identity):
-    labels: Labels = msgspec.field(default_factory=Labels)
-    annotations: Annotations = msgspec.field(default_factory=Annotations)
+    annotations: PodAnnotations = msgspec.field(default_factory=PodAnnotations)
 
 
 class Waiting(Slim):
@@ -107,19 +92,13 @@ class PodSpec(Slim):
 
 
 class Pod(Object):
-    metadata: MemberMetadata
+    metadata: PodMetadata
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
     def __post_init__(self) -> None:
         """Thousands of pods repeat these words. Sharing them saves a fifth of a pod's size."""
-        meta, labels = self.metadata, self.metadata.labels
-        meta.namespace = intern(meta.namespace)
-        labels.jobset_name = intern(labels.jobset_name)
-        labels.jobset_uid = intern(labels.jobset_uid)
-        labels.replicated_job = intern(labels.replicated_job)
-        if labels.completion_index:
-            meta.annotations.completion_index = ""
+        self.metadata.namespace = intern(self.metadata.namespace)
         self.spec.node_name = intern(self.spec.node_name)
         for container in self.spec.containers:
             container.name = intern(container.name)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from reconciler.model.kinds import Kind, ViewRow
 from reconciler.model.selectors import Requirement
 from reconciler.store.connection import Connection, SetupError
 
-ViewRow = dict[str, Any]
-
-# Three heartbeats.
+# A writer counts as silent once it has missed three heartbeats.
 STALE_AFTER = timedelta(seconds=90)
 _THEN = ("phase", "reason", "message", "attempt", "final")
 
-# What was committed since a snapshot. Ids would miss rows, as writers commit out of order.
+# This finds what was committed after a snapshot. Paging by id would miss rows, because a lower id
+# can be committed after a higher one.
 _SINCE = """
 t.xid >= pg_snapshot_xmin({0}::text::pg_snapshot)
 AND NOT pg_visible_in_snapshot(t.xid, {0}::text::pg_snapshot)
@@ -36,7 +36,7 @@ ORDER BY cluster, scope
 
 @dataclass(frozen=True)
 class Filter:
-    kind: str
+    kind: Kind[Any]
     cluster: str | None = None
     namespace: str | None = None
     names: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Filter:
 
     @property
     def view(self) -> str:
-        return f"reconciler.{self.kind.lower()}s"
+        return f"reconciler.{self.kind.view}"
 
 
 class _Conditions:
@@ -139,8 +139,8 @@ async def history(connection: Connection, row: ViewRow) -> ViewRow:
 
 
 async def stale_writers(connection: Connection, wanted: Filter) -> list[ViewRow]:
-    """Return the silent writers that rows depend on. One that was replaced is no worry."""
-    rows = await connection.fetch(_STALE_WRITERS, wanted.kind, wanted.cluster, STALE_AFTER)
+    """Return the silent writers that rows depend on, leaving out those that were replaced."""
+    rows = await connection.fetch(_STALE_WRITERS, wanted.kind.title, wanted.cluster, STALE_AFTER)
     return list(map(dict, rows))
 
 

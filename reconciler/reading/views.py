@@ -4,25 +4,18 @@ from typing import Any
 
 import msgspec
 
+from reconciler.model.kinds import Kind, ViewRow
 from reconciler.model.rows import Failure, Record
 
 _SHARED = """uid namespace name labels created_by image gpus phase reason message final
     last_failure_reason last_failure_at created_at deleted_at"""
-_JOBSET_DETAILS = """parent_kind parent_name pods restarts_charged max_restarts error_kind
-    primary_pod primary_container started_at finished_at"""
+
 _TRANSITION = "uid namespace name phase reason message attempt gpus final"
 
 
-def object_view(kind: str, record: Record[Any]) -> dict[str, Any]:
-    row = record.row
-    columns = _pick(row, _SHARED) | {"since": record.since}
-    if kind == "JobSet":
-        return columns | {"attempt": row.attempt} | _pick(row.details, _JOBSET_DETAILS)
-    return columns | {
-        "notebook_id": row.labels.get("notebook-id"),
-        "owner_id": row.labels.get("notebook-owner-id"),
-        "node": row.details.node,
-    }
+def object_view(kind: Kind[Any], record: Record[Any]) -> ViewRow:
+    shared = _pick(record.row, _SHARED) | {"since": record.since}
+    return shared | kind.presentation.view_columns(record.row)
 
 
 def transition_view(record: Record[Any]) -> dict[str, Any]:

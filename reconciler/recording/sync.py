@@ -1,7 +1,7 @@
-"""Keeps the database equal to the ledger, through outages and changes of leader."""
+"""Keeps the database equal to the row buffer, through outages and changes of leader."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Generic
@@ -10,10 +10,12 @@ import structlog
 
 from reconciler.engine.core import Engine
 from reconciler.model.rows import D, Row, Stored, Write
-from reconciler.runtime.controller import Context
+from reconciler.recording.listener import Listener
+from reconciler.runtime.leadership import Leadership
 from reconciler.store.connection import DatabaseError, RejectedError, UnavailableError
 from reconciler.store.database import RETRY, Database
 from reconciler.store.scope import BATCH_SIZE, FencedError, ScopeStore
+from reconciler.telemetry.metrics import Metrics
 from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
@@ -29,27 +31,28 @@ _RIVAL_POLL_SECONDS = 2
 class DatabaseSync(Generic[D]):
     def __init__(
         self,
-        name: str,
-        context: Context,
-        database: Database,
-        writer: ScopeStore[D],
         engine: Engine[D],
+        store: ScopeStore[D],
+        database: Database,
+        leadership: Leadership,
+        metrics: Metrics,
+        *,
+        listeners: Sequence[Listener[D]],
         rejudge: Callable[[str], None],
         in_contact: Callable[[], bool],
     ) -> None:
-        self.store = writer
-        # Set once the stored rows have been read. Nothing is judged without that memory.
+        self.store = store
+        # This is set once the stored rows have been read. Nothing is judged before that.
         self.loaded = asyncio.Event()
-        self.on_claim: Callable[[], None] = lambda: None
-        self.on_commit: Callable[[Row[D]], None] = lambda _: None
-        self._leadership = context.leadership
+        self._listeners = listeners
+        self._leadership = leadership
         self._database = database
         self._engine, self._buffer = engine, engine.buffer
         self._rejudge = rejudge
         self._in_contact = in_contact
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
-        # Set whenever there is nothing to write, or no way to write it.
+        # This is set whenever there is nothing to write, or no way to write it.
         self._at_rest = asyncio.Event()
         # The term of leadership in which we last claimed the scope and read its rows.
         self._term = 0
@@ -58,10 +61,10 @@ class DatabaseSync(Generic[D]):
         self._failures = 0
         self._load_seconds = 0.0
         self._rejected: set[str] = set()
-        self._log = log.bind(controller=name)
-        writer.connection.on_lost = self.wake
-        context.leadership.on_elected.append(self.wake)
-        self._declare(name, context)
+        self._log = log.bind(controller=engine.kind.name)
+        store.connection.on_lost = self.wake
+        leadership.on_elected.append(self.wake)
+        self._declare(engine.kind.name, metrics)
 
     @property
     def may_write(self) -> bool:
@@ -97,7 +100,8 @@ class DatabaseSync(Generic[D]):
                 except DatabaseError as error:
                     self._database.note_failure(self, error)
                     self._at_rest.set()
-                    # A server that can read but not write is spared a reload without pause.
+                    # A server that can read but not write would have us reload the rows without
+                    # end, so we rest for four times as long as the last load took.
                     rest, self._load_seconds = 4 * self._load_seconds * bool(self._failures), 0
                     await asyncio.sleep(max(rest, RETRY.delay(self._failures)))
                     self._failures += 1
@@ -118,7 +122,8 @@ class DatabaseSync(Generic[D]):
             if await self.store.claim(lambda: self._leadership.held):
                 await self._load(taking_over=term != self._term)
                 self._term = term
-                self.on_claim()
+                for listener in self._listeners:
+                    listener.claimed()
                 await self._write_while_allowed()
             return
         if not self.loaded.is_set():
@@ -129,7 +134,7 @@ class DatabaseSync(Generic[D]):
         await self._wake.wait()
 
     async def _load(self, *, taking_over: bool) -> None:
-        """Compare with the live rows: a failover can drop commits, and a leader leaves some."""
+        """Read the stored rows. A failover may have dropped commits, or another leader written."""
         began = self._loop.time()
         unseen = {*self._engine.versions, *self._buffer.entries}
         async for stored in self.store.load_live():
@@ -223,7 +228,8 @@ class DatabaseSync(Generic[D]):
                 if heard_at := self._buffer.committed(write):
                     self._latencies.observe(now - heard_at)
                 self._rejected.discard(row.uid)
-                self.on_commit(row)
+                for listener in self._listeners:
+                    listener.committed(row)
         await self._reload(conflicts)
 
     def _reject(self, row: Row[D], error: RejectedError) -> None:
@@ -239,8 +245,7 @@ class DatabaseSync(Generic[D]):
         self._failures = 0
         self._database.note_success(self)
 
-    def _declare(self, name: str, context: Context) -> None:
-        metrics = context.metrics
+    def _declare(self, name: str, metrics: Metrics) -> None:
         self._batch_sizes = metrics.histogram(
             "reconciler_database_batch_size",
             "Rows a commit.",

@@ -8,8 +8,13 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from reconciler.pods import diagnosis
-from reconciler.pods.model import Pod
-from reconciler.runs.model import FailedGroup, JobKey, JobSet, Member, Rank, Stuck, number, rank_of
+from reconciler.runs.details import BlockedPod, FailedGroup, JobKey, Member, Rank
+from reconciler.runs.model import (
+    JobSet,
+    JobSetPod,
+    number,
+    rank_of,
+)
 from reconciler.util.times import LONG_AGO
 
 V = TypeVar("V")
@@ -68,15 +73,15 @@ class Attempt:
         # Failed Jobs, grouped by all that a failure policy tells apart: replicated job and reason.
         self._dooms: dict[tuple[str, str | None], dict[int, FailedGroup]] = {}
         self._doom_of: dict[JobKey, FailedGroup] = {}
-        self.stuck: MinByKey[Stuck] = MinByKey()
-        self.unschedulable: MinByKey[Stuck] = MinByKey()
+        self.stuck: MinByKey[BlockedPod] = MinByKey()
+        self.unschedulable: MinByKey[BlockedPod] = MinByKey()
         # A pod that was past its grace, and when it was deleted.
-        self.last_overdue: tuple[Stuck, datetime] | None = None
+        self.last_overdue: tuple[BlockedPod, datetime] | None = None
 
-    def deadline(self, stuck: Stuck) -> datetime:
-        return stuck.since + self._graces.get(stuck.trouble.reason, timedelta())
+    def deadline(self, stuck: BlockedPod) -> datetime:
+        return stuck.since + self._graces.get(stuck.problem.reason, timedelta())
 
-    def note_pod(self, pod: Pod, gone: bool, first_sight: bool, now: datetime) -> bool:
+    def note_pod(self, pod: JobSetPod, gone: bool, first_sight: bool, now: datetime) -> bool:
         """Take in one version of a pod, and return whether it is of its Job's current attempt."""
         meta, phase = pod.metadata, pod.status.phase
         rank = rank_of(meta)
@@ -160,16 +165,16 @@ class Attempt:
     def holds(self, doom: FailedGroup) -> bool:
         return self._doom_of.get(doom.job) == doom
 
-    def restore_stuck(self, stored: Stuck) -> None:
+    def restore_stuck(self, stored: BlockedPod) -> None:
         """The stored pod was the first to get stuck, so no other one's trouble began earlier."""
         known = self.stuck.get(stored.rank)
-        if not known or (known.pod, known.trouble.reason) != (stored.pod, stored.trouble.reason):
+        if not known or (known.pod, known.problem.reason) != (stored.pod, stored.problem.reason):
             return
         for stuck in self.stuck.values():
-            if stuck.trouble.reason == stored.trouble.reason and stuck.since <= stored.since:
+            if stuck.problem.reason == stored.problem.reason and stuck.since <= stored.since:
                 self._put_stuck(msgspec.structs.replace(stuck, since=stored.since + _TICK))
-        trouble = stored.trouble if known.trouble.vague else known.trouble
-        self._put_stuck(msgspec.structs.replace(stored, trouble=trouble))
+        trouble = stored.problem if known.problem.vague else known.problem
+        self._put_stuck(msgspec.structs.replace(stored, problem=trouble))
 
     def _lift_doom(self, job: JobKey) -> None:
         if doom := self._doom_of.pop(job, None):
@@ -179,7 +184,7 @@ class Attempt:
                 del self._dooms[job[0], doom.reason]
 
     def _note_waiting(
-        self, pod: Pod, rank: Rank, gone: bool, first_sight: bool, now: datetime
+        self, pod: JobSetPod, rank: Rank, gone: bool, first_sight: bool, now: datetime
     ) -> None:
         name = pod.metadata.name
         # The pods of a Job that isn't indexed share a rank, and each can be stuck on its own.
@@ -187,23 +192,23 @@ class Attempt:
         leaving = gone or pod.deleting
         waits = not leaving and pod.status.phase not in ("Succeeded", "Failed")
         if waits and (unplaced := diagnosis.unschedulable(pod)):
-            self.unschedulable.put(slot, 0, Stuck(name, slot, unplaced, unplaced.at or now))
+            self.unschedulable.put(slot, 0, BlockedPod(name, slot, unplaced, unplaced.at or now))
         elif (placed := self.unschedulable.get(slot)) and placed.pod == name:
             self.unschedulable.discard(slot)
         known = self.stuck.get(slot)
         if known and known.pod != name:
             known = None
         if waits and (trouble := diagnosis.cannot_start(pod)):
-            if known and known.trouble.reason == trouble.reason:
-                since, trouble = known.since, known.trouble if trouble.vague else trouble
+            if known and known.problem.reason == trouble.reason:
+                since, trouble = known.since, known.problem if trouble.vague else trouble
             else:
                 began = pod.status.changed_at or pod.metadata.creation_timestamp
                 since = min(now, began) if first_sight and began else now
-            self._put_stuck(Stuck(name, slot, trouble, since))
+            self._put_stuck(BlockedPod(name, slot, trouble, since))
         elif known:
             self.stuck.discard(slot)
             if leaving and now >= self.deadline(known):
                 self.last_overdue = (known, now)
 
-    def _put_stuck(self, stuck: Stuck) -> None:
+    def _put_stuck(self, stuck: BlockedPod) -> None:
         self.stuck.put(stuck.rank, self.deadline(stuck), stuck)

@@ -7,10 +7,17 @@ import msgspec
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Failure, Row
 from reconciler.pods import diagnosis
-from reconciler.pods.model import MemberMetadata, Pod
 from reconciler.runs.attempts import Attempt
 from reconciler.runs.causes import Causes, culprits_of
-from reconciler.runs.model import Details, FailedGroup, Job, JobSet, number, rank_of
+from reconciler.runs.details import Details, FailedGroup
+from reconciler.runs.model import (
+    Job,
+    JobSet,
+    JobSetPod,
+    MemberMetadata,
+    number,
+    rank_of,
+)
 from reconciler.util.text import NAME_LIMIT, storable
 
 
@@ -79,7 +86,7 @@ class Evidence:
         if failure:
             self._fail(attempt, _blame_condition(failure, meta, now))
 
-    def note_pod(self, pod: Pod, gone: bool, now: datetime) -> None:
+    def note_pod(self, pod: JobSetPod, gone: bool, now: datetime) -> None:
         meta = pod.metadata
         attempt, first_sight = self._note_member(meta, gone, now)
         self.pods_seen, self.newest_pod = True, max(self.newest_pod, meta.version)
@@ -107,7 +114,7 @@ class Evidence:
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         stored, attempt = row.details, row.attempt or 0
-        self.last_stuck = self.last_stuck or stored.last_stuck
+        self.last_stuck = self.last_stuck or stored.last_blocked
         self.started_at = stored.started_at or self.started_at
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
             self.started_at = self.started_at or self.first_pod_ran_at or now
@@ -135,12 +142,12 @@ class Evidence:
         ranks = self.ranks
         if stored.recovered:
             self.recovered = max(self.recovered, (self.attempt, stored.job_restarts))
-        if stored.foremost and not ranks.has_member(stored.foremost):
-            ranks.note_member(stored.foremost)
-        if stored.stuck:
-            ranks.restore_stuck(stored.stuck)
-        if stored.doom:
-            ranks.note_doom(stored.doom)
+        if stored.lowest_started and not ranks.has_member(stored.lowest_started):
+            ranks.note_member(stored.lowest_started)
+        if stored.blocked:
+            ranks.restore_stuck(stored.blocked)
+        if stored.failed_group:
+            ranks.note_doom(stored.failed_group)
 
     def _move_to(self, attempt: int, restarting: Condition | None, now: datetime) -> None:
         if attempt == self.attempt:
@@ -194,7 +201,7 @@ def _blame_condition(condition: Condition, job: MemberMetadata | None, now: date
     return msgspec.structs.replace(culprit, replicated_job=name, job_index=index)
 
 
-def _blame_pod(pod: Pod, trouble: diagnosis.PodProblem, now: datetime) -> Culprit:
+def _blame_pod(pod: JobSetPod, trouble: diagnosis.PodProblem, now: datetime) -> Culprit:
     name, job_index, completion_index = rank_of(pod.metadata)
     return Culprit(
         pod=pod.metadata.name,

@@ -1,23 +1,42 @@
 """The parts of a JobSet and its Jobs that the rules read, and what its row adds."""
 
-from datetime import datetime
 from typing import Annotated
 
 import msgspec
 
 from reconciler.model.objects import Condition, LabelledObject, Object, Slim, find
-from reconciler.model.rows import Culprit, Value
-from reconciler.pods.diagnosis import PodProblem
-from reconciler.pods.model import MemberMetadata
+from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
 from reconciler.pods.template import LARGEST_INTEGER, PodTemplate
+from reconciler.runs.details import Rank
 
 API_VERSION = "jobset.x-k8s.io/v1alpha2"
 
 Count = Annotated[int, msgspec.Meta(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
-# A replicated job's name, and the index of one of its Jobs.
-JobKey = tuple[str, int]
-# The same, and a pod's completion index: -1 in a Job that isn't indexed.
-Rank = tuple[str, int, int]
+JOBSET_PREFIX = "jobset.sigs.k8s.io/"
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class Labels(Slim):
+    jobset_name: str = text_field(JOBSET_PREFIX + "jobset-name")
+    jobset_uid: str = text_field(JOBSET_PREFIX + "jobset-uid")
+    attempt: str = text_field(JOBSET_PREFIX + "restart-attempt")
+    job_attempt: str = text_field(JOBSET_PREFIX + "job-restart-attempt")
+    replicated_job: str = text_field(JOBSET_PREFIX + "replicatedjob-name")
+    job_index: str = text_field(JOBSET_PREFIX + "job-index")
+    completion_index: str = text_field(_COMPLETION_INDEX)
+
+
+class Annotations(PodAnnotations):
+    completion_index: str = text_field(_COMPLETION_INDEX)
+
+
+class MemberMetadata(PodMetadata):
+    labels: Labels = msgspec.field(default_factory=Labels)
+    annotations: Annotations = msgspec.field(default_factory=Annotations)
+
+
+class JobSetPod(Pod):
+    metadata: MemberMetadata
 
 
 class Present(Slim):
@@ -157,53 +176,3 @@ def rank_of(meta: MemberMetadata) -> Rank:
     labels = meta.labels
     index = labels.completion_index or meta.annotations.completion_index
     return labels.replicated_job, number(labels.job_index), number(index, -1)
-
-
-class Member(Value, frozen=True):
-    """What is kept of a pod, also once it is gone."""
-
-    name: str
-    rank: Rank
-    container: str
-    created_at: datetime
-    started: bool
-    alive: bool
-
-
-class Stuck(Value, frozen=True):
-    """A pod that can't start."""
-
-    pod: str
-    rank: Rank
-    trouble: PodProblem
-    since: datetime
-
-
-class FailedGroup(Value, frozen=True):
-    """A Job that has failed or, with no `reason`, one of whose pods has."""
-
-    job: JobKey
-    job_attempt: int
-    reason: str | None
-
-
-class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
-    parent_kind: str | None = None
-    parent_name: str | None = None
-    pods: int | None = None
-    restarts_charged: int | None = None
-    max_restarts: int | None = None
-    error_kind: str | None = None
-    primary_pod: str | None = None
-    primary_container: str | None = None
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
-
-    # The rest is memory, for the next process. All but the last is of the row's attempt.
-    job_restarts: int = 0
-    recovered: bool = False
-    foremost: Member | None = None
-    stuck: Stuck | None = None
-    doom: FailedGroup | None = None
-    suspect: Culprit | None = None
-    last_stuck: tuple[str, datetime] | None = None

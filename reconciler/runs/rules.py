@@ -9,8 +9,11 @@ from reconciler.pods import diagnosis
 from reconciler.pods.model import STREAM_SKEW
 from reconciler.runs import budget
 from reconciler.runs.budget import Outcome
+from reconciler.runs.details import BlockedPod, Details
 from reconciler.runs.evidence import Evidence
-from reconciler.runs.model import Details, JobSet, Stuck
+from reconciler.runs.model import (
+    JobSet,
+)
 from reconciler.util.text import plural
 from reconciler.util.times import format_time
 
@@ -27,7 +30,7 @@ class Verdict(Value, frozen=True):
     final: bool = False
     error_kind: str | None = None
     # The pod that can't start, if that is why.
-    stuck: Stuck | None = None
+    stuck: BlockedPod | None = None
     began: datetime | None = None
     recheck_at: datetime | None = None
 
@@ -103,7 +106,7 @@ def cannot_start(evidence: Evidence, now: datetime) -> Verdict | None:
         if ranks.last_overdue is None or now >= ranks.last_overdue[1] + STREAM_SKEW:
             return None
         stuck, until = ranks.last_overdue[0], ranks.last_overdue[1] + STREAM_SKEW
-    trouble = stuck.trouble
+    trouble = stuck.problem
     return Verdict(
         RETRYABLE if trouble.reason == diagnosis.PULL else PERMANENT,
         trouble.reason,
@@ -146,7 +149,7 @@ def running(jobset: JobSet, evidence: Evidence) -> Verdict | None:
 
 def unschedulable(evidence: Evidence) -> Verdict | None:
     if stuck := evidence.ranks.unschedulable.first():
-        message = f"{stuck.pod}: {stuck.trouble.message}"
+        message = f"{stuck.pod}: {stuck.problem.message}"
         return Verdict("Queued", "Unschedulable", message, began=stuck.since)
     return None
 
@@ -200,7 +203,7 @@ def _with_stuck_pod(verdict: Verdict, evidence: Evidence) -> Verdict:
         message = f"{verdict.message}; {unplaced.message}" if unplaced else verdict.message
         return msgspec.structs.replace(verdict, message=message)
     deadline = evidence.ranks.deadline(stuck)
-    warning = f"pod {stuck.pod} has until {format_time(deadline)} to start: {stuck.trouble.message}"
+    warning = f"pod {stuck.pod} has until {format_time(deadline)} to start: {stuck.problem.message}"
     return msgspec.structs.replace(
         verdict, message=f"{verdict.message}; {warning}", recheck_at=deadline
     )

@@ -1,19 +1,18 @@
 """Sorts JobSets, Jobs and Pods into evidence, and turns verdicts into rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any
 
 import msgspec
 
-from reconciler.engine.core import Judgement
+from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.objects import LabelledObject, Object, Resource
-from reconciler.model.rows import UNWATCHED, VANISHED, Row, Version
+from reconciler.model.rows import UNWATCHED, VANISHED, Row
 from reconciler.pods import diagnosis
-from reconciler.pods.model import JOBSET_PREFIX, MemberMetadata, Pod
 from reconciler.runs import budget, rules
+from reconciler.runs.details import Details, FailedGroup, Member
 from reconciler.runs.evidence import Evidence
-from reconciler.runs.model import API_VERSION, Details, FailedGroup, Job, JobSet, Member
+from reconciler.runs.model import API_VERSION, JOBSET_PREFIX, Job, JobSet, JobSetPod, MemberMetadata
 from reconciler.settings import Settings
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO
@@ -26,17 +25,17 @@ _PRIMARY_CONTAINER = "flyte.org/primary-container"
 _UNCLAIMED_FOR = timedelta(minutes=5)
 
 
-class JobSetTracker:
-    details = Details
+WATCHES = (
+    Watch("jobsets", Resource(API_VERSION, "JobSet", "jobsets", JobSet)),
+    Watch("jobs", Resource("batch/v1", "Job", "jobs", Job, _MEMBERS)),
+    Watch("pods", Resource("v1", "Pod", "pods", JobSetPod, _MEMBERS)),
+)
 
-    def __init__(self, settings: Settings, *, pods_in_view: bool = True) -> None:
-        self.resources: Sequence[Resource[Any]] = (
-            Resource(API_VERSION, "JobSet", "jobsets", JobSet, settings.jobset_selector),
-            Resource("batch/v1", "Job", "jobs", Job, _MEMBERS),
-            Resource("v1", "Pod", "pods", Pod, _MEMBERS),
-        )
+
+class JobSetTracker:
+    def __init__(self, settings: Settings, is_visible: IsVisible) -> None:
         self._settings = settings
-        self._pods_in_view = pods_in_view
+        self._is_visible = is_visible
         self._graces = dict.fromkeys(diagnosis.CREATE_ERRORS, settings.create_grace)
         self._graces[diagnosis.PULL] = settings.pull_grace
         self._evidence: dict[str, Evidence] = {}
@@ -47,20 +46,21 @@ class JobSetTracker:
     def admits(self, subject: LabelledObject) -> bool:
         return True
 
-    def observe(self, item: Object, gone: bool, now: datetime) -> str | None:
+    def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
         if isinstance(item, JobSet):
             self._observe_jobset(item, gone, now)
-            return item.metadata.uid
-        if not isinstance(item, Pod | Job) or not (evidence := self._owner(item.metadata, now)):
-            return None
-        if isinstance(item, Pod):
+            return (item.metadata.uid,)
+        assert isinstance(item, JobSetPod | Job)
+        if not (evidence := self._owner(item.metadata, now)):
+            return ()
+        if isinstance(item, JobSetPod):
             evidence.note_pod(item, gone, now)
         else:
             evidence.note_job(item, gone, now)
-        return evidence.jobset.metadata.uid if evidence.jobset else None
+        return (evidence.jobset.metadata.uid,) if evidence.jobset else ()
 
-    def early_version(self, uid: str) -> Version:
-        return self._evidence[uid].newest_job, self._evidence[uid].newest_pod
+    def early_versions(self, uid: str) -> Mapping[str, int]:
+        return {"jobs": self._evidence[uid].newest_job, "pods": self._evidence[uid].newest_pod}
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)
@@ -173,7 +173,7 @@ class JobSetTracker:
     ) -> None:
         """Note what never comes undone: it has started, has recovered, or has failed."""
         statuses = jobset.status.replicated_jobs_status
-        blind = not self._pods_in_view or jobset.runs_elsewhere
+        blind = not self._is_visible("pods") or jobset.runs_elsewhere
         active = any(status.active for status in statuses)  # that counts Pending pods too
         ran = any(status.ready or status.succeeded or status.failed for status in statuses)
         if doom:
@@ -194,7 +194,7 @@ class JobSetTracker:
 
 def _doom(jobset: JobSet, evidence: Evidence, previous: Row[Details] | None) -> FailedGroup | None:
     """One doomed Job is enough to remember. Keeping to the same one saves writes."""
-    known = previous and previous.details.doom
+    known = previous and previous.details.failed_group
     if known and evidence.ranks.holds(known):
         return known
     return next(iter(evidence.ranks.dooms(jobset)), None)
@@ -232,11 +232,11 @@ def _details(
         finished_at=(finished_at or verdict.began or now) if verdict.final else None,
         job_restarts=evidence.restart[1],
         recovered=evidence.recovered == evidence.restart,
-        foremost=foremost and msgspec.structs.replace(foremost, alive=False),
-        stuck=evidence.ranks.stuck.first(),
-        doom=doom,
+        lowest_started=foremost and msgspec.structs.replace(foremost, alive=False),
+        blocked=evidence.ranks.stuck.first(),
+        failed_group=doom,
         suspect=None if has_failed else evidence.cause,
-        last_stuck=evidence.last_stuck,
+        last_blocked=evidence.last_stuck,
     )
 
 
@@ -247,7 +247,7 @@ def _primary(
     chosen = jobset.metadata.annotation_or_label(_PRIMARY_CONTAINER)
     usual = chosen or (foremost.container if foremost else None)
     if verdict.stuck:
-        return verdict.stuck.pod, verdict.stuck.trouble.container
+        return verdict.stuck.pod, verdict.stuck.problem.container
     if verdict.phase in rules.FAILURES and (cause := evidence.cause) and cause.pod:
         return cause.pod, cause.container or usual
     return (foremost.name, usual) if foremost else (None, None)

@@ -20,7 +20,9 @@ class Context:
     metrics: Metrics
 
 
-class Controller(Protocol):
+class Part(Protocol):
+    """A controller, or an output that does work of its own."""
+
     async def run(self) -> None:
         """Work until cancelled."""
 
@@ -28,10 +30,10 @@ class Controller(Protocol):
         """Take no more work, and finish what has been taken."""
 
     def health(self) -> Iterable[Check]:
-        """What only a restart would cure."""
+        """Check for the faults that only a restart would cure."""
 
     def readiness(self) -> Iterable[Check]:
-        """What keeps this replica from giving true answers."""
+        """Check for whatever keeps this replica from giving true answers."""
 
 
 def informer_checks(controller: str, informers: Iterable[Informer[Any]]) -> Iterable[Check]:

@@ -1,10 +1,13 @@
 """Posts Events without making a reconcile wait for them."""
 
+from collections.abc import Iterable
+
 import structlog
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import NewEvent, post
 from reconciler.runtime.controller import Context
+from reconciler.runtime.probes import Check
 from reconciler.runtime.queue import WorkQueue
 from reconciler.runtime.workers import Workers
 from reconciler.util.times import utcnow
@@ -24,6 +27,12 @@ class EventPoster:
 
     def post(self, event: NewEvent) -> None:
         self._queue.add(event)
+
+    def health(self) -> Iterable[Check]:
+        return ()
+
+    def readiness(self) -> Iterable[Check]:
+        return ()
 
     async def run(self) -> None:
         await self._workers.run()

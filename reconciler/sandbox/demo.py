@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from reconciler.kinds import KINDS
 from reconciler.reading import queries
 from reconciler.sandbox import crds, scenes
 from reconciler.sandbox.cluster import Cluster
@@ -51,9 +52,11 @@ class Stage:
     async def read(self, connection: Connection) -> tuple[list[Line], bool]:
         """Return the state of everything, and whether that is how the recordings end."""
         lines, settled = [], True
-        for kind in ("Notebook", "JobSet"):
+        for kind in KINDS:
             rows, _ = await queries.objects(connection, queries.Filter(kind))
-            lines += [Line(kind, r["name"], r["phase"], r["reason"], r["message"]) for r in rows]
+            lines += [
+                Line(kind.title, r["name"], r["phase"], r["reason"], r["message"]) for r in rows
+            ]
             settled &= all(
                 row["final"] for row in rows if row["namespace"] == "demo" and "pods" in row
             )

@@ -1,6 +1,5 @@
 """Reads the JSON and YAML files that people hand us, however they were saved."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -18,12 +17,7 @@ MAX_DEPTH = 200
 # What the aliases of one YAML file may expand to, beyond what is written out.
 MAX_ALIASED_VALUES = 1_000_000
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
 # Files joined with `cat` have marks in the middle; RFC 7464 and DOS add the control characters.
 _BETWEEN_JSON_VALUES = re.compile(r"[\s\ufeff\x1a\x1e]*")
 
@@ -62,7 +56,7 @@ def read_text(file: IO[bytes], source: str) -> str:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise too_large(source)
-    encoding = _encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -90,15 +84,6 @@ def read_documents(file: IO[bytes], source: str) -> Iterator[Document]:
             yield from list(_yaml_documents(text, source))[count:]
         except DocumentError:
             raise as_json from None
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def _json_documents(text: str, source: str) -> Iterator[Document]:

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 import msgspec
 
 from reconciler.engine.core import Engine
+from reconciler.kinds.jobset import JOBSET
 from reconciler.model.objects import Change
-from reconciler.runs.tracker import JobSetTracker
 from reconciler.sandbox.processes import Server, free_port
 from reconciler.settings import Settings
 from reconciler.util.decoding import Decoder
@@ -173,15 +173,17 @@ def jobsets(folder, postgres, figures, runs):
 
 def _judging_each(pods):
     """The queue collapses a burst into few verdicts, which would hide one that walks the pods."""
-    engine, now = Engine(JobSetTracker(Settings())), utcnow()
-    decoders = {resource.kind: Decoder(resource.shape) for resource in engine.tracker.resources}
+    engine, now = Engine(JOBSET, Settings()), utcnow()
+    watches = {w.resource.kind: (w.name, Decoder(w.resource.shape)) for w in engine.watches}
 
     def play(events):
         prepared = [(change, item["kind"], msgspec.json.encode(item)) for change, item in events]
         began = time.process_time()
         for change, kind, data in prepared:
             change = Change.DELETED if change == "DELETED" else Change.SEEN
-            engine.judge(engine.observe(change, decoders[kind].decode(data), now), now)
+            watch, decoder = watches[kind]
+            [uid] = engine.observe(watch, change, decoder.decode(data), now)
+            engine.judge(uid, now)
         return 1e6 * (time.process_time() - began) / len(prepared)
 
     play(

@@ -3,7 +3,7 @@
 import sys
 
 from reconciler.cli import main
-from reconciler.kube import client, informer, watch
+from reconciler.kube import client, stream, watch
 from reconciler.recording import controller, sync
 from reconciler.runtime import leadership
 from reconciler.store import connection, scope
@@ -18,7 +18,7 @@ def replace(owner, **values):
 
 def quick():
     replace(watch, WATCH_SECONDS=(4, 6), OVERDUE_SECONDS=2, LIST_SECONDS=6)
-    replace(informer, BACKOFF=Backoff(0.2, 2), CATCH_UP_SECONDS=2)
+    replace(stream, BACKOFF=Backoff(0.2, 2), CATCH_UP_SECONDS=2)
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
@@ -42,7 +42,7 @@ def no_fencing():
 
 def no_relist():
     """After a 410 it watches on from the present."""
-    first_list = informer.Stream._list
+    first_list = stream.Stream._list
 
     async def skip_ahead(self):
         if not self.synced:
@@ -50,7 +50,7 @@ def no_relist():
         _, self._version = await self._source.list_all(lambda: None)
         return None
 
-    replace(informer.Stream, _list=skip_ahead)
+    replace(stream.Stream, _list=skip_ahead)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from reconciler.kube import informer as informers
+from reconciler.kube import stream as streams
 from reconciler.kube import watch
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
@@ -104,8 +105,8 @@ class Scene:
 
 @pytest.fixture
 async def scene(tmp_path, monkeypatch):
-    monkeypatch.setattr(informers, "BACKOFF", Backoff(0.02, 1))
-    monkeypatch.setattr(informers, "ABSENT_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(streams, "BACKOFF", Backoff(0.02, 1))
+    monkeypatch.setattr(streams, "ABSENT_POLL_SECONDS", 0.02)
     scene = Scene()
     application = web.Application()
     application.router.add_get("/apis/example.com/v1/things", scene.handle)
@@ -196,7 +197,7 @@ async def test_a_silently_dead_connection_is_replaced(scene, monkeypatch):
 async def test_watches_that_are_only_ever_accepted_are_no_contact(scene, monkeypatch):
     monkeypatch.setattr(watch, "WATCH_SECONDS", (1, 1))
     monkeypatch.setattr(watch, "OVERDUE_SECONDS", 0.1)
-    monkeypatch.setattr(informers, "BACKOFF", Backoff(0.02, 0.02))
+    monkeypatch.setattr(streams, "BACKOFF", Backoff(0.02, 0.02))
     monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 3)
     await scene.play(page())
     await soon(lambda: re.match("no contact.*no answer in time", scene.informer.problem() or ""))
@@ -257,7 +258,7 @@ async def test_a_refusal_is_never_an_empty_list(scene):
 )
 async def test_answers_that_bring_nothing_are_no_contact(scene, monkeypatch, answer, words):
     monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 1.5)
-    monkeypatch.setattr(informers, "BACKOFF", Backoff(0.05, 0.05))
+    monkeypatch.setattr(streams, "BACKOFF", Backoff(0.05, 0.05))
     broken = True
 
     async def respond(request):
@@ -280,7 +281,8 @@ async def test_a_selector_that_the_server_refuses_ends_the_program(scene):
 async def test_events_that_come_close_together_share_one_turn(scene, monkeypatch):
     monkeypatch.setattr(watch, "GATHER_SECONDS", 3)
     turns = {}
-    scene.informer.handler = lambda _, item, now: turns.update({item.metadata.uid: now})
+    await scene.informer.subscribe(lambda _, item, now: turns.update({item.metadata.uid: now}))
+    turns.clear()
 
     async def answer(request):
         response = await stream(line("ADDED", thing("first")))(request)
@@ -333,7 +335,7 @@ async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(sce
 async def test_what_shows_that_nothing_is_outstanding(
     scene, monkeypatch, answers, catch_up, complete
 ):
-    monkeypatch.setattr(informers, "CATCH_UP_SECONDS", catch_up)
+    monkeypatch.setattr(streams, "CATCH_UP_SECONDS", catch_up)
     moments = []
 
     async def first_list(_):

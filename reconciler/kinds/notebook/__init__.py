@@ -1,1 +1,15 @@
-"""Kubeflow Notebooks: their phase, in PostgreSQL."""
+"""Kubeflow Notebooks."""
+
+from reconciler.kinds.notebook.model import Details
+from reconciler.kinds.notebook.presentation import PRESENTATION
+from reconciler.kinds.notebook.tracker import WATCHES, NotebookTracker
+from reconciler.model.kinds import Kind
+
+NOTEBOOK = Kind(
+    watches=WATCHES,
+    details=Details,
+    tracker=NotebookTracker,
+    view="notebooks",
+    presentation=PRESENTATION,
+    aliases=("nb",),
+)

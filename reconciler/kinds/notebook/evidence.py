@@ -4,10 +4,11 @@ from datetime import datetime
 
 import msgspec
 
-from reconciler.kinds.notebook.model import ID_LABEL, Details, Event, Notebook
+from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Details, Event, Notebook
+from reconciler.model.objects import find
 from reconciler.model.rows import Row, Value
 from reconciler.pods import diagnosis
-from reconciler.pods.model import ContainerState, ContainerStatus, MemberMetadata, Pod, PodStatus
+from reconciler.pods.model import ContainerState, ContainerStatus, Pod, PodMetadata, PodStatus
 from reconciler.util.times import LONG_AGO
 
 # Healthy pods emit Warnings too, so only these count.
@@ -15,7 +16,7 @@ TELLING_EVENTS = frozenset(
     {"FailedCreate", "FailedMount", "FailedAttachVolume", "Pulling", "Pulled", "Unhealthy"}
 )
 
-_NO_METADATA = MemberMetadata()
+_NO_METADATA = PodMetadata()
 _NO_STATE = ContainerState()
 
 
@@ -38,7 +39,7 @@ class Evidence(msgspec.Struct, gc=False):
     # When we learnt that the pod was being deleted, with nothing to say why.
     pod_deleted_at: datetime | None = None
     ready_at: datetime | None = None
-    # The last pod's removal, or the last stop's end.
+    # The present start began when the last pod was removed, or the last stop ended.
     start_at: datetime | None = None
     reports: dict[str, Report] | None = None
     last_crash: diagnosis.PodProblem | None = None
@@ -78,16 +79,27 @@ class Evidence(msgspec.Struct, gc=False):
         if known is None or (report.at, report.order) >= (known.at, known.order):
             self.reports[event.reason] = report
 
-    def note_phase(self, phase: str, previous: str | None, now: datetime) -> None:
-        if phase == "stopped" and previous != phase:  # should the stop's end go unseen
-            self.start_at = now.replace(microsecond=0)
-        if phase in ("running", "stopped", "terminating"):
+    def note_progress(self, now: datetime) -> None:
+        """Note what follows from the latest event, since a later one may hide it from the rules."""
+        notebook, status = self.notebook, self.notebook.status
+        newest = status.newest
+        ready = self.is_ready or (newest and SUBMARINE_PHASES.get(newest.reason) == "running")
+        if ready or notebook.stop_requested or notebook.metadata.deletion_timestamp:
             self.starting_since = None
-        if not self.pod_seen:  # the copy doesn't say whether it was ready before
-            if phase == "running":
+        if not self.pod_seen:  # the copy doesn't say whether the pod was ready before
+            if ready:
                 self.ready_at = self.ready_at or now
-            elif self.pod_or_copy() is None or self.notebook.status.container_state.waiting:
+            elif status.blank or status.container_state.waiting:
                 self.ready_at = None
+
+    @property
+    def is_ready(self) -> bool:
+        if self.pod_seen:
+            return bool(self.pod and self.pod.ready and not self.pod.deleting)
+        status = self.notebook.status
+        if status.conditions is None:
+            return status.ready_replicas > 0
+        return find(status.conditions, "Ready", "True") is not None
 
     @property
     def has_history(self) -> bool:
@@ -96,7 +108,8 @@ class Evidence(msgspec.Struct, gc=False):
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         stored = row.details
-        self.pod_seen |= stored.pod_seen
+        if not self.pod_seen:  # our own time is only when we first read the copy
+            self.pod_seen, self.ready_at = stored.pod_seen, None
         self.start_at = max(filter(None, (self.start_at, stored.start_at)), default=None)
         self.starting_since = stored.starting_since
         if row.labels.get(ID_LABEL) == self.notebook.metadata.labels.get(ID_LABEL):
@@ -110,6 +123,7 @@ class Evidence(msgspec.Struct, gc=False):
             self._restore_cause(row)
         elif stored.pod_uid and not self.pod:  # it went while nobody watched
             self.start_at = stored.ready_at or now.replace(microsecond=0)
+        self.note_progress(now)
 
     def report(self, *reasons: str) -> Report | None:
         """Return the latest Event of this start that has one of these reasons."""

@@ -7,7 +7,7 @@ import msgspec
 
 from reconciler.model.objects import Condition, LabelledObject, Object, Slim, Time
 from reconciler.model.rows import Value
-from reconciler.pods.model import ContainerState, is_telling
+from reconciler.pods.model import ContainerState, Pod, PodMetadata, is_telling, text_field
 from reconciler.pods.template import PodTemplate
 from reconciler.util.times import LONG_AGO, parse_time
 
@@ -28,6 +28,18 @@ _STOP_ANNOTATION = "kubeflow-resource-stopped"
 # Open Data Hub holds a new Notebook back with this value until its own set-up is done.
 _NOT_A_STOP = "odh-notebook-controller-lock"
 _REISSUED = re.compile(r"^Reissued from \S+: ")
+
+
+class _PodLabels(Slim):
+    notebook_name: str = text_field("notebook-name")
+
+
+class _NotebookPodMetadata(PodMetadata):
+    labels: _PodLabels = msgspec.field(default_factory=_PodLabels)
+
+
+class NotebookPod(Pod):
+    metadata: _NotebookPodMetadata
 
 
 class CopiedCondition(Slim):
@@ -137,15 +149,15 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     node: str | None = None
     # When this Notebook was first seen with its present notebook-id.
     claimed_at: datetime | None = None
-    # It has no status and no cause yet, so an application's row is left alone.
+    # The notebook has no status and no cause yet, so an application's row is left alone.
     blank: bool = False
 
-    # The rest is memory, for the next process.
+    # The remaining fields are what the next process must remember.
     pod_seen: bool = False
     pod_uid: str | None = None
     # When the present pod was last known to have become ready.
     ready_at: datetime | None = None
-    # Older Events belong to an earlier start.
+    # Events from before this time belong to an earlier start.
     start_at: datetime | None = None
-    # Set from creation, or the end of a stop, until it is running.
+    # This is set from the notebook's creation, or the end of a stop, until it is running.
     starting_since: datetime | None = None

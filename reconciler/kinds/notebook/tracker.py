@@ -1,17 +1,16 @@
 """Sorts Notebooks, Pods and Events into evidence, and turns verdicts into rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
-from typing import Any
 
 import msgspec
 
-from reconciler.engine.core import Judgement
 from reconciler.kinds.notebook import rules
 from reconciler.kinds.notebook.evidence import TELLING_EVENTS, Evidence
-from reconciler.kinds.notebook.model import ID_LABEL, Details, Event, Notebook
+from reconciler.kinds.notebook.model import ID_LABEL, Details, Event, Notebook, NotebookPod
+from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.objects import LabelledObject, Object, Resource
-from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row, Version
+from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
 from reconciler.pods.model import Pod
 from reconciler.settings import Settings
 from reconciler.util.text import NAME_LIMIT, storable
@@ -26,17 +25,18 @@ _ENDINGS = {
 }
 
 
-class NotebookTracker:
-    details = Details
+WATCHES = (
+    Watch("notebooks", Resource("kubeflow.org/v1", "Notebook", "notebooks", Notebook)),
+    Watch("pods", Resource("v1", "Pod", "pods", NotebookPod, "notebook-name")),
+    Watch(
+        "events",
+        Resource("v1", "Event", "events", Event, field_selector="involvedObject.kind=Notebook"),
+    ),
+)
 
-    def __init__(self, settings: Settings) -> None:
-        self.resources: Sequence[Resource[Any]] = (
-            Resource(
-                "kubeflow.org/v1", "Notebook", "notebooks", Notebook, settings.notebook_selector
-            ),
-            Resource("v1", "Pod", "pods", Pod, "notebook-name"),
-            Resource("v1", "Event", "events", Event, field_selector="involvedObject.kind=Notebook"),
-        )
+
+class NotebookTracker:
+    def __init__(self, settings: Settings, is_visible: IsVisible) -> None:
         self._settings = settings
         self._evidence: dict[str, Evidence] = {}
         # Pods name their Notebook but don't carry its UID, and may be seen before it.
@@ -44,27 +44,31 @@ class NotebookTracker:
         self._pods: dict[_Place, tuple[Pod, ...]] = {}
         # Pods that outlived their Notebook, and must not count for the next of that name.
         self._leftovers: set[str] = set()
-        # Events whose Notebook has not been seen: by its UID, then by theirs.
+        # Events whose Notebook we haven't seen wait here, by its UID and then by their own.
         self._early: dict[str, dict[str, Event]] = {}
 
     def admits(self, subject: LabelledObject) -> bool:
         owner = self._settings.owner_uid
         return not owner or any(ref.uid == owner for ref in subject.metadata.owner_references)
 
-    def observe(self, item: Object, gone: bool, now: datetime) -> str | None:
+    def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
         evidence = None
         if isinstance(item, Notebook):
             evidence = self._observe_notebook(item, gone, now)
-        elif isinstance(item, Pod) and item.metadata.labels.notebook_name:
+        elif isinstance(item, NotebookPod):
             evidence = self._observe_pod(item, gone, now)
         elif isinstance(item, Event) and item.reason in TELLING_EVENTS:
             evidence = self._observe_event(item, gone, now)
-        return evidence.notebook.metadata.uid if evidence else None
+        if evidence is None:
+            return ()
+        evidence.note_progress(now)
+        return (evidence.notebook.metadata.uid,)
 
-    def early_version(self, uid: str) -> Version:
+    def early_versions(self, uid: str) -> Mapping[str, int]:
         evidence = self._evidence[uid]
         events = (report.order for report in (evidence.reports or {}).values())
-        return evidence.pod.metadata.version if evidence.pod else 0, max(events, default=0)
+        pod = evidence.pod.metadata.version if evidence.pod else 0
+        return {"pods": pod, "events": max(events, default=0)}
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)
@@ -72,7 +76,6 @@ class NotebookTracker:
     def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
         evidence = self._evidence[uid]
         verdict = rules.judge(evidence, previous, now)
-        evidence.note_phase(verdict.phase, previous.phase if previous else None, now)
         notebook = evidence.notebook
         meta, template = notebook.metadata, notebook.spec.template.spec
         failure_reason, failure_at = _last_failure(evidence, verdict, previous, now)
@@ -91,7 +94,7 @@ class NotebookTracker:
             last_failure_reason=failure_reason,
             last_failure_at=failure_at,
             created_at=meta.creation_timestamp or (previous.created_at if previous else now),
-            details=_details(evidence, verdict),
+            details=_details(evidence, verdict, previous, now),
         )
         return Judgement(row, verdict.began, verdict.recheck_at)
 
@@ -134,7 +137,7 @@ class NotebookTracker:
             self._attach(evidence, place, now)
         return evidence
 
-    def _observe_pod(self, pod: Pod, gone: bool, now: datetime) -> Evidence | None:
+    def _observe_pod(self, pod: NotebookPod, gone: bool, now: datetime) -> Evidence | None:
         meta = pod.metadata
         place = (meta.namespace, meta.labels.notebook_name)
         others = tuple(p for p in self._pods.pop(place, ()) if p.metadata.uid != meta.uid)
@@ -205,8 +208,14 @@ def _last_failure(
     return verdict.reason, verdict.began or now
 
 
-def _details(evidence: Evidence, verdict: rules.Verdict) -> Details:
-    notebook, pod = evidence.notebook, evidence.pod
+def _details(
+    evidence: Evidence, verdict: rules.Verdict, previous: Row[Details] | None, now: datetime
+) -> Details:
+    notebook, pod, start_at = evidence.notebook, evidence.pod, evidence.start_at
+    if verdict.phase == "stopped":
+        # If nobody sees the stop end, the next start is known to have begun after this time.
+        stopped_at = previous and previous.phase == "stopped" and previous.details.start_at
+        start_at = max(stopped_at or now.replace(microsecond=0), start_at or LONG_AGO)
     return Details(
         node=(pod and pod.spec.node_name) or None,
         claimed_at=evidence.claimed_at if ID_LABEL in notebook.metadata.labels else None,
@@ -214,6 +223,6 @@ def _details(evidence: Evidence, verdict: rules.Verdict) -> Details:
         pod_seen=evidence.pod_seen,
         pod_uid=pod.metadata.uid if pod else None,
         ready_at=evidence.ready_at,
-        start_at=evidence.start_at,
+        start_at=start_at,
         starting_since=evidence.starting_since,
     )

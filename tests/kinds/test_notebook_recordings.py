@@ -1,10 +1,8 @@
 import pytest
 
-from reconciler.kinds.notebook.tracker import NotebookTracker
 from reconciler.sandbox.replay import load_recording
-from reconciler.settings import Settings
 from tests.support.endings import NOTEBOOKS, check_notebook_history, recording_names
-from tests.support.playback import Player, explain, restarting_after_each, skewed
+from tests.support.playback import explain, skewed
 
 
 def test_every_recording_has_an_ending():
@@ -30,17 +28,6 @@ def test_the_notebook_alone_tells_all_that_it_can(name):
     }
     assert (item["phase"], item["reason"]) == (NOTEBOOKS | unknowable)[name]
     check_notebook_history(name, [step["phase"] for step in item["transitions"]])
-
-
-@pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_restart_after_any_line_writes_nothing(name):
-    player = Player(lambda: NotebookTracker(Settings()))
-    lines = load_recording(f"notebook/{name}")
-    lines = [
-        x for x in lines if x["object"].get("involvedObject", {}).get("kind") in (None, "Notebook")
-    ]
-    assert list(restarting_after_each(player, lines)) == []
-    assert player.verdict == NOTEBOOKS[name]
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,9 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from reconciler.runs.tracker import JobSetTracker
 from reconciler.sandbox.replay import load_recording
-from reconciler.settings import Settings
 from tests.support.endings import JOBSETS, check_jobset_history, ending_of, recording_names
-from tests.support.playback import Player, explain, restarting_after_each, skewed
+from tests.support.playback import explain, skewed
 
 
 def test_every_recording_has_an_ending():
@@ -22,18 +20,6 @@ def test_ends_right_with_the_streams_up_to_two_seconds_apart(name):
         for item in items:
             check_jobset_history(name, [step["phase"] for step in item["transitions"]])
             assert [failure["others"] for failure in item["failures"] if failure["others"]] == []
-
-
-@pytest.mark.parametrize("name", JOBSETS)
-def test_a_restart_after_any_line_changes_no_verdict_and_loses_no_cause(name):
-    player = Player(lambda: JobSetTracker(Settings()))
-    for _, before, after in restarting_after_each(player, load_recording(f"jobset/{name}")):
-        assert (before.state, before.failures) == (after.state, after.failures)
-    row = player.row
-    culprits = [(f.completion_index, f.exit_code, f.reason) for f in row.failures]
-    assert (row.phase, row.reason, row.attempt, culprits) == JOBSETS[name]
-    writes = player.writes
-    assert player.restart().writes == writes
 
 
 def test_the_fast_fail_does_not_wait_for_the_teardown():

@@ -3,9 +3,8 @@ import json
 
 import pytest
 
+from reconciler.kinds.jobset import JOBSET
 from reconciler.model.objects import Change
-from reconciler.runs.tracker import JobSetTracker
-from reconciler.settings import Settings
 from tests.support.objects import (
     READY_POD,
     at,
@@ -35,7 +34,7 @@ FAILED = {"conditions": [condition("Failed", "True", "FailedJobs", 9)]}
 
 @pytest.fixture
 def player():
-    return Player(lambda: JobSetTracker(Settings()))
+    return Player(JOBSET)
 
 
 def rule(action, **match):
@@ -280,7 +279,7 @@ def test_rank_zero_is_the_same_in_any_order():
         worker(0, name="zero-bbbbb", creationTimestamp=stamp(5)),
     ]
     for order in itertools.permutations(pods):
-        player = Player(lambda: JobSetTracker(Settings())).see(jobset(), worker(1), *order)
+        player = Player(JOBSET).see(jobset(), worker(1), *order)
         assert player.row.details.primary_pod == "zero-bbbbb"
 
 

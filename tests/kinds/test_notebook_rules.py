@@ -1,8 +1,7 @@
 import pytest
 
-from reconciler.kinds.notebook.tracker import NotebookTracker
+from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.objects import Change
-from reconciler.settings import Settings
 from tests.support.objects import (
     READY,
     READY_POD,
@@ -28,7 +27,7 @@ EVICTION = condition("DisruptionTarget", "True", "EvictionByEvictionAPI")
 
 @pytest.fixture
 def player():
-    return Player(lambda: NotebookTracker(Settings()))
+    return Player(NOTEBOOK)
 
 
 def history(*entries):

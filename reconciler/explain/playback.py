@@ -1,0 +1,138 @@
+"""Runs the engines on events in memory, and keeps what the database would have stored."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from reconciler.engine.core import Engine
+from reconciler.explain.sightings import Sighting, decode, is_selected
+from reconciler.model.kinds import Kind, ViewRow, Watch
+from reconciler.model.objects import Change, Object
+from reconciler.model.rows import Record, Stored
+from reconciler.reading.views import failure_view, object_view, transition_view
+from reconciler.settings import Settings
+
+
+@dataclass
+class History:
+    """What the database would hold about one object."""
+
+    kind: Kind[Any]
+    stored: Stored[Any] | None = None
+    transitions: list[Record[Any]] = field(default_factory=list)
+    updated_at: datetime | None = None
+
+
+class Playback:
+    def __init__(
+        self,
+        kinds: Sequence[Kind[Any]],
+        settings: Settings,
+        is_visible: Callable[[Watch], bool] = lambda _: True,
+    ) -> None:
+        self.settings = settings
+        self.is_visible = is_visible
+        self.engines = {kind.name: self.new_engine(kind) for kind in kinds}
+        # The objects stand in the order in which they were first seen.
+        self.histories: dict[str, History] = {}
+        # The UIDs that wait to be judged, as in the work queue.
+        self.pending: dict[str, None] = {}
+        self.rechecks: dict[str, datetime] = {}
+        self._timers: list[tuple[datetime, str]] = []
+
+    def new_engine(self, kind: Kind[Any]) -> Engine[Any]:
+        watches = {watch.name: watch for watch in kind.watches}
+        return Engine(kind, self.settings, lambda name: self.is_visible(watches[name]))
+
+    def play(self, sightings: Iterable[Sighting], now: datetime, at: datetime | None) -> datetime:
+        """Judge each event as it comes, and each snapshot once it is whole. Return the end's time.
+
+        The end is `at` if that is given. Otherwise it is the last event's time, or `now`.
+        """
+        clock, snapshot = min(now, at or now), []
+        for sighting in sightings:
+            if sighting.change is None:
+                clock = at or now
+                snapshot.append(sighting)
+                continue
+            clock = sighting.time or clock
+            self.step(snapshot, clock)
+            self.step([sighting], clock)
+            snapshot = []
+        self.step(snapshot, at or clock)
+        return at or clock
+
+    def step(self, sightings: Iterable[Sighting], now: datetime) -> None:
+        """Let time pass until `now`, take in some events, and judge what they bear on."""
+        self.advance(now)
+        self.observe(sightings, now)
+        self.judge_pending(now)
+
+    def advance(self, now: datetime) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            due, uid = heapq.heappop(self._timers)
+            if self.rechecks.get(uid) == due:
+                self._judge(uid, due)
+
+    def observe(self, sightings: Iterable[Sighting], now: datetime) -> None:
+        events = [event for sighting in sightings for event in self._events_of(sighting)]
+        # A snapshot is taken in watch by watch, owners first, as `run` lists them.
+        for slot, engine, change, item in sorted(events, key=lambda event: event[0]):
+            uids = engine.observe(engine.watches[slot].name, change, item, now)
+            for uid in uids:
+                self.pending[uid] = None
+        for slot, engine, _, item in events:
+            if slot == 0 and item.metadata.uid in engine.versions:
+                self.histories.setdefault(item.metadata.uid, History(engine.kind))
+
+    def judge_pending(self, now: datetime) -> None:
+        pending, self.pending = self.pending, {}
+        for uid in pending:
+            self._judge(uid, now)
+
+    def commit(self, engine: Engine[Any], now: datetime) -> None:
+        buffer = engine.buffer
+        for write in buffer.batch(len(buffer.dirty)):
+            buffer.committed(write)
+            history = self.histories[write.record.row.uid]
+            history.stored = buffer.entries[write.record.row.uid].stored
+            history.transitions += write.transitions
+            history.updated_at = now
+
+    def report(self) -> list[ViewRow]:
+        """Return each object as its view would show it, with its transitions and failures."""
+        items = []
+        for uid, history in self.histories.items():
+            assert history.stored
+            kind, record, cluster = history.kind, history.stored.record, self.settings.cluster_name
+            names = {"cluster": cluster, "kind": kind.title}
+            item = names | object_view(kind, record) | {"updated_at": history.updated_at}
+            item["transitions"] = [names | transition_view(step) for step in history.transitions]
+            if kind.is_run:
+                owner = {"cluster": cluster, "uid": uid}
+                item["failures"] = [owner | failure_view(f) for f in record.row.failures]
+            items.append(item)
+        return items
+
+    def _events_of(self, sighting: Sighting) -> Iterator[tuple[int, Engine[Any], Change, Object]]:
+        """Yield the event that each watch would have brought, with the watch's position."""
+        decoded: dict[type[Object], Object] = {}
+        for engine in self.engines.values():
+            for slot, watch in enumerate(engine.watches):
+                if is_selected(sighting, watch.resource):
+                    shape = watch.resource.shape
+                    if shape not in decoded:
+                        decoded[shape] = decode(sighting, shape, must_be_named=slot == 0)
+                    yield slot, engine, sighting.change or Change.SEEN, decoded[shape]
+
+    def _judge(self, uid: str, now: datetime) -> None:
+        engine = self.engines[self.histories[uid].kind.name]
+        due = engine.judge(uid, now)
+        if due is None or due <= now:
+            self.rechecks.pop(uid, None)
+        elif due != self.rechecks.get(uid):
+            self.rechecks[uid] = due
+            heapq.heappush(self._timers, (due, uid))
+        self.commit(engine, now)

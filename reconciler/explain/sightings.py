@@ -1,0 +1,66 @@
+"""An object as someone saved or listed it, and which watches would have brought it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from reconciler.model.objects import Change, Object, Resource
+from reconciler.model.selectors import parse_selector
+from reconciler.util.decoding import UndecodableError, convert
+from reconciler.util.errors import ReconcilerError
+
+_parse_selector = cache(parse_selector)
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    # Where it was found, for error messages.
+    place: str
+    kind: str
+    value: dict[str, Any]
+    # An object of a snapshot has no change and no time.
+    change: Change | None = None
+    time: datetime | None = None
+
+
+def is_selected(sighting: Sighting, resource: Resource[Any]) -> bool:
+    """Apply a resource's selectors, as the API server would."""
+    if sighting.kind != resource.kind:
+        return False
+    value = sighting.value
+    if str(value.get("apiVersion") or "").rpartition("/")[0] not in ("", resource.group):
+        return False
+    labels = _field(value, "metadata.labels")
+    labels = labels if isinstance(labels, dict) else {}
+    fields = filter(None, resource.field_selector.split(","))
+    return all(term.holds(labels) for term in _parse_selector(resource.label_selector)) and all(
+        _field_matches(value, term) for term in fields
+    )
+
+
+def decode(sighting: Sighting, shape: type[Object], *, must_be_named: bool) -> Object:
+    try:
+        item = convert(sighting.value, shape)
+    except UndecodableError as error:
+        raise ReconcilerError(f"{sighting.place}: a broken {sighting.kind}: {error}") from None
+    meta = item.metadata
+    if must_be_named and not meta.name:
+        raise ReconcilerError(f"{sighting.place}: a {sighting.kind} has no metadata.name")
+    if not meta.uid:  # a manifest that was never applied has none
+        uid = f"{sighting.kind}/{meta.namespace}/{meta.name}"
+        item.metadata = msgspec.structs.replace(meta, uid=uid)
+    return item
+
+
+def _field_matches(value: dict[str, Any], term: str) -> bool:
+    path, _, wanted = term.partition("=")
+    return (_field(value, path.removesuffix("!")) == wanted) != path.endswith("!")
+
+
+def _field(value: object, path: str) -> object:
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,43 @@
+"""Gives all controllers that watch the same thing one informer, so that it is cached once."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from reconciler.kube.client import Client
+from reconciler.kube.informer import Handler, Informer
+from reconciler.model.kinds import Watch
+from reconciler.model.objects import Resource
+from reconciler.telemetry.metrics import Metrics
+
+
+class SharedInformers:
+    def __init__(self, client: Client, namespaces: Sequence[str], metrics: Metrics) -> None:
+        self._client = client
+        self._namespaces = namespaces
+        self._metrics = metrics
+        self._informers: dict[tuple[Resource[Any], bool], Informer[Any]] = {}
+        self._to_start: asyncio.Queue[Informer[Any]] = asyncio.Queue()
+
+    def informer_for(self, watch: Watch) -> Informer[Any]:
+        """Return the watch's informer. It asks the server nothing until someone subscribes."""
+        key = watch.resource, watch.optional
+        if key not in self._informers:
+            namespaces = () if watch.cluster_scoped else self._namespaces
+            self._informers[key] = Informer(
+                self._client, watch.resource, None, self._metrics, namespaces, watch.if_missing
+            )
+        return self._informers[key]
+
+    async def subscribe(self, watch: Watch, handler: Handler[Any]) -> None:
+        informer = self.informer_for(watch)
+        await informer.subscribe(handler)
+        if not informer.started:
+            informer.started = True
+            self._to_start.put_nowait(informer)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                informer = await self._to_start.get()
+                tasks.create_task(informer.run())

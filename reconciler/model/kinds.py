@@ -1,0 +1,130 @@
+"""What a kind of object tells the rest of the program about itself."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Protocol
+
+from reconciler.model.objects import LabelledObject, Object, Resource
+from reconciler.model.rows import D, Row, Value
+from reconciler.settings import Settings
+
+# A row as a public view shows it, by column.
+ViewRow = dict[str, Any]
+# Says whether the watch of this name can be read. If it can't, its silence proves nothing.
+IsVisible = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """One stream of objects that a kind's tracker is fed."""
+
+    name: str
+    resource: Resource[Any]
+    cluster_scoped: bool = False
+    # What users lose if the resource isn't served or allowed. A watch that says so is optional.
+    if_missing: str = ""
+
+    @property
+    def optional(self) -> bool:
+        return bool(self.if_missing)
+
+
+class Judgement(Value, Generic[D], frozen=True):
+    row: Row[D]
+    # When the verdict began to hold, if the evidence says.
+    began: datetime | None = None
+    # When the verdict may change although no event has come.
+    recheck_at: datetime | None = None
+
+
+class Tracker(Protocol[D]):
+    """One kind's evidence and rules. It does no I/O and reads no clock."""
+
+    def admits(self, subject: LabelledObject) -> bool:
+        """Say whether an object that the selector lets through is ours to record."""
+
+    def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
+        """Note an event as evidence, and return the UIDs of the objects that it bears on."""
+
+    def early_versions(self, uid: str) -> Mapping[str, int]:
+        """Return, by watch, the newest resourceVersion that was seen before the object itself."""
+
+    def restore(self, row: Row[D], now: datetime) -> None:
+        """Add what a stored row remembers to the evidence."""
+
+    def judge(self, uid: str, previous: Row[D] | None, now: datetime) -> Judgement[D]:
+        """Return the object's row. This changes no evidence, so it may be skipped or repeated."""
+
+    def close(self, row: Row[D], reason: str, at: datetime) -> Row[D]:
+        """Return the row of an object that is gone."""
+
+    def forget(self, uid: str) -> None: ...
+
+    def expire(self, now: datetime) -> None:
+        """Drop old evidence whose object has never turned up."""
+
+    def tally(self, row: Row[D]) -> tuple[Hashable, ...]:
+        """Return what gauges count a live row under: its namespace, its phase, and maybe more."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that `get` prints for one kind."""
+
+    name: str
+    wide: bool = False
+    # Without this, the value is the view's column of the same name.
+    read: Callable[[ViewRow], object] | None = None
+
+
+@dataclass(frozen=True)
+class Presentation(Generic[D]):
+    """How a kind's rows are shown. Kinds that share their rules share this too."""
+
+    phases: tuple[str, ...]
+    columns: tuple[Column, ...]
+    # Gives the columns that the kind's view adds to those of every view.
+    view_columns: Callable[[Row[D]], ViewRow]
+    # Gives the labelled facts that `describe` adds.
+    facts: Callable[[ViewRow], Iterable[tuple[str, object]]]
+    # Gives the arguments of the kubectl command that helps most, less the namespace.
+    next_command: Callable[[ViewRow], list[str] | None]
+
+
+@dataclass(frozen=True)
+class Kind(Generic[D]):
+    # The first watch is of the kind itself. A row's stored version lists the watches by position,
+    # so new ones go at the end.
+    watches: tuple[Watch, ...]
+    details: type[D]
+    tracker: Callable[[Settings, IsVisible], Tracker[D]]
+    view: str
+    presentation: Presentation[D]
+    aliases: tuple[str, ...] = ()
+    # A run has attempts, and a root cause for each attempt that failed.
+    is_run: bool = False
+
+    @property
+    def resource(self) -> Resource[Any]:
+        return self.watches[0].resource
+
+    @property
+    def title(self) -> str:
+        """The Kubernetes kind, such as `JobSet`."""
+        return self.resource.kind
+
+    @property
+    def name(self) -> str:
+        """The controller's name, such as `jobset`."""
+        return self.title.lower()
+
+    def watches_for(self, settings: Settings) -> tuple[Watch, ...]:
+        """Return the watches, with the user's selector added to that of the kind itself."""
+        own, *evidence = self.watches
+        selectors = (own.resource.label_selector, settings.selectors.get(self.name))
+        resource = dataclasses.replace(
+            own.resource, label_selector=",".join(filter(None, selectors))
+        )
+        return dataclasses.replace(own, resource=resource), *evidence

@@ -1,0 +1,32 @@
+"""Chooses the outputs that follow each kind's rows."""
+
+from typing import Any
+
+from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.outputs.notebook_metrics import NotebookMetrics
+from reconciler.outputs.run_events import RunEvents
+from reconciler.outputs.run_metrics import RunMetrics
+from reconciler.outputs.table_mirror import TableMirror
+from reconciler.recording.controller import KindController
+from reconciler.runtime.controller import Context, Part
+from reconciler.runtime.event_poster import EventPoster
+from reconciler.store.database import Database
+
+
+def attach_outputs(
+    controller: KindController[Any], context: Context, database: Database
+) -> list[Part]:
+    """Add the kind's listeners to its controller, and return the parts that must run for them."""
+    kind, listeners, metrics = controller.kind, controller.listeners, context.metrics
+    parts: list[Part] = []
+    if kind.is_run:
+        poster = EventPoster(kind.name, context)
+        listeners += [RunMetrics(controller, metrics), RunEvents(kind, poster)]
+        parts.append(poster)
+    if kind is NOTEBOOK:
+        listeners.append(NotebookMetrics(metrics))
+        if table := context.settings.notebook_table:
+            mirror = TableMirror(table, database, controller.sync, metrics)
+            listeners.append(mirror)
+            parts.append(mirror)
+    return parts
