@@ -1,8 +1,199 @@
-"""JobSets."""
+"""JobSets, in the terms that all runs share."""
 
-from reconciler.model.kinds import Kind
-from reconciler.runs.details import Details
-from reconciler.runs.presentation import PRESENTATION
-from reconciler.runs.tracker import WATCHES, JobSetTracker
+from sys import intern
 
-JOBSET = Kind(WATCHES, Details, JobSetTracker, "jobsets", PRESENTATION, ("js",), is_run=True)
+import msgspec
+
+from reconciler.model.kinds import Watch
+from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
+from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
+from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.budget import Action, Budget, Rule
+from reconciler.runs.details import Rank
+from reconciler.runs.jobs import COMPLETION_INDEX, Count, JobSpec, MemberJob
+from reconciler.runs.kind import run_kind
+from reconciler.runs.model import Ending, Placement, Reported, Run, number
+
+_PREFIX = "jobset.sigs.k8s.io/"
+_ACTIONS = {
+    "FailJobSet": Action.FAIL,
+    "RestartJobSet": Action.RESTART,
+    "RestartJob": Action.RESTART,
+    "RestartJobSetAndIgnoreMaxRestarts": Action.RESTART_FOR_FREE,
+    "RestartJobAndIgnoreMaxRestarts": Action.RESTART_FOR_FREE,
+}
+
+
+class _JobTemplate(Slim):
+    spec: JobSpec = msgspec.field(default_factory=JobSpec)
+
+
+class _ReplicatedJob(Slim):
+    name: str = ""
+    replicas: Count = 1
+    template: _JobTemplate = msgspec.field(default_factory=_JobTemplate)
+
+
+class _FailureRule(Slim):
+    action: str = ""
+    on_job_failure_reasons: tuple[str, ...] = ()
+    on_job_failure_message_patterns: tuple[str, ...] = ()
+    target_replicated_jobs: tuple[str, ...] = ()
+
+
+class _FailurePolicy(Slim):
+    max_restarts: Count = 0
+    rules: tuple[_FailureRule, ...] = ()
+
+
+class _Coordinator(Slim):
+    replicated_job: str = ""
+    job_index: int = 0
+    pod_index: int = 0
+
+
+class _Spec(Slim):
+    replicated_jobs: tuple[_ReplicatedJob, ...] = ()
+    failure_policy: _FailurePolicy = msgspec.field(default_factory=_FailurePolicy)
+    coordinator: _Coordinator | None = None
+    suspend: bool = False
+    managed_by: str = ""
+
+
+class _JobCounts(Slim):
+    name: str = ""
+    active: int = 0
+    ready: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    job_restarts: tuple[Count, ...] = ()
+    job_restarts_count_towards_max: tuple[Count, ...] = ()
+
+
+class _Status(Slim):
+    conditions: tuple[Condition, ...] = ()
+    restarts: Count = 0
+    restarts_count_towards_max: Count = 0
+    replicated_jobs_status: tuple[_JobCounts, ...] = ()
+
+
+class JobSet(LabelledObject):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class _Labels(Slim):
+    name: str = text_field(_PREFIX + "jobset-name")
+    uid: str = text_field(_PREFIX + "jobset-uid")
+    attempt: str = text_field(_PREFIX + "restart-attempt")
+    job_attempt: str = text_field(_PREFIX + "job-restart-attempt")
+    group: str = text_field(_PREFIX + "replicatedjob-name")
+    job_index: str = text_field(_PREFIX + "job-index")
+    pod_index: str = text_field(COMPLETION_INDEX)
+
+
+class _Annotations(PodAnnotations):
+    pod_index: str = text_field(COMPLETION_INDEX)
+
+
+class _Member(PodMetadata):
+    labels: _Labels = msgspec.field(default_factory=_Labels)
+    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
+
+    def __post_init__(self) -> None:
+        """Thousands of pods repeat these words, so they share one copy."""
+        labels, annotations = self.labels, self.annotations
+        labels.name, labels.uid, labels.group = map(intern, (labels.name, labels.uid, labels.group))
+        # Before Kubernetes 1.28 a pod's index is only an annotation.
+        labels.pod_index, annotations.pod_index = labels.pod_index or annotations.pod_index, ""
+
+
+class _Job(MemberJob):
+    metadata: _Member
+
+
+class _Pod(Pod):
+    metadata: _Member
+
+
+class JobSetAdapter:
+    def describe(self, job: JobSet) -> Run:
+        spec, status = job.spec, job.status
+        return Run(
+            metadata=job.metadata,
+            groups=tuple(
+                r.template.spec.as_group(r.name, r.replicas) for r in spec.replicated_jobs
+            ),
+            rank_zero=_rank_zero(spec),
+            budget=_budget(spec.failure_policy, status),
+            reported=_reported(spec, status),
+            suspended=spec.suspend,
+            attempt=max(0, status.restarts),
+            job_attempts=tuple(
+                ((counts.name, index), restarts)
+                for counts in status.replicated_jobs_status
+                for index, restarts in enumerate(counts.job_restarts)
+            ),
+            restarting=find(status.conditions, "RestartingJobSet", "True"),
+            ending=_ending(status.conditions),
+            runs_elsewhere=spec.managed_by not in ("", _PREFIX + "jobset-controller"),
+        )
+
+    def locate(self, member: _Member) -> Placement:
+        labels = member.labels
+        rank = labels.group, number(labels.job_index), number(labels.pod_index, -1)
+        attempts = number(labels.attempt), number(labels.job_attempt)
+        return Placement(labels.name, labels.uid, rank, *attempts)
+
+
+def _rank_zero(spec: _Spec) -> Rank:
+    if coordinator := spec.coordinator:
+        return coordinator.replicated_job, coordinator.job_index, coordinator.pod_index
+    return next((job.name for job in spec.replicated_jobs), ""), 0, 0
+
+
+def _budget(policy: _FailurePolicy, status: _Status) -> Budget:
+    rules = tuple(
+        Rule(
+            _ACTIONS.get(rule.action, Action.UNKNOWN),
+            rule.on_job_failure_reasons,
+            rule.target_replicated_jobs,
+            # We never run users' regular expressions.
+            may_not_apply=bool(rule.on_job_failure_message_patterns),
+        )
+        for rule in policy.rules
+    )
+    used = status.restarts_count_towards_max
+    if all(rule.action is not Action.RESTART_FOR_FREE for rule in rules):
+        used = max(used, status.restarts)  # early releases of JobSet keep no separate count
+    used += sum(sum(each.job_restarts_count_towards_max) for each in status.replicated_jobs_status)
+    return Budget(min(LARGEST_INTEGER, used), policy.max_restarts, rules)
+
+
+def _reported(spec: _Spec, status: _Status) -> Reported:
+    """A JobSet's status counts Jobs, not pods."""
+    counts, wanted = status.replicated_jobs_status, sum(r.replicas for r in spec.replicated_jobs)
+    return Reported(
+        active=any(each.active for each in counts),
+        ran=any(each.ready or each.succeeded or each.failed for each in counts),
+        all_up=sum(each.ready + each.succeeded for each in counts) >= max(1, wanted),
+        failed=any(each.failed for each in counts),
+    )
+
+
+def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
+    if completed := find(conditions, "Completed", "True"):
+        return Ending(condition=completed, succeeded=True)
+    if failed := find(conditions, "Failed", "True"):
+        return Ending(condition=failed, permanent=failed.reason.startswith("FailJobSet"))
+    return None
+
+
+JOBSET = run_kind(
+    JobSetAdapter(),
+    Watch("jobsets", Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", JobSet)),
+    Watch("jobs", Resource("batch/v1", "Job", "jobs", _Job, _PREFIX + "jobset-name")),
+    Watch("pods", Resource("v1", "Pod", "pods", _Pod, _PREFIX + "jobset-name")),
+    view="jobsets",
+    aliases=("js",),
+)

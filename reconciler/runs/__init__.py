@@ -1,1 +1,1 @@
-"""JobSets: their phase through restarts, and the root cause of each failure."""
+"""Training runs of every kind: their phase through restarts, and the cause of each failure."""

@@ -1,13 +1,17 @@
-"""The restart budget, and what a JobSet's failure policy will do about a failed Job."""
+"""A run's restart budget, and what its failure policy will do about a failed job."""
 
 import enum
 from collections.abc import Iterable
 
-from reconciler.pods.template import LARGEST_INTEGER
-from reconciler.runs.model import JobSet
+from reconciler.model.rows import Value
 
-_CHARGED = ("RestartJobSet", "RestartJob")
-_UNCHARGED = ("RestartJobSetAndIgnoreMaxRestarts", "RestartJobAndIgnoreMaxRestarts")
+
+class Action(enum.Enum):
+    RESTART = enum.auto()
+    # The restart doesn't count against the budget.
+    RESTART_FOR_FREE = enum.auto()
+    FAIL = enum.auto()
+    UNKNOWN = enum.auto()
 
 
 class Outcome(enum.Enum):
@@ -17,42 +21,42 @@ class Outcome(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-def charged(jobset: JobSet) -> int:
-    status = jobset.status
-    whole = status.restarts_count_towards_max
-    if not any(rule.action in _UNCHARGED for rule in jobset.spec.failure_policy.rules):
-        whole = max(whole, status.restarts)  # early releases have no count of their own
-    jobs = sum(sum(job.job_restarts_count_towards_max) for job in status.replicated_jobs_status)
-    return min(LARGEST_INTEGER, whole + jobs)
+class Rule(Value, frozen=True):
+    action: Action
+    # The rule applies to these reasons of failure and these groups. Empty means all.
+    reasons: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    # The rule also depends on something that we don't evaluate, such as a user's pattern.
+    may_not_apply: bool = False
 
 
-def outcome(jobset: JobSet, failures: Iterable[tuple[str, str]]) -> Outcome | None:
-    """Foresee the answer to Jobs that failed, each given as its replicated job and its reason."""
-    outcomes = {found for job, reason in failures for found in _possible(jobset, job, reason)}
-    if len(outcomes) > 1:  # it depends on a pattern, or on which Job the JobSet sees first
+class Budget(Value, frozen=True):
+    used: int = 0
+    limit: int = 0
+    # The first rule that applies decides. With none, the run restarts while its budget lasts.
+    rules: tuple[Rule, ...] = ()
+
+    def outcome(self, failures: Iterable[tuple[str, str]]) -> Outcome | None:
+        """Foresee the answer to jobs that failed, each given as its group and its reason."""
+        outcomes = {found for group, reason in failures for found in self._possible(group, reason)}
+        if len(outcomes) > 1:  # it depends on a pattern, or on which job the run sees first
+            return Outcome.UNKNOWN
+        return outcomes.pop() if outcomes else None
+
+    def _possible(self, group: str, reason: str) -> Iterable[Outcome]:
+        for rule in self.rules:
+            if reason in (rule.reasons or (reason,)) and group in (rule.groups or (group,)):
+                yield self._effect(rule.action)
+                if not rule.may_not_apply:
+                    return
+        yield self._effect(Action.RESTART)
+
+    def _effect(self, action: Action) -> Outcome:
+        match action:
+            case Action.FAIL:
+                return Outcome.FAIL_BY_RULE
+            case Action.RESTART_FOR_FREE:
+                return Outcome.RESTART
+            case Action.RESTART:
+                return Outcome.RESTART if self.used < self.limit else Outcome.BUDGET_SPENT
         return Outcome.UNKNOWN
-    return outcomes.pop() if outcomes else None
-
-
-def _possible(jobset: JobSet, replicated_job: str, reason: str) -> Iterable[Outcome]:
-    for rule in jobset.spec.failure_policy.rules:
-        if reason not in (rule.on_job_failure_reasons or (reason,)):
-            continue
-        if replicated_job not in (rule.target_replicated_jobs or (replicated_job,)):
-            continue
-        yield _effect(jobset, rule.action)
-        # Patterns are users' regular expressions, which we never run: it may match or not.
-        if not rule.on_job_failure_message_patterns:
-            return
-    yield _effect(jobset, "RestartJobSet")
-
-
-def _effect(jobset: JobSet, action: str) -> Outcome:
-    if action == "FailJobSet":
-        return Outcome.FAIL_BY_RULE
-    if action in _UNCHARGED:
-        return Outcome.RESTART
-    if action not in _CHARGED:
-        return Outcome.UNKNOWN
-    has_budget = charged(jobset) < jobset.spec.failure_policy.max_restarts
-    return Outcome.RESTART if has_budget else Outcome.BUDGET_SPENT

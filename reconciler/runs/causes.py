@@ -1,32 +1,34 @@
-"""The root cause of one attempt: the earliest real failure among all its ranks."""
+"""The root cause of each attempt: the earliest real failure among all its ranks."""
 
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 import msgspec
 
+from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Failure
-from reconciler.pods.diagnosis import DISRUPTIONS, SYSTEM
+from reconciler.pods.diagnosis import DISRUPTIONS, SYSTEM, USER, PodProblem
+from reconciler.pods.model import Pod
+from reconciler.runs.model import Placement
+from reconciler.util.text import NAME_LIMIT, storable
 
 MOST_OTHERS = 10
 
 
-class Causes:
+class _Suspects:
+    """Those who may be to blame for one attempt."""
+
     def __init__(self) -> None:
-        # The root cause, then the next few. Equals stay in the order they were seen in.
+        # The root cause comes first, then the next few. Equals stay in the order they were seen in.
         self.culprits: list[Culprit] = []
-        # The Job's reason or else the JobSet's, for when no pod is to blame.
+        # The job's reason or else the run's, which stands in when no pod is to blame.
         self.fallback: Culprit | None = None
-        # The attempt has failed. Until then its Jobs may absorb what its pods do.
+        # Until the attempt has failed, its jobs may still retry the pods that fail.
         self.failed = False
 
     @property
     def root(self) -> Culprit | None:
         return self.culprits[0] if self.culprits else self.fallback
-
-    def clear_recovered(self, pod: str) -> None:
-        """The pod shows no fault any more: its sidecar or init container has recovered."""
-        if not self.failed:
-            self.culprits = [culprit for culprit in self.culprits if culprit.pod != pod]
 
     def note(self, culprit: Culprit, *, by_kubelet: bool = False) -> None:
         if culprit.pod is None:
@@ -43,8 +45,8 @@ class Causes:
         self.culprits.sort(key=_order)
         del self.culprits[MOST_OTHERS + 1 :]
 
-    def restore(self, stored: list[Culprit]) -> None:
-        """What was stored was seen first, and may be all that is left of a pod."""
+    def restore(self, stored: Iterable[Culprit]) -> None:
+        """Stored culprits go first: they were seen first, and their pods may be gone."""
         seen = [*self.culprits, *filter(None, [self.fallback])]
         self.culprits, self.fallback = [], None
         for culprit in (*stored, *seen):
@@ -58,13 +60,91 @@ class Causes:
         return Failure(**msgspec.structs.asdict(root), attempt=attempt, others=others)
 
 
-def culprits_of(failure: Failure) -> list[Culprit]:
-    root = Culprit(**{name: getattr(failure, name) for name in Culprit.__struct_fields__})
-    return [root, *failure.others]
+class RootCauses:
+    def __init__(self) -> None:
+        self._suspects: dict[int, _Suspects] = {}
+        # A run may have thousands of failures, so each is built again only when it has changed.
+        self._failures: dict[int, Failure] = {}
+        self._in_order: tuple[Failure, ...] = ()
+        self._changed: set[int] = set()
+
+    @property
+    def attempts(self) -> Collection[int]:
+        return self._suspects.keys()
+
+    def root(self, attempt: int) -> Culprit | None:
+        suspects = self._suspects.get(attempt)
+        return suspects.root if suspects else None
+
+    def failures(self, up_to: int) -> tuple[Failure, ...]:
+        """Later attempts wait until the run has reached them, since anyone can label a pod."""
+        if ready := {attempt for attempt in self._changed if attempt <= up_to}:
+            self._changed -= ready
+            for attempt in ready:
+                if failure := self._suspects[attempt].failure(attempt):
+                    self._failures[attempt] = failure
+            self._in_order = tuple(self._failures[key] for key in sorted(self._failures))
+        return self._in_order
+
+    def note(self, attempt: int, culprit: Culprit, *, by_kubelet: bool) -> None:
+        self._change(attempt).note(culprit, by_kubelet=by_kubelet)
+
+    def fail(self, attempt: int, fallback: Culprit | None = None) -> None:
+        if fallback:
+            self._change(attempt).note(fallback)
+        if attempt in self._suspects and not self._suspects[attempt].failed:
+            self._change(attempt).failed = True
+
+    def clear_recovered(self, attempt: int, pod: str) -> None:
+        """The pod shows no fault any more, because its sidecar or init container has recovered."""
+        if (suspects := self._suspects.get(attempt)) and not suspects.failed:
+            suspects.culprits = [culprit for culprit in suspects.culprits if culprit.pod != pod]
+
+    def restore(self, attempt: int, suspect: Culprit | None, failures: Iterable[Failure]) -> None:
+        if suspect:
+            self._change(attempt).restore([suspect])
+        for failure in failures:
+            root = Culprit(**{name: getattr(failure, name) for name in Culprit.__struct_fields__})
+            self._change(failure.attempt).restore([root, *failure.others])
+            self.fail(failure.attempt)
+
+    def _change(self, attempt: int) -> _Suspects:
+        self._changed.add(attempt)
+        if attempt not in self._suspects:
+            self._suspects[attempt] = _Suspects()
+        return self._suspects[attempt]
+
+
+def blame_condition(condition: Condition, job: Placement | None, now: datetime) -> Culprit:
+    return Culprit(
+        replicated_job=job.rank[0] if job else None,
+        job_index=job.rank[1] if job else None,
+        reason=storable(condition.reason, NAME_LIMIT) or "Failed",
+        message=storable(condition.message),
+        error_kind=USER,
+        failed_at=condition.last_transition_time or now,
+    )
+
+
+def blame_pod(pod: Pod, place: Placement, problem: PodProblem, now: datetime) -> Culprit:
+    group, job_index, pod_index = place.rank
+    return Culprit(
+        pod=pod.metadata.name,
+        replicated_job=group,
+        job_index=job_index,
+        completion_index=pod_index if pod_index >= 0 else None,
+        node=pod.spec.node_name or None,
+        container=problem.container and storable(problem.container, NAME_LIMIT),
+        exit_code=problem.exit_code,
+        reason=problem.reason,
+        message=problem.message,
+        error_kind=problem.error_kind,
+        failed_at=problem.at or now.replace(microsecond=0),
+    )
 
 
 def _order(culprit: Culprit) -> tuple[datetime, bool, bool]:
-    """Times are whole seconds, and in a collective the other ranks die right after the first."""
+    """Ties are common: times are whole seconds, and the other ranks die right after the first."""
     return culprit.failed_at, culprit.error_kind != SYSTEM, culprit.reason != "OOMKilled"
 
 

@@ -1,218 +1,178 @@
-"""What is known about one JobSet, including the pods and Jobs that are gone."""
+"""What is known about one run, including the pods and Jobs that are gone."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-import msgspec
-
-from reconciler.model.objects import Condition
-from reconciler.model.rows import Culprit, Failure, Row
+from reconciler.model.kinds import IsVisible
+from reconciler.model.objects import Condition, Identity
+from reconciler.model.rows import Culprit, Row
 from reconciler.pods import diagnosis
+from reconciler.pods.model import Pod
 from reconciler.runs.attempts import Attempt
-from reconciler.runs.causes import Causes, culprits_of
+from reconciler.runs.causes import RootCauses, blame_condition, blame_pod
 from reconciler.runs.details import Details, FailedGroup
-from reconciler.runs.model import (
-    Job,
-    JobSet,
-    JobSetPod,
-    MemberMetadata,
-    number,
-    rank_of,
-)
-from reconciler.util.text import NAME_LIMIT, storable
+from reconciler.runs.jobs import MemberJob
+from reconciler.runs.model import Placement, Run
+
+_UNSEEN = Condition(reason="FailedJobs", message="a Job failed, and was gone before we saw why")
 
 
 class Evidence:
-    """Pods and Jobs may be seen before their JobSet, and of an attempt that it hasn't reached."""
+    """Pods and Jobs may be seen before their run, or before it has reached their attempt."""
 
-    def __init__(self, graces: dict[str, timedelta], now: datetime) -> None:
+    def __init__(
+        self, graces: Mapping[str, timedelta], is_visible: IsVisible, now: datetime
+    ) -> None:
         self._graces = graces
-        self.jobset: JobSet | None = None
+        self._is_visible = is_visible
+        self.run: Run | None = None
         self.gone = False
-        # The UIDs of its pods and Jobs that exist.
+        # The UIDs of the run's pods and Jobs that exist.
         self.members: set[str] = set()
         self.oldest_member: datetime | None = None
-        # The highest resourceVersions seen.
-        self.newest_job = self.newest_pod = 0
+        # The highest resourceVersion that each watch has brought.
+        self.versions: dict[str, int] = {}
         self.pods_seen = False
         self.heard_at = now
-        self.attempt = 0
-        self._ranks: dict[int, Attempt] = {}
-        self._causes: dict[int, Causes] = {}
-        # Made from `_causes` when they have changed, not at each verdict.
-        self._failures: dict[int, Failure] = {}
-        self._failure_rows: tuple[Failure, ...] = ()
-        self._revised: set[int] = set()
+        self.number = 0
+        self._attempts = {0: Attempt(graces)}
+        self.causes = RootCauses()
+        # The start that a stored row gave, the first pod's start, and when anything else showed it.
+        self.stored_start: datetime | None = None
         self.first_pod_ran_at: datetime | None = None
-        self.started_at: datetime | None = None
-        # The last restart after which all pods came up: the JobSet's count, and its Jobs' own.
+        self.start_noticed_at: datetime | None = None
+        # The last restart after which all pods came up, in the form of `restart`.
         self.recovered = (0, 0)
-        self.last_stuck: tuple[str, datetime] | None = None
+        self.stored_last_blocked: tuple[str, datetime] | None = None
 
     @property
-    def ranks(self) -> Attempt:
-        return self._ranks_of(self.attempt)
+    def attempt(self) -> Attempt:
+        return self._attempts[self.number]
 
     @property
     def restart(self) -> tuple[int, int]:
-        return self.attempt, self.ranks.job_restarts
+        """How often the run has been restarted as a whole, and then job by job."""
+        return self.number, self.attempt.job_restarts
 
     @property
     def cause(self) -> Culprit | None:
-        causes = self._causes.get(self.attempt)
-        return causes.root if causes else None
+        return self.causes.root(self.number)
 
-    def note_jobset(self, jobset: JobSet, now: datetime) -> None:
-        watched = self.jobset is not None
-        self.jobset = jobset
-        if jobset.status.restarts > self.attempt and watched:
-            self._revise(self.attempt)
-        self._move_to(max(0, jobset.status.restarts), jobset.condition("RestartingJobSet"), now)
-        for status in jobset.status.replicated_jobs_status:
-            for index, count in enumerate(status.job_restarts):
-                self.ranks.note_job_attempt((status.name, index), count)
-        if failed := jobset.condition("Failed"):
-            self._fail(self.attempt, _blame_condition(failed, None, now))
+    @property
+    def sees_pods(self) -> bool:
+        return self._is_visible("pods") and not (self.run and self.run.runs_elsewhere)
 
-    def note_job(self, job: Job, gone: bool, now: datetime) -> None:
-        meta = job.metadata
-        attempt, _ = self._note_member(meta, gone, now)
-        key, job_attempt = rank_of(meta)[:2], number(meta.labels.job_attempt)
-        failure, self.newest_job = job.failure, max(self.newest_job, meta.version)
-        if attempt >= self.attempt:
-            ranks = self._ranks_of(attempt)
-            ranks.note_job_attempt(key, job_attempt)
+    def note_run(self, run: Run, now: datetime) -> None:
+        if self.run and run.attempt > self.number:  # we watched the last attempt, and it failed
+            self.causes.fail(self.number, blame_condition(run.restarting or _UNSEEN, None, now))
+        self.run = run
+        self._move_to(run, now)
+        for job, restarts in run.job_attempts:
+            self.attempt.note_job_attempt(job, restarts)
+        if run.ending and not run.ending.succeeded:
+            self.causes.fail(self.number, blame_condition(run.ending.condition, None, now))
+
+    def note_job(self, job: MemberJob, place: Placement, gone: bool, now: datetime) -> None:
+        self._note_member(job.metadata, gone, now)
+        failure = job.status.failure
+        if place.attempt >= self.number:
+            attempt = self._attempt(place.attempt)
+            attempt.note_job_attempt(place.job, place.job_attempt)
             if failure:
-                ranks.note_doom(FailedGroup(key, job_attempt, failure.reason or "Failed"))
+                reason = failure.reason or "Failed"
+                attempt.note_failure(FailedGroup(place.job, place.job_attempt, reason))
         if failure:
-            self._fail(attempt, _blame_condition(failure, meta, now))
+            self.causes.fail(place.attempt, blame_condition(failure, place, now))
 
-    def note_pod(self, pod: JobSetPod, gone: bool, now: datetime) -> None:
-        meta = pod.metadata
-        attempt, first_sight = self._note_member(meta, gone, now)
-        self.pods_seen, self.newest_pod = True, max(self.newest_pod, meta.version)
+    def note_pod(self, pod: Pod, place: Placement, gone: bool, now: datetime) -> None:
+        first_sight = self._note_member(pod.metadata, gone, now)
+        self.pods_seen = True
         if since := pod.running_since or (now if pod.status.phase == "Running" else None):
             self.first_pod_ran_at = min(since, self.first_pod_ran_at or since)
-        if trouble := diagnosis.blame(pod):
-            causes = self._revise(attempt)
-            causes.note(_blame_pod(pod, trouble, now), by_kubelet=bool(pod.status.reason))
-            causes.failed |= attempt < self.attempt
-        elif attempt in self._causes and not pod.deleting and pod.status.phase != "Succeeded":
-            self._causes[attempt].clear_recovered(meta.name)
-        if attempt < self.attempt:
+        if problem := diagnosis.blame(pod):
+            culprit = blame_pod(pod, place, problem, now)
+            self.causes.note(place.attempt, culprit, by_kubelet=bool(pod.status.reason))
+            if place.attempt < self.number:
+                self.causes.fail(place.attempt)
+        elif not pod.deleting and pod.status.phase != "Succeeded":
+            self.causes.clear_recovered(place.attempt, pod.metadata.name)
+        if place.attempt < self.number:
             return
-        current = self._ranks_of(attempt).note_pod(pod, gone, first_sight, now)
-        is_victim = pod.deleting and not (trouble and trouble.reason in diagnosis.DISRUPTIONS)
+        attempt = self._attempt(place.attempt)
+        current = attempt.note_pod(pod, place, gone, first_sight, now)
+        is_victim = pod.deleting and not (problem and problem.reason in diagnosis.DISRUPTIONS)
         if current and pod.status.phase == "Failed" and not is_victim:
-            doom = FailedGroup(rank_of(meta)[:2], number(meta.labels.job_attempt), None)
-            self._ranks_of(attempt).note_doom(doom)
+            attempt.note_failure(FailedGroup(place.job, place.job_attempt, None))
 
-    def note_failed(self) -> None:
-        """A Job of this attempt is doomed, though it may not have said so yet."""
-        causes = self._causes.get(self.attempt)
-        if causes and not causes.failed:
-            self._revise(self.attempt).failed = True
+    def note_progress(self, now: datetime) -> None:
+        """Note that the run has started, failed or recovered, since later events may hide it."""
+        if (run := self.run) is None:
+            return
+        failed = any(self.attempt.failed_groups(run))
+        if failed:
+            self.causes.fail(self.number)
+        blindly_active = run.reported.active and not self.sees_pods
+        if failed or run.reported.ran or blindly_active or any(self.restart):
+            self.start_noticed_at = self.start_noticed_at or now
+        if self.recovered != self.restart and (
+            self.reports_recovery(run, trust_active=not self.sees_pods)
+            or self.attempt.up_count >= max(1, run.pods)
+        ):
+            self.recovered = self.restart
+
+    def reports_recovery(self, run: Run, *, trust_active: bool) -> bool:
+        """Say whether the run's own status shows all pods up after the latest restart."""
+        reported = run.reported
+        is_up = reported.all_up or (trust_active and reported.active and not reported.failed)
+        return is_up and sum(count for _, count in run.job_attempts) >= self.attempt.job_restarts
 
     def restore(self, row: Row[Details], now: datetime) -> None:
-        stored, attempt = row.details, row.attempt or 0
-        self.last_stuck = self.last_stuck or stored.last_blocked
-        self.started_at = stored.started_at or self.started_at
+        stored, number = row.details, row.attempt or 0
+        self.stored_last_blocked = stored.last_blocked
+        self.stored_start = stored.started_at or self.stored_start
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
-            self.started_at = self.started_at or self.first_pod_ran_at or now
-        if stored.suspect:
-            self._revise(attempt).restore([stored.suspect])
-        for failure in row.failures:
-            self._revise(failure.attempt).restore(culprits_of(failure))
-            self._causes[failure.attempt].failed = True
-        if attempt < self.attempt:
-            self._fail(attempt, _blame_condition(_UNSEEN, None, now))
-        elif attempt == self.attempt:
+            self.start_noticed_at = self.start_noticed_at or now
+        self.causes.restore(number, stored.suspect, row.failures)
+        if number < self.number:
+            self.causes.fail(number, blame_condition(_UNSEEN, None, now))
+        elif number == self.number:
             self._restore_attempt(stored)
-
-    def failures(self) -> tuple[Failure, ...]:
-        # An attempt that the JobSet hasn't reached waits for it: anyone can label a pod.
-        if ready := {attempt for attempt in self._revised if attempt <= self.attempt}:
-            self._revised -= ready
-            for attempt in ready:
-                if failure := self._causes[attempt].failure(attempt):
-                    self._failures[attempt] = failure
-            self._failure_rows = tuple(self._failures[key] for key in sorted(self._failures))
-        return self._failure_rows
+        self.note_progress(now)
 
     def _restore_attempt(self, stored: Details) -> None:
-        ranks = self.ranks
+        attempt = self.attempt
         if stored.recovered:
-            self.recovered = max(self.recovered, (self.attempt, stored.job_restarts))
-        if stored.lowest_started and not ranks.has_member(stored.lowest_started):
-            ranks.note_member(stored.lowest_started)
+            self.recovered = max(self.recovered, (self.number, stored.job_restarts))
+        if stored.lowest_started and not attempt.has_member(stored.lowest_started):
+            attempt.note_member(stored.lowest_started)
         if stored.blocked:
-            ranks.restore_stuck(stored.blocked)
+            attempt.restore_blocked(stored.blocked)
         if stored.failed_group:
-            ranks.note_doom(stored.failed_group)
+            attempt.note_failure(stored.failed_group)
 
-    def _move_to(self, attempt: int, restarting: Condition | None, now: datetime) -> None:
-        if attempt == self.attempt:
+    def _move_to(self, run: Run, now: datetime) -> None:
+        if run.attempt == self.number:
             return
-        self.attempt = attempt
-        # Attempts that passed wholly unseen get no row: there is nothing true to say of them.
-        for earlier in {*self._ranks, *self._causes}:
-            if earlier < attempt:
-                self._ranks.pop(earlier, None)
-                self._fail(earlier, _blame_condition(restarting or _UNSEEN, None, now))
+        self.number = run.attempt
+        self._attempt(self.number)
+        # An attempt of which we saw nothing gets no failure, as we have nothing true to say of it.
+        for earlier in {*self._attempts, *self.causes.attempts}:
+            if earlier < self.number:
+                ended = self._attempts.pop(earlier, None)
+                if earlier in self.causes.attempts or (ended and ended.was_seen):
+                    self.causes.fail(earlier, blame_condition(run.restarting or _UNSEEN, None, now))
 
-    def _note_member(self, meta: MemberMetadata, gone: bool, now: datetime) -> tuple[int, bool]:
+    def _note_member(self, meta: Identity, gone: bool, now: datetime) -> bool:
+        """Return whether this is the first that we hear of a pod or a Job."""
         first_sight = meta.uid not in self.members
         self.members.discard(meta.uid)
         if not gone:
             self.members.add(meta.uid)
         self.heard_at = now
         self.oldest_member = self.oldest_member or meta.creation_timestamp
-        return number(meta.labels.attempt), first_sight
+        return first_sight
 
-    def _ranks_of(self, attempt: int) -> Attempt:
-        if attempt not in self._ranks:
-            self._ranks[attempt] = Attempt(self._graces)
-        return self._ranks[attempt]
-
-    def _revise(self, attempt: int) -> Causes:
-        self._revised.add(attempt)
-        if attempt not in self._causes:
-            self._causes[attempt] = Causes()
-        return self._causes[attempt]
-
-    def _fail(self, attempt: int, fallback: Culprit) -> None:
-        causes = self._revise(attempt)
-        causes.failed = True
-        causes.note(fallback)
-
-
-_UNSEEN = Condition(reason="FailedJobs", message="a Job failed, and was gone before we saw why")
-
-
-def _blame_condition(condition: Condition, job: MemberMetadata | None, now: datetime) -> Culprit:
-    culprit = Culprit(
-        reason=storable(condition.reason, NAME_LIMIT) or "Failed",
-        message=storable(condition.message),
-        error_kind=diagnosis.USER,
-        failed_at=condition.last_transition_time or now,
-    )
-    if job is None:
-        return culprit
-    name, index, _ = rank_of(job)
-    return msgspec.structs.replace(culprit, replicated_job=name, job_index=index)
-
-
-def _blame_pod(pod: JobSetPod, trouble: diagnosis.PodProblem, now: datetime) -> Culprit:
-    name, job_index, completion_index = rank_of(pod.metadata)
-    return Culprit(
-        pod=pod.metadata.name,
-        replicated_job=name,
-        job_index=job_index,
-        completion_index=completion_index if completion_index >= 0 else None,
-        node=pod.spec.node_name or None,
-        container=trouble.container and storable(trouble.container, NAME_LIMIT),
-        exit_code=trouble.exit_code,
-        reason=trouble.reason,
-        message=trouble.message,
-        error_kind=trouble.error_kind,
-        failed_at=trouble.at or now.replace(microsecond=0),
-    )
+    def _attempt(self, number: int) -> Attempt:
+        if number not in self._attempts:
+            self._attempts[number] = Attempt(self._graces)
+        return self._attempts[number]

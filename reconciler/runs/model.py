@@ -1,178 +1,101 @@
-"""The parts of a JobSet and its Jobs that the rules read, and what its row adds."""
+"""A training job in terms that all kinds of job share. Each kind's adapter translates to them."""
 
-from typing import Annotated
+from typing import Any, Protocol, TypeVar
 
-import msgspec
+from reconciler.model.objects import Condition, LabelledObject, Metadata
+from reconciler.model.rows import Value
+from reconciler.pods.template import LARGEST_INTEGER, TemplateSpec
+from reconciler.runs.budget import Budget
+from reconciler.runs.details import JobKey, Rank
 
-from reconciler.model.objects import Condition, LabelledObject, Object, Slim, find
-from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
-from reconciler.pods.template import LARGEST_INTEGER, PodTemplate
-from reconciler.runs.details import Rank
-
-API_VERSION = "jobset.x-k8s.io/v1alpha2"
-
-Count = Annotated[int, msgspec.Meta(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
-JOBSET_PREFIX = "jobset.sigs.k8s.io/"
-_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+T_contra = TypeVar("T_contra", bound=LabelledObject, contravariant=True)
 
 
-class Labels(Slim):
-    jobset_name: str = text_field(JOBSET_PREFIX + "jobset-name")
-    jobset_uid: str = text_field(JOBSET_PREFIX + "jobset-uid")
-    attempt: str = text_field(JOBSET_PREFIX + "restart-attempt")
-    job_attempt: str = text_field(JOBSET_PREFIX + "job-restart-attempt")
-    replicated_job: str = text_field(JOBSET_PREFIX + "replicatedjob-name")
-    job_index: str = text_field(JOBSET_PREFIX + "job-index")
-    completion_index: str = text_field(_COMPLETION_INDEX)
+class Group(Value, frozen=True, kw_only=True):
+    """Ranks that are made from one pod template, such as the workers."""
+
+    name: str
+    # How many of its pods run at once.
+    pods: int
+    template: TemplateSpec
+    # One failed pod fails its job, so we need not wait for the job to say so.
+    fails_with_first_pod: bool = False
 
 
-class Annotations(PodAnnotations):
-    completion_index: str = text_field(_COMPLETION_INDEX)
+class Ending(Value, frozen=True, kw_only=True):
+    """The run's own word that it is over."""
+
+    condition: Condition
+    succeeded: bool = False
+    # A rule of the user's ended it, so trying again would not help.
+    permanent: bool = False
 
 
-class MemberMetadata(PodMetadata):
-    labels: Labels = msgspec.field(default_factory=Labels)
-    annotations: Annotations = msgspec.field(default_factory=Annotations)
+class Reported(Value, frozen=True, kw_only=True):
+    """What the run's own status says of its pods. It matters most where we can't see them."""
+
+    # Some pods exist, though they may be pending.
+    active: bool = False
+    # Some pods are ready or have ended.
+    ran: bool = False
+    # Every pod is ready or has succeeded.
+    all_up: bool = False
+    failed: bool = False
 
 
-class JobSetPod(Pod):
-    metadata: MemberMetadata
+class Run(Value, frozen=True, kw_only=True):
+    metadata: Metadata
+    groups: tuple[Group, ...]
+    rank_zero: Rank
+    budget: Budget
+    reported: Reported
+    suspended: bool = False
+    # How often the whole run has been restarted.
+    attempt: int = 0
+    # How often each job has been restarted on its own, within this attempt.
+    job_attempts: tuple[tuple[JobKey, int], ...] = ()
+    # The run says that it is restarting, and why.
+    restarting: Condition | None = None
+    ending: Ending | None = None
+    # Another controller, such as MultiKueue, runs the pods where we can't see them.
+    runs_elsewhere: bool = False
 
-
-class Present(Slim):
-    """Only whether it is there matters."""
-
-
-class JobSpec(Slim):
-    parallelism: Count = 1
-    completions: Count | None = None
-    backoff_limit: Count | None = None
-    pod_failure_policy: Present | None = None
-    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
-
-
-class JobTemplate(Slim):
-    spec: JobSpec = msgspec.field(default_factory=JobSpec)
-
-
-class ReplicatedJob(Slim):
-    name: str = ""
-    replicas: Count = 1
-    template: JobTemplate = msgspec.field(default_factory=JobTemplate)
-
-    @property
-    def pods(self) -> int:
-        """How many run at once."""
-        job = self.template.spec
-        completions = job.parallelism if job.completions is None else job.completions
-        return max(0, self.replicas) * max(0, min(job.parallelism, completions))
-
-    @property
-    def fails_with_first_pod(self) -> bool:
-        job = self.template.spec
-        return job.backoff_limit == 0 and job.pod_failure_policy is None
-
-
-class FailureRule(Slim):
-    name: str = ""
-    action: str = ""
-    on_job_failure_reasons: tuple[str, ...] = ()
-    on_job_failure_message_patterns: tuple[str, ...] = ()
-    target_replicated_jobs: tuple[str, ...] = ()
-
-
-class FailurePolicy(Slim):
-    max_restarts: Count = 0
-    rules: tuple[FailureRule, ...] = ()
-
-
-class Coordinator(Slim):
-    replicated_job: str = ""
-    job_index: int = 0
-    pod_index: int = 0
-
-
-class JobSetSpec(Slim):
-    replicated_jobs: tuple[ReplicatedJob, ...] = ()
-    failure_policy: FailurePolicy = msgspec.field(default_factory=FailurePolicy)
-    coordinator: Coordinator | None = None
-    suspend: bool = False
-    managed_by: str = ""
-
-
-class ReplicatedJobStatus(Slim):
-    """It counts Jobs, not pods."""
-
-    name: str = ""
-    active: int = 0
-    ready: int = 0
-    succeeded: int = 0
-    failed: int = 0
-    job_restarts: tuple[Count, ...] = ()
-    job_restarts_count_towards_max: tuple[Count, ...] = ()
-
-
-class JobSetStatus(Slim):
-    conditions: tuple[Condition, ...] = ()
-    restarts: Count = 0
-    restarts_count_towards_max: Count = 0
-    replicated_jobs_status: tuple[ReplicatedJobStatus, ...] = ()
-
-
-class JobSet(LabelledObject):
-    spec: JobSetSpec = msgspec.field(default_factory=JobSetSpec)
-    status: JobSetStatus = msgspec.field(default_factory=JobSetStatus)
-
-    def condition(self, kind: str) -> Condition | None:
-        return find(self.status.conditions, kind, "True")
-
-    def replicated_job(self, name: str | None) -> ReplicatedJob | None:
-        return next((job for job in self.spec.replicated_jobs if job.name == name), None)
+    def group(self, name: str) -> Group | None:
+        return next((group for group in self.groups if group.name == name), None)
 
     @property
     def pods(self) -> int:
-        return min(LARGEST_INTEGER, sum(job.pods for job in self.spec.replicated_jobs))
+        return min(LARGEST_INTEGER, sum(group.pods for group in self.groups))
 
     @property
     def gpus(self) -> int:
-        jobs = self.spec.replicated_jobs
-        return min(
-            LARGEST_INTEGER, sum(job.pods * job.template.spec.template.spec.gpus for job in jobs)
-        )
+        return min(LARGEST_INTEGER, sum(group.pods * group.template.gpus for group in self.groups))
+
+
+class Placement(Value, frozen=True):
+    """Which run a pod or a Job belongs to, and where in it."""
+
+    # Where the labels give no UID, the run is found by its name.
+    owner_name: str
+    owner_uid: str
+    rank: Rank
+    attempt: int = 0
+    job_attempt: int = 0
 
     @property
-    def rank_zero(self) -> Rank:
-        if coordinator := self.spec.coordinator:
-            return coordinator.replicated_job, coordinator.job_index, coordinator.pod_index
-        return next((job.name for job in self.spec.replicated_jobs), ""), 0, 0
-
-    @property
-    def runs_elsewhere(self) -> bool:
-        """Another controller, such as MultiKueue, runs its pods where we can't see them."""
-        return self.spec.managed_by not in ("", "jobset.sigs.k8s.io/jobset-controller")
+    def job(self) -> JobKey:
+        return self.rank[:2]
 
 
-class JobStatus(Slim):
-    conditions: tuple[Condition, ...] = ()
+class RunAdapter(Protocol[T_contra]):
+    """All that a kind of job has to write."""
 
+    def describe(self, job: T_contra) -> Run: ...
 
-class Job(Object):
-    metadata: MemberMetadata
-    status: JobStatus = msgspec.field(default_factory=JobStatus)
-
-    @property
-    def failure(self) -> Condition | None:
-        """FailureTarget comes first, and Failed only when the last pod is gone."""
-        conditions = self.status.conditions
-        return find(conditions, "FailureTarget", "True") or find(conditions, "Failed", "True")
+    def locate(self, member: Any) -> Placement | None:
+        """Read the metadata of one of the run's pods or Jobs, as the kind's watches decode it."""
 
 
 def number(label: str, default: int = 0) -> int:
-    """Anyone can write a label."""
+    """Read a label as a number. Anyone can write a label, so it may be none."""
     return int(label) if label.isdecimal() and len(label) < 10 else default
-
-
-def rank_of(meta: MemberMetadata) -> Rank:
-    labels = meta.labels
-    index = labels.completion_index or meta.annotations.completion_index
-    return labels.replicated_job, number(labels.job_index), number(index, -1)

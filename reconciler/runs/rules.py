@@ -1,25 +1,23 @@
-"""A JobSet's phase. The functions stand in the order of the table in docs/jobsets.md."""
+"""A run's phase. The functions stand in the order of the table in docs/jobsets.md."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
 
-from reconciler.model.rows import DELETED, Culprit, Row, Value
+from reconciler.model.rows import DELETED, Culprit, Failure, Row, Value
 from reconciler.pods import diagnosis
 from reconciler.pods.model import STREAM_SKEW
-from reconciler.runs import budget
 from reconciler.runs.budget import Outcome
-from reconciler.runs.details import BlockedPod, Details
+from reconciler.runs.details import BlockedPod, Details, restart_of
 from reconciler.runs.evidence import Evidence
-from reconciler.runs.model import (
-    JobSet,
-)
+from reconciler.runs.model import Run
 from reconciler.util.text import plural
 from reconciler.util.times import format_time
 
 RETRYABLE, PERMANENT = FAILURES = ("RetryableFailure", "PermanentFailure")
 
-# What a Job says when a failed pod ends it.
+# A Job gives this reason when a failed pod ends it.
 _BACKOFF_LIMIT = "BackoffLimitExceeded"
 
 
@@ -29,134 +27,160 @@ class Verdict(Value, frozen=True):
     message: str
     final: bool = False
     error_kind: str | None = None
-    # The pod that can't start, if that is why.
-    stuck: BlockedPod | None = None
+    # The pod that can't start, if that is why the run has failed.
+    blocked: BlockedPod | None = None
     began: datetime | None = None
     recheck_at: datetime | None = None
 
 
-def judge(
-    jobset: JobSet, evidence: Evidence, previous: Row[Details] | None, now: datetime
-) -> Verdict:
+@dataclass(frozen=True, slots=True)
+class Case:
+    """All that the rules read."""
+
+    run: Run
+    evidence: Evidence
+    previous: Row[Details] | None
+    now: datetime
+
+    @property
+    def started_at(self) -> datetime | None:
+        evidence, previous = self.evidence, self.previous
+        known = evidence.stored_start or (previous and previous.details.started_at)
+        if known or evidence.first_pod_ran_at or not evidence.start_noticed_at:
+            return known or evidence.first_pod_ran_at
+        # A run that had started before we first saw it may have done so at any time.
+        created_at = None if previous else self.run.metadata.creation_timestamp
+        return created_at or evidence.start_noticed_at
+
+    @property
+    def recovered(self) -> bool:
+        """All pods have come up since the last restart, or there has been none."""
+        evidence, previous = self.evidence, self.previous
+        if evidence.recovered == evidence.restart:
+            return True
+        if previous and previous.details.recovered and restart_of(previous) == evidence.restart:
+            return True
+        return evidence.reports_recovery(self.run, trust_active=not evidence.pods_seen)
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return self.evidence.causes.failures(self.evidence.number)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """What the run's failure policy will do about the jobs that have failed."""
+        failed = self.evidence.attempt.failed_groups(self.run)
+        return self.run.budget.outcome((f.job[0], f.reason or _BACKOFF_LIMIT) for f in failed)
+
+
+def judge(case: Case) -> Verdict:
     """Return the first verdict that applies. A failure within the budget is no failure."""
     verdict = (
-        completed(jobset)
-        or failed(jobset, evidence)
-        or being_deleted(jobset, evidence, previous, now)
-        or suspended(jobset, evidence)
-        or cannot_start(evidence, now)
-        or doomed(jobset, evidence)
-        or _with_stuck_pod(
-            restarting(jobset, evidence)
-            or running(jobset, evidence)
-            or unschedulable(evidence)
-            or initializing(jobset, evidence),
-            evidence,
+        ended(case)
+        or being_deleted(case)
+        or suspended(case)
+        or cannot_start(case)
+        or bound_to_fail(case)
+        or _with_blocked_pod(
+            restarting(case) or running(case) or unschedulable(case) or initializing(case), case
         )
     )
-    if previous and previous.final and (evidence.gone or not previous.deleted_at):
+    previous = case.previous
+    if previous and previous.final and (case.evidence.gone or not previous.deleted_at):
         if verdict.phase != previous.phase:  # later evidence corrects the reason, not the phase
             return _as_before(previous)
         return msgspec.structs.replace(verdict, final=True)
     return verdict
 
 
-def completed(jobset: JobSet) -> Verdict | None:
-    condition = jobset.condition("Completed")
-    if condition is None:
+def ended(case: Case) -> Verdict | None:
+    ending, restarts = case.run.ending, case.run.attempt
+    if ending is None:
         return None
-    restarts = jobset.status.restarts
-    message = f"completed after {plural(restarts, 'restart')}" if restarts else "completed"
-    return Verdict("Success", "Completed", message, True, began=condition.last_transition_time)
+    at = ending.condition.last_transition_time
+    if ending.succeeded:
+        message = f"completed after {plural(restarts, 'restart')}" if restarts else "completed"
+        return Verdict("Success", "Completed", message, True, began=at)
+    return msgspec.structs.replace(_failure(case, by_rule=ending.permanent), final=True, began=at)
 
 
-def failed(jobset: JobSet, evidence: Evidence) -> Verdict | None:
-    condition = jobset.condition("Failed")
-    if condition is None:
-        return None
-    verdict = _failure(jobset, evidence, by_rule=condition.reason.startswith("FailJobSet"))
-    return msgspec.structs.replace(verdict, final=True, began=condition.last_transition_time)
-
-
-def being_deleted(
-    jobset: JobSet, evidence: Evidence, previous: Row[Details] | None, now: datetime
-) -> Verdict | None:
-    at = jobset.metadata.deletion_timestamp
+def being_deleted(case: Case) -> Verdict | None:
+    at = case.run.metadata.deletion_timestamp
     if at is None:
         return None
-    if failure := cannot_start(evidence, now) or doomed(jobset, evidence):
+    if failure := cannot_start(case) or bound_to_fail(case):
         return msgspec.structs.replace(failure, final=True, recheck_at=None)
-    if previous and previous.phase in FAILURES:
-        return _as_before(previous)
+    if case.previous and case.previous.phase in FAILURES:
+        return _as_before(case.previous)
     return Verdict("Aborted", DELETED, "deleted before it finished", True, began=at)
 
 
-def suspended(jobset: JobSet, evidence: Evidence) -> Verdict | None:
-    if not jobset.spec.suspend:
+def suspended(case: Case) -> Verdict | None:
+    if not case.run.suspended:
         return None
-    if evidence.started_at:
+    if case.started_at:
         return Verdict("Queued", "Requeued", "suspended after it had started")
     return Verdict("Queued", "Suspended", "suspended until it is admitted or resumed")
 
 
-def cannot_start(evidence: Evidence, now: datetime) -> Verdict | None:
-    ranks = evidence.ranks
-    stuck, until = ranks.stuck.first(), None
-    if stuck is None or now < ranks.deadline(stuck):
-        if ranks.last_overdue is None or now >= ranks.last_overdue[1] + STREAM_SKEW:
+def cannot_start(case: Case) -> Verdict | None:
+    attempt = case.evidence.attempt
+    blocked, until = attempt.blocked.first(), None
+    if blocked is None or case.now < attempt.deadline(blocked):
+        # If the pod was deleted because the run was, the verdict must last until we hear of that.
+        if attempt.last_overdue is None or case.now >= attempt.last_overdue[1] + STREAM_SKEW:
             return None
-        stuck, until = ranks.last_overdue[0], ranks.last_overdue[1] + STREAM_SKEW
-    trouble = stuck.problem
+        blocked, until = attempt.last_overdue[0], attempt.last_overdue[1] + STREAM_SKEW
+    problem = blocked.problem
     return Verdict(
-        RETRYABLE if trouble.reason == diagnosis.PULL else PERMANENT,
-        trouble.reason,
-        f"pod {stuck.pod} can't start: {trouble.message}",
-        error_kind=trouble.error_kind,
-        stuck=stuck,
-        began=ranks.deadline(stuck),
+        RETRYABLE if problem.reason == diagnosis.PULL else PERMANENT,
+        problem.reason,
+        f"pod {blocked.pod} can't start: {problem.message}",
+        error_kind=problem.error_kind,
+        blocked=blocked,
+        began=attempt.deadline(blocked),
         recheck_at=until,
     )
 
 
-def doomed(jobset: JobSet, evidence: Evidence) -> Verdict | None:
-    """Answers without waiting for the teardown, which the JobSet does."""
-    outcome = _outcome(jobset, evidence)
+def bound_to_fail(case: Case) -> Verdict | None:
+    """The run itself reports a failure only once its pods are torn down. We don't wait for that."""
+    outcome = case.outcome
     if outcome in (Outcome.BUDGET_SPENT, Outcome.FAIL_BY_RULE):
-        return _failure(jobset, evidence, by_rule=outcome is Outcome.FAIL_BY_RULE)
+        return _failure(case, by_rule=outcome is Outcome.FAIL_BY_RULE)
     return None
 
 
-def restarting(jobset: JobSet, evidence: Evidence) -> Verdict | None:
-    due = _outcome(jobset, evidence) is Outcome.RESTART
-    if not (due or evidence.recovered != evidence.restart or jobset.condition("RestartingJobSet")):
+def restarting(case: Case) -> Verdict | None:
+    if case.recovered and case.outcome is not Outcome.RESTART and not case.run.restarting:
         return None
-    message = f"restart in progress (attempt {evidence.attempt})"
-    if failures := evidence.failures():
+    message = f"restart in progress (attempt {case.evidence.number})"
+    if failures := case.failures:
         message += f"; {tell(failures[-1])}"
     return Verdict("Running", "Restarting", message)
 
 
-def running(jobset: JobSet, evidence: Evidence) -> Verdict | None:
-    if evidence.started_at is None:
+def running(case: Case) -> Verdict | None:
+    if (started_at := case.started_at) is None:
         return None
-    message = f"running (restart attempt {evidence.attempt})"
-    if cause := evidence.cause:
-        undecided = _outcome(jobset, evidence) is Outcome.UNKNOWN
+    message = f"running (restart attempt {case.evidence.number})"
+    if cause := case.evidence.cause:
+        undecided = case.outcome is Outcome.UNKNOWN
         message += "; waiting for the JobSet's failure policy" if undecided else ""
         message += f"; {tell(cause)}"
-    return Verdict("Running", "Running", message, began=evidence.started_at)
+    return Verdict("Running", "Running", message, began=started_at)
 
 
-def unschedulable(evidence: Evidence) -> Verdict | None:
-    if stuck := evidence.ranks.unschedulable.first():
-        message = f"{stuck.pod}: {stuck.problem.message}"
-        return Verdict("Queued", "Unschedulable", message, began=stuck.since)
+def unschedulable(case: Case) -> Verdict | None:
+    if waiting := case.evidence.attempt.unschedulable.first():
+        message = f"{waiting.pod}: {waiting.problem.message}"
+        return Verdict("Queued", "Unschedulable", message, began=waiting.since)
     return None
 
 
-def initializing(jobset: JobSet, evidence: Evidence) -> Verdict:
-    active = any(status.active for status in jobset.status.replicated_jobs_status)
-    if evidence.pods_seen or active:
+def initializing(case: Case) -> Verdict:
+    evidence = case.evidence
+    if evidence.pods_seen or case.run.reported.active:
         awaited = "its pods to start"
     else:
         awaited = "its pods to be created" if evidence.members else "its Jobs to be created"
@@ -174,19 +198,14 @@ def tell(culprit: Culprit) -> str:
     return f"Job {rank} failed: {cause}" if culprit.replicated_job else cause
 
 
-def _outcome(jobset: JobSet, evidence: Evidence) -> Outcome | None:
-    dooms = evidence.ranks.dooms(jobset)
-    return budget.outcome(jobset, ((doom.job[0], doom.reason or _BACKOFF_LIMIT) for doom in dooms))
-
-
-def _failure(jobset: JobSet, evidence: Evidence, *, by_rule: bool) -> Verdict:
-    limit = jobset.spec.failure_policy.max_restarts
+def _failure(case: Case, *, by_rule: bool) -> Verdict:
+    budget, cause = case.run.budget, case.evidence.cause
     if by_rule:
         why = "the failure policy forbids a restart"
+    elif budget.limit:
+        why = f"{budget.used} of {plural(budget.limit, 'restart')} used"
     else:
-        why = f"{budget.charged(jobset)} of {plural(limit, 'restart')} used"
-        why = why if limit else "no restart is allowed"
-    cause = evidence.cause
+        why = "no restart is allowed"
     return Verdict(
         PERMANENT if by_rule else RETRYABLE,
         cause.reason if cause else "FailedJobs",
@@ -195,18 +214,17 @@ def _failure(jobset: JobSet, evidence: Evidence, *, by_rule: bool) -> Verdict:
     )
 
 
-def _with_stuck_pod(verdict: Verdict, evidence: Evidence) -> Verdict:
-    """Name a pod that holds the run up. No event marks the end of its grace, so look then."""
-    stuck = evidence.ranks.stuck.first()
-    if stuck is None:
-        unplaced = unschedulable(evidence) if verdict.phase == "Running" else None
+def _with_blocked_pod(verdict: Verdict, case: Case) -> Verdict:
+    """Name a pod that holds the run up. No event marks the end of its grace, so we look then."""
+    blocked = case.evidence.attempt.blocked.first()
+    if blocked is None:
+        unplaced = unschedulable(case) if verdict.phase == "Running" else None
         message = f"{verdict.message}; {unplaced.message}" if unplaced else verdict.message
         return msgspec.structs.replace(verdict, message=message)
-    deadline = evidence.ranks.deadline(stuck)
-    warning = f"pod {stuck.pod} has until {format_time(deadline)} to start: {stuck.problem.message}"
-    return msgspec.structs.replace(
-        verdict, message=f"{verdict.message}; {warning}", recheck_at=deadline
-    )
+    deadline = case.evidence.attempt.deadline(blocked)
+    warning = f"pod {blocked.pod} has until {format_time(deadline)} to start"
+    message = f"{verdict.message}; {warning}: {blocked.problem.message}"
+    return msgspec.structs.replace(verdict, message=message, recheck_at=deadline)
 
 
 def _as_before(row: Row[Details]) -> Verdict:

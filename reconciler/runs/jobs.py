@@ -1,0 +1,50 @@
+"""The parts of a batch Job that the rules read. Several kinds of run are made of Jobs."""
+
+from typing import Annotated
+
+import msgspec
+
+from reconciler.model.objects import Condition, Object, Slim, find
+from reconciler.pods.template import LARGEST_INTEGER, PodTemplate
+from reconciler.runs.model import Group
+
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+Count = Annotated[int, msgspec.Meta(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
+
+
+class _Present(Slim):
+    """Stands for a field of which we only need to know that it is there."""
+
+
+class JobSpec(Slim):
+    parallelism: Count = 1
+    completions: Count | None = None
+    backoff_limit: Count | None = None
+    pod_failure_policy: _Present | None = None
+    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
+
+    def as_group(self, name: str, jobs: int = 1) -> Group:
+        completions = self.parallelism if self.completions is None else self.completions
+        return Group(
+            name=name,
+            pods=max(0, jobs) * max(0, min(self.parallelism, completions)),
+            template=self.template.spec,
+            fails_with_first_pod=self.backoff_limit == 0 and self.pod_failure_policy is None,
+        )
+
+
+class JobStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def failure(self) -> Condition | None:
+        """A Job gets FailureTarget at once, and Failed only when its last pod is gone."""
+        conditions = self.conditions
+        return find(conditions, "FailureTarget", "True") or find(conditions, "Failed", "True")
+
+
+class MemberJob(Object):
+    """A Job that belongs to a run. Each kind adds the labels that tie it to its owner."""
+
+    status: JobStatus = msgspec.field(default_factory=JobStatus)
