@@ -141,6 +141,7 @@ class Replica(Player):
 
     def follow(self, events):
         for event in events:
+            self.advance(event.time)
             self.positions[event.kind] = int(event.value["metadata"]["resourceVersion"])
             self.take(event)
         return self
