@@ -1,0 +1,90 @@
+"""A release's data opens whole in the present code, and the release still runs afterwards."""
+
+from reconciler.store.schema import known_migrations
+from tests.support.objects import (
+    READY,
+    condition,
+    copied,
+    crashed,
+    exited,
+    jobset,
+    pod_status,
+    replicated,
+    waiting,
+    worker,
+)
+from tests.support.waiting import eventually
+
+VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions")
+# These columns say how things stand now, so a newer program may put them better or add to them.
+REWORDED = {"message", "updated_at"}
+
+
+def contents(db):
+    return {view: db.rows(f"TABLE reconciler.{view}") for view in VIEWS}
+
+
+def assert_still_there(before, db):
+    for view, rows in before.items():
+        assert rows, view
+        columns = [key for key in rows[0] if view == "transitions" or key not in REWORDED]
+        present = db.rows(f"SELECT {', '.join(columns)} FROM reconciler.{view}")
+        for row in rows:
+            assert {key: row[key] for key in columns} in present
+
+
+def test_an_upgrade_and_a_rollback(release, start, scene, api, db):
+    old = start(command=release.command, env=release.env)
+    lab, gone = scene.notebook("lab"), scene.notebook("gone")
+    restarted = scene.create(jobset(max_restarts=1, name="restarted"))
+    failing = scene.create(jobset(name="failing"))
+    retrying = scene.create(jobset(name="retrying", jobs=[replicated(backoffLimit=1)]))
+    blocked = scene.create(jobset(name="blocked"))
+    culprits = [
+        scene.create(worker(2, crashed(137, reason="OOMKilled"), of=run, name=f"culprit-{number}"))
+        for number, run in enumerate((restarted, failing, retrying))
+    ]
+    scene.create(worker(0, of=retrying, name="healthy"))
+    scene.create(worker(1, pod_status(waiting("InvalidImageName")), of=blocked))
+    scene.expect(restarted, reason="Restarting")
+    api.set_status(restarted, {"restarts": 1, "restartsCountTowardsMax": 1})
+    scene.expect(restarted, attempt=1)
+    scene.expect(failing, phase="RetryableFailure", final=False)
+    eventually(lambda: "OOMKilled" in scene.row(retrying)["message"])
+    scene.expect(blocked, phase="PermanentFailure")
+    scene.expect(gone, phase="running")
+    api.delete(gone)
+    scene.expect(gone, phase="deleted")
+    assert old.stop() == 0
+    before = contents(db)
+
+    # With the culprits gone, only the stored rows can tell what happened.
+    for pod in culprits:
+        api.delete(pod)
+    new = start()
+    scene.expect(scene.notebook("new"), phase="running")
+    scene.settle(new, "jobset")
+    assert db.value("SELECT max(number) FROM reconciler.migrations") == len(known_migrations())
+    assert_still_there(before, db)
+    assert "OOMKilled" in scene.row(retrying)["message"]
+    api.set_status(failing, {"conditions": [condition("Failed", "True", "FailedJobs")]})
+    scene.expect(failing, final=True, reason="OOMKilled", primary_pod="culprit-1")
+    api.set_status(lab, copied(exited(1)))
+    scene.expect(lab, phase="failed")
+    assert new.stop() == 0
+
+    old = start(command=release.command, env=release.env)
+    api.set_status(lab, READY)
+    scene.expect(lab, phase="running", last_failure_reason="ContainerFailed")
+    scene.create(worker(0, crashed(3), 1, of=restarted))
+    scene.expect(restarted, phase="RetryableFailure")
+    assert old.stop() == 0
+    assert scene.history(lab) == ["running", "failed", "running"]
+    query = "SELECT exit_code FROM reconciler.jobset_failures WHERE uid = $1 ORDER BY attempt"
+    assert db.tuples(query, restarted["metadata"]["uid"]) == [(137,), (3,)]
+
+
+def test_released_migrations_are_never_edited(release):
+    released = sorted((release.source / "reconciler/store/migrations").glob("*.sql"))
+    ours = [migration.sql for migration in known_migrations()]
+    assert released and [file.read_text() for file in released] == ours[: len(released)]
