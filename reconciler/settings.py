@@ -36,6 +36,8 @@ class Settings:
     # Flyte's defaults: time for a registry to come back, or for a Secret to arrive.
     pull_grace: timedelta = timedelta(minutes=3)
     create_grace: timedelta = timedelta(minutes=3)
+    # A large image or a new node takes minutes, so only longer trouble counts as being stuck.
+    stuck_after: timedelta = timedelta(minutes=10)
     # A year and a month, so that any month can be compared with the year before. Zero keeps all.
     retention: timedelta = timedelta(days=400)
 

@@ -94,6 +94,8 @@ class Informer(Generic[T]):
         """Report what the cache already holds to one more handler, and each change from now on."""
         self._handlers.append(handler)
         for stream in self.streams:
+            if self.resource.uncached and self.ever_served.is_set():
+                await stream.report_again()
             for count, uid in enumerate(list(stream.cache), 1):
                 if item := stream.cache.get(uid):  # it may have changed during a pause
                     self._call(handler, Change.SEEN, item, utcnow())

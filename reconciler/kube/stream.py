@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -82,6 +83,15 @@ class Stream(Generic[T]):
     def has_delivered_all_before(self, moment: datetime) -> bool:
         return self._clock() - self._complete_at < (utcnow() - moment).total_seconds()
 
+    async def report_again(self) -> None:
+        """List an uncached resource once more, for a handler that came after the first list."""
+        while not self.missing:
+            try:
+                await self._source.list_all(self._take_page)
+                return
+            except KubeError:  # the stream's own requests meet the same error, and log it
+                await asyncio.sleep(BACKOFF.delay(self._failures))
+
     async def run(self) -> None:
         self.contact_at = self._clock()
         while True:
@@ -93,7 +103,7 @@ class Stream(Generic[T]):
 
     async def _list(self) -> None:
         began = self._clock()
-        items, version = await self._source.list_all(self._informer.ever_served.set)
+        items, version = await self._source.list_all(self._take_page)
         now = utcnow()
         if self.synced:
             self._informer.relists.inc()
@@ -126,6 +136,19 @@ class Stream(Generic[T]):
         self._listed_at = self.contact_at = self._clock()
         self._complete_at = began
         self._informer.note_progress()
+
+    def _take_page(self, items: Sequence[T | Undecodable]) -> None:
+        self._informer.ever_served.set()
+        if self._informer.resource.uncached:
+            now = utcnow()
+            for item in items:
+                self._apply_uncached(item, now)
+
+    def _apply_uncached(self, item: T | Undecodable, now: datetime) -> None:
+        if isinstance(item, Undecodable):
+            self._informer.undecodables.inc()
+        else:
+            self._informer.report(Change.SEEN, item, now)
 
     async def _watch(self, version: str) -> None:
         began, last_contact, accepted_at = self._clock(), self.contact_at, 0.0
@@ -162,7 +185,10 @@ class Stream(Generic[T]):
 
     def _apply(self, kind: str, item: T | Undecodable, now: datetime) -> None:
         uid = item.metadata.uid
-        if kind == "DELETED":
+        if self._informer.resource.uncached:
+            if kind not in ("DELETED", "BOOKMARK"):
+                self._apply_uncached(item, now)
+        elif kind == "DELETED":
             cached = self.cache.pop(uid, None)
             self._deliver(Change.DELETED, (isinstance(item, Undecodable) and cached) or item, now)
         elif kind != "BOOKMARK":

@@ -4,7 +4,7 @@ import asyncio
 import random
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
@@ -43,6 +43,9 @@ class Undecodable(Object):
     problem: str = ""
 
 
+OnPage = Callable[[Sequence[T | Undecodable]], None]
+
+
 class _ListMeta(Slim):
     resource_version: str
     next_page: str = msgspec.field(name="continue", default="")
@@ -64,20 +67,25 @@ class ListWatch(Generic[T]):
     def __init__(self, client: Client, resource: Resource[T], namespace: str = "") -> None:
         self._client = client
         self._resource = resource
-        self._path = resource.path(namespace)
+        self._paths = [each.path(namespace) for each in resource.in_each_version]
+        # The path of the newest version that the last list found to be served.
+        self._path = self._paths[0]
         shape: Any = resource.shape
         self._pages = msgspec.json.Decoder(_Page[shape])
         self._events = msgspec.json.Decoder(_Event[shape])
 
-    async def list_all(self, on_page: Callable[[], None]) -> tuple[list[T | Undecodable], str]:
-        """Return a consistent snapshot, and the version to watch from."""
-        for _ in range(2):
+    async def list_all(self, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
+        """Return a consistent snapshot, and the version to watch from.
+
+        The objects of an uncached resource go only to `on_page`, so the snapshot is empty.
+        """
+        for path in self._paths[:-1]:
             try:
-                return await self._list({"limit": str(PAGE_SIZE)}, on_page)
+                return await self._list_at(path, on_page)
             except ApiError as error:
-                if error.code != 410:
+                if error.code != 404:
                     raise
-        return await self._list({}, on_page)  # one page can't expire halfway
+        return await self._list_at(self._paths[-1], on_page)
 
     @asynccontextmanager
     async def watch(self, version: str) -> AsyncIterator[AsyncIterator[list[bytes]]]:
@@ -110,16 +118,27 @@ class ListWatch(Generic[T]):
             return "UNKNOWN", Undecodable(Identity(), "the line is not a watch event")
         return kind, self._salvage(value)
 
+    async def _list_at(self, path: str, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
+        self._path = path
+        for _ in range(2):
+            try:
+                return await self._list({"limit": str(PAGE_SIZE)}, on_page)
+            except ApiError as error:
+                if error.code != 410:
+                    raise
+        return await self._list({}, on_page)  # a single page can't expire halfway
+
     async def _list(
-        self, query: dict[str, str], on_page: Callable[[], None]
+        self, query: dict[str, str], on_page: OnPage[T]
     ) -> tuple[list[T | Undecodable], str]:
         items: list[T | Undecodable] = []
         query = self._resource.query | query
         while True:
             body = await self._client.request("GET", self._path, query=query, seconds=LIST_SECONDS)
             page = self._decode_page(body)
-            on_page()
-            items += page.items
+            on_page(page.items)
+            if not self._resource.uncached:
+                items += page.items
             if not page.metadata.next_page:
                 return items, page.metadata.resource_version
             query["continue"] = page.metadata.next_page

@@ -25,6 +25,8 @@ class Watch:
     cluster_scoped: bool = False
     # What users lose if the resource isn't served or allowed. A watch that says so is optional.
     if_missing: str = ""
+    # The watch of this name must be readable first. Without it, this one would be of no use.
+    needs: str = ""
 
     @property
     def optional(self) -> bool:

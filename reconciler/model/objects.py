@@ -1,7 +1,7 @@
 """What all Kubernetes objects have in common, and where they are served."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Annotated, Generic, TypeVar
 
@@ -109,6 +109,11 @@ class Resource(Generic[T_co]):
     shape: type[T_co]
     label_selector: str = ""
     field_selector: str = ""
+    # These API versions are tried in turn if the first isn't served. They must fit the same shape.
+    older_versions: tuple[str, ...] = ()
+    # There may be too many of these objects to hold, so each is reported and then forgotten.
+    # Their deletions are not reported.
+    uncached: bool = False
 
     @property
     def group(self) -> str:
@@ -126,6 +131,10 @@ class Resource(Generic[T_co]):
     @property
     def is_custom(self) -> bool:
         return "." in self.group and not self.group.endswith(".k8s.io")
+
+    @property
+    def in_each_version(self) -> "list[Resource[T_co]]":
+        return [self, *(replace(self, api_version=older) for older in self.older_versions)]
 
     def path(self, namespace: str = "", name: str = "") -> str:
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"

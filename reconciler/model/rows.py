@@ -34,6 +34,14 @@ class Culprit(Value, frozen=True, kw_only=True):
     message: str = ""
     error_kind: str
     failed_at: datetime
+    # A finer word than `reason`, where there is one.
+    cause: str | None = None
+
+    @property
+    def rank(self) -> str:
+        """The rank as people write it, such as `workers/0/2`. It is empty if there is none."""
+        parts = (self.replicated_job, self.job_index, self.completion_index)
+        return "/".join(str(part) for part in parts if part not in (None, ""))
 
 
 class Failure(Culprit, frozen=True, kw_only=True):
@@ -56,6 +64,9 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
     message: str
     attempt: int | None = None
     final: bool = False
+    # Why it waits, struggles or has failed, and whether waiting is unlikely to help.
+    cause: str | None = None
+    stuck: bool = False
     last_failure_reason: str | None = None
     last_failure_at: datetime | None = None
     created_at: datetime
@@ -69,9 +80,9 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
         return self.deleted_at is not None and self.reason != UNWATCHED
 
     @property
-    def state(self) -> tuple[str, str, int | None, bool]:
+    def state(self) -> tuple[str, str, int | None, bool, str | None, bool]:
         """A change to this is a transition."""
-        return self.phase, self.reason, self.attempt, self.final
+        return self.phase, self.reason, self.attempt, self.final, self.cause, self.stuck
 
 
 class Record(Value, Generic[D], frozen=True):

@@ -8,9 +8,9 @@ from reconciler.model.kinds import Kind, ViewRow
 from reconciler.model.rows import Failure, Record
 
 _SHARED = """uid namespace name labels created_by image gpus phase reason message final
-    last_failure_reason last_failure_at created_at deleted_at"""
+    last_failure_reason last_failure_at created_at deleted_at cause stuck"""
 
-_TRANSITION = "uid namespace name phase reason message attempt gpus final"
+_TRANSITION = "uid namespace name phase reason message attempt gpus final cause stuck"
 
 
 def object_view(kind: Kind[Any], record: Record[Any]) -> ViewRow:
@@ -23,7 +23,11 @@ def transition_view(record: Record[Any]) -> dict[str, Any]:
 
 
 def failure_view(failure: Failure) -> dict[str, Any]:
-    return msgspec.structs.asdict(failure) | {"others": msgspec.to_builtins(failure.others)}
+    return msgspec.structs.asdict(failure) | {
+        "others": msgspec.to_builtins(failure.others),
+        "cause": failure.cause or failure.reason,
+        "rank": failure.rank or None,
+    }
 
 
 def _pick(source: object, names: str) -> dict[str, Any]:

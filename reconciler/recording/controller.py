@@ -54,6 +54,7 @@ class KindController(Generic[D]):
         self._database = database
         self._shared = informers
         self._informers = {w.name: informers.informer_for(w) for w in self.engine.watches}
+        self._subscribed: set[str] = set()
         self._own = self._informers[kind.watches[0].name]
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
         self._own.on_unreadable = lambda meta: self._queue.add(meta.uid)
@@ -96,11 +97,15 @@ class KindController(Generic[D]):
         own, *evidence = self.engine.watches
         await self._subscribe(own)
         await self._own.ever_served.wait()
-        for watch in evidence:
-            await self._subscribe(watch)
-        for informer in self._informers.values():
-            await informer.wait_synced()
+        # An uncached resource comes last, because what it says of an unknown object is lost.
+        for uncached in (False, True):
+            chosen = [w for w in evidence if w.resource.uncached == uncached and not w.needs]
+            await self._fill(own, *chosen)
+        dependent = [watch for watch in evidence if watch.needs]
+        await self._fill(*(watch for watch in dependent if self._is_visible(watch.needs)))
         async with asyncio.TaskGroup() as tasks:
+            for watch in dependent:
+                tasks.create_task(self._subscribe_when_of_use(watch))
             tasks.create_task(self.sync.run())
             tasks.create_task(self._tidy())
             await self.sync.loaded.wait()
@@ -112,8 +117,20 @@ class KindController(Generic[D]):
             await self._queue.drain()
             await self.sync.flush()
 
+    async def _fill(self, *watches: Watch) -> None:
+        for watch in watches:
+            await self._subscribe(watch)
+        for watch in watches:
+            await self._informers[watch.name].wait_synced()
+
+    async def _subscribe_when_of_use(self, watch: Watch) -> None:
+        await self._informers[watch.needs].ever_served.wait()
+        await self._subscribe(watch)
+
     async def _subscribe(self, watch: Watch) -> None:
-        await self._shared.subscribe(watch, partial(self._hear, watch.name))
+        if watch.name not in self._subscribed:
+            self._subscribed.add(watch.name)
+            await self._shared.subscribe(watch, partial(self._hear, watch.name))
 
     def _hear(self, watch: str, change: Change, item: Object, now: datetime) -> None:
         for uid in self.engine.observe(watch, change, item, now):
@@ -144,6 +161,8 @@ class KindController(Generic[D]):
                 name=after.name,
                 phase=after.phase,
                 reason=after.reason,
+                cause=after.cause,
+                stuck=after.stuck,
             )
         for listener in self.listeners:
             listener.changed(before, after, entry.record.changed_at)
@@ -203,7 +222,9 @@ class KindController(Generic[D]):
         self, watch: str, namespace: str, version: int | None, since: datetime
     ) -> bool:
         stream = self._informers[watch].stream_of(namespace)
-        if stream is None or stream.missing or (version is not None and stream.position >= version):
+        if stream is None or stream.missing or watch not in self._subscribed:
+            return True
+        if version is not None and stream.position >= version:
             return True
         # After an etcd restore the stream may never reach the version, so time counts too.
         return stream.has_delivered_all_before(since)

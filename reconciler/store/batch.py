@@ -22,6 +22,8 @@ _STEP = {
     "attempt": "int",
     "gpus": "int",
     "final": "bool",
+    "cause": "text",
+    "stuck": "bool",
 }
 _ROW = _STEP | {
     "created_by": "text",
@@ -31,11 +33,13 @@ _ROW = _STEP | {
     "created_at": "timestamptz",
     "deleted_at": "timestamptz",
 }
-_DOCUMENTS = {"labels": "jsonb", "details": "jsonb", "version": "jsonb"}
+_DOCUMENTS = {"labels": "jsonb", "details": "jsonb", "version": "jsonb", "more_versions": "jsonb"}
 _STAMPS = {"since": "timestamptz", "changed_at": "timestamptz", "seq": "int8", "revision": "int8"}
 _OBJECT = _ROW | _DOCUMENTS | _STAMPS
 _TRANSITION = _STEP | {"at": "timestamptz", "seq": "int8"}
 _FAILURE = Failure.__struct_fields__
+# Storage format 1 has this many numbers in `version`, and its program fails on more.
+_VERSIONS_OF_FORMAT_1 = 3
 
 _row_values, _step_values = attrgetter(*_ROW), attrgetter(*_STEP)
 
@@ -50,15 +54,16 @@ def _unnest(columns: dict[str, str], first: int) -> str:
 
 
 _REPLACE = "{0} = excluded.{0}"
+_DERIVED = ("scope_id", "updated_at", "cause_revision")
 # The statement returns whether it passed the fence, and the UIDs of the rows that it skipped
 # because they weren't at the revision that we expected.
 WRITE = f"""
 WITH {FENCE},
 written AS (
-    INSERT INTO reconciler.objects AS old (cluster, kind, scope_id, updated_at, {listed(_OBJECT)})
-    SELECT cluster, kind, id, now(), batch.* FROM fence, {_unnest(_OBJECT, 3)}
+    INSERT INTO reconciler.objects AS old (cluster, kind, {listed(_DERIVED)}, {listed(_OBJECT)})
+    SELECT cluster, kind, id, now(), revision, batch.* FROM fence, {_unnest(_OBJECT, 3)}
     ON CONFLICT (cluster, uid) DO UPDATE
-        SET {listed(["scope_id", "updated_at", *(c for c in _OBJECT if c != "uid")], _REPLACE)}
+        SET {listed([*_DERIVED, *(c for c in _OBJECT if c != "uid")], _REPLACE)}
         WHERE old.revision = excluded.revision - 1
     RETURNING uid
 ),
@@ -69,7 +74,7 @@ added AS (
     WHERE uid NOT IN (TABLE refused)
     ORDER BY seq
     ON CONFLICT DO NOTHING
-    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
+    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final, cause, stuck
 ),
 blamed AS (
     INSERT INTO reconciler.failures (cluster, uid, {listed(_FAILURE)})
@@ -93,7 +98,8 @@ def arguments(batch: Sequence[Write[D]]) -> list[object]:
             seq += 1
             steps.append((*_step_values(step.row), step.changed_at, seq))
         row = record.row
-        documents = map(_json, (row.labels, row.details, record.version))
+        versions = record.version[:_VERSIONS_OF_FORMAT_1], record.version[_VERSIONS_OF_FORMAT_1:]
+        documents = map(_json, (row.labels, row.details, *versions))
         stamps = (record.since, record.changed_at, seq, write.revision + 1)
         objects.append((*_row_values(row), *documents, *stamps))
     failures = {write.record.row.uid: write.failures for write in batch if write.failures}

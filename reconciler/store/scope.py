@@ -17,7 +17,9 @@ BATCH_SIZE = 1000
 # A scope that is silent for this long had its flags changed, and won't be back.
 ABANDONED_AFTER = timedelta(days=1)
 
-_ROW_COLUMNS = [name for name in Row.__struct_fields__ if name != "failures"]
+_ROW_COLUMNS = [
+    name for name in Row.__struct_fields__ if name not in ("failures", "cause", "stuck")
+]
 _RECORD_TIMES = ("since", "changed_at")
 _ROW_TIMES = ("created_at", "deleted_at", "last_failure_at")
 
@@ -27,10 +29,12 @@ SELECT json_build_object(
     'record', json_build_object(
         'row', json_build_object(
             {listed(_ROW_COLUMNS, "'{0}', o.{0}")},
+            'cause', CASE WHEN o.cause_revision = o.revision THEN o.cause END,
+            'stuck', o.stuck AND o.cause_revision = o.revision,
             'failures', ARRAY(
                 SELECT f FROM reconciler.failures AS f
                 WHERE f.uid = o.uid AND f.cluster = o.cluster ORDER BY f.attempt)),
-        {listed((*_RECORD_TIMES, "version"), "'{0}', o.{0}")}),
+        {listed(_RECORD_TIMES, "'{0}', o.{0}")}, 'version', o.version || o.more_versions),
     'seq', o.seq, 'revision', o.revision,
     'ours', coalesce(o.scope_id = {_OUR_SCOPE}, false))::text
 FROM reconciler.objects AS o

@@ -47,7 +47,7 @@ def no_relist():
     async def skip_ahead(self):
         if not self.synced:
             return await first_list(self)
-        _, self._version = await self._source.list_all(lambda: None)
+        _, self._version = await self._source.list_all(lambda _: None)
         return None
 
     replace(stream.Stream, _list=skip_ahead)

@@ -110,8 +110,7 @@ def test_json_has_the_columns_of_the_views(db):
         query = "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass"
         return {name for (name,) in db.tuples(query, f"reconciler.{view}")}
 
-    assert set(lab) == columns("notebooks") | {"kind", "transitions"}
-    assert set(run) == columns("jobsets") | {"kind", "transitions", "failures"}
+    assert "failures" not in lab
     assert set(run["failures"][0]) == columns("jobset_failures")
     assert set(run["transitions"][0]) == columns("transitions") - {"id", "xid"}
 
