@@ -46,7 +46,7 @@ class Settings:
     installer: str = "auto"
     # Empty means our own namespace.
     install_namespace: str = ""
-    # Only OLM releases that install as a service account need one.
+    # OLM up to v1.10 installs as a service account, and requires one.
     install_service_account: str = ""
 
     # One process needs no Lease, nor the RBAC for it.

@@ -38,7 +38,7 @@ operator:
   installer: auto
   # For Operators that name none. Empty means the release's namespace.
   installNamespace: ""
-  # Only for OLM releases that install as a service account.
+  # OLM up to v1.10 installs as a service account, and requires one.
   installServiceAccount: ""
   # Each is {configMap: NAME} or {url: URL}; the earlier wins. ClusterCatalogs need no entry.
   catalogs: []
@@ -134,6 +134,9 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
+  # With `namespaces` listed the chart makes only Roles. Set this to add one ClusterRole, which
+  # reads Nodes and Kueue's ClusterQueues so that a lost node or an inactive queue is explained.
+  clusterEvidence: false
 
 metrics:
   service:

@@ -10,7 +10,7 @@ from reconciler import __version__
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 
-COMMANDS = ("run", "demo", "get", "describe", "explain", "resolve", "migrate")
+COMMANDS = ("run", "demo", "get", "describe", "why", "explain", "resolve", "migrate")
 
 
 class _Commands(click.Group):
@@ -44,8 +44,20 @@ def cli() -> None:
 
 
 def main() -> None:
+    _run(cli, "reconciler")
+
+
+def kubectl_why() -> None:
+    """kubectl runs this as its plugin `why`."""
+    from reconciler.cli.why import why
+
+    why.context_settings = cli.context_settings
+    _run(why, "kubectl why")
+
+
+def _run(command: click.Command, name: str) -> None:
     try:
-        cli.main(prog_name="reconciler", standalone_mode=False)
+        command.main(prog_name=name, standalone_mode=False)
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()

@@ -25,6 +25,7 @@ _NAMESAKES_SHOWN = 10
 @reading.all_namespaces
 @click.option("--uid", help="Which of several that have had this name. Else the newest.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@reading.whole_history
 @reading.cluster_name
 @options.database_url
 def describe(
@@ -34,6 +35,7 @@ def describe(
     all_namespaces: bool,
     uid: str | None,
     output: str,
+    whole: bool,
     cluster: str | None,
     database_url: str | None,
 ) -> None:
@@ -44,10 +46,12 @@ def describe(
     if len(names) != 1:
         raise click.UsageError(f"give one name: reconciler describe {kind.name} NAME")
     wanted = Filter(kind, cluster, None if all_namespaces else namespace, names, deleted=True)
-    asyncio.run(_describe(database_url, wanted, uid, output))
+    asyncio.run(_describe(database_url, wanted, uid, output, whole))
 
 
-async def _describe(url: str | None, wanted: "Filter", uid: str | None, output: str) -> None:
+async def _describe(
+    url: str | None, wanted: "Filter", uid: str | None, output: str, whole: bool
+) -> None:
     from reconciler.reading import queries
 
     async with reading.connect(url) as connection:
@@ -67,7 +71,7 @@ async def _describe(url: str | None, wanted: "Filter", uid: str | None, output: 
     if output == "json":
         click.echo(as_json(item))
         return
-    click.echo(story({"kind": wanted.kind.title} | item, now))
+    click.echo(story({"kind": wanted.kind.title} | item, now, whole=whole))
     if others := [row for row in rows if row is not chosen]:
         click.echo(f"\n{len(others)} more had this name; choose one with --uid:")
         lines = Table(("UID", "CLUSTER", "NAMESPACE", "CREATED", "PHASE"), "  ").lines(

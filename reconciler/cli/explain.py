@@ -1,14 +1,15 @@
 """`reconciler explain`."""
 
+import shlex
 import sys
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from reconciler.cli import options
+from reconciler.cli import options, reading
 from reconciler.cli.output import as_json
 from reconciler.cli.story import story
 from reconciler.settings import Settings
@@ -29,26 +30,24 @@ def _instant(text: str) -> datetime:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 @click.option("--at", type=options.Parsed("time", _instant), help="Judge the end at this time.")
+@reading.whole_history
 @options.user_key
 @options.pull_grace
 @options.create_grace
+@options.stuck_after
 def explain(
-    files: tuple[str, ...],
-    output: str,
-    at: datetime | None,
-    user_key: str,
-    pull_grace: timedelta,
-    create_grace: timedelta,
+    files: tuple[str, ...], output: str, at: datetime | None, whole: bool, **given: Any
 ) -> None:
     """Judge saved objects or watch events, with no cluster and no database.
 
     \b
-    kubectl get jobset,job,pod -o yaml | reconciler explain -
+    kubectl get jobset,job,pod,event -o yaml | reconciler explain -
     kubectl get notebook,pod,event -o yaml | reconciler explain -
     """
     from reconciler.explain.files import explain as explain_documents
 
-    settings = Settings(user_key=user_key, pull_grace=pull_grace, create_grace=create_grace)
+    _point_to_why(files)
+    settings = Settings(**given)
     documents = (document for name in files for document in _read(name))
     items, ended_at = explain_documents(documents, settings, utcnow(), at)
     if not items:
@@ -59,7 +58,17 @@ def explain(
     if output == "json":
         click.echo(as_json(items))
     else:
-        click.echo("\n\n\n".join(story(item, ended_at) for item in items))
+        click.echo("\n\n\n".join(story(item, ended_at, whole=whole) for item in items))
+
+
+def _point_to_why(words: tuple[str, ...]) -> None:
+    """`explain jobset NAME` is a question about the cluster, unless such a file exists."""
+    names_a_file = Path(words[0]).exists() or words[0].endswith(
+        (".yaml", ".yml", ".json", ".jsonl")
+    )
+    if reading.kind_named(words[0]) and not names_a_file:
+        command = shlex.join(["reconciler", "why", *words])
+        raise ReconcilerError(f"explain reads files; to ask the cluster, run `{command}`")
 
 
 def _read(name: str) -> Iterator["Document"]:

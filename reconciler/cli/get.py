@@ -22,6 +22,8 @@ _Show = Callable[[list[dict[str, Any]]], None]
 
 # NOTIFY only wakes us sooner. It doesn't pass through PgBouncer, and is lost with a connection.
 _POLL_SECONDS = 2
+_REASON = Column("reason", read=lambda row: row["cause"] or row["reason"])
+_STUCK = Column("stuck", read=lambda row: "yes" if row["stuck"] else "no")
 _SINCE = Column("since", read=lambda row: age(row.get("at") or row["since"]))
 _AGE = Column("age", read=lambda row: age(row["created_at"]))
 _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["deleted_at"]))
@@ -34,6 +36,11 @@ _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["del
 @reading.all_namespaces
 @click.option("-l", "--selector", type=options.SELECTOR, default="", help="A label selector.")
 @click.option("--phase", help="Only this phase.")
+@click.option("--stuck", is_flag=True, help="Only those for which waiting is unlikely to help.")
+@click.option("--failed", is_flag=True, help="Only those whose phase is a failure.")
+@click.option("--cause", help="Only those with this cause, such as Unschedulable.")
+@click.option("--node", help="Only notebooks on this node, or runs that had trouble on it.")
+@click.option("--since", type=options.PAST, help="Only those whose state changed since, as in 2h.")
 @click.option("--deleted", is_flag=True, help="Also objects that have left the cluster.")
 @click.option("-w", "--watch", is_flag=True, help="Then print each transition as it is committed.")
 @click.option("-o", "--output", type=click.Choice(["table", "wide", "json"]), default="table")
@@ -51,6 +58,7 @@ def get(
     output: str,
     cluster: str | None,
     database_url: str | None,
+    **filters: Any,
 ) -> None:
     """List the objects of one kind, from PostgreSQL."""
     from reconciler.reading.queries import Filter
@@ -61,7 +69,8 @@ def get(
     if phase and phase.lower() not in map(str.lower, phases):
         raise click.UsageError(f"no phase {phase!r}; choose from: {' '.join(phases)}")
     deleted |= (phase or "").lower() in ("deleted", "aborted")
-    wanted = Filter(kind, cluster, namespace, names, parse_selector(selector), phase, deleted)
+    terms = parse_selector(selector)
+    wanted = Filter(kind, cluster, namespace, names, terms, phase, deleted, **filters)
     asyncio.run(_get(database_url, wanted, output, watch))
 
 
@@ -71,7 +80,7 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
     async with reading.connect(database_url) as connection:
         stale = await reading.warn_if_stale(connection, wanted)
         rows, cursor = await queries.objects(connection, wanted)
-        show = _printer(wanted, output, watch, len({row["cluster"] for row in rows}) > 1)
+        show = _printer(wanted, output, watch, rows)
         if rows or watch or output == "json":
             show(rows)
         elif not wanted.names:
@@ -79,7 +88,7 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
         if watch:
             await _watch(connection, wanted, cursor, show, stale)
         elif missing := set(wanted.names) - {row["name"] for row in rows}:
-            hint = " fits the filters" if wanted.phase or wanted.selector else "; try --deleted"
+            hint = " fits the filters" if wanted.is_narrowed else "; try --deleted"
             raise ReconcilerError(f"no {wanted.kind.title} named {min(missing)}{hint}")
 
 
@@ -109,15 +118,17 @@ async def _watch(
             await asyncio.wait_for(wake.wait(), _POLL_SECONDS)
 
 
-def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) -> _Show:
+def _printer(wanted: "Filter", output: str, watch: bool, first: list[dict[str, Any]]) -> _Show:
+    many_clusters = len({row["cluster"] for row in first}) > 1
     own = wanted.kind.presentation.columns
     columns = [
         *([Column("cluster")] if many_clusters else []),
         *([] if wanted.namespace else [Column("namespace")]),
-        *map(Column, ("name", "phase", "reason")),
+        *(Column("name"), Column("phase"), _REASON),
         *(column for column in own if not column.wide),
         *(_SINCE, _AGE),
         *([_DELETED] if wanted.deleted else []),
+        *([_STUCK] if watch or any(row["stuck"] for row in first) else []),
     ]
     if output == "wide":
         columns += map(Column, ("gpus", "created_by"))

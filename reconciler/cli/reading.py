@@ -1,4 +1,4 @@
-"""What `get` and `describe` have in common."""
+"""What the commands that tell of objects have in common."""
 
 from collections.abc import AsyncIterator, Set
 from contextlib import asynccontextmanager
@@ -22,16 +22,23 @@ namespace = click.option("-n", "--namespace", type=options.NAMESPACE, help="Else
 all_namespaces = click.option(
     "-A", "--all-namespaces", is_flag=True, help="All namespaces, whatever -n says."
 )
+whole_history = click.option(
+    "--all", "whole", is_flag=True, help="Show every transition and failed attempt."
+)
 cluster_name = options.flag(
     "--cluster-name", "Else all clusters.", "cluster", type=options.CLUSTER_NAME
 )
 
 
-def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[Kind[Any], tuple[str, ...]]:
+def kind_named(subject: str) -> Kind[Any] | None:
     """Read `notebook`, `notebooks.kubeflow.org` or `notebook/NAME`, as kubectl does."""
-    word, _, name = subject.partition("/")
-    word = word.lower().partition(".")[0]
-    if not (kind := _KINDS.get(word) or _KINDS.get(word.removesuffix("s"))):
+    word = subject.partition("/")[0].lower().partition(".")[0]
+    return _KINDS.get(word) or _KINDS.get(word.removesuffix("s"))
+
+
+def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[Kind[Any], tuple[str, ...]]:
+    name = subject.partition("/")[2]
+    if not (kind := kind_named(subject)):
         known = ", ".join(kind.resource.plural for kind in KINDS)
         raise click.UsageError(f"no kind {subject!r}; choose from {known}")
     return kind, tuple(each.rpartition("/")[2] for each in (name, *names) if each)

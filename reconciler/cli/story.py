@@ -1,46 +1,52 @@
-"""One object's story in plain words, for `describe` and `explain`."""
+"""One object's story in plain words, for `describe`, `explain` and `why`."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from reconciler.cli.output import Table, cell, paint
 from reconciler.kinds import KINDS
-from reconciler.model.kinds import Presentation
+from reconciler.model.kinds import Presentation, ViewRow
 from reconciler.util.text import printable
 from reconciler.util.times import format_duration, format_time
 
-Item = dict[str, Any]
+# A longer history is cut to this many of its latest rows, unless all are asked for.
+_LATEST_STEPS = 12
+_LATEST_FAILURES = 5
 
 
-def story(item: Item, now: datetime) -> str:
+def story(item: ViewRow, now: datetime, *, whole: bool = False) -> str:
     """`item` is a view row with its `kind`, its `transitions` and, for a run, its `failures`."""
-    kind = item["kind"]
-    presentation = next(known.presentation for known in KINDS if known.title == kind)
-    name = "/".join(filter(None, (item["namespace"], item["name"])))
-    verdict = paint(item["phase"], cell(f"{item['phase']} ({item['reason']})"))
-    lines = [f"{kind} {cell(name)}: {verdict}", f"  {cell(item['message'])}", ""]
-    facts = [(label, value) for label, value in _facts(presentation, item, now) if value]
+    lines = [answer(item, now), ""]
+    facts = [(label, value) for label, value in _facts(item, now) if value]
     lines += [f"{label + ':':<14}{cell(value)}" for label, value in facts]
-    lines += ["", "Timeline:", *_timeline(item, now)]
     if item.get("failures"):
-        lines += ["", "Failed attempts:", *_failures(item)]
-    if not item["deleted_at"] and (arguments := presentation.next_command(item)):
+        lines += ["", *_failures(item["failures"], whole)]
+    return "\n".join([*lines, "", *_timeline(item, now, whole)])
+
+
+def answer(item: ViewRow, now: datetime) -> str:
+    """Give the state, its cause in one sentence, and the command that helps."""
+    name = "/".join(filter(None, (item["namespace"], item["name"])))
+    verdict = paint(item["phase"], cell(f"{item['phase']} ({item['cause'] or item['reason']})"))
+    if item["stuck"]:
+        verdict += f", stuck for {format_duration(now - (item['cause_since'] or item['since']))}"
+    lines = [f"{item['kind']} {cell(name)}: {verdict}", f"  {cell(item['message'])}"]
+    if not item["deleted_at"] and (arguments := _presentation(item).next_command(item)):
         verb, *rest = arguments
-        command = [
-            "kubectl",
-            verb,
-            *(["-n", item["namespace"]] if item["namespace"] else []),
-            *rest,
-        ]
-        lines += ["", "Next:", f"  {printable(shlex.join(command))}"]
+        where = ["-n", item["namespace"]] if item["namespace"] and rest[0] != "node" else []
+        lines += ["", "Next:", f"  {printable(shlex.join(['kubectl', verb, *where, *rest]))}"]
     return "\n".join(lines)
 
 
-def _facts(
-    presentation: Presentation[Any], item: Item, now: datetime
-) -> Iterator[tuple[str, object]]:
+def _presentation(item: ViewRow) -> Presentation[Any]:
+    return next(kind.presentation for kind in KINDS if kind.title == item["kind"])
+
+
+def _facts(item: ViewRow, now: datetime) -> Iterator[tuple[str, object]]:
     def when(instant: datetime | None) -> str | None:
         return f"{format_time(instant)} ({format_duration(now - instant)} ago)" if instant else None
 
@@ -52,35 +58,51 @@ def _facts(
     yield "Deleted", when(item["deleted_at"])
     yield "Image", item["image"]
     yield "GPUs", item["gpus"]
-    yield from presentation.facts(item)
+    yield from _presentation(item).facts(item)
     failed_at = item["last_failure_at"]
     yield "Last failure", failed_at and f"{item['last_failure_reason']} at {when(failed_at)}"
 
 
-def _timeline(item: Item, now: datetime) -> list[str]:
-    steps = item["transitions"]
+def _timeline(item: ViewRow, now: datetime, whole: bool) -> list[str]:
+    def label(step: ViewRow) -> tuple[str, str]:
+        return step["phase"], (step["cause"] or step["reason"]) + " (stuck)" * step["stuck"]
+
+    # Transitions that would look alike, as when only `final` has changed, make one row.
+    spans = [list(steps) for _, steps in groupby(item["transitions"], label)]
     last_end = None if item["final"] or item["deleted_at"] else now
-    ends = [*(step["at"] for step in steps[1:]), last_end]
-    return Table(("TIME", "FOR", "PHASE", "REASON", "MESSAGE"), "  ").lines(
+    ends = [*(span[0]["at"] for span in spans[1:]), last_end]
+    rows = [
         (
-            format_time(step["at"]),
-            format_duration(end - step["at"]) if end else "-",
-            *(step["phase"], step["reason"], step["message"]),
+            format_time(span[0]["at"]),
+            format_duration(end - span[0]["at"]) if end else "-",
+            *label(span[-1]),
+            span[-1]["message"],
         )
-        for step, end in zip(steps, ends, strict=False)
-    )
+        for span, end in zip(spans, ends, strict=False)
+    ]
+    title = "Timeline:"
+    if not whole and len(rows) > _LATEST_STEPS:
+        title = f"Timeline (the last {_LATEST_STEPS} of {len(rows)} rows; --all shows them all):"
+        rows = rows[-_LATEST_STEPS:]
+    return [title, *Table(("TIME", "FOR", "PHASE", "REASON", "MESSAGE"), "  ").lines(rows)]
 
 
-def _failures(item: Item) -> list[str]:
-    def rank(failure: Item) -> str:
-        parts = (failure["replicated_job"], failure["job_index"], failure["completion_index"])
-        return "/".join(str(part) for part in parts if part not in (None, ""))
-
+def _failures(failures: list[ViewRow], whole: bool) -> list[str]:
+    lines = ["Failed attempts:"]
+    if not whole and len(failures) > _LATEST_FAILURES:
+        causes = Counter(failure["cause"] for failure in failures).most_common()
+        summary = ", ".join(f"{count} {cell(cause)}" for cause, count in causes[:_LATEST_FAILURES])
+        summary += ", and more" if causes[_LATEST_FAILURES:] else ""
+        lines = [
+            f"{len(failures)} failed attempts: {summary}",
+            f"The last {_LATEST_FAILURES} (--all shows them all):",
+        ]
+        failures = failures[-_LATEST_FAILURES:]
     headers = ("ATTEMPT", "RANK", "POD", "NODE", "EXIT", "REASON", "WHOSE", "OTHERS", "MESSAGE")
-    return Table(headers, "  ").lines(
+    return lines + Table(headers, "  ").lines(
         (
-            *(f["attempt"], rank(f), f["pod"], f["node"], f["exit_code"]),
-            *(f["reason"], f["error_kind"], len(f["others"]), f["message"]),
+            *(f["attempt"], f["rank"], f["pod"], f["node"], f["exit_code"]),
+            *(f["cause"], f["error_kind"], len(f["others"]), f["message"]),
         )
-        for f in item["failures"]
+        for f in failures
     )

@@ -59,7 +59,10 @@ class RowBuffer(Generic[D]):
             if entry.unread and entry.stored and row.state != entry.record.row.state:
                 # We made our last verdict before reading the stored row, so we take it back.
                 self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
-            self._advance(entry, row, at if at > entry.record.changed_at else now, version)
+            # `began` says when the phase began, so it doesn't date a later change within the phase.
+            is_new_phase = row.phase != entry.record.row.phase or row.final
+            is_dated = is_new_phase and at > entry.record.changed_at
+            self._advance(entry, row, at if is_dated else now, version)
         entry.unread = None
         if self._differs(entry):
             self.dirty.setdefault(row.uid, heard_at)

@@ -33,7 +33,7 @@ def is_selected(sighting: Sighting, resource: Resource[Any]) -> bool:
     value = sighting.value
     if str(value.get("apiVersion") or "").rpartition("/")[0] not in ("", resource.group):
         return False
-    labels = _field(value, "metadata.labels")
+    labels = field_of(value, "metadata.labels")
     labels = labels if isinstance(labels, dict) else {}
     fields = filter(None, resource.field_selector.split(","))
     return all(term.holds(labels) for term in _parse_selector(resource.label_selector)) and all(
@@ -47,6 +47,8 @@ def decode(sighting: Sighting, shape: type[Object], *, must_be_named: bool) -> O
     except UndecodableError as error:
         raise ReconcilerError(f"{sighting.place}: a broken {sighting.kind}: {error}") from None
     meta = item.metadata
+    if not meta.name:  # the API server would make one from this prefix
+        meta.name = str(field_of(sighting.value, "metadata.generateName") or "")
     if must_be_named and not meta.name:
         raise ReconcilerError(f"{sighting.place}: a {sighting.kind} has no metadata.name")
     if not meta.uid:  # a manifest that was never applied has none
@@ -57,10 +59,10 @@ def decode(sighting: Sighting, shape: type[Object], *, must_be_named: bool) -> O
 
 def _field_matches(value: dict[str, Any], term: str) -> bool:
     path, _, wanted = term.partition("=")
-    return (_field(value, path.removesuffix("!")) == wanted) != path.endswith("!")
+    return (field_of(value, path.removesuffix("!")) == wanted) != path.endswith("!")
 
 
-def _field(value: object, path: str) -> object:
+def field_of(value: object, path: str) -> object:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -12,9 +12,10 @@ from reconciler.runs.budget import Action, Budget, Rule
 from reconciler.runs.details import Rank
 from reconciler.runs.jobs import COMPLETION_INDEX, Count, JobSpec, MemberJob
 from reconciler.runs.kind import run_kind
-from reconciler.runs.model import Ending, Placement, Reported, Run, number
+from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
 
 _PREFIX = "jobset.sigs.k8s.io/"
+_NAME = _PREFIX + "jobset-name"
 _ACTIONS = {
     "FailJobSet": Action.FAIL,
     "RestartJobSet": Action.RESTART,
@@ -28,8 +29,14 @@ class _JobTemplate(Slim):
     spec: JobSpec = msgspec.field(default_factory=JobSpec)
 
 
+class _Dependency(Slim):
+    name: str = ""
+    status: str = ""
+
+
 class _ReplicatedJob(Slim):
     name: str = ""
+    depends_on: tuple[_Dependency, ...] = ()
     replicas: Count = 1
     template: _JobTemplate = msgspec.field(default_factory=_JobTemplate)
 
@@ -74,6 +81,7 @@ class _Status(Slim):
     conditions: tuple[Condition, ...] = ()
     restarts: Count = 0
     restarts_count_towards_max: Count = 0
+    current_in_place_restart_attempt: Count = 0
     replicated_jobs_status: tuple[_JobCounts, ...] = ()
 
 
@@ -83,7 +91,7 @@ class JobSet(LabelledObject):
 
 
 class _Labels(Slim):
-    name: str = text_field(_PREFIX + "jobset-name")
+    name: str = text_field(_NAME)
     uid: str = text_field(_PREFIX + "jobset-uid")
     attempt: str = text_field(_PREFIX + "restart-attempt")
     job_attempt: str = text_field(_PREFIX + "job-restart-attempt")
@@ -119,15 +127,17 @@ class _Pod(Pod):
 class JobSetAdapter:
     def describe(self, job: JobSet) -> Run:
         spec, status = job.spec, job.status
+        groups = _groups(spec)
         return Run(
+            kind="JobSet",
             metadata=job.metadata,
-            groups=tuple(
-                r.template.spec.as_group(r.name, r.replicas) for r in spec.replicated_jobs
-            ),
-            rank_zero=_rank_zero(spec),
+            groups=groups,
+            rank_zero=_rank_zero(spec.coordinator, groups),
             budget=_budget(spec.failure_policy, status),
             reported=_reported(spec, status),
             suspended=spec.suspend,
+            suspension=find(status.conditions, "Suspended"),
+            has_jobs=True,
             attempt=max(0, status.restarts),
             job_attempts=tuple(
                 ((counts.name, index), restarts)
@@ -146,10 +156,19 @@ class JobSetAdapter:
         return Placement(labels.name, labels.uid, rank, *attempts)
 
 
-def _rank_zero(spec: _Spec) -> Rank:
-    if coordinator := spec.coordinator:
+def _groups(spec: _Spec) -> tuple[Group, ...]:
+    jobs = spec.replicated_jobs
+    awaited = {each.name for job in jobs for each in job.depends_on if each.status == "Complete"}
+    return tuple(
+        job.template.spec.as_group(job.name, job.replicas, runs_first=job.name in awaited)
+        for job in jobs
+    )
+
+
+def _rank_zero(coordinator: _Coordinator | None, groups: tuple[Group, ...]) -> Rank:
+    if coordinator:
         return coordinator.replicated_job, coordinator.job_index, coordinator.pod_index
-    return next((job.name for job in spec.replicated_jobs), ""), 0, 0
+    return next((group.name for group in groups if not group.runs_first), ""), 0, 0
 
 
 def _budget(policy: _FailurePolicy, status: _Status) -> Budget:
@@ -166,6 +185,7 @@ def _budget(policy: _FailurePolicy, status: _Status) -> Budget:
     used = status.restarts_count_towards_max
     if all(rule.action is not Action.RESTART_FOR_FREE for rule in rules):
         used = max(used, status.restarts)  # early releases of JobSet keep no separate count
+    used += status.current_in_place_restart_attempt
     used += sum(sum(each.job_restarts_count_towards_max) for each in status.replicated_jobs_status)
     return Budget(min(LARGEST_INTEGER, used), policy.max_restarts, rules)
 
@@ -192,8 +212,8 @@ def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
 JOBSET = run_kind(
     JobSetAdapter(),
     Watch("jobsets", Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", JobSet)),
-    Watch("jobs", Resource("batch/v1", "Job", "jobs", _Job, _PREFIX + "jobset-name")),
-    Watch("pods", Resource("v1", "Pod", "pods", _Pod, _PREFIX + "jobset-name")),
+    Watch("jobs", Resource("batch/v1", "Job", "jobs", _Job, _NAME), owner_label=_NAME),
+    Watch("pods", Resource("v1", "Pod", "pods", _Pod, _NAME), owner_label=_NAME),
     view="jobsets",
     aliases=("js",),
 )

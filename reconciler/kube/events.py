@@ -1,11 +1,14 @@
-"""Kubernetes Events: those we read, and those we post."""
+"""Posts Kubernetes Events."""
 
 import hashlib
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
+from reconciler.model.objects import Resource
+from reconciler.model.rows import Row
 from reconciler.util.text import storable
 from reconciler.util.times import format_time
 
@@ -27,6 +30,13 @@ class NewEvent:
     reason: str
     message: str
     at: datetime
+
+
+def warning_on(
+    resource: Resource[Any], row: Row[Any], occasion: str, reason: str, message: str, at: datetime
+) -> NewEvent:
+    subject = (resource.api_version, resource.kind, row.namespace, row.name, row.uid)
+    return NewEvent(*subject, occasion, warning=True, reason=reason, message=message, at=at)
 
 
 async def post(client: Client, event: NewEvent) -> None:

@@ -23,7 +23,9 @@ class Watch:
     name: str
     resource: Resource[Any]
     cluster_scoped: bool = False
-    # What users lose if the resource isn't served or allowed. A watch that says so is optional.
+    # The label that holds the name of an object's owner, for listing one owner's objects.
+    owner_label: str = ""
+    # What we can't tell if the resource isn't served or allowed. Saying so makes a watch optional.
     if_missing: str = ""
     # The watch of this name must be readable first. Without it, this one would be of no use.
     needs: str = ""
@@ -68,7 +70,10 @@ class Tracker(Protocol[D]):
         """Drop old evidence whose object has never turned up."""
 
     def tally(self, row: Row[D]) -> tuple[Hashable, ...]:
-        """Return what gauges count a live row under: its namespace, its phase, and maybe more."""
+        """Return what gauges count a live row under.
+
+        That is its namespace, its phase, its cause if it is stuck, and maybe more.
+        """
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,11 @@ class Presentation(Generic[D]):
     """How a kind's rows are shown. Kinds that share their rules share this too."""
 
     phases: tuple[str, ...]
+    failed_phases: tuple[str, ...]
+    # Says whether there is nothing to tell about an object.
+    is_well: Callable[[ViewRow], bool]
+    # This SQL says whether a row `v` of the view has to do with the node `{0}`.
+    on_node: str
     columns: tuple[Column, ...]
     # Gives the columns that the kind's view adds to those of every view.
     view_columns: Callable[[Row[D]], ViewRow]

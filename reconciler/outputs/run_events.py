@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from reconciler.kube.events import NewEvent
+from reconciler.kube.events import warning_on
 from reconciler.model.kinds import Kind
 from reconciler.model.rows import Row
 from reconciler.recording.listener import Listener
@@ -28,8 +28,4 @@ class RunEvents(Listener[Details]):
     def _post(
         self, row: Row[Details], occasion: str, reason: str, message: str, at: datetime
     ) -> None:
-        kind = self._kind
-        subject = (kind.resource.api_version, kind.title, row.namespace, row.name, row.uid)
-        self._poster.post(
-            NewEvent(*subject, occasion, warning=True, reason=reason, message=message, at=at)
-        )
+        self._poster.post(warning_on(self._kind.resource, row, occasion, reason, message, at))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from reconciler.model.rows import Failure, Row
-from reconciler.pods.diagnosis import SYSTEM, USER
+from reconciler.pods.problems import SYSTEM, USER
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
 from reconciler.runs.details import Details, restart_of
@@ -41,9 +41,16 @@ class RunMetrics(Listener[Details]):
             "reason",
             "error_kind",
         )
+        self._kind = kind.title
+        self._causes = metrics.counter(
+            "reconciler_run_failures_total",
+            "Attempts that failed, by their root cause.",
+            *("kind", "cause", "error_kind"),
+        )
         for error_kind, reasons in _REASONS.items():
             for reason in reasons:
                 self._failures.labels(reason, error_kind)
+                self._causes.labels(kind.title, reason, error_kind)
         metrics.gauges(
             f"reconciler_{kind.resource.plural}_near_budget",
             f"Unfinished {kind.title}s that have been restarted and have at most one restart left.",
@@ -66,10 +73,12 @@ class RunMetrics(Listener[Details]):
                 known = failure.reason in _REASONS[failure.error_kind]
                 reason = failure.reason if known else "Other"
                 self._failures.labels(reason, failure.error_kind).inc()
+                # A cause is one of our own words, whereas a reason may be anyone's.
+                self._causes.labels(self._kind, failure.cause or reason, failure.error_kind).inc()
 
     def _count_near_budget(self) -> Iterable[Sample]:
         counts: Counter[tuple[str]] = Counter()
-        for (namespace, _, near), count in self._counts():
+        for (namespace, *_, near), count in self._counts():
             counts[(namespace,)] += count * near
         return counts.items()
 

@@ -6,6 +6,7 @@ from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.outputs.notebook_metrics import NotebookMetrics
 from reconciler.outputs.run_events import RunEvents
 from reconciler.outputs.run_metrics import RunMetrics
+from reconciler.outputs.stuck import StuckReporter
 from reconciler.outputs.table_mirror import TableMirror
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context, Part
@@ -18,11 +19,11 @@ def attach_outputs(
 ) -> list[Part]:
     """Add the kind's listeners to its controller, and return the parts that must run for them."""
     kind, listeners, metrics = controller.kind, controller.listeners, context.metrics
-    parts: list[Part] = []
+    poster = EventPoster(kind.name, context)
+    parts: list[Part] = [poster]
+    listeners.append(StuckReporter(controller, poster, metrics))
     if kind.is_run:
-        poster = EventPoster(kind.name, context)
         listeners += [RunMetrics(controller, metrics), RunEvents(kind, poster)]
-        parts.append(poster)
     if kind is NOTEBOOK:
         listeners.append(NotebookMetrics(metrics))
         if table := context.settings.notebook_table:

@@ -1,112 +1,87 @@
-"""Why a pod is not working. Notebooks and runs share this diagnosis."""
+"""Why a pod or one of its containers has ended, and whose fault that is."""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+import msgspec
+
 from reconciler.model.objects import find
-from reconciler.model.rows import Value
+from reconciler.pods import events
 from reconciler.pods.model import ContainerStatus, Pod, Terminated
+from reconciler.pods.problems import SYSTEM, USER, PodProblem, names_gpu_hook, quote, whose
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO
 
-USER = "USER"
-SYSTEM = "SYSTEM"
-
-PULL = "ImagePullBackOff"
-INVALID_IMAGE = "InvalidImageName"
-CREATE_ERRORS = ("CreateContainerConfigError", "CreateContainerError")
 CRASHES = ("OOMKilled", "ContainerFailed")
-DISRUPTIONS = ("Preempted", "Evicted", "HostMaintenance")
+NODE_FAULT = "HostMaintenance"
+DISRUPTIONS = ("Preempted", "Evicted", NODE_FAULT)
 
-# What the kubelet itself keeps of a termination message.
-_KUBELET_BYTES = 4096
 _DISRUPTION_TARGETS = {
     "PreemptionByScheduler": "Preempted",
     "EvictionByEvictionAPI": "Evicted",
     "TerminationByKubelet": "Evicted",
-    "DeletionByTaintManager": "HostMaintenance",
-    "DeletionByPodGC": "HostMaintenance",
+    "DeletionByTaintManager": NODE_FAULT,
+    "DeletionByPodGC": NODE_FAULT,
 }
-_NODE_FAULTS = frozenset(
-    {
-        "Shutdown",
-        "NodeShutdown",
-        "Terminated",
-        "NodeLost",
-        "NodeAffinity",
-        "UnexpectedAdmissionError",
-    }
+_NODE_FAULTS = (
+    *("Shutdown", "NodeShutdown", "Terminated"),
+    *("NodeLost", "NodeAffinity", "UnexpectedAdmissionError"),
 )
-# A bare 429 could be part of a tag, a port or a digest.
-_THROTTLED = re.compile(r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}429\b", re.IGNORECASE)
+# The kubelet refuses a pod for these reasons because of its spec. Other refusals are the node's.
+_REFUSALS_OF_THE_SPEC = (
+    *("AppArmor", "SysctlForbidden", "SMTAlignmentError"),
+    *("PodOSNotSupported", "PodOSSelectorNodeLabelDoesNotMatch"),
+)
+_NODE_PRESSURE = re.compile(r"^Pod was rejected|\bThe node (was low|had condition)", re.IGNORECASE)
+# When a pod restarts all its containers, the kubelet makes up an exit with this reason for each.
+_RESTART_ALL = "RestartingAllContainers"
+_NOT_FOUND = "ContainerStatusUnknown"
 # The kubelet reports a crash a second or two late. If a pod turns unready longer than this after
 # its container started, it must have been ready in between.
 _REPORTING_LAG = timedelta(seconds=10)
-
-
-class PodProblem(Value, frozen=True, kw_only=True):
-    reason: str
-    message: str
-    error_kind: str = USER
-    container: str | None = None
-    exit_code: int | None = None
-    at: datetime | None = None
-    # A back-off only says that an earlier attempt failed, and that attempt said why.
-    vague: bool = False
-
-
-def unschedulable(pod: Pod) -> PodProblem | None:
-    condition = find(pod.status.conditions, "PodScheduled", "False")
-    if condition is None:
-        return None
-    message = _quote("the pod can't be scheduled", condition.message)
-    return PodProblem(reason="Unschedulable", message=message, at=condition.last_transition_time)
-
-
-def cannot_start(pod: Pod) -> PodProblem | None:
-    """Find a container that can't be pulled or created. One that never will be comes first."""
-    statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
-    troubles = filter(None, map(_waiting_trouble, statuses))
-    return min(troubles, key=lambda trouble: trouble.reason != INVALID_IMAGE, default=None)
+# A container that a probe kills ends within the default grace of 30 s, and a probe's period.
+_KILL_TAKES = timedelta(seconds=45)
 
 
 def crashed(pod: Pod, last_ready: datetime | None = None) -> PodProblem | None:
     """Find a crash that the pod has not recovered from."""
-    for status in _relevant_statuses(pod):
+    for status in relevant_statuses(pod):
         state = status.state
         if state.terminated:
-            if _is_crash(state.terminated):
-                return _exit(status, state.terminated)
+            if is_crash(state.terminated):
+                return exit_of(status, state.terminated)
         elif status.ready or _was_ready_again(pod, status, last_ready):
             continue
         elif state.waiting and state.waiting.reason == "CrashLoopBackOff":
             return _crash_loop(status, state.waiting.message)
         elif (last := status.last_state.terminated) and _is_earlier_crash(last):
-            return _exit(status, last)
+            return exit_of(status, last)
     return None
 
 
-def crashes(pod: Pod, killed_from: datetime | None = None) -> Iterator[PodProblem]:
+def crashes(
+    pod: Pod, killed_from: datetime | None = None, *, helpers_count: bool = False
+) -> Iterator[PodProblem]:
     """Yield each crash that the pod still shows. The kill that ends a deleted pod is none.
 
-    A main container's crash counts even after a restart. The crash of a sidecar or an init
-    container doesn't count once that container has recovered.
+    A main container's crash counts even after a restart. That of a sidecar or an init container
+    counts after it has recovered only if `helpers_count`.
     """
     if pod.status.phase == "Succeeded":
         return
-    for status in _relevant_statuses(pod):
+    for status in relevant_statuses(pod):
         last, end = status.last_state.terminated, status.state.terminated
         if not (last or end):
             continue
-        recovered = status.ready or (end and not _is_crash(end))
-        if recovered and status not in pod.status.container_statuses:
+        recovered = status.ready or (end and not is_crash(end))
+        if recovered and not helpers_count and status not in pod.status.container_statuses:
             continue
         if last and _is_earlier_crash(last):
-            yield _exit(status, last)
+            yield exit_of(status, last)
         died_first = end and end.finished_at and killed_from and end.finished_at < killed_from
-        if end and _is_crash(end) and (died_first or not pod.deleting):
-            yield _exit(status, end)
+        if end and is_crash(end) and (died_first or not pod.deleting):
+            yield exit_of(status, end)
 
 
 def disrupted(pod: Pod) -> PodProblem | None:
@@ -114,22 +89,23 @@ def disrupted(pod: Pod) -> PodProblem | None:
     status = pod.status
     target = find(status.conditions, "DisruptionTarget", "True")
     if status.reason in _NODE_FAULTS:
-        reason, kind = "HostMaintenance", SYSTEM
+        reason, kind = NODE_FAULT, SYSTEM
     elif target:
         reason, kind = _DISRUPTION_TARGETS.get(target.reason, "Evicted"), SYSTEM
-    elif status.reason == "Evicted":  # it passed a storage limit of its own
-        reason, kind = "Evicted", USER
+    elif status.reason == "Evicted":
+        # Unless its node was under pressure or refused it, the pod passed a limit of its own.
+        nodes_fault = not status.container_statuses or _NODE_PRESSURE.search(status.message)
+        reason, kind = "Evicted", SYSTEM if nodes_fault else USER
     else:
         return None
-    what = {"HostMaintenance": "lost its node", "Preempted": "was preempted"}
+    what = {NODE_FAULT: "lost its node", "Preempted": "was preempted"}
     words = status.message or (target and target.message) or status.reason
-    ended = [s for s in status.container_statuses if s.state.terminated]
-    end = ended[0].state.terminated if ended else None
+    container, end = _first_ended(pod)
     return PodProblem(
         reason=reason,
-        message=_quote(f"the pod {what.get(reason, 'was evicted')}", words),
+        message=quote(f"the pod {what.get(reason, 'was evicted')}", words),
         error_kind=kind,
-        container=ended[0].name if ended else None,
+        container=container,
         exit_code=end.exit_code if end else None,
         at=(target and target.last_transition_time)
         or (end and end.finished_at)
@@ -138,60 +114,119 @@ def disrupted(pod: Pod) -> PodProblem | None:
 
 
 def rejected(pod: Pod) -> PodProblem | None:
-    """Find why the kubelet failed a pod, where no container says."""
+    """Find why the kubelet failed a pod, as when it refused it or the pod passed its deadline."""
     status = pod.status
-    if status.phase != "Failed" or pod.deleting:
+    if status.phase != "Failed" or (pod.deleting and not status.reason):
         return None
     no_room = status.reason.startswith("OutOf")  # it goes on with a resource's name
+    refused = status.message.startswith("Pod was rejected") or "Topology" in status.reason
+    _, end = _first_ended(pod)
+    reason = "OutOfResources" if no_room else storable(status.reason, NAME_LIMIT)
+    what = "passed its deadline" if reason == "DeadlineExceeded" else "failed"
     return PodProblem(
-        reason="OutOfResources"
-        if no_room
-        else storable(status.reason, NAME_LIMIT) or "ContainerFailed",
-        message=_quote("the pod failed", status.message),
-        error_kind=SYSTEM if no_room else USER,
-        at=status.changed_at,
+        reason=reason or "ContainerFailed",
+        message=quote(f"the pod {what}", status.message),
+        error_kind=SYSTEM if no_room or (refused and reason not in _REFUSALS_OF_THE_SPEC) else USER,
+        at=(end and end.finished_at) or status.changed_at,
     )
 
 
-def blame(pod: Pod) -> PodProblem | None:
-    """Say why a pod failed of itself. A victim, ended by a stop or a teardown, gives None."""
+def blame(pod: Pod, *, newest: bool = False, helpers_count: bool = False) -> PodProblem | None:
+    """Say why a pod failed of itself. A victim, ended by a stop or a teardown, gives None.
+
+    Of several crashes the first is blamed or, where the earlier ones were retried, the `newest`.
+    """
     status = pod.status
     if status.phase == "Succeeded":
         return None
     disruption = disrupted(pod)
-    crash = min(
-        crashes(pod, disruption.at if disruption else None),
-        key=lambda crash: (crash.at or LONG_AGO, crash.reason != "OOMKilled"),
-        default=None,
+    found = sorted(
+        crashes(pod, disruption.at if disruption else None, helpers_count=helpers_count),
+        key=lambda crash: crash.reason != "OOMKilled",
     )
+    crash = (max if newest else min)(found, key=lambda crash: crash.at or LONG_AGO, default=None)
     if disruption and (pod.deleting or crash or status.reason or status.phase == "Failed"):
         # A drain also evicts pods that are already dead.
         died_first = crash and crash.at and disruption.at and crash.at < disruption.at
         return crash if died_first and not status.reason else disruption
-    return crash or rejected(pod)
+    # Where the kubelet gives a reason, the containers' exits are only its doing.
+    return (rejected(pod) if status.reason else None) or crash or rejected(pod)
+
+
+def with_probe(problem: PodProblem, reports: events.Reports) -> PodProblem:
+    """Say so if an exit was the work of a liveness or startup probe."""
+    if problem.reason != "ContainerFailed" or not (at := problem.at) or not reports:
+        return problem
+    failure, kill = (
+        report if report and report.first_at <= at <= report.at + _KILL_TAKES else None
+        for report in map(reports.get, (events.PROBE_FAILED, events.PROBE_KILL))
+    )
+    # Probes also fail while a program crashes by itself, so without word of a kill we need an exit
+    # code that a kill would give.
+    report = (failure or kill) if kill or problem.exit_code in (0, 137, 143) else None
+    if report is None:
+        return problem
+    message = quote(f"container {problem.container} was killed by a probe", report.words)
+    return msgspec.structs.replace(problem, cause=events.PROBE_FAILED, message=message)
+
+
+def restarts_all_containers(pod: Pod) -> bool:
+    """Say whether the pod's containers are being restarted together, or last were."""
+    states = (
+        state.terminated or state.waiting
+        for status in pod.status.container_statuses
+        for state in (status.state, status.last_state)
+    )
+    return any(state and state.reason == _RESTART_ALL for state in states)
 
 
 def lost_readiness(pod: Pod, started: datetime) -> bool:
     """Say whether the pod's own conditions show that it has been ready since then."""
-    unready = find(pod.status.conditions, "Ready", "False")
-    lost_at = unready.last_transition_time if unready else None
+    lost_at = pod.unready_since
     return lost_at is not None and lost_at > started + _REPORTING_LAG
 
 
-def _relevant_statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
-    """Once the main containers have ended, sidecars are killed, which says nothing of them."""
+def relevant_statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
+    """Once the main containers have ended, sidecars are killed, so their exits mean nothing."""
     main = pod.status.container_statuses
     if main and all(status.state.terminated for status in main):
         return main
     return pod.status.init_container_statuses + main
 
 
-def _is_crash(end: Terminated) -> bool:
-    return bool(end.exit_code) or end.reason == "OOMKilled"
+def is_crash(end: Terminated) -> bool:
+    return end.reason != _RESTART_ALL and (bool(end.exit_code) or end.reason == "OOMKilled")
+
+
+def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
+    reason, kind, cause = "ContainerFailed", USER, None
+    what = f"exited with code {end.exit_code}"
+    if end.reason == "OOMKilled":
+        reason, what = "OOMKilled", f"ran out of memory (OOMKilled) and {what}"
+    elif end.reason == _NOT_FOUND or (end.reason, end.exit_code) == ("Unknown", 255):
+        # The runtime makes these exits up for a container that it no longer finds.
+        reason, kind, what = NODE_FAULT, SYSTEM, "was lost by its node, as happens in a reboot"
+    elif end.reason in ("StartError", "ContainerCannotRun"):
+        kind, what = whose(end.message), f"could not be started (code {end.exit_code})"
+        cause = "GpuUnavailable" if names_gpu_hook(end.message) else None
+    return PodProblem(
+        reason=reason,
+        message=quote(f"container {status.name} {what}", end.message),
+        error_kind=kind,
+        container=status.name,
+        exit_code=end.exit_code,
+        at=end.finished_at,
+        cause=cause,
+    )
+
+
+def _first_ended(pod: Pod) -> tuple[str | None, Terminated | None]:
+    ended = ((s.name, s.state.terminated) for s in pod.status.container_statuses)
+    return next(((name, end) for name, end in ended if end), (None, None))
 
 
 def _is_earlier_crash(end: Terminated) -> bool:
-    return _is_crash(end) and end.reason != "ContainerStatusUnknown"
+    return is_crash(end) and end.reason != _NOT_FOUND
 
 
 def _was_ready_again(pod: Pod, status: ContainerStatus, last_ready: datetime | None) -> bool:
@@ -201,46 +236,8 @@ def _was_ready_again(pod: Pod, status: ContainerStatus, last_ready: datetime | N
     return bool(last_ready and last_ready >= started) or lost_readiness(pod, started)
 
 
-def _waiting_trouble(status: ContainerStatus) -> PodProblem | None:
-    waiting = status.state.waiting
-    if waiting is None:
-        return None
-    if waiting.reason in (PULL, "ErrImagePull", "ErrImageNeverPull"):
-        reason, what = PULL, "can't pull its image"
-    elif waiting.reason == INVALID_IMAGE:
-        reason, what = INVALID_IMAGE, "has an invalid image name"
-    elif waiting.reason in CREATE_ERRORS:
-        reason, what = waiting.reason, "can't be created"
-    else:
-        return None
-    return PodProblem(
-        reason=reason,
-        message=_quote(f"container {status.name} {what}", waiting.message),
-        error_kind=SYSTEM if reason == PULL and _THROTTLED.search(waiting.message) else USER,
-        container=status.name,
-        vague=waiting.reason == PULL,
-    )
-
-
 def _crash_loop(status: ContainerStatus, words: str) -> PodProblem:
-    if last := status.last_state.terminated:
-        return _exit(status, last)
-    message = _quote(f"container {status.name} keeps crashing", words)
+    if (last := status.last_state.terminated) and last.reason != _RESTART_ALL:
+        return exit_of(status, last)
+    message = quote(f"container {status.name} keeps crashing", words)
     return PodProblem(reason="ContainerFailed", message=message, container=status.name, vague=True)
-
-
-def _exit(status: ContainerStatus, end: Terminated) -> PodProblem:
-    out_of_memory = end.reason == "OOMKilled"
-    what = "ran out of memory (OOMKilled) and exited" if out_of_memory else "exited"
-    return PodProblem(
-        reason="OOMKilled" if out_of_memory else "ContainerFailed",
-        message=_quote(f"container {status.name} {what} with code {end.exit_code}", end.message),
-        container=status.name,
-        exit_code=end.exit_code,
-        at=end.finished_at,
-    )
-
-
-def _quote(ours: str, theirs: str) -> str:
-    theirs = storable(theirs.strip(), _KUBELET_BYTES)
-    return storable(ours, NAME_LIMIT) + (f": {theirs}" if theirs else "")

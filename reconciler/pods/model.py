@@ -59,6 +59,7 @@ class ContainerState(Slim):
 class ContainerStatus(Slim):
     name: str = ""
     ready: bool = False
+    restart_count: int = 0
     state: ContainerState = msgspec.field(default_factory=ContainerState)
     last_state: ContainerState = msgspec.field(default_factory=ContainerState)
 
@@ -82,13 +83,14 @@ class PodStatus(Slim):
             condition.type, condition.status = intern(condition.type), intern(condition.status)
 
 
-class Container(Slim):
+class Named(Slim):
     name: str = ""
 
 
 class PodSpec(Slim):
     node_name: str = ""
-    containers: tuple[Container, ...] = ()
+    containers: tuple[Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
 
 
 class Pod(Object):
@@ -112,6 +114,26 @@ class Pod(Object):
     @property
     def ready(self) -> Condition | None:
         return find(self.status.conditions, "Ready", "True")
+
+    @property
+    def changed_at(self) -> datetime | None:
+        return self.status.changed_at or self.metadata.creation_timestamp
+
+    @property
+    def unready_since(self) -> datetime | None:
+        unready = find(self.status.conditions, "Ready", "False")
+        return unready.last_transition_time if unready else None
+
+    @property
+    def unready_containers(self) -> list[str]:
+        statuses = self.status.init_container_statuses + self.status.container_statuses
+        return [status.name for status in statuses if status.state.running and not status.ready]
+
+    @property
+    def has_run_a_container(self) -> bool:
+        statuses = self.status.init_container_statuses + self.status.container_statuses
+        states = (status.state for status in statuses)
+        return self.status.phase == "Running" or any(s.running or s.terminated for s in states)
 
     @property
     def running_since(self) -> datetime | None:

@@ -41,6 +41,7 @@ class ContainerTemplate(Slim):
 class TemplateSpec(Slim):
     containers: tuple[ContainerTemplate, ...] = ()
     init_containers: tuple[ContainerTemplate, ...] = ()
+    restart_policy: str = ""
 
     @property
     def gpus(self) -> int:

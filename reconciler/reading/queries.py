@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from reconciler.model.kinds import Kind, ViewRow
@@ -12,7 +12,7 @@ from reconciler.store.connection import Connection, SetupError
 
 # A writer counts as silent once it has missed three heartbeats.
 STALE_AFTER = timedelta(seconds=90)
-_THEN = ("phase", "reason", "message", "attempt", "final")
+_THEN = ("phase", "reason", "message", "attempt", "final", "cause", "stuck")
 
 # This finds what was committed after a snapshot. Paging by id would miss rows, because a lower id
 # can be committed after a higher one.
@@ -20,9 +20,19 @@ _SINCE = """
 t.xid >= pg_snapshot_xmin({0}::text::pg_snapshot)
 AND NOT pg_visible_in_snapshot(t.xid, {0}::text::pg_snapshot)
 """
+_CHANGED_SINCE = """
+EXISTS (SELECT FROM reconciler.transitions AS t
+        WHERE (t.cluster, t.uid) = (v.cluster, v.uid) AND t.at >= {0})
+"""
 _WITH_CURSOR = """
 SELECT pg_current_snapshot()::text AS cursor, found.*
 FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
+"""
+# A reader may not see the table of migrations, so we look for the newest column that we need.
+_IS_CURRENT = """
+SELECT EXISTS (SELECT FROM pg_attribute AS a JOIN pg_class AS c ON c.oid = a.attrelid
+               WHERE c.relnamespace = to_regnamespace('reconciler') AND c.relname = 'transitions'
+                   AND a.attname = 'stuck')
 """
 _STALE_WRITERS = """
 SELECT cluster, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
@@ -43,6 +53,17 @@ class Filter:
     selector: Sequence[Requirement] = ()
     phase: str | None = None
     deleted: bool = False
+    stuck: bool = False
+    failed: bool = False
+    cause: str | None = None
+    node: str | None = None
+    # Only objects whose state has changed since this time.
+    since: datetime | None = None
+
+    @property
+    def is_narrowed(self) -> bool:
+        chosen = (self.selector, self.phase, self.stuck, self.failed, self.cause, self.node)
+        return any((*chosen, self.since))
 
     @property
     def view(self) -> str:
@@ -52,7 +73,8 @@ class Filter:
 class _Conditions:
     """A WHERE clause on the view `v`, whose values are all parameters."""
 
-    def __init__(self, wanted: Filter) -> None:
+    def __init__(self, wanted: Filter, state: str) -> None:
+        """`state` is the alias of the row whose phase and cause count: `v`, or a transition."""
         self.arguments: list[object] = []
         self.terms = ["true"]
         for column, value in (("cluster", wanted.cluster), ("namespace", wanted.namespace)):
@@ -62,6 +84,15 @@ class _Conditions:
             self.add("v.name = ANY({})", wanted.names)
         for requirement in wanted.selector:
             self._add_label(requirement)
+        for column, value in (("phase", wanted.phase), ("cause", wanted.cause)):
+            if value:
+                self.add(f"lower({state}.{column}) = lower({{}})", value)
+        if wanted.failed:
+            self.add(f"{state}.phase = ANY({{}})", wanted.kind.presentation.failed_phases)
+        if wanted.stuck:
+            self.add(f"{state}.stuck")
+        if wanted.node:
+            self.add(wanted.kind.presentation.on_node, wanted.node)
 
     def __str__(self) -> str:
         return " AND ".join(self.terms)
@@ -88,13 +119,18 @@ async def check_schema(connection: Connection) -> None:
         raise SetupError(
             f"{connection.url.place} has no schema `reconciler`; is it the database of `run`?"
         )
+    if not await connection.value(_IS_CURRENT):
+        raise SetupError(
+            f"the schema at {connection.url.place} is older than this program; "
+            "upgrade the controller, or run `reconciler migrate`"
+        )
 
 
 async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow], str]:
     """Return the rows, and a cursor from which `transitions_since` misses nothing."""
-    where = _Conditions(wanted)
-    if wanted.phase:
-        where.add("lower(v.phase) = lower({})", wanted.phase)
+    where = _Conditions(wanted, "v")
+    if wanted.since:
+        where.add(_CHANGED_SINCE, wanted.since)
     if not wanted.deleted:
         where.add("v.deleted_at IS NULL")
     query = f"SELECT * FROM {wanted.view} AS v WHERE {where}"
@@ -106,10 +142,8 @@ async def transitions_since(
     connection: Connection, wanted: Filter, cursor: str
 ) -> tuple[list[ViewRow], str]:
     """Return each new transition, laid over its object's present row, and the next cursor."""
-    where = _Conditions(wanted)
+    where = _Conditions(wanted, "t")
     where.add(_SINCE, cursor)
-    if wanted.phase:
-        where.add("lower(t.phase) = lower({})", wanted.phase)
     query = f"""
         SELECT v.*, t.id, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
         FROM reconciler.transitions AS t JOIN {wanted.view} AS v USING (cluster, uid)

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.pods import diagnosis
+from reconciler.pods import starting
 from reconciler.pods.model import Pod
-from reconciler.runs.details import BlockedPod, FailedGroup, JobKey, Member, Rank
+from reconciler.runs.details import BlockedPod, Details, FailedGroup, JobKey, Member, Rank
 from reconciler.runs.model import Placement, Run
 from reconciler.util.ordering import MinByKey
 from reconciler.util.times import LONG_AGO
@@ -21,6 +21,7 @@ class Attempt:
     def __init__(self, graces: Mapping[str, timedelta]) -> None:
         self._graces = graces
         self.was_seen = False
+        # The pods of rank 0, and of each rank that has been the lowest to have started.
         self._members: dict[Rank, tuple[Member, ...]] = {}
         # For each group, the lowest rank that has started.
         self._lowest: dict[str, Member] = {}
@@ -34,19 +35,17 @@ class Attempt:
         self._failed: dict[tuple[str, str | None], dict[int, FailedGroup]] = {}
         self._failure_of: dict[JobKey, FailedGroup] = {}
         self.blocked: MinByKey[Rank, BlockedPod] = MinByKey()
-        self.unschedulable: MinByKey[Rank, BlockedPod] = MinByKey()
+        # The reason and deadline of the last pod that was blocked past its grace, but is no longer.
+        self.last_blocked: tuple[str, datetime] | None = None
         # The last pod that was deleted after its grace was over, and when it was deleted.
         self.last_overdue: tuple[BlockedPod, datetime] | None = None
 
     def deadline(self, blocked: BlockedPod) -> datetime:
         return blocked.since + self._graces.get(blocked.problem.reason, timedelta())
 
-    def note_pod(
-        self, pod: Pod, place: Placement, gone: bool, first_sight: bool, now: datetime
-    ) -> bool:
+    def note_pod(self, pod: Pod, place: Placement, zero: Rank | None, gone: bool) -> bool:
         """Take in one version of a pod, and return whether it is of its job's current attempt."""
         meta, phase, rank = pod.metadata, pod.status.phase, place.rank
-        self._note_waiting(pod, rank, gone, first_sight, now)
         current = self.note_job_attempt(place.job, place.job_attempt)
         up = phase in ("Running", "Succeeded")
         if current and up and not pod.deleting:
@@ -54,21 +53,27 @@ class Attempt:
             self.up_count -= len(seen)
             seen.add(rank[2] if rank[2] >= 0 else meta.uid)
             self.up_count += len(seen)
+        started, lowest = up or pod.running_since is not None, self._lowest.get(rank[0])
+        is_zero = zero is not None and rank in (zero, (*zero[:2], -1))
+        if not (
+            is_zero or rank in self._members or (started and (not lowest or rank < lowest.rank))
+        ):
+            return current
         containers = pod.spec.containers
-        self.note_member(
+        self._note_member(
             Member(
                 name=meta.name,
                 rank=rank,
                 container=meta.annotations.default_container
                 or (containers[0].name if containers else ""),
                 created_at=meta.creation_timestamp or LONG_AGO,
-                started=up or pod.running_since is not None,
+                started=started,
                 alive=phase in ("Running", "Pending") and not gone,
             )
         )
         return current
 
-    def note_member(self, member: Member) -> None:
+    def _note_member(self, member: Member) -> None:
         rank = member.rank
         known = self._members.get(rank, ())
         if not member.started and any(m.name == member.name and m.started for m in known):
@@ -81,16 +86,13 @@ class Attempt:
         if member.started and (lowest is None or rank <= lowest.rank):
             self._lowest[rank[0]] = next((pod for pod in pods if pod.started), member)
 
-    def has_member(self, member: Member) -> bool:
-        return any(known.name == member.name for known in self._members.get(member.rank, ()))
-
     def lowest_started(self, run: Run) -> Member | None:
         """Return rank 0 if it has started, else the lowest rank that has."""
         zero = run.rank_zero
         pods = self._members.get(zero) or self._members.get((*zero[:2], -1))
         if pods and pods[0].started:
             return pods[0]
-        names = (*(group.name for group in run.groups), "")
+        names = (*(group.name for group in sorted(run.groups, key=lambda g: g.runs_first)), "")
         return next((self._lowest[name] for name in names if name in self._lowest), None)
 
     def note_job_attempt(self, job: JobKey, attempt: int) -> bool:
@@ -122,7 +124,16 @@ class Attempt:
     def still_holds(self, failed: FailedGroup) -> bool:
         return self._failure_of.get(failed.job) == failed
 
-    def restore_blocked(self, stored: BlockedPod) -> None:
+    def restore(self, stored: Details) -> None:
+        member = stored.lowest_started
+        if member and all(m.name != member.name for m in self._members.get(member.rank, ())):
+            self._note_member(member)
+        if stored.blocked:
+            self._restore_blocked(stored.blocked)
+        if stored.failed_group:
+            self.note_failure(stored.failed_group)
+
+    def _restore_blocked(self, stored: BlockedPod) -> None:
         """The stored pod was the first to be blocked, so no other pod's grace began earlier."""
         known, reason = self.blocked.get(stored.rank), stored.problem.reason
         if not known or (known.pod, known.problem.reason) != (stored.pod, reason):
@@ -140,32 +151,40 @@ class Attempt:
             if not jobs:
                 del self._failed[job[0], failed.reason]
 
-    def _note_waiting(
-        self, pod: Pod, rank: Rank, gone: bool, first_sight: bool, now: datetime
+    def note_waiting(
+        self, pod: Pod, rank: Rank, pull_error: str, gone: bool, watched: bool, now: datetime
     ) -> None:
+        """Run the clock on a pod that can't start. If we `watched` it, that began just now."""
         name = pod.metadata.name
-        # The pods of a job that isn't indexed share a rank, and each can be blocked on its own.
-        slot = rank if rank[2] >= 0 else (f"{rank[0]}/{name}", rank[1], rank[2])
+        slot = _slot(name, rank)
         leaving = gone or pod.deleting
         waits = not leaving and pod.status.phase not in ("Succeeded", "Failed")
-        if waits and (unplaced := diagnosis.unschedulable(pod)):
-            self.unschedulable.put(slot, 0, BlockedPod(name, slot, unplaced, unplaced.at or now))
-        elif (placed := self.unschedulable.get(slot)) and placed.pod == name:
-            self.unschedulable.discard(slot)
+
         known = self.blocked.get(slot)
         if known and known.pod != name:
             known = None
-        if waits and (problem := diagnosis.cannot_start(pod)):
+        if waits and (problem := starting.cannot_start(pod, pull_error)):
             if known and known.problem.reason == problem.reason:
-                since, problem = known.since, known.problem if problem.vague else problem
+                says_less = problem.vague and not (pull_error and known.problem.vague)
+                since, problem = known.since, known.problem if says_less else problem
             else:
-                began = pod.status.changed_at or pod.metadata.creation_timestamp
-                since = min(now, began) if first_sight and began else now
+                since = now if watched else min(now, pod.changed_at or now)
             self._put_blocked(BlockedPod(name, slot, problem, since))
         elif known:
             self.blocked.discard(slot)
-            if leaving and now >= self.deadline(known):
-                self.last_overdue = (known, now)
+            if now >= self.deadline(known):
+                self.last_blocked = known.problem.reason, self.deadline(known)
+                self.last_overdue = (known, now) if leaving else self.last_overdue
+
+    def why_blocked(self, pod: str, rank: Rank) -> str | None:
+        """Return the best words seen for a pod that can't start. Its back-off may say less."""
+        blocked = self.blocked.get(_slot(pod, rank))
+        return blocked.problem.message if blocked and blocked.pod == pod else None
 
     def _put_blocked(self, blocked: BlockedPod) -> None:
         self.blocked.put(blocked.rank, self.deadline(blocked), blocked)
+
+
+def _slot(pod: str, rank: Rank) -> Rank:
+    """The pods of a job that isn't indexed share a rank, and each can be blocked on its own."""
+    return rank if rank[2] >= 0 else (f"{rank[0]}/{pod}", rank[1], rank[2])

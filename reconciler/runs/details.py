@@ -1,16 +1,45 @@
 """What a run's row holds in `details`. The JSON names are a released storage format."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
 from reconciler.model.rows import Culprit, Row, Value
-from reconciler.pods.diagnosis import PodProblem
+from reconciler.pods.events import Report
+from reconciler.pods.problems import PodProblem
+from reconciler.runs.kueue.queues import Preemption
 
 # A job is named by its group and its index there. A JobSet has many; other kinds have one a group.
 JobKey = tuple[str, int]
 # A rank adds the pod's index within its job, which is -1 if the job's pods have none.
 Rank = tuple[str, int, int]
+
+
+def tell_rank(rank: Rank) -> str:
+    """Write a rank as `Culprit.rank` does."""
+    return "/".join(str(part) for part in rank if part not in ("", -1))
+
+
+class Cause(Value, frozen=True, kw_only=True):
+    """Why a run waits, struggles or has failed."""
+
+    word: str
+    message: str
+    since: datetime | None = None
+    # The run is stuck once the cause has lasted this long. None means that it never is.
+    stuck_after: timedelta | None = None
+    # The pod that has the trouble, if it still exists, and its node.
+    pod: str | None = None
+    node: str | None = None
+    report: Report | None = None
+
+    @property
+    def stuck_at(self) -> datetime | None:
+        return None if self.stuck_after is None or not self.since else self.since + self.stuck_after
+
+    def is_stuck(self, now: datetime) -> bool:
+        """A cause that is stuck at once is so even if the cluster's clock is ahead of ours."""
+        return self.stuck_at is not None and (now >= self.stuck_at or not self.stuck_after)
 
 
 class Member(Value, frozen=True):
@@ -52,6 +81,13 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     primary_container: str | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    cause_since: datetime | None = None
+    troubled_pod: str | None = None
+    troubled_node: str | None = None
+    queue: str | None = None
+    preemptions: int = 0
+    preempted_by: str | None = None
+    pods_running: int | None = None
 
     # The remaining fields are what the next process must remember. These are of the row's attempt:
     job_restarts: int = 0
@@ -62,7 +98,12 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     failed_group: FailedGroup | None = msgspec.field(name="doom", default=None)
     # This pod has failed, though the attempt hasn't yet.
     suspect: Culprit | None = None
+    # The Event behind the cause, which may expire while the cause still holds.
+    report: Report | None = None
 
+    preemption: Preemption | None = None
+    # What was wrong with its pods when it was suspended.
+    last_trouble: str = ""
     # The reason and time of the last pod that failed the run by not starting, in any attempt.
     last_blocked: tuple[str, datetime] | None = msgspec.field(name="last_stuck", default=None)
 

@@ -1,49 +1,75 @@
 """What is known about one run, including the pods and Jobs that are gone."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
 
 from reconciler.model.kinds import IsVisible
-from reconciler.model.objects import Condition, Identity
+from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Row
-from reconciler.pods import diagnosis
+from reconciler.pods import diagnosis, starting, troubles
+from reconciler.pods.events import Report
 from reconciler.pods.model import Pod
+from reconciler.pods.nodes import Nodes
 from reconciler.runs.attempts import Attempt
 from reconciler.runs.causes import RootCauses, blame_condition, blame_pod
 from reconciler.runs.details import Details, FailedGroup
 from reconciler.runs.jobs import MemberJob
-from reconciler.runs.model import Placement, Run
+from reconciler.runs.kueue.model import Workload
+from reconciler.runs.kueue.queues import Preemption, Queues, merged, preemption_after
+from reconciler.runs.members import CAUSES_IN_ORDER, RUNNING, Members, TroubledPod, is_due
+from reconciler.runs.model import Placement, Run, RunAdapter
+from reconciler.settings import Settings
+from reconciler.util.times import LONG_AGO
 
 _UNSEEN = Condition(reason="FailedJobs", message="a Job failed, and was gone before we saw why")
+_NOTHING_STORED = Details()
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the runs of one kind have in common."""
+
+    adapter: RunAdapter[Any]
+    settings: Settings
+    is_visible: IsVisible
+    nodes: Nodes = field(default_factory=Nodes)
+    queues: Queues = field(default_factory=Queues)
+
+    @cached_property
+    def graces(self) -> dict[str, timedelta]:
+        graces = dict.fromkeys(starting.CREATE_ERRORS, self.settings.create_grace)
+        return graces | {starting.PULL: self.settings.pull_grace}
 
 
 class Evidence:
     """Pods and Jobs may be seen before their run, or before it has reached their attempt."""
 
-    def __init__(
-        self, graces: Mapping[str, timedelta], is_visible: IsVisible, now: datetime
-    ) -> None:
-        self._graces = graces
-        self._is_visible = is_visible
+    def __init__(self, shared: Shared, now: datetime) -> None:
+        self.shared = shared
         self.run: Run | None = None
         self.gone = False
-        # The UIDs of the run's pods and Jobs that exist.
-        self.members: set[str] = set()
-        self.oldest_member: datetime | None = None
+        self.members = Members()
         # The highest resourceVersion that each watch has brought.
         self.versions: dict[str, int] = {}
         self.pods_seen = False
         self.heard_at = now
         self.number = 0
-        self._attempts = {0: Attempt(graces)}
+        self._attempts = {0: Attempt(shared.graces)}
         self.causes = RootCauses()
-        # The start that a stored row gave, the first pod's start, and when anything else showed it.
-        self.stored_start: datetime | None = None
+        self.stored = _NOTHING_STORED
+        # When its first pod started, and when we saw anything else show that it had started.
         self.first_pod_ran_at: datetime | None = None
         self.start_noticed_at: datetime | None = None
         # The last restart after which all pods came up, in the form of `restart`.
-        self.recovered = (0, 0)
-        self.stored_last_blocked: tuple[str, datetime] | None = None
+        self._recovered = (0, 0)
+        # When it was last suspended or resumed, if ever.
+        self.turned_at: datetime | None = None
+        self.preemption: Preemption | None = None
+        # The worst trouble among the pods that were last stopped, and its place in CAUSES_IN_ORDER.
+        self.last_trouble = ""
+        self._last_trouble_order = len(CAUSES_IN_ORDER)
 
     @property
     def attempt(self) -> Attempt:
@@ -55,25 +81,39 @@ class Evidence:
         return self.number, self.attempt.job_restarts
 
     @property
-    def cause(self) -> Culprit | None:
+    def has_recovered(self) -> bool:
+        """All pods have come up since the last restart, or there has been none."""
+        return self._recovered == self.restart
+
+    @property
+    def culprit(self) -> Culprit | None:
         return self.causes.root(self.number)
 
     @property
+    def culprit_exists(self) -> bool:
+        return self.causes.root_uid(self.number) in self.members.pods
+
+    @property
     def sees_pods(self) -> bool:
-        return self._is_visible("pods") and not (self.run and self.run.runs_elsewhere)
+        return self.shared.is_visible("pods") and not (self.run and self.run.runs_elsewhere)
 
     def note_run(self, run: Run, now: datetime) -> None:
-        if self.run and run.attempt > self.number:  # we watched the last attempt, and it failed
+        before, self.run = self.run, run
+        if before and run.attempt > self.number:  # we watched the last attempt, and it failed
             self.causes.fail(self.number, blame_condition(run.restarting or _UNSEEN, None, now))
-        self.run = run
-        self._move_to(run, now)
+        self._note_suspension(before, run, now)
+        moved = self._move_to(run, now)
         for job, restarts in run.job_attempts:
             self.attempt.note_job_attempt(job, restarts)
         if run.ending and not run.ending.succeeded:
             self.causes.fail(self.number, blame_condition(run.ending.condition, None, now))
+        if moved or before is None or before.groups != run.groups:
+            for uid in list(self.members.pods):  # how we read a pod depends on its run
+                self.look_again(uid, now)
 
     def note_job(self, job: MemberJob, place: Placement, gone: bool, now: datetime) -> None:
-        self._note_member(job.metadata, gone, now)
+        self.heard_at = now
+        self.members.note_job(job, gone)
         failure = job.status.failure
         if place.attempt >= self.number:
             attempt = self._attempt(place.attempt)
@@ -85,94 +125,153 @@ class Evidence:
             self.causes.fail(place.attempt, blame_condition(failure, place, now))
 
     def note_pod(self, pod: Pod, place: Placement, gone: bool, now: datetime) -> None:
-        first_sight = self._note_member(pod.metadata, gone, now)
-        self.pods_seen = True
+        self.heard_at, self.pods_seen = now, True
+        reports = self.members.reports_of(pod.metadata.uid)
+        watched = self.members.note_pod(pod, place, gone, now) is not None
         if since := pod.running_since or (now if pod.status.phase == "Running" else None):
             self.first_pod_ran_at = min(since, self.first_pod_ran_at or since)
-        if problem := diagnosis.blame(pod):
-            culprit = blame_pod(pod, place, problem, now)
-            self.causes.note(place.attempt, culprit, by_kubelet=bool(pod.status.reason))
-            if place.attempt < self.number:
-                self.causes.fail(place.attempt)
-        elif not pod.deleting and pod.status.phase != "Succeeded":
-            self.causes.clear_recovered(place.attempt, pod.metadata.name)
+        self._note_trouble(pod, place, gone, watched, now)
+        culprit = self._note_blame(pod, place, reports, now)
         if place.attempt < self.number:
             return
-        attempt = self._attempt(place.attempt)
-        current = attempt.note_pod(pod, place, gone, first_sight, now)
-        is_victim = pod.deleting and not (problem and problem.reason in diagnosis.DISRUPTIONS)
+        attempt, zero = self._attempt(place.attempt), self.run.rank_zero if self.run else None
+        attempt.note_waiting(pod, place.rank, troubles.pull_error(reports), gone, watched, now)
+        current = attempt.note_pod(pod, place, zero, gone)
+        is_victim = pod.deleting and not (culprit and culprit.reason in diagnosis.DISRUPTIONS)
         if current and pod.status.phase == "Failed" and not is_victim:
             attempt.note_failure(FailedGroup(place.job, place.job_attempt, None))
+
+    def look_again(self, uid: str, now: datetime) -> None:
+        """Read a pod anew, because something that we know of it from elsewhere has changed."""
+        pod = self.members.pods.get(uid)
+        if pod and (place := self.shared.adapter.locate(pod.metadata)):
+            self.note_pod(pod, place, False, now)
+
+    def note_report(self, uid: str, report: Report, now: datetime) -> None:
+        self.members.note_report(uid, report)
+        self.look_again(uid, now)
+
+    def note_workload(self, workload: Workload) -> None:
+        self.preemption = preemption_after(self.preemption, workload)
 
     def note_progress(self, now: datetime) -> None:
         """Note that the run has started, failed or recovered, since later events may hide it."""
         if (run := self.run) is None:
             return
-        failed = any(self.attempt.failed_groups(run))
+        reported, failed = run.reported, any(self.attempt.failed_groups(run))
         if failed:
             self.causes.fail(self.number)
-        blindly_active = run.reported.active and not self.sees_pods
-        if failed or run.reported.ran or blindly_active or any(self.restart):
+        blindly_active = reported.active and not self.sees_pods
+        if failed or reported.ran or blindly_active or any(self.restart):
             self.start_noticed_at = self.start_noticed_at or now
-        if self.recovered != self.restart and (
-            self.reports_recovery(run, trust_active=not self.sees_pods)
-            or self.attempt.up_count >= max(1, run.pods)
-        ):
-            self.recovered = self.restart
-
-    def reports_recovery(self, run: Run, *, trust_active: bool) -> bool:
-        """Say whether the run's own status shows all pods up after the latest restart."""
-        reported = run.reported
-        is_up = reported.all_up or (trust_active and reported.active and not reported.failed)
-        return is_up and sum(count for _, count in run.job_attempts) >= self.attempt.job_restarts
+        if self.last_trouble and not (run.suspended or self.members.is_troubled):
+            self._forget_last_trouble_if_all_run(run)
+        if self.has_recovered:
+            return
+        is_current = sum(count for _, count in run.job_attempts) >= self.attempt.job_restarts
+        reported_up = is_current and (reported.all_up or (blindly_active and not reported.failed))
+        if reported_up or self.attempt.up_count >= max(1, run.pods):
+            self._recovered = self.restart
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         stored, number = row.details, row.attempt or 0
-        self.stored_last_blocked = stored.last_blocked
-        self.stored_start = stored.started_at or self.stored_start
+        self.stored = stored
+        self.preemption = merged(stored.preemption, self.preemption)
+        if self.run and self.run.suspended:
+            self.last_trouble = stored.last_trouble or self.last_trouble
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
             self.start_noticed_at = self.start_noticed_at or now
         self.causes.restore(number, stored.suspect, row.failures)
         if number < self.number:
             self.causes.fail(number, blame_condition(_UNSEEN, None, now))
         elif number == self.number:
-            self._restore_attempt(stored)
+            self._restore_attempt(stored, now)
         self.note_progress(now)
 
-    def _restore_attempt(self, stored: Details) -> None:
-        attempt = self.attempt
+    def _restore_attempt(self, stored: Details, now: datetime) -> None:
         if stored.recovered:
-            self.recovered = max(self.recovered, (self.number, stored.job_restarts))
-        if stored.lowest_started and not attempt.has_member(stored.lowest_started):
-            attempt.note_member(stored.lowest_started)
-        if stored.blocked:
-            attempt.restore_blocked(stored.blocked)
-        if stored.failed_group:
-            attempt.note_failure(stored.failed_group)
+            self._recovered = max(self._recovered, (self.number, stored.job_restarts))
+        self.attempt.restore(stored)
+        if stored.report:
+            for uid, pod in list(self.members.pods.items()):
+                if pod.metadata.name == stored.troubled_pod:
+                    self.note_report(uid, stored.report, now)
 
-    def _move_to(self, run: Run, now: datetime) -> None:
-        if run.attempt == self.number:
+    def _note_blame(
+        self, pod: Pod, place: Placement, reports: dict[str, Report], now: datetime
+    ) -> Culprit | None:
+        group = self.run and self.run.group(place.rank[0])
+        retried = bool(group and not group.fails_with_first_pod)
+        helpers_count = bool(group and group.counts_restarts)
+        problem = diagnosis.blame(pod, newest=retried, helpers_count=helpers_count)
+        self.causes.note_replacement(place, pod)
+        if problem is None:
+            ended = pod.deleting or pod.status.phase == "Succeeded"
+            if not (ended or diagnosis.restarts_all_containers(pod)):
+                self.causes.clear_recovered(place.attempt, pod.metadata.name)
+            return None
+        culprit = blame_pod(pod, place, diagnosis.with_probe(problem, reports), now)
+        self.causes.note(place.attempt, culprit, pod, retried=retried)
+        if place.attempt < self.number:
+            self.causes.fail(place.attempt)
+        return culprit
+
+    def _note_trouble(
+        self, pod: Pod, place: Placement, gone: bool, watched: bool, now: datetime
+    ) -> None:
+        uid = pod.metadata.uid
+        if gone or pod.deleting or place.attempt != self.number:
+            self._remember(self.members.clear_trouble(uid), now)
+        if not gone and (pod.deleting or place.attempt == self.number):
+            fault = self.shared.nodes.fault_of(pod.spec.node_name)
+            self.members.diagnose(pod, place.rank, fault, watched, now)
+
+    def _remember(self, troubled: TroubledPod | None, now: datetime) -> None:
+        """Keep what was wrong with a pod that is being stopped, since Kueue won't say."""
+        if troubled is None or troubled.trouble.cause == troubles.TERMINATING:
             return
-        self.number = run.attempt
-        self._attempt(self.number)
+        trouble = troubled.trouble
+        order = CAUSES_IN_ORDER.index(trouble.cause)
+        over = trouble.until is not None and now >= trouble.until
+        due = is_due(trouble, self.shared.settings.stuck_after, now)
+        if order < self._last_trouble_order and due and not over:
+            self.last_trouble = troubled.sentence
+            self._last_trouble_order = order
+
+    def _forget_last_trouble_if_all_run(self, run: Run) -> None:
+        if self.members.count(self.number, run.groups, RUNNING) >= run.ranks:
+            self.last_trouble, self._last_trouble_order = "", len(CAUSES_IN_ORDER)
+
+    def _note_suspension(self, before: Run | None, run: Run, now: datetime) -> None:
+        turned = before is not None and before.suspended != run.suspended
+        refusal = self.members.refusal(self.turned_at or LONG_AGO)
+        said = run.suspension
+        if said and (said.status == "True") == run.suspended and not turned:
+            self.turned_at = said.last_transition_time or self.turned_at or now
+        elif turned or (said and before is None):  # the run's condition has yet to follow its spec
+            self.turned_at = now.replace(microsecond=0)
+        if turned and not run.suspended:
+            self.last_trouble, self._last_trouble_order = "", len(CAUSES_IN_ORDER)
+        elif turned and not self.last_trouble and refusal:
+            self.last_trouble = f"its pods couldn't be created: {refusal.words}"
+        if turned and run.suspended:
+            for troubled in self.members.worst_of_each(now):
+                self._remember(troubled, now)
+
+    def _move_to(self, run: Run, now: datetime) -> bool:
+        if run.attempt == self.number:
+            return False
+        last_blocked, self.number = self.attempt.last_blocked, run.attempt
+        self._attempt(self.number).last_blocked = last_blocked
         # An attempt of which we saw nothing gets no failure, as we have nothing true to say of it.
         for earlier in {*self._attempts, *self.causes.attempts}:
             if earlier < self.number:
                 ended = self._attempts.pop(earlier, None)
                 if earlier in self.causes.attempts or (ended and ended.was_seen):
                     self.causes.fail(earlier, blame_condition(run.restarting or _UNSEEN, None, now))
-
-    def _note_member(self, meta: Identity, gone: bool, now: datetime) -> bool:
-        """Return whether this is the first that we hear of a pod or a Job."""
-        first_sight = meta.uid not in self.members
-        self.members.discard(meta.uid)
-        if not gone:
-            self.members.add(meta.uid)
-        self.heard_at = now
-        self.oldest_member = self.oldest_member or meta.creation_timestamp
-        return first_sight
+        return True
 
     def _attempt(self, number: int) -> Attempt:
         if number not in self._attempts:
-            self._attempts[number] = Attempt(self._graces)
+            self._attempts[number] = Attempt(self.shared.graces)
         return self._attempts[number]

@@ -24,13 +24,15 @@ class JobSpec(Slim):
     pod_failure_policy: _Present | None = None
     template: PodTemplate = msgspec.field(default_factory=PodTemplate)
 
-    def as_group(self, name: str, jobs: int = 1) -> Group:
+    def as_group(self, name: str, jobs: int = 1, *, runs_first: bool = False) -> Group:
         completions = self.parallelism if self.completions is None else self.completions
         return Group(
             name=name,
             pods=max(0, jobs) * max(0, min(self.parallelism, completions)),
             template=self.template.spec,
             fails_with_first_pod=self.backoff_limit == 0 and self.pod_failure_policy is None,
+            counts_restarts=self.template.spec.restart_policy != "Never",
+            runs_first=runs_first,
         )
 
 
@@ -48,3 +50,7 @@ class MemberJob(Object):
     """A Job that belongs to a run. Each kind adds the labels that tie it to its owner."""
 
     status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+    @property
+    def is_suspended(self) -> bool:
+        return find(self.status.conditions, "Suspended", "True") is not None

@@ -4,7 +4,10 @@ from functools import partial
 from typing import Any
 
 from reconciler.model.kinds import Kind, Watch
+from reconciler.pods.events import POD_PROGRESS, WARNINGS
+from reconciler.pods.nodes import NODES
 from reconciler.runs.details import Details
+from reconciler.runs.kueue.model import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS
 from reconciler.runs.model import RunAdapter
 from reconciler.runs.presentation import PRESENTATION
 from reconciler.runs.tracker import RunTracker
@@ -15,7 +18,7 @@ def run_kind(
 ) -> Kind[Details]:
     """`watches` are the job's own, and then those of its Jobs and pods."""
     return Kind(
-        watches=watches,
+        watches=(*watches, WARNINGS, POD_PROGRESS, NODES, WORKLOADS, LOCAL_QUEUES, CLUSTER_QUEUES),
         details=Details,
         tracker=partial(RunTracker, adapter),
         view=view,

@@ -20,6 +20,10 @@ class Group(Value, frozen=True, kw_only=True):
     template: TemplateSpec
     # One failed pod fails its job, so we need not wait for the job to say so.
     fails_with_first_pod: bool = False
+    # Its job counts the restarts of all containers as failures, those of sidecars too.
+    counts_restarts: bool = False
+    # Other groups start only when this one has finished, as after fetching a data set.
+    runs_first: bool = False
 
 
 class Ending(Value, frozen=True, kw_only=True):
@@ -44,12 +48,17 @@ class Reported(Value, frozen=True, kw_only=True):
 
 
 class Run(Value, frozen=True, kw_only=True):
+    kind: str
     metadata: Metadata
     groups: tuple[Group, ...]
     rank_zero: Rank
     budget: Budget
     reported: Reported
     suspended: bool = False
+    # The run's own word on when it was last suspended or resumed.
+    suspension: Condition | None = None
+    # Its pods are made by Jobs, and not by its own controller.
+    has_jobs: bool = False
     # How often the whole run has been restarted.
     attempt: int = 0
     # How often each job has been restarted on its own, within this attempt.
@@ -66,6 +75,11 @@ class Run(Value, frozen=True, kw_only=True):
     @property
     def pods(self) -> int:
         return min(LARGEST_INTEGER, sum(group.pods for group in self.groups))
+
+    @property
+    def ranks(self) -> int:
+        """How many pods train together."""
+        return sum(group.pods for group in self.groups if not group.runs_first)
 
     @property
     def gpus(self) -> int:

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
+from reconciler.pods import advice
 from reconciler.runs.details import Details
+from reconciler.runs.kueue.model import JOB_UID_LABEL
+from reconciler.runs.rules import FAILURES
 from reconciler.util.text import plural
 
 _DETAILS_IN_VIEW = (
     *("parent_kind", "parent_name", "pods", "restarts_charged", "max_restarts", "error_kind"),
-    *("primary_pod", "primary_container", "started_at", "finished_at"),
+    *("primary_pod", "primary_container", "started_at", "finished_at", "cause_since"),
+    *("troubled_pod", "troubled_node", "queue", "preemptions", "preempted_by", "pods_running"),
 )
 
 
@@ -19,20 +23,40 @@ def _view_columns(row: Row[Details]) -> ViewRow:
 
 def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:
     yield "Parent", item["parent_kind"] and f"{item['parent_kind']} {item['parent_name']}"
-    yield "Pods", item["pods"]
-    used, limit = item["restarts_charged"] or 0, item["max_restarts"] or 0
-    left = f"{max(0, limit - used)} of {plural(limit, 'restart')} left"
+    running = None if item["final"] else item["pods_running"]
+    yield "Pods", item["pods"] if running is None else f"{running} of {item['pods']} running"
+    yield "Queue", item["queue"]
+    yield "Preemptions", item["preemptions"]
     yield "Attempt", str(item["attempt"])
-    yield "Budget", left if limit else "no restarts allowed"
+    yield "Budget", _budget(item)
+
+
+def _budget(item: ViewRow) -> str:
+    used, limit = item["restarts_charged"] or 0, item["max_restarts"] or 0
+    if not limit:
+        return "no restarts allowed"
+    if item["final"]:
+        return f"no restart is left, as the run has ended ({used} of {limit} used)"
+    return f"{max(0, limit - used)} of {plural(limit, 'restart')} left"
 
 
 def _next_command(item: ViewRow) -> list[str] | None:
-    if not item["primary_pod"]:
-        return ["describe", item["kind"].lower(), item["name"]]
-    if item["reason"].startswith(("Image", "InvalidImage", "CreateContainer")):  # it has no logs
-        return ["describe", "pod", item["primary_pod"]]
-    container = ["-c", item["primary_container"]] if item["primary_container"] else []
-    return ["logs", item["primary_pod"], *container]
+    cause, pod, queue = item["cause"], item["troubled_pod"], item["queue"]
+    if cause is None:
+        return None
+    if cause in ("QueueUnavailable", "ExceedsQuota"):
+        return (
+            ["get", "localqueues"]
+            if cause == "QueueUnavailable"
+            else ["describe", "localqueue", queue]
+        )
+    if item["reason"] in ("Suspended", "Requeued") and not pod:
+        owner_is_queued = item["parent_kind"] is not None
+        selector = [] if owner_is_queued else ["-l", f"{JOB_UID_LABEL}={item['uid']}"]
+        return ["describe", "workloads.kueue.x-k8s.io", *selector]
+    container = item["primary_container"] if pod == item["primary_pod"] else None
+    subject = item["kind"].lower(), item["name"]
+    return advice.command_for(cause, item["reason"], subject, pod, container, item["troubled_node"])
 
 
 PRESENTATION = Presentation(
@@ -40,10 +64,17 @@ PRESENTATION = Presentation(
         *("Queued", "Initializing", "Running", "Success"),
         *("RetryableFailure", "PermanentFailure", "Aborted"),
     ),
+    failed_phases=FAILURES,
+    is_well=lambda item: item["reason"] in ("Running", "Completed") and not item["cause"],
+    on_node="""(v.troubled_node = {0} OR EXISTS (
+        SELECT FROM reconciler.jobset_failures AS f
+        WHERE (f.cluster, f.uid, f.node) = (v.cluster, v.uid, {0})))""",
     columns=(
         Column("attempt"),
         Column("restarts", read=lambda row: f"{row['restarts_charged']}/{row['max_restarts']}"),
         Column("pods", wide=True),
+        Column("pods_running", wide=True),
+        Column("queue", wide=True),
         Column("primary_pod", wide=True),
     ),
     view_columns=_view_columns,

@@ -5,9 +5,12 @@ from datetime import datetime
 import msgspec
 
 from reconciler.model.rows import UNWATCHED, VANISHED, Row
+from reconciler.pods import events
+from reconciler.runs.case import Case
 from reconciler.runs.details import Details, FailedGroup, Member
+from reconciler.runs.members import RUNNING
 from reconciler.runs.model import Run
-from reconciler.runs.rules import FAILURES, Case, Verdict
+from reconciler.runs.rules import FAILURES, Verdict
 from reconciler.util.text import NAME_LIMIT, storable
 
 _PRIMARY_CONTAINER = "flyte.org/primary-container"
@@ -33,6 +36,8 @@ def open_row(case: Case, verdict: Verdict, user_key: str) -> Row[Details]:
         message=storable(verdict.message),
         attempt=case.evidence.number,
         final=verdict.final,
+        cause=verdict.cause.word if verdict.cause else None,
+        stuck=bool(verdict.cause and verdict.cause.is_stuck(case.now) and not verdict.final),
         last_failure_reason=last_reason,
         last_failure_at=last_at,
         created_at=meta.creation_timestamp or (previous.created_at if previous else case.now),
@@ -43,6 +48,14 @@ def open_row(case: Case, verdict: Verdict, user_key: str) -> Row[Details]:
 
 def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
     replace = msgspec.structs.replace
+    # Its pods go with it, or go on out of our sight.
+    details = replace(row.details, troubled_pod=None, pods_running=0)
+    if row.phase not in FAILURES:
+        row, details = (
+            replace(row, cause=None),
+            replace(details, cause_since=None, troubled_node=None),
+        )
+    row = replace(row, stuck=False, details=details)
     if row.final:
         return replace(row, deleted_at=at)
     if reason == UNWATCHED:  # the run goes on, for all we know
@@ -61,9 +74,8 @@ def _details(case: Case, verdict: Verdict) -> Details:
     pod, container = _primary(case, verdict, lowest)
     finished_at = previous and previous.final and previous.details.finished_at
     has_failed = bool(failures) and failures[-1].attempt == evidence.number
-    last_blocked = (previous and previous.details.last_blocked) or evidence.stored_last_blocked
-    if verdict.blocked:
-        last_blocked = verdict.reason, verdict.began or case.now
+    cause, preemption = verdict.cause, case.preemption
+    stored_report = previous.details.report if previous else None
     return Details(
         parent_kind=parent.kind if parent else None,
         parent_name=parent.name if parent else None,
@@ -75,13 +87,33 @@ def _details(case: Case, verdict: Verdict) -> Details:
         primary_container=storable(container or "", NAME_LIMIT) or None,
         started_at=case.started_at,
         finished_at=(finished_at or verdict.began or case.now) if verdict.final else None,
+        cause_since=cause.since if cause else None,
+        troubled_pod=cause.pod if cause else None,
+        troubled_node=cause.node if cause else None,
+        queue=case.queue,
+        preemptions=preemption.count if preemption else 0,
+        preempted_by=(preemption and (preemption.job_uid or preemption.workload_uid)) or None,
+        pods_running=case.count(RUNNING) if evidence.sees_pods else None,
         job_restarts=evidence.attempt.job_restarts,
-        recovered=case.recovered,
+        recovered=evidence.has_recovered,
         lowest_started=lowest and msgspec.structs.replace(lowest, alive=False),
         blocked=evidence.attempt.blocked.first(),
         failed_group=_failed_group(case),
-        suspect=None if has_failed else evidence.cause,
-        last_blocked=last_blocked,
+        suspect=None if has_failed else evidence.culprit,
+        report=events.lasting(cause.report, stored_report) if cause else None,
+        preemption=preemption,
+        last_trouble=storable(evidence.last_trouble) if run.suspended else "",
+        last_blocked=_last_blocked(case, verdict),
+    )
+
+
+def _last_blocked(case: Case, verdict: Verdict) -> tuple[str, datetime] | None:
+    if verdict.blocked:
+        return verdict.reason, verdict.began or case.now
+    evidence, previous = case.evidence, case.previous
+    known = (previous.details if previous else evidence.stored).last_blocked
+    return max(
+        filter(None, (known, evidence.attempt.last_blocked)), key=lambda pair: pair[1], default=None
     )
 
 
@@ -105,6 +137,6 @@ def _primary(case: Case, verdict: Verdict, lowest: Member | None) -> tuple[str |
     usual = chosen or (lowest.container if lowest else None)
     if verdict.blocked:
         return verdict.blocked.pod, verdict.blocked.problem.container
-    if verdict.phase in FAILURES and (cause := case.evidence.cause) and cause.pod:
+    if verdict.phase in FAILURES and (cause := case.evidence.culprit) and cause.pod:
         return cause.pod, cause.container or usual
     return (lowest.name, usual) if lowest else (None, None)

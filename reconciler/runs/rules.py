@@ -1,24 +1,25 @@
-"""A run's phase. The functions stand in the order of the table in docs/jobsets.md."""
+"""A run's phase. The functions follow the order of the table in docs/jobsets.md."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
 
-from reconciler.model.rows import DELETED, Culprit, Failure, Row, Value
-from reconciler.pods import diagnosis
+from reconciler.model.rows import DELETED, Culprit, Row, Value
+from reconciler.pods import starting
 from reconciler.pods.model import STREAM_SKEW
+from reconciler.pods.problems import SYSTEM, USER
+from reconciler.runs import holdups
 from reconciler.runs.budget import Outcome
-from reconciler.runs.details import BlockedPod, Details, restart_of
-from reconciler.runs.evidence import Evidence
-from reconciler.runs.model import Run
+from reconciler.runs.case import Case
+from reconciler.runs.details import BlockedPod, Cause, Details
+from reconciler.runs.kueue.model import WORKLOADS
+from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED
 from reconciler.util.text import plural
-from reconciler.util.times import format_time
+from reconciler.util.times import LONG_AGO, format_time, soonest
 
 RETRYABLE, PERMANENT = FAILURES = ("RetryableFailure", "PermanentFailure")
 
-# A Job gives this reason when a failed pod ends it.
-_BACKOFF_LIMIT = "BackoffLimitExceeded"
+_replace = msgspec.structs.replace
 
 
 class Verdict(Value, frozen=True):
@@ -27,50 +28,11 @@ class Verdict(Value, frozen=True):
     message: str
     final: bool = False
     error_kind: str | None = None
+    cause: Cause | None = None
     # The pod that can't start, if that is why the run has failed.
     blocked: BlockedPod | None = None
     began: datetime | None = None
     recheck_at: datetime | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Case:
-    """All that the rules read."""
-
-    run: Run
-    evidence: Evidence
-    previous: Row[Details] | None
-    now: datetime
-
-    @property
-    def started_at(self) -> datetime | None:
-        evidence, previous = self.evidence, self.previous
-        known = evidence.stored_start or (previous and previous.details.started_at)
-        if known or evidence.first_pod_ran_at or not evidence.start_noticed_at:
-            return known or evidence.first_pod_ran_at
-        # A run that had started before we first saw it may have done so at any time.
-        created_at = None if previous else self.run.metadata.creation_timestamp
-        return created_at or evidence.start_noticed_at
-
-    @property
-    def recovered(self) -> bool:
-        """All pods have come up since the last restart, or there has been none."""
-        evidence, previous = self.evidence, self.previous
-        if evidence.recovered == evidence.restart:
-            return True
-        if previous and previous.details.recovered and restart_of(previous) == evidence.restart:
-            return True
-        return evidence.reports_recovery(self.run, trust_active=not evidence.pods_seen)
-
-    @property
-    def failures(self) -> tuple[Failure, ...]:
-        return self.evidence.causes.failures(self.evidence.number)
-
-    @property
-    def outcome(self) -> Outcome | None:
-        """What the run's failure policy will do about the jobs that have failed."""
-        failed = self.evidence.attempt.failed_groups(self.run)
-        return self.run.budget.outcome((f.job[0], f.reason or _BACKOFF_LIMIT) for f in failed)
 
 
 def judge(case: Case) -> Verdict:
@@ -81,7 +43,7 @@ def judge(case: Case) -> Verdict:
         or suspended(case)
         or cannot_start(case)
         or bound_to_fail(case)
-        or _with_blocked_pod(
+        or _with_holdup(
             restarting(case) or running(case) or unschedulable(case) or initializing(case), case
         )
     )
@@ -89,7 +51,7 @@ def judge(case: Case) -> Verdict:
     if previous and previous.final and (case.evidence.gone or not previous.deleted_at):
         if verdict.phase != previous.phase:  # later evidence corrects the reason, not the phase
             return _as_before(previous)
-        return msgspec.structs.replace(verdict, final=True)
+        return _replace(verdict, final=True)
     return verdict
 
 
@@ -101,7 +63,7 @@ def ended(case: Case) -> Verdict | None:
     if ending.succeeded:
         message = f"completed after {plural(restarts, 'restart')}" if restarts else "completed"
         return Verdict("Success", "Completed", message, True, began=at)
-    return msgspec.structs.replace(_failure(case, by_rule=ending.permanent), final=True, began=at)
+    return _replace(_failure(case, by_rule=ending.permanent), final=True, began=at)
 
 
 def being_deleted(case: Case) -> Verdict | None:
@@ -109,7 +71,7 @@ def being_deleted(case: Case) -> Verdict | None:
     if at is None:
         return None
     if failure := cannot_start(case) or bound_to_fail(case):
-        return msgspec.structs.replace(failure, final=True, recheck_at=None)
+        return _replace(failure, final=True, recheck_at=None)
     if case.previous and case.previous.phase in FAILURES:
         return _as_before(case.previous)
     return Verdict("Aborted", DELETED, "deleted before it finished", True, began=at)
@@ -118,9 +80,14 @@ def being_deleted(case: Case) -> Verdict | None:
 def suspended(case: Case) -> Verdict | None:
     if not case.run.suspended:
         return None
-    if case.started_at:
-        return Verdict("Queued", "Requeued", "suspended after it had started")
-    return Verdict("Queued", "Suspended", "suspended until it is admitted or resumed")
+    reason = "Requeued" if case.started_at else "Suspended"
+    cause, recheck_at = holdups.of_queue(case), None
+    if cause is None:
+        cause, recheck_at = holdups.of_pods(case)
+    message = cause.message if cause else _tell_suspension(case)
+    return Verdict(
+        "Queued", reason, message, cause=cause, began=case.turned_at, recheck_at=recheck_at
+    )
 
 
 def cannot_start(case: Case) -> Verdict | None:
@@ -132,11 +99,20 @@ def cannot_start(case: Case) -> Verdict | None:
             return None
         blocked, until = attempt.last_overdue[0], attempt.last_overdue[1] + STREAM_SKEW
     problem = blocked.problem
+    cause, _ = holdups.of_pods(case)
+    if cause is None or cause.word != problem.reason:
+        cause = Cause(
+            word=problem.reason,
+            message=f"pod {blocked.pod} can't start: {problem.message}",
+            since=blocked.since,
+            stuck_after=case.evidence.shared.settings.stuck_after,
+        )
     return Verdict(
-        RETRYABLE if problem.reason == diagnosis.PULL else PERMANENT,
+        RETRYABLE if problem.reason == starting.PULL or problem.error_kind == SYSTEM else PERMANENT,
         problem.reason,
-        f"pod {blocked.pod} can't start: {problem.message}",
+        cause.message,
         error_kind=problem.error_kind,
+        cause=cause,
         blocked=blocked,
         began=attempt.deadline(blocked),
         recheck_at=until,
@@ -152,29 +128,38 @@ def bound_to_fail(case: Case) -> Verdict | None:
 
 
 def restarting(case: Case) -> Verdict | None:
-    if case.recovered and case.outcome is not Outcome.RESTART and not case.run.restarting:
+    if (
+        case.evidence.has_recovered
+        and case.outcome is not Outcome.RESTART
+        and not case.run.restarting
+    ):
         return None
     message = f"restart in progress (attempt {case.evidence.number})"
     if failures := case.failures:
         message += f"; {tell(failures[-1])}"
-    return Verdict("Running", "Restarting", message)
+    return Verdict("Running", "Restarting", message, began=_running_since(case))
 
 
 def running(case: Case) -> Verdict | None:
-    if (started_at := case.started_at) is None:
+    if case.started_at is None:
         return None
-    message = f"running (restart attempt {case.evidence.number})"
-    if cause := case.evidence.cause:
+    evidence = case.evidence
+    message = f"running (restart attempt {evidence.number})"
+    still_starting = case.count(PENDING) or not case.count(RUNNING, SUCCEEDED, FAILED)
+    if evidence.turned_at and evidence.sees_pods and still_starting:
+        message = f"starting: {case.count(RUNNING)} of {plural(case.run.ranks, 'rank')} running"
+    if culprit := evidence.culprit:
         undecided = case.outcome is Outcome.UNKNOWN
-        message += "; waiting for the JobSet's failure policy" if undecided else ""
-        message += f"; {tell(cause)}"
-    return Verdict("Running", "Running", message, began=started_at)
+        message += f"; waiting for the {case.run.kind}'s failure policy" if undecided else ""
+        message += f"; {tell(culprit)}"
+    return Verdict("Running", "Running", message, began=_running_since(case))
 
 
 def unschedulable(case: Case) -> Verdict | None:
-    if waiting := case.evidence.attempt.unschedulable.first():
-        message = f"{waiting.pod}: {waiting.problem.message}"
-        return Verdict("Queued", "Unschedulable", message, began=waiting.since)
+    for reason in (starting.UNSCHEDULABLE, starting.GATED):
+        if found := case.evidence.members.worst(reason, case.now):
+            trouble = found[0].trouble
+            return Verdict("Queued", reason, trouble.message, began=trouble.since)
     return None
 
 
@@ -182,50 +167,87 @@ def initializing(case: Case) -> Verdict:
     evidence = case.evidence
     if evidence.pods_seen or case.run.reported.active:
         awaited = "its pods to start"
+    elif evidence.members or not case.run.has_jobs:
+        awaited = "its pods to be created"
     else:
-        awaited = "its pods to be created" if evidence.members else "its Jobs to be created"
-    return Verdict("Initializing", "Initializing", f"waiting for {awaited}")
+        awaited = "its Jobs to be created"
+    return Verdict("Initializing", "Initializing", f"waiting for {awaited}", began=case.turned_at)
 
 
 def tell(culprit: Culprit) -> str:
     """Say who failed, where and how."""
-    numbers = (culprit.replicated_job, culprit.job_index, culprit.completion_index)
-    rank = "/".join(str(part) for part in numbers if part not in (None, ""))
     if culprit.pod:
         node = f" on {culprit.node}" if culprit.node else ""
-        return f"{rank} (pod {culprit.pod}{node}) failed: {culprit.message}"
+        return f"{culprit.rank} (pod {culprit.pod}{node}) failed: {culprit.message}".lstrip()
     cause = ": ".join(filter(None, (culprit.reason, culprit.message)))
-    return f"Job {rank} failed: {cause}" if culprit.replicated_job else cause
+    return f"Job {culprit.rank} failed: {cause}" if culprit.replicated_job else cause
 
 
 def _failure(case: Case, *, by_rule: bool) -> Verdict:
-    budget, cause = case.run.budget, case.evidence.cause
+    budget, culprit = case.run.budget, case.evidence.culprit
     if by_rule:
-        why = "the failure policy forbids a restart"
+        why = "; the failure policy forbids a restart"
+    elif culprit and culprit.reason == "DeadlineExceeded" and not culprit.replicated_job:
+        why = ""  # the run's own deadline ends it whatever its budget
     elif budget.limit:
-        why = f"{budget.used} of {plural(budget.limit, 'restart')} used"
+        why = f"; {budget.used} of {plural(budget.limit, 'restart')} used"
     else:
-        why = "no restart is allowed"
+        why = "; no restart is allowed"
+    reason = culprit.reason if culprit else "FailedJobs"
+    message = (f"{tell(culprit)}{why}" if culprit else why).removeprefix("; ")
+    failed_at = culprit.failed_at if culprit else None
     return Verdict(
         PERMANENT if by_rule else RETRYABLE,
-        cause.reason if cause else "FailedJobs",
-        f"{tell(cause)}; {why}" if cause else why,
-        error_kind=cause.error_kind if cause else diagnosis.USER,
+        reason,
+        message,
+        error_kind=culprit.error_kind if culprit else USER,
+        cause=Cause(
+            word=(culprit and culprit.cause) or reason,
+            message=message,
+            since=failed_at,
+            pod=culprit.pod if culprit and case.evidence.culprit_exists else None,
+            node=culprit.node if culprit else None,
+        ),
+        began=failed_at,
     )
 
 
-def _with_blocked_pod(verdict: Verdict, case: Case) -> Verdict:
-    """Name a pod that holds the run up. No event marks the end of its grace, so we look then."""
-    blocked = case.evidence.attempt.blocked.first()
-    if blocked is None:
-        unplaced = unschedulable(case) if verdict.phase == "Running" else None
-        message = f"{verdict.message}; {unplaced.message}" if unplaced else verdict.message
-        return msgspec.structs.replace(verdict, message=message)
-    deadline = case.evidence.attempt.deadline(blocked)
-    warning = f"pod {blocked.pod} has until {format_time(deadline)} to start"
-    message = f"{verdict.message}; {warning}: {blocked.problem.message}"
-    return msgspec.structs.replace(verdict, message=message, recheck_at=deadline)
+def _with_holdup(verdict: Verdict, case: Case) -> Verdict:
+    """Lead with what holds the run up. No event marks the end of a grace, so we look again then."""
+    cause, recheck_at = holdups.of_pods(case)
+    parts = [cause.message] if cause else []
+    if blocked := case.evidence.attempt.blocked.first():
+        deadline = case.evidence.attempt.deadline(blocked)
+        recheck_at = soonest(case.now, recheck_at, deadline)
+        parts.append(f"pod {blocked.pod} has until {format_time(deadline)} to start")
+    if not cause or verdict.reason == "Restarting":
+        parts.append(verdict.message)
+    return _replace(verdict, message="; ".join(parts), cause=cause, recheck_at=recheck_at)
+
+
+def _tell_suspension(case: Case) -> str:
+    workload, queue = case.workload, case.queue
+    admitted = workload and workload.condition("Admitted")
+    # The job's own condition may be written a little after Kueue has admitted it.
+    suspended_at = (case.started_at and case.turned_at) or LONG_AGO
+    if admitted and (admitted.last_transition_time or LONG_AGO) >= suspended_at:
+        return f"admitted to queue {queue}, and about to start"
+    if queue and not case.evidence.shared.is_visible(WORKLOADS.name):
+        return f"suspended in queue {queue}; its Workload would say why, but can't be seen"
+    if queue and (workload is None or workload.metadata.deletion_timestamp):
+        what = "its Workload was deleted" if case.started_at else "it has no Workload yet"
+        return f"suspended in queue {queue}: {what}"
+    if case.started_at:
+        return "suspended after it had started"
+    return "suspended until it is admitted or resumed"
+
+
+def _running_since(case: Case) -> datetime | None:
+    return max(filter(None, (case.started_at, case.evidence.turned_at)), default=None)
 
 
 def _as_before(row: Row[Details]) -> Verdict:
-    return Verdict(row.phase, row.reason, row.message, True, row.details.error_kind)
+    details, word = row.details, row.cause or (row.phase in FAILURES and row.reason)
+    since, node = details.cause_since, details.troubled_node
+    cause = Cause(word=word, message=row.message, since=since, node=node) if word else None
+    return Verdict(row.phase, row.reason, row.message, True, details.error_kind, cause)

@@ -1,4 +1,4 @@
-"""Finds the run that each event is about, and hands the event to that run's evidence."""
+"""Finds the runs that each event is about, and hands the event to their evidence."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime, timedelta
@@ -7,15 +7,18 @@ from typing import Any
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.objects import Identity, LabelledObject, Object
 from reconciler.model.rows import Row
-from reconciler.pods import diagnosis
+from reconciler.pods.events import EarlyReports, Event, report_of
 from reconciler.pods.model import Pod
+from reconciler.pods.nodes import Node
 from reconciler.runs import rows, rules
+from reconciler.runs.case import Case
 from reconciler.runs.details import Details
-from reconciler.runs.evidence import Evidence
+from reconciler.runs.evidence import Evidence, Shared
 from reconciler.runs.jobs import MemberJob
+from reconciler.runs.kueue.model import ClusterQueue, LocalQueue, Workload
 from reconciler.runs.model import Placement, Run, RunAdapter
 from reconciler.settings import Settings
-from reconciler.util.times import LONG_AGO
+from reconciler.util.times import LONG_AGO, soonest
 
 _Place = tuple[str, str]  # a namespace, and a run's name or UID
 
@@ -25,29 +28,28 @@ _UNCLAIMED_FOR = timedelta(minutes=5)
 
 class RunTracker:
     def __init__(self, adapter: RunAdapter[Any], settings: Settings, is_visible: IsVisible) -> None:
-        self._adapter = adapter
-        self._settings = settings
-        self._is_visible = is_visible
-        self._graces = dict.fromkeys(diagnosis.CREATE_ERRORS, settings.create_grace)
-        self._graces[diagnosis.PULL] = settings.pull_grace
+        self._shared = Shared(adapter, settings, is_visible)
         self._evidence: dict[str, Evidence] = {}
         self._live: dict[_Place, Evidence] = {}
         # Pods and Jobs whose run we haven't seen wait here, by its UID or else by its name.
         self._unclaimed: dict[_Place, Evidence] = {}
+        # The evidence that each pod and Job belongs to, by the pod's or the Job's UID.
+        self._owner_of: dict[str, Evidence] = {}
+        # The UIDs of the runs that each other job has made, by that job's UID.
+        self._children: dict[str, set[str]] = {}
+        self._early = EarlyReports()
 
     def admits(self, subject: LabelledObject) -> bool:
         return True
 
     def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
-        evidence: Evidence | None
-        if isinstance(item, Pod | MemberJob):
-            evidence = self._observe_member(watch, item, gone, now)
-        else:
-            evidence = self._observe_run(self._adapter.describe(item), gone, now)
-        if evidence is None or evidence.run is None:
-            return ()
-        evidence.note_progress(now)
-        return (evidence.run.metadata.uid,)
+        uids = []
+        for evidence in self._route(item, gone, now):
+            evidence.versions[watch] = max(evidence.versions.get(watch, 0), item.metadata.version)
+            if evidence.run:
+                evidence.note_progress(now)
+                uids.append(evidence.run.metadata.uid)
+        return uids
 
     def early_versions(self, uid: str) -> Mapping[str, int]:
         return self._evidence[uid].versions
@@ -58,19 +60,25 @@ class RunTracker:
     def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
         evidence = self._evidence[uid]
         assert evidence.run is not None
-        case = rules.Case(evidence.run, evidence, previous, now)
+        case = Case(evidence.run, evidence, previous, now)
         verdict = rules.judge(case)
-        row = rows.open_row(case, verdict, self._settings.user_key)
-        return Judgement(row, verdict.began, verdict.recheck_at)
+        row = rows.open_row(case, verdict, self._shared.settings.user_key)
+        stuck_at = verdict.cause.stuck_at if verdict.cause and not verdict.final else None
+        return Judgement(row, verdict.began, soonest(now, verdict.recheck_at, stuck_at))
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         return rows.closed_row(row, reason, at)
 
     def forget(self, uid: str) -> None:
         evidence = self._evidence.pop(uid)
-        if evidence.run and evidence.members:  # the run may only have left our selector
-            self._unclaimed[evidence.run.metadata.namespace, uid] = evidence
-            evidence.run = None
+        assert evidence.run is not None
+        meta, evidence.run = evidence.run.metadata, None
+        if meta.controller and (siblings := self._children.get(meta.controller.uid)):
+            siblings.discard(uid)
+            if not siblings:
+                del self._children[meta.controller.uid]
+        if evidence.members:  # the run may only have left our selector
+            self._unclaimed[meta.namespace, uid] = evidence
 
     def expire(self, now: datetime) -> None:
         for place, evidence in list(self._unclaimed.items()):
@@ -79,19 +87,41 @@ class RunTracker:
 
     def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
         used, limit = row.details.restarts_charged or 0, row.details.max_restarts or 0
-        return row.namespace, row.phase, not row.final and used > 0 and limit - used <= 1
+        near_budget = not row.final and used > 0 and limit - used <= 1
+        return row.namespace, row.phase, row.cause if row.stuck else None, near_budget
+
+    def _route(self, item: Object, gone: bool, now: datetime) -> Iterable[Evidence]:
+        """Hand an event to the evidence that it bears on, and return that evidence."""
+        match item:
+            case Pod() | MemberJob():
+                return self._observe_member(item, gone, now)
+            case Event():
+                return () if gone else self._observe_event(item, now)
+            case Node():
+                return self._observe_node(item, gone, now)
+            case Workload():
+                return self._observe_workload(item, gone)
+            case LocalQueue() | ClusterQueue():
+                return self._observe_queue(item, gone)
+        return [self._observe_run(self._shared.adapter.describe(item), gone, now)]
 
     def _observe_run(self, run: Run, gone: bool, now: datetime) -> Evidence:
         meta = run.metadata
-        place = (meta.namespace, meta.name)
+        place, is_new = (meta.namespace, meta.name), meta.uid not in self._evidence
         evidence = self._evidence[meta.uid] = (
             self._evidence.get(meta.uid)
             or self._unclaimed.pop((meta.namespace, meta.uid), None)
             or self._adopt_by_name(meta)
-            or Evidence(self._graces, self._is_visible, now)
+            or Evidence(self._shared, now)
         )
         evidence.note_run(run, now)
         evidence.gone = gone
+        if meta.controller:
+            self._children.setdefault(meta.controller.uid, set()).add(meta.uid)
+        if is_new:
+            self._take_early_reports(evidence, meta, now)
+            if workload := Case(run, evidence, None, now).workload:
+                evidence.note_workload(workload)
         if not gone:
             self._live[place] = evidence
         elif self._live.get(place) is evidence:
@@ -99,23 +129,70 @@ class RunTracker:
         return evidence
 
     def _observe_member(
-        self, watch: str, item: Pod | MemberJob, gone: bool, now: datetime
-    ) -> Evidence | None:
-        place = self._adapter.locate(item.metadata)
-        if not (place and (evidence := self._owner(item.metadata, place, now))):
-            return None
-        evidence.versions[watch] = max(evidence.versions.get(watch, 0), item.metadata.version)
+        self, item: Pod | MemberJob, gone: bool, now: datetime
+    ) -> Iterable[Evidence]:
+        meta = item.metadata
+        place = self._shared.adapter.locate(meta)
+        known = self._owner_of.pop(meta.uid, None)
+        if not (place and (evidence := known or self._owner(meta, place, now))):
+            return ()
         if isinstance(item, Pod):
+            self._shared.nodes.note_pod(item.spec.node_name, meta.uid, gone)
             evidence.note_pod(item, place, gone, now)
         else:
             evidence.note_job(item, place, gone, now)
-        return evidence
+        if not gone:
+            self._owner_of[meta.uid] = evidence
+            self._take_early_reports(evidence, meta, now)
+        return (evidence,)
+
+    def _observe_event(self, event: Event, now: datetime) -> Iterable[Evidence]:
+        if (report := report_of(event, now)) is None:
+            return ()
+        uid = event.involved_object.uid
+        evidence = self._owner_of.get(uid) or self._evidence.get(uid)
+        if evidence is None:
+            self._early.add(event, report)
+            return ()
+        if evidence.run and evidence.run.metadata.namespace != event.metadata.namespace:
+            return ()
+        evidence.note_report(uid, report, now)
+        return (evidence,)
+
+    def _observe_node(self, node: Node, gone: bool, now: datetime) -> Iterable[Evidence]:
+        owners = {uid: self._owner_of[uid] for uid in self._shared.nodes.note_node(node, gone, now)}
+        for uid, evidence in owners.items():
+            evidence.look_again(uid, now)
+        return dict.fromkeys(owners.values())
+
+    def _observe_workload(self, workload: Workload, gone: bool) -> Iterable[Evidence]:
+        self._shared.queues.note_workload(workload, gone)
+        owner, namespace = workload.owner_uid, workload.metadata.namespace
+        runs = filter(None, map(self._evidence.get, (owner, *self._children.get(owner, ()))))
+        found = [each for each in runs if each.run and each.run.metadata.namespace == namespace]
+        for evidence in found:
+            evidence.note_workload(workload)
+        return found
+
+    def _observe_queue(self, queue: LocalQueue | ClusterQueue, gone: bool) -> Iterable[Evidence]:
+        if not self._shared.queues.note_queue(queue, gone):
+            return ()
+        namespace = queue.metadata.namespace
+        return [
+            evidence
+            for (theirs, _), evidence in self._live.items()
+            if namespace in ("", theirs) and evidence.run and evidence.run.suspended
+        ]
+
+    def _take_early_reports(self, evidence: Evidence, meta: Identity, now: datetime) -> None:
+        for report in self._early.take(meta.namespace, meta.uid):
+            evidence.note_report(meta.uid, report, now)
 
     def _adopt_by_name(self, meta: Identity) -> Evidence | None:
         """Members that are older than the run were left by an earlier run of the same name."""
         found = self._unclaimed.pop((meta.namespace, meta.name), None)
         born = meta.creation_timestamp or LONG_AGO
-        return found if found and (found.oldest_member or born) >= born else None
+        return found if found and (found.members.oldest or born) >= born else None
 
     def _owner(self, meta: Identity, place: Placement, now: datetime) -> Evidence | None:
         uid, name = place.owner_uid, place.owner_name
@@ -129,5 +206,5 @@ class RunTracker:
         if key not in self._unclaimed:
             if not name or (meta.deletion_timestamp and not uid):
                 return None
-            self._unclaimed[key] = Evidence(self._graces, self._is_visible, now)
+            self._unclaimed[key] = Evidence(self._shared, now)
         return self._unclaimed[key]

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from reconciler.kinds import KINDS
+from reconciler.model.kinds import ViewRow
 from reconciler.reading import queries
 from reconciler.sandbox import crds, scenes
 from reconciler.sandbox.cluster import Cluster
@@ -17,6 +19,7 @@ from reconciler.sandbox.processes import free_port, scratch_folder, write_secret
 from reconciler.sandbox.programs import find_program, require_extra
 from reconciler.settings import Settings
 from reconciler.store.connection import Connection
+from reconciler.util.times import format_duration
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,10 @@ class Stage:
         host, port = self.settings.metrics_address or ("", 0)
         kubectl = [str(find_program("kubectl")), "--kubeconfig", str(self.cluster.kubeconfig)]
         command = shlex.quote(str(Path(sys.executable).with_name("reconciler")))
+        stuck_after = f"--stuck-after {format_duration(self.settings.stuck_after)}"
         return {
             "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,operators -A",
+            "why": f"{command} why half-gang -n demo {shlex.join(kubectl[1:])} {stuck_after}",
             "psql": f"{self.postgres.programs / 'psql'} {url} -c 'TABLE reconciler.transitions'",
             "describe": f"DATABASE_URL={url} {command} describe jobset oom-on-rank-2",
             "metrics": f"http://{host}:{port}/metrics",
@@ -54,20 +59,21 @@ class Stage:
         lines, settled = [], True
         for kind in KINDS:
             rows, _ = await queries.objects(connection, queries.Filter(kind))
-            lines += [
-                Line(kind.title, r["name"], r["phase"], r["reason"], r["message"]) for r in rows
-            ]
-            settled &= all(
-                row["final"] for row in rows if row["namespace"] == "demo" and "pods" in row
-            )
+            lines += [_line_of(kind.title, row) for row in rows]
+            settled &= all(row["final"] or row["stuck"] for row in rows if kind.is_run)
         operators = await asyncio.to_thread(self.cluster.api.get, scenes.OPERATORS)
         for operator in operators["items"]:
             for ready in operator.get("status", {}).get("conditions", ()):
                 if ready["type"] == "Ready":
                     state = (ready["status"], ready["reason"], ready["message"])
                     lines.append(Line("Operator", operator["metadata"]["name"], *state))
-        endings = {*scenes.WORKLOADS.values(), *scenes.PACKAGES.items()}
+        endings = {*chain(*scenes.WORKLOADS.values()), *scenes.PACKAGES.items()}
         return lines, settled and endings <= {(line.name, line.phase) for line in lines}
+
+
+def _line_of(kind: str, row: ViewRow) -> Line:
+    reason = (row["cause"] or row["reason"]) + " (stuck)" * row["stuck"]
+    return Line(kind, row["name"], row["phase"], reason, row["message"])
 
 
 @contextmanager
@@ -78,12 +84,15 @@ def set_stage() -> Iterator[Stage]:
         Postgres(folder / "postgres", settings=["fsync=off"]) as postgres,
         Cluster(folder / "cluster") as cluster,
     ):
-        cluster.api.install(crds.NOTEBOOK, crds.JOBSET, crds.BUNDLE_DEPLOYMENT, crds.operator_crd())
+        cluster.api.install(
+            crds.NOTEBOOK, crds.JOBSET, *crds.KUEUE, crds.BUNDLE_DEPLOYMENT, crds.operator_crd()
+        )
         write_secret(folder / "reconciler.log", "")
         address = ("127.0.0.1", free_port())
         settings = Settings(
             kubeconfig=str(cluster.kubeconfig),
             database_url=postgres.url(),
+            stuck_after=scenes.STUCK_AFTER,
             catalogs=(str(scenes.CATALOG),),
             metrics_address=address,
             probe_address=address,

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 
+from reconciler.kinds import KINDS
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox.api import Api, Json
 from reconciler.sandbox.replay import Replay, load_recording
@@ -12,34 +14,44 @@ from reconciler.sandbox.replay import Replay, load_recording
 CATALOG = Path(__file__).parent / "catalog"
 OPERATORS = "/apis/operators.operatorframework.io/v1alpha1/operators"
 
-# The name that each recording is played under, and the phase that it ends in.
+# For each recording, the name that each of its objects is played under, and the phase it ends in.
 WORKLOADS = {
-    "notebook/start": ("starting", "running"),
-    "notebook/image-pull": ("bad-image", "failed"),
-    "notebook/oom-then-recovers": ("out-of-memory", "running"),
-    "notebook/stopped": ("culled", "stopped"),
-    "jobset/v0.12/restart-then-success": ("restarts-once", "Success"),
-    "jobset/v0.12/oom-on-rank-2": ("oom-on-rank-2", "RetryableFailure"),
+    "notebook/start": [("starting", "running")],
+    "notebook/image-pull": [("bad-image", "failed")],
+    "notebook/oom-then-recovers": [("out-of-memory", "running")],
+    "notebook/stopped": [("culled", "stopped")],
+    "jobset/v0.12/restart-then-success": [("restarts-once", "Success")],
+    "jobset/v0.12/oom-on-rank-2": [("oom-on-rank-2", "RetryableFailure")],
+    "jobset/kueue/preempted-priority": [("preempted", "Success"), ("urgent", "Success")],
+    "jobset/stuck/half-gang": [("half-gang", "Running")],
 }
+# The demo is short, so a trouble makes its object stuck far sooner than it would by default.
+STUCK_AFTER = timedelta(seconds=15)
 # The second is misspelt, to show what a failure says.
 PACKAGES = {"model-registry": "True", "model-registy": "False"}
 
 _NAMESPACE = "demo"
 _LONGEST_PAUSE_SECONDS = 1.5
+_LONGEST_PLAY_SECONDS = 30
 _BUNDLE_DEPLOYMENTS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
 
 
 def scenes(api: Api) -> list[Awaitable[None]]:
-    plays = [_play(api, recording, name) for recording, (name, _) in WORKLOADS.items()]
+    plays = [_play(api, name, [each for each, _ in cast]) for name, cast in WORKLOADS.items()]
     return [*plays, _install(api)]
 
 
-async def _play(api: Api, recording: str, name: str) -> None:
+async def _play(api: Api, recording: str, names: list[str]) -> None:
     lines = load_recording(recording)
-    renames = {lines[0]["object"]["metadata"]["name"]: name}
-    replay = await asyncio.to_thread(Replay, api, _NAMESPACE, renames)
-    for before, line in zip([lines[0], *lines], lines, strict=False):
-        await _pause(before, line)
+    objects = (line["object"] for line in lines)
+    titles = {kind.title for kind in KINDS if recording.startswith(f"{kind.name}/")}
+    recorded = dict.fromkeys(each["metadata"]["name"] for each in objects if each["kind"] in titles)
+    renames = dict(zip(recorded, names, strict=True))
+    replay = await asyncio.to_thread(Replay, api, lines, _NAMESPACE, renames)
+    pauses = _pauses(lines, _LONGEST_PAUSE_SECONDS)
+    pace = min(1, _LONGEST_PLAY_SECONDS / sum(pauses))
+    for pause, line in zip(pauses, lines, strict=True):
+        await asyncio.sleep(pause * pace)
         await asyncio.to_thread(replay.apply, line)
 
 
@@ -64,12 +76,16 @@ async def _install(api: Api) -> None:
     lines = [
         line for line in load_recording("bundledeployment/install-ok") if "status" in line["object"]
     ]
-    for before, line in zip([lines[0], *lines], lines, strict=False):
-        await _pause(before, line, longest=6)
+    for pause, line in zip(_pauses(lines, longest=6), lines, strict=True):
+        await asyncio.sleep(pause)
         status = line["object"]["status"] | {"observedGeneration": owned["metadata"]["generation"]}
         await asyncio.to_thread(api.set_status, owned, status)
 
 
-async def _pause(before: Json, line: Json, longest: float = _LONGEST_PAUSE_SECONDS) -> None:
-    gap = datetime.fromisoformat(line["time"]) - datetime.fromisoformat(before["time"])
-    await asyncio.sleep(min(gap.total_seconds(), longest))
+def _pauses(lines: list[Json], longest: float) -> list[float]:
+    """Return the seconds to wait before each line."""
+    times = [datetime.fromisoformat(line["time"]) for line in lines]
+    return [
+        0,
+        *(min((after - before).total_seconds(), longest) for before, after in pairwise(times)),
+    ]

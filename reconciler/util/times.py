@@ -14,6 +14,11 @@ def utcnow() -> datetime:
     return datetime.now(UTC)
 
 
+def soonest(now: datetime, *times: datetime | None) -> datetime | None:
+    """Return the first of these times that is still to come."""
+    return min((time for time in times if time and time > now), default=None)
+
+
 def plausible(instant: datetime | None) -> datetime | None:
     """Go writes an unset time as the year 1 or 1970, and sums with the year 9999 overflow."""
     return instant if instant and 1970 < instant.year < 9000 else None

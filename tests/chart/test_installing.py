@@ -47,7 +47,7 @@ def cluster(new_cluster, audit_log):
     with new_cluster(flags=flags) as own:
         monitoring = "monitoring.coreos.com/v1"
         own.api.install(
-            *(crds.NOTEBOOK, crds.JOBSET, crds.BUNDLE_DEPLOYMENT),
+            *(crds.NOTEBOOK, crds.JOBSET, *crds.KUEUE, crds.BUNDLE_DEPLOYMENT),
             crds.open_crd("olm.operatorframework.io/v1", "ClusterCatalog", "Cluster"),
             crds.open_crd(monitoring, "ServiceMonitor"),
             crds.open_crd(monitoring, "PrometheusRule"),
@@ -173,7 +173,11 @@ def test_roles_are_enough_for_listed_namespaces(helm, deploy, requests, api, db)
     values = {"namespaces": [workloads.NAMESPACE]}
     items = helm.render(values)
     assert not every(items, "ClusterRole") + every(items, "ClusterRoleBinding")
-    deploy(values)
+    running = deploy(values)
     exercise_workloads(api, db)
     eventually(lambda: requests("allow"), grants(items))
-    assert requests("forbid") == set()
+    assert requests("forbid") == {(None, "nodes", "list"), (None, "clusterqueues", "list")}
+    assert sorted(line["resource"] for line in running.logs("going on without")) == [
+        "clusterqueues.kueue.x-k8s.io",
+        "nodes",
+    ]

@@ -94,13 +94,19 @@ def test_the_operator_controller_alone_has_no_database_and_reads_no_pods(helm):
 @pytest.mark.parametrize(
     ("off", "lost"),
     [
-        ("notebook", {"list notebooks", "watch notebooks", "list events", "watch events"}),
-        ("jobset", {"list jobsets", "watch jobsets", "list jobs", "watch jobs", "create events"}),
+        ("notebook", {"notebooks"}),
+        ("jobset", {"jobsets", "jobs", "workloads", "localqueues", "clusterqueues"}),
     ],
 )
 def test_a_controller_that_is_off_gets_no_rights(helm, off, lost):
     difference = grants(helm.render()) - grants(helm.render({off: OFF}))
-    assert {f"{verb} {resource}" for _, resource, verb in difference} == lost
+    assert difference == {(None, resource, verb) for resource in lost for verb in ("list", "watch")}
+
+
+def test_listed_namespaces_get_a_cluster_role_only_on_request(helm):
+    values = {"namespaces": ["team-a"], "rbac": {"clusterEvidence": True}}
+    everywhere = {resource for space, resource, _ in grants(helm.render(values)) if space is None}
+    assert everywhere == {"nodes", "clusterqueues"}
 
 
 def test_no_wildcards_and_no_secrets(helm):

@@ -22,9 +22,15 @@ def test_once_ends_with_the_final_table():
     assert all(word in progress for word in ("recordings", "kubectl", "psql", "/metrics"))
     assert "Operator model-registry: Unknown/InstallationStatusUnknown" in progress
     assert "Notebook out-of-memory: failed/OOMKilled" in progress
+    assert "JobSet urgent: Queued/WaitingForQuota" in progress
+    assert "JobSet preempted: Queued/Preempted" in progress
+    assert "JobSet half-gang: Running/Unschedulable (stuck)" in progress
     assert [line.split()[1:4] for line in table.splitlines()[1:]] == [
+        ["half-gang", "Running", "Unschedulable"],
         ["oom-on-rank-2", "RetryableFailure", "OOMKilled"],
+        ["preempted", "Success", "Completed"],
         ["restarts-once", "Success", "Completed"],
+        ["urgent", "Success", "Completed"],
         ["bad-image", "failed", "ImagePullBackOff"],
         ["culled", "stopped", "Stopped"],
         ["out-of-memory", "running", "Ready"],

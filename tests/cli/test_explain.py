@@ -8,6 +8,7 @@ import yaml
 from reconciler.sandbox.replay import load_recording
 from tests.support.objects import (
     READY,
+    condition,
     copied,
     crashed,
     exited,
@@ -121,3 +122,19 @@ def test_help_imports_no_client(arguments):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and "reconciler" in result.stdout
     assert "kubernetes_asyncio" not in result.stderr and "asyncpg" not in result.stderr
+
+
+def test_a_long_history_is_summed_up_unless_all_is_asked_for():
+    def line(item, seconds):
+        return json.dumps({"time": stamp(seconds), "type": "MODIFIED", "object": item})
+
+    lines = []
+    for attempt in range(500):
+        status = {"restarts": attempt} | jobs_status(ready=1)
+        lines.append(line(jobset(status, 499), 10 * attempt))
+        lines.append(line(worker(0, crashed(1, 10 * attempt + 5), attempt), 10 * attempt + 5))
+    lines.append(line(jobset(status | {"conditions": [condition("Failed")]}, 499), 5000))
+    told = cli("explain", "-", stdin="\n".join(lines)).stdout
+    assert len(told.splitlines()) < 50 and "500 failed attempts: 500 ContainerFailed" in told
+    assert "no restart is left" in told and told.count("   RetryableFailure") == 1
+    assert len(cli("explain", "--all", "-", stdin="\n".join(lines)).stdout.splitlines()) > 1500

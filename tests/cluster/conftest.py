@@ -3,9 +3,16 @@ import pytest
 from tests.support.upstream import upstream_crd
 
 
+def without_webhook(crd):
+    """Kueue isn't running, so nothing would convert between its versions."""
+    crd["spec"].pop("conversion", None)
+    return crd
+
+
 @pytest.fixture(scope="session")
 def upstream_cluster(new_cluster):
-    real = upstream_crd("notebooks"), upstream_crd("jobsets")
+    names = ("notebooks", "jobsets", "workloads", "localqueues", "clusterqueues")
+    real = [without_webhook(upstream_crd(name)) for name in names]
     with new_cluster() as shared:
         shared.api.install(*real)
         yield shared

@@ -1,9 +1,13 @@
 """The recordings at full speed through a real API server, into a real PostgreSQL."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 from reconciler.sandbox.replay import Replay, load_recording
 from tests.support import endings
+from tests.support.accounts import Account
+from tests.support.process import cli
+from tests.support.stories import STORIES
 from tests.support.upstream import on_both_crds
 from tests.support.waiting import eventually
 
@@ -14,7 +18,9 @@ def replay_all(api, namespace, folder, names):
 
     def play(name):
         lines = load_recording(f"{folder}/{name}")
-        replay = Replay(api, namespace, {lines[0]["object"]["metadata"]["name"]: short[name]})
+        replay = Replay(
+            api, lines, namespace, {lines[0]["object"]["metadata"]["name"]: short[name]}
+        )
         for line in lines:
             replay.apply(line)
 
@@ -59,6 +65,55 @@ def test_jobsets(start, scene, api, db, namespace):
         for phases in phases_of(db, short[name]):
             endings.check_jobset_history(name, phases)
     check_restart_writes_nothing(start, scene, running, "jobset")
+
+
+@on_both_crds
+def test_runs_that_wait_or_are_stuck(launch, cluster, api, db, namespace, tmp_path):
+    """Each recording has queues of its own, and so a namespace of its own."""
+    names = [name for name in STORIES if "v1beta1" not in name]
+    spaces = {name: f"{namespace}-r{number}" for number, name in enumerate(names)}
+    flags = ("--kubeconfig", cluster.kubeconfig, "--database-url", db.url, "--controllers=jobset")
+    running = launch(*flags).wait_ready()
+
+    def play(name):
+        lines = load_recording(f"jobset/{name}")
+        replay = Replay(api, lines, spaces[name])
+        for line in lines:
+            replay.apply(line)
+
+    def ending(item):
+        return item["cause"] or item["phase"], item["stuck"], item["preemptions"]
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(play, names))
+    query = "SELECT * FROM reconciler.jobsets WHERE namespace IN ($1, $1 || '-1')"
+    for name, space in spaces.items():
+        expected = {
+            run: (story.steps.split()[-1], story.stuck, story.preemptions)
+            for run, story in STORIES[name].items()
+        }
+        eventually(
+            lambda s=space: {row["name"]: ending(row) for row in db.rows(query, s)}, expected
+        )
+    failed = "SELECT DISTINCT namespace FROM reconciler.transitions WHERE phase LIKE '%Failure'"
+    assert set(db.tuples(failed)) & {(s,) for s in spaces.values()} == {
+        (spaces["kueue/jobset-fails"],)
+    }
+    too_big = spaces["kueue/over-quota"]
+    assert running.metric("reconciler_stuck", namespace=too_big, cause="ExceedsQuota") == 2
+
+    # A user with a Role in one namespace gets the same answers from the cluster itself.
+    for name in (
+        "kueue/over-quota",
+        "kueue/pods-ready-timeout",
+        *(n for n in names if "stuck/" in n),
+    ):
+        account = Account(cluster, spaces[name], tmp_path)
+        account.allow(["get", "list"], ["*"])
+        asked = cli("why", "-ojson", "-n", spaces[name], "--kubeconfig", account.kubeconfig)
+        assert {item["name"]: ending(item) for item in json.loads(asked.stdout)} == {
+            row["name"]: ending(row) for row in db.rows(query, spaces[name])
+        }
 
 
 def check_restart_writes_nothing(start, scene, running, controller):

@@ -70,14 +70,14 @@ def test_an_upgrade_and_a_rollback(release, start, scene, api, db):
     api.set_status(failing, {"conditions": [condition("Failed", "True", "FailedJobs")]})
     scene.expect(failing, final=True, reason="OOMKilled", primary_pod="culprit-1")
     api.set_status(lab, copied(exited(1)))
-    scene.expect(lab, phase="failed")
+    scene.expect(lab, phase="failed", cause="ContainerFailed")
     assert new.stop() == 0
 
     old = start(command=release.command, env=release.env)
     api.set_status(lab, READY)
-    scene.expect(lab, phase="running", last_failure_reason="ContainerFailed")
+    scene.expect(lab, phase="running", last_failure_reason="ContainerFailed", cause=None)
     scene.create(worker(0, crashed(3), 1, of=restarted))
-    scene.expect(restarted, phase="RetryableFailure")
+    scene.expect(restarted, phase="RetryableFailure", cause="ContainerFailed")
     assert old.stop() == 0
     assert scene.history(lab) == ["running", "failed", "running"]
     query = "SELECT exit_code FROM reconciler.jobset_failures WHERE uid = $1 ORDER BY attempt"

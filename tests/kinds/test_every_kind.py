@@ -34,7 +34,8 @@ def streams_of(lines):
 
 
 def outcome(row):
-    return row.state, [(failure.attempt, failure.pod, failure.reason) for failure in row.failures]
+    culprits = [(failure.attempt, failure.pod, failure.reason) for failure in row.failures]
+    return row.state, row.last_failure_reason, culprits
 
 
 def outcomes(player, at):
@@ -165,5 +166,4 @@ def test_the_chart_grants_it_what_it_watches_and_no_more(kind, helm):
         for watch in kind.watches
         for verb in ("list", "watch")
     }
-    assert granted - {("", "events", "create")} == needed
-    assert kind.is_run <= (("", "events", "create") in granted)
+    assert granted == needed | {("", "events", "create")}

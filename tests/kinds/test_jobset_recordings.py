@@ -5,10 +5,11 @@ import pytest
 from reconciler.sandbox.replay import load_recording
 from tests.support.endings import JOBSETS, check_jobset_history, ending_of, recording_names
 from tests.support.playback import explain, skewed
+from tests.support.stories import STORIES
 
 
 def test_every_recording_has_an_ending():
-    assert recording_names("jobset") == sorted(f"jobset/{name}" for name in JOBSETS)
+    assert recording_names("jobset") == sorted(f"jobset/{name}" for name in (*JOBSETS, *STORIES))
 
 
 @pytest.mark.parametrize("name", JOBSETS)

@@ -152,7 +152,8 @@ def test_a_new_pod_ends_that_wait(player):
 def test_a_first_readiness_gets_thirty_seconds(player):
     player.see(notebook(), pod(pod_status(running(5))), event("Unhealthy", 7, "refused"), seconds=8)
     assert (player.verdict, player.recheck_at) == (("creating", "Creating"), at(35))
-    assert (player.judge(35).verdict, player.row.message) == (("waiting", "NotReady"), "refused")
+    assert player.judge(35).verdict == ("waiting", "NotReady")
+    assert player.row.message == "container main is running but not ready: refused"
 
 
 def test_a_crash_that_was_over_before_we_looked_is_remembered(player):
@@ -170,7 +171,7 @@ def test_a_recovered_crash_is_not_blamed_for_a_failing_probe(player):
 
 def test_a_cause_outlives_its_event_and_a_restart_but_not_its_pod(player):
     mount = event("FailedMount", 1, "no such volume")
-    player.see(notebook(), pod(STARTING), mount, seconds=2).delete(mount, seconds=3600).restart()
+    player.see(notebook(), pod(STARTING), mount, seconds=2).delete(mount, seconds=300).restart()
     assert (player.row.reason, player.row.message, player.writes) == (
         "FailedMount",
         "no such volume",

@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.pods import diagnosis
+from reconciler.pods import diagnosis, starting
 from reconciler.pods.model import Pod
 from reconciler.pods.template import TemplateSpec
 from reconciler.util.decoding import convert
@@ -88,7 +88,7 @@ def test_culprits_and_victims(item, expected):
     ],
 )
 def test_containers_that_cannot_start(reason, words, expected):
-    trouble = diagnosis.cannot_start(convert(pod(pod_status(waiting(reason, words))), Pod))
+    trouble = starting.cannot_start(convert(pod(pod_status(waiting(reason, words))), Pod))
     assert summary(trouble) == expected
     assert not trouble or (words in trouble.message and "container main" in trouble.message)
 

@@ -101,6 +101,39 @@ def event(reason, seconds=0, message="it happened", of="lab-uid", **meta):
     return _object("v1", "Event", f"{reason.lower()}.{seconds}", meta, **body)
 
 
+def warning(about, reason, message, seconds=0, first=None, kind="Warning", **meta):
+    """An Event on a pod or on its owner, as their own controllers write it."""
+    subject = {key: about["metadata"][key] for key in ("name", "namespace", "uid")}
+    body = dict(
+        involvedObject=subject | {"kind": about["kind"]},
+        type=kind,
+        reason=reason,
+        message=message,
+        firstTimestamp=stamp(seconds if first is None else first),
+        lastTimestamp=stamp(seconds),
+    )
+    return _object("v1", "Event", f"{subject['name']}.{reason.lower()}.{seconds}", meta, **body)
+
+
+def node(ready="True", seconds=0, name="node-1"):
+    status = {"conditions": [condition("Ready", ready, "", seconds, "Kubelet stopped posting")]}
+    item = _object("v1", "Node", name, {}, status=status)
+    del item["metadata"]["namespace"]
+    return item
+
+
+def workload(*conditions, of=None, spec=None, status=None, name="workload", **meta):
+    owner = (of or jobset())["metadata"]
+    reference = {"apiVersion": "v1", "kind": "JobSet", "name": owner["name"], "uid": owner["uid"]}
+    meta["ownerReferences"] = [reference | {"controller": True}]
+    meta["labels"] = {"kueue.x-k8s.io/job-uid": owner["uid"]}
+    body = dict(
+        spec={"queueName": "gpu"} | (spec or {}),
+        status={"conditions": list(conditions)} | (status or {}),
+    )
+    return _object("kueue.x-k8s.io/v1beta2", "Workload", name, meta, **body)
+
+
 def replicated(name="workers", replicas=1, pods=3, gpus=0, **spec):
     job = {"parallelism": pods, "completions": pods, "completionMode": "Indexed", "backoffLimit": 0}
     job["template"] = template(gpus=gpus, restartPolicy="Never")

@@ -36,14 +36,22 @@ subjects:
 
 {{- define "reconciler.rules.workloads" -}}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
 {{- if .Values.notebook.enabled }}
 - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [list, watch]}
-- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 {{- end }}
 {{- if .Values.jobset.enabled }}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+
+{{/* These resources are in no namespace, so only a ClusterRole can grant them. */}}
+{{- define "reconciler.rules.cluster-evidence" -}}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+{{- if .Values.jobset.enabled }}
+- {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch]}
 {{- end }}
 {{- end }}
 

@@ -4,6 +4,9 @@
 {{- range .Values.namespaces | default (list "") }}
 {{- include "reconciler.grant" (list $ "workloads" .) }}
 {{- end }}
+{{- if or (empty .Values.namespaces) .Values.rbac.clusterEvidence }}
+{{- include "reconciler.grant" (list . "cluster-evidence" "") }}
+{{- end }}
 {{- end }}
 {{- if .Values.operator.enabled }}
 {{- include "reconciler.grant" (list . "operators" "") }}

@@ -4,30 +4,20 @@ from datetime import datetime
 
 import msgspec
 
-from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Details, Event, Notebook
+from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Details, Notebook
 from reconciler.model.objects import find
-from reconciler.model.rows import Row, Value
-from reconciler.pods import diagnosis
+from reconciler.model.rows import Row
+from reconciler.pods import diagnosis, events
+from reconciler.pods.events import Report, Reports
 from reconciler.pods.model import ContainerState, ContainerStatus, Pod, PodMetadata, PodStatus
+from reconciler.pods.problems import PodProblem
 from reconciler.util.times import LONG_AGO
 
-# Healthy pods emit Warnings too, so only these count.
-TELLING_EVENTS = frozenset(
-    {"FailedCreate", "FailedMount", "FailedAttachVolume", "Pulling", "Pulled", "Unhealthy"}
-)
+# These reasons of a row come from an Event on the same topic.
+_FROM_EVENTS = (events.REFUSED, events.MOUNT, events.ATTACH, events.SANDBOX, events.PULLING)
 
 _NO_METADATA = PodMetadata()
 _NO_STATE = ContainerState()
-
-
-class Report(Value, frozen=True):
-    """The latest Event with some reason. It outlives the Event, which expires after an hour."""
-
-    reason: str
-    words: str
-    at: datetime
-    # Times have a resolution of one second; the order of writing breaks ties.
-    order: int = 0
 
 
 class Evidence(msgspec.Struct, gc=False):
@@ -41,8 +31,8 @@ class Evidence(msgspec.Struct, gc=False):
     ready_at: datetime | None = None
     # The present start began when the last pod was removed, or the last stop ended.
     start_at: datetime | None = None
-    reports: dict[str, Report] | None = None
-    last_crash: diagnosis.PodProblem | None = None
+    reports: Reports | None = None
+    last_crash: PodProblem | None = None
 
     def note_notebook(self, notebook: Notebook, now: datetime) -> None:
         before, self.notebook = self.notebook, notebook
@@ -63,6 +53,8 @@ class Evidence(msgspec.Struct, gc=False):
             self.pod_deleted_at = self.pod_deleted_at or now
         else:  # a crash may be over before a worker looks
             for crash in diagnosis.crashes(pod):
+                if crash.reason not in diagnosis.CRASHES:
+                    continue
                 if crash.at and crash.at >= ((self.last_crash and self.last_crash.at) or LONG_AGO):
                     self.last_crash = crash
 
@@ -72,12 +64,9 @@ class Evidence(msgspec.Struct, gc=False):
         self.pod, self.pod_seen, self.ready_at = None, True, None
         self.start_at = now.replace(microsecond=0)
 
-    def note_event(self, event: Event, now: datetime) -> None:
-        report = Report(event.reason, event.words, event.at or now, event.metadata.version)
+    def note_report(self, report: Report) -> None:
         self.reports = self.reports or {}
-        known = self.reports.get(event.reason)
-        if known is None or (report.at, report.order) >= (known.at, known.order):
-            self.reports[event.reason] = report
+        events.add_report(self.reports, report)
 
     def note_progress(self, now: datetime) -> None:
         """Note what follows from the latest event, since a later one may hide it from the rules."""
@@ -125,13 +114,12 @@ class Evidence(msgspec.Struct, gc=False):
             self.start_at = stored.ready_at or now.replace(microsecond=0)
         self.note_progress(now)
 
-    def report(self, *reasons: str) -> Report | None:
-        """Return the latest Event of this start that has one of these reasons."""
+    def current_reports(self) -> Reports:
+        """Return the reports of this start. Earlier ones were about another pod."""
         if not self.reports:
-            return None
-        found = (self.reports[reason] for reason in reasons if reason in self.reports)
-        latest = max(found, key=lambda report: (report.at, report.order), default=None)
-        return latest if latest and latest.at >= self._this_start() else None
+            return {}
+        start = self.this_start()
+        return {topic: report for topic, report in self.reports.items() if report.at >= start}
 
     def pod_or_copy(self) -> Pod | None:
         """Return the pod or, until one has been seen, Kubeflow's copy of its status."""
@@ -144,18 +132,19 @@ class Evidence(msgspec.Struct, gc=False):
         end = state.terminated
         if end and end.finished_at and self.start_at and end.finished_at <= self.start_at:
             state = _NO_STATE  # Kubeflow 1.5 keeps how the pod before the stop ended
-        container = ContainerStatus(self.notebook.metadata.name, False, state, _NO_STATE)
+        container = ContainerStatus(self.notebook.metadata.name, False, 0, state, _NO_STATE)
         status = PodStatus(conditions=copy.conditions or (), container_statuses=(container,))
         return Pod(_NO_METADATA, status=status)
 
-    def _this_start(self) -> datetime:
+    def this_start(self) -> datetime:
         created = self.pod.metadata.creation_timestamp if self.pod else None
         return created or self.start_at or LONG_AGO
 
     def _restore_cause(self, row: Row[Details]) -> None:
         """The Event behind a stored verdict may have expired, though its cause still holds."""
-        reason = "Unhealthy" if row.reason == "NotReady" else row.reason
-        if reason in TELLING_EVENTS and not self.report(reason):
-            self.reports = self.reports or {}
-            at = max(self._this_start(), self.ready_at or LONG_AGO)
-            self.reports[reason] = Report(reason, row.message, at)
+        at = max(self.this_start(), self.ready_at or LONG_AGO)
+        report = row.details.report
+        if report is None and row.reason in _FROM_EVENTS:  # format 1 kept only the message
+            report = Report(row.reason, row.message, at, at)
+        if report and report.topic not in self.current_reports():
+            self.note_report(report)

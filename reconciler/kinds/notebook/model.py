@@ -1,17 +1,18 @@
 """The parts of a Notebook and its Events that the rules read, and what its row adds."""
 
-import re
 from datetime import datetime
 
 import msgspec
 
-from reconciler.model.objects import Condition, LabelledObject, Object, Slim, Time
+from reconciler.model.objects import Condition, LabelledObject, Slim
 from reconciler.model.rows import Value
+from reconciler.pods.events import Report
 from reconciler.pods.model import ContainerState, Pod, PodMetadata, is_telling, text_field
 from reconciler.pods.template import PodTemplate
 from reconciler.util.times import LONG_AGO, parse_time
 
 ID_LABEL = "notebook-id"
+NAME_LABEL = "notebook-name"
 
 SUBMARINE_PHASES = {
     "Created": "creating",
@@ -27,11 +28,10 @@ SUBMARINE_PHASES = {
 _STOP_ANNOTATION = "kubeflow-resource-stopped"
 # Open Data Hub holds a new Notebook back with this value until its own set-up is done.
 _NOT_A_STOP = "odh-notebook-controller-lock"
-_REISSUED = re.compile(r"^Reissued from \S+: ")
 
 
 class _PodLabels(Slim):
-    notebook_name: str = text_field("notebook-name")
+    notebook_name: str = text_field(NAME_LABEL)
 
 
 class _NotebookPodMetadata(PodMetadata):
@@ -95,6 +95,10 @@ class Notebook(LabelledObject):
         return self.metadata.annotations.get(_STOP_ANNOTATION, _NOT_A_STOP) != _NOT_A_STOP
 
     @property
+    def is_locked(self) -> bool:
+        return self.metadata.annotations.get(_STOP_ANNOTATION) == _NOT_A_STOP
+
+    @property
     def stop_requested_at(self) -> datetime | None:
         return parse_time(self.metadata.annotations.get(_STOP_ANNOTATION))
 
@@ -116,37 +120,10 @@ def _plain(copy: CopiedCondition) -> Condition:
     return Condition(copy.type, copy.status, copy.reason, copy.message, copy.at)
 
 
-class InvolvedObject(Slim):
-    kind: str = ""
-    uid: str = ""
-
-
-class Series(Slim):
-    last_observed_time: Time | None = None
-
-
-class Event(Object):
-    involved_object: InvolvedObject = msgspec.field(default_factory=InvolvedObject)
-    reason: str = ""
-    message: str = ""
-    last_timestamp: Time | None = None
-    event_time: Time | None = None
-    series: Series | None = None
-
-    @property
-    def at(self) -> datetime | None:
-        repeated = self.series.last_observed_time if self.series else None
-        return (
-            repeated or self.last_timestamp or self.event_time or self.metadata.creation_timestamp
-        )
-
-    @property
-    def words(self) -> str:
-        return _REISSUED.sub("", self.message).strip()
-
-
 class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     node: str | None = None
+    cause_since: datetime | None = None
+    troubled_pod: str | None = None
     # When this Notebook was first seen with its present notebook-id.
     claimed_at: datetime | None = None
     # The notebook has no status and no cause yet, so an application's row is left alone.
@@ -155,6 +132,8 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     # The remaining fields are what the next process must remember.
     pod_seen: bool = False
     pod_uid: str | None = None
+    # The Event behind the verdict, which may expire while its cause still holds.
+    report: Report | None = None
     # When the present pod was last known to have become ready.
     ready_at: datetime | None = None
     # Events from before this time belong to an earlier start.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from reconciler.kinds.notebook.model import ID_LABEL, Details
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
+from reconciler.pods import advice, diagnosis, troubles
 
 
 def _view_columns(row: Row[Details]) -> ViewRow:
@@ -12,6 +13,8 @@ def _view_columns(row: Row[Details]) -> ViewRow:
         "notebook_id": row.labels.get(ID_LABEL),
         "owner_id": row.labels.get("notebook-owner-id"),
         "node": row.details.node,
+        "cause_since": row.details.cause_since,
+        "troubled_pod": row.details.troubled_pod,
     }
 
 
@@ -20,14 +23,13 @@ def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:
 
 
 def _next_command(item: ViewRow) -> list[str] | None:
-    if item["phase"] == "stopped":
+    if item["cause"] is None:
         return None
-    pod = f"{item['name']}-0"
-    if item["reason"] in ("OOMKilled", "ContainerFailed"):
-        return ["logs", pod, "--all-containers", "--previous", "--ignore-errors"]
-    if item["reason"] in ("Ready", "NotReady"):
-        return ["logs", pod]
-    return ["describe", "notebook", item["name"]]
+    subject = "notebook", item["name"]
+    cause, pod = item["cause"], item["troubled_pod"]
+    # A notebook's container is restarted after a crash, so the crash is in its previous log.
+    cause = troubles.CRASH_LOOP if cause in diagnosis.CRASHES else cause
+    return advice.command_for(cause, item["reason"], subject, pod, None, item["node"])
 
 
 PRESENTATION = Presentation(
@@ -35,6 +37,9 @@ PRESENTATION = Presentation(
         *("creating", "pulling", "waiting", "running"),
         *("failed", "terminating", "stopped", "deleted"),
     ),
+    failed_phases=("failed",),
+    is_well=lambda item: item["phase"] in ("running", "stopped") and not item["cause"],
+    on_node="v.node = {0}",
     columns=(Column("node", wide=True),),
     view_columns=_view_columns,
     facts=_facts,

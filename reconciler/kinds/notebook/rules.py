@@ -1,16 +1,19 @@
-"""A Notebook's phase. The functions stand in the order of the table in docs/notebooks.md."""
+"""A Notebook's phase and cause. The functions follow the table in docs/notebooks.md."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from reconciler.kinds.notebook.evidence import Evidence
-from reconciler.kinds.notebook.model import SUBMARINE_PHASES, Details, Notebook
-from reconciler.model.objects import find
-from reconciler.model.rows import Row, Value
-from reconciler.pods import diagnosis
-from reconciler.pods.model import STREAM_SKEW, Pod
+import msgspec
 
-# A server that has just started isn't ready either, and that is no trouble.
-FIRST_READINESS = timedelta(seconds=30)
+from reconciler.kinds.notebook.evidence import Evidence
+from reconciler.kinds.notebook.model import SUBMARINE_PHASES, Details
+from reconciler.model.objects import Condition, find
+from reconciler.model.rows import Row, Value
+from reconciler.pods import diagnosis, events, starting, troubles
+from reconciler.pods.events import Report, Reports
+from reconciler.pods.model import STREAM_SKEW, Pod
+from reconciler.pods.problems import PodProblem
+from reconciler.pods.troubles import Trouble
 
 _STALE_COPY = ("PodFailed", "PodCompleted")
 
@@ -21,155 +24,271 @@ class Verdict(Value, frozen=True):
     message: str
     began: datetime | None = None
     recheck_at: datetime | None = None
+    trouble: Trouble | None = None
 
 
-def judge(evidence: Evidence, previous: Row[Details] | None, now: datetime) -> Verdict:
-    """Return the first verdict that applies; a cause outranks its symptoms."""
-    notebook, pod = evidence.notebook, evidence.pod_or_copy()
+@dataclass(frozen=True, slots=True)
+class Case:
+    """All that the rules read."""
+
+    evidence: Evidence
+    # This is the pod or, until one has been seen, Kubeflow's copy of its status.
+    pod: Pod | None
+    reports: Reports
+    node_fault: Condition | None
+    previous: Row[Details] | None
+    stuck_after: timedelta
+    now: datetime
+
+    @property
+    def started_at(self) -> datetime | None:
+        """When the present start began."""
+        return self.evidence.start_at or self.evidence.notebook.metadata.creation_timestamp
+
+
+def judge(case: Case) -> Verdict:
+    """Return the first verdict that applies. A cause comes before its symptoms."""
     return (
-        being_deleted(notebook)
-        or stopped(evidence, previous)
-        or submarine_reason(notebook)
-        or undecided(evidence, previous, now)
-        or pod_going(evidence, pod)
-        or ready(evidence, pod)
-        or broken(evidence, pod, previous)
-        or unschedulable(pod)
-        or refused(evidence, pod)
-        or volume_missing(evidence, pod)
-        or pulling(evidence, pod)
-        or not_ready(evidence, pod, now)
-        or creating(pod)
+        being_deleted(case)
+        or stopped(case)
+        or submarine_reason(case)
+        or undecided(case)
+        or pod_going(case)
+        or node_down(case)
+        or ready(case)
+        or broken(case)
+        or unschedulable(case)
+        or refused(case)
+        or cannot_set_up(case)
+        or pulling(case)
+        or not_ready(case)
+        or no_pod(case)
+        or creating(case)
     )
 
 
-def being_deleted(notebook: Notebook) -> Verdict | None:
-    if at := notebook.metadata.deletion_timestamp:
-        return Verdict("terminating", "Deleting", "the notebook is being deleted", at)
+def being_deleted(case: Case) -> Verdict | None:
+    if at := case.evidence.notebook.metadata.deletion_timestamp:
+        return _ending(
+            case, Verdict("terminating", "Deleting", "the notebook is being deleted", at)
+        )
     return None
 
 
-def stopped(evidence: Evidence, previous: Row[Details] | None) -> Verdict | None:
-    notebook = evidence.notebook
+def stopped(case: Case) -> Verdict | None:
+    notebook, previous = case.evidence.notebook, case.previous
     if not notebook.stop_requested:
         return None
+    at = notebook.stop_requested_at
     # After a stop, the next start's pod may be seen before the annotation is seen to go.
     was_stopped = previous is not None and previous.phase == "stopped"
-    if (evidence.pod or notebook.status.ready_replicas) and not was_stopped:
-        return Verdict("terminating", "Stopping", "the notebook is being stopped")
-    return Verdict("stopped", "Stopped", "the notebook is stopped", notebook.stop_requested_at)
+    if (case.evidence.pod or notebook.status.ready_replicas) and not was_stopped:
+        return _ending(
+            case, Verdict("terminating", "Stopping", "the notebook is being stopped", at)
+        )
+    return Verdict("stopped", "Stopped", "the notebook is stopped", at)
 
 
-def submarine_reason(notebook: Notebook) -> Verdict | None:
-    newest = notebook.status.newest
-    if newest is None:
+def submarine_reason(case: Case) -> Verdict | None:
+    status = case.evidence.notebook.status
+    if (newest := status.newest) is None:
         return None
     at = newest.last_transition_time
     if phase := SUBMARINE_PHASES.get(newest.reason):
-        return Verdict(phase, newest.reason, newest.message or f"the notebook is {phase}", at)
-    end = notebook.status.container_state.terminated
+        message = newest.message or f"the notebook is {phase}"
+        if phase == "failed":
+            return _troubled(
+                phase, Trouble(cause=newest.reason, message=message, since=at or case.now)
+            )
+        return Verdict(phase, newest.reason, message, at)
+    end = status.container_state.terminated
     if newest.type == "Terminated" and not newest.reason and (not end or end.exit_code is None):
         return Verdict("terminating", "Terminated", newest.message or "the container has ended", at)
     return None
 
 
-def undecided(evidence: Evidence, previous: Row[Details] | None, now: datetime) -> Verdict | None:
-    """Someone deleted the pod. Keep the verdict until we can tell whether that was a stop."""
-    if not evidence.pod_deleted_at or not previous:
+def undecided(case: Case) -> Verdict | None:
+    """Someone deleted the pod. We keep the verdict until we can tell whether that was a stop."""
+    deleted_at, previous = case.evidence.pod_deleted_at, case.previous
+    if not deleted_at or not previous:
         return None
-    until = evidence.pod_deleted_at + STREAM_SKEW
-    if now >= until or previous.phase in ("terminating", "stopped", "deleted"):
+    until = deleted_at + STREAM_SKEW
+    if case.now >= until or previous.phase in ("terminating", "stopped", "deleted"):
         return None
-    return Verdict(previous.phase, previous.reason, previous.message, recheck_at=until)
+    return msgspec.structs.replace(_as_before(previous, case.now), recheck_at=until)
 
 
-def pod_going(evidence: Evidence, pod: Pod | None) -> Verdict | None:
-    if pod is None:
+def pod_going(case: Case) -> Verdict | None:
+    if (pod := case.pod) is None:
         return None
-    if trouble := diagnosis.disrupted(pod):
-        return Verdict("waiting", trouble.reason, trouble.message, trouble.at)
-    if pod.deleting or (not evidence.pod_seen and _is_copy_of_ended_pod(pod)):
-        return Verdict("waiting", "Restarting", "the pod is being replaced")
+    if problem := diagnosis.disrupted(pod):
+        return _ending(case, _troubled("waiting", _trouble_of(problem, case)))
+    if pod.deleting or (not case.evidence.pod_seen and _is_copy_of_ended_pod(pod)):
+        return _ending(case, Verdict("waiting", "Restarting", "the pod is being replaced"))
     return None
 
 
-def ready(evidence: Evidence, pod: Pod | None) -> Verdict | None:
-    copy = evidence.notebook.status
-    condition = pod.ready if pod else None
-    if condition or (not evidence.pod_seen and copy.conditions is None and copy.ready_replicas):
-        began = condition.last_transition_time if condition else pod and pod.running_since
-        return Verdict("running", "Ready", "the notebook is ready", began or None)
+def node_down(case: Case) -> Verdict | None:
+    pod = case.evidence.pod
+    if pod and (trouble := troubles.node_down(pod, case.node_fault, case.now)):
+        return _troubled("waiting", trouble, "NotReady")
     return None
 
 
-def broken(evidence: Evidence, pod: Pod | None, previous: Row[Details] | None) -> Verdict | None:
-    if pod is None:
+def ready(case: Case) -> Verdict | None:
+    if not case.evidence.is_ready:
         return None
-    trouble = (
-        diagnosis.cannot_start(pod)
-        or diagnosis.crashed(pod, evidence.ready_at)
+    pod = case.pod
+    began = pod and (pod.ready.last_transition_time if pod.ready else pod.running_since)
+    verdict = Verdict("running", "Ready", "the notebook is ready", began or None)
+    # A server that crashes soon after each start is ready in between, and is not well.
+    loop = pod and troubles.crash_loop(pod, case.reports, case.now)
+    if loop and loop.until and case.now < loop.until:
+        message = f"{verdict.message}, but {loop.message}"
+        return msgspec.structs.replace(verdict, message=message, trouble=loop)
+    return verdict
+
+
+def broken(case: Case) -> Verdict | None:
+    if (pod := case.pod) is None:
+        return None
+    problem = (
+        starting.cannot_start(pod, troubles.pull_error(case.reports))
+        or (diagnosis.rejected(pod) if pod.status.reason else None)
+        or diagnosis.crashed(pod, case.evidence.ready_at)
         or diagnosis.rejected(pod)
     )
-    if previous and previous.details.pod_uid == (pod.metadata.uid or None):
-        alike = (trouble.reason,) if trouble and trouble.reason == diagnosis.PULL else ()
-        # A container that keeps exiting 0 shows no trouble between its back-offs.
-        restarted = any(
-            s.last_state.terminated and not s.ready for s in pod.status.container_statuses
-        )
-        says_less = trouble.vague if trouble else restarted
-        if says_less and previous.reason in (alike or diagnosis.CRASHES):
-            return Verdict("failed", previous.reason, previous.message)
-    return Verdict("failed", trouble.reason, trouble.message, trouble.at) if trouble else None
+    if problem and problem.reason == diagnosis.NODE_FAULT:
+        return _troubled("waiting", _trouble_of(problem, case))
+    blocked = problem and problem.reason in troubles.CANNOT_START
+    loop = None if blocked else troubles.crash_loop(pod, case.reports, case.now)
+    if kept := _kept_from_before(case, pod, problem):
+        return msgspec.structs.replace(kept, trouble=loop or kept.trouble)
+    if problem is None:
+        return None
+    problem = diagnosis.with_probe(problem, case.reports)
+    trouble = loop or _trouble_of(problem, case)
+    # A notebook that was ready between its crashes has been failed only since the last of them.
+    began = max(trouble.since, pod.unready_since or trouble.since)
+    return Verdict("failed", problem.reason, trouble.message, began, trouble=trouble)
 
 
-def unschedulable(pod: Pod | None) -> Verdict | None:
-    if pod and (trouble := diagnosis.unschedulable(pod)):
-        return Verdict("waiting", trouble.reason, trouble.message, trouble.at)
+def unschedulable(case: Case) -> Verdict | None:
+    trouble = case.pod and troubles.unscheduled(case.pod, case.now)
+    return _troubled("waiting", trouble) if trouble else None
+
+
+def refused(case: Case) -> Verdict | None:
+    report = case.reports.get(events.REFUSED)
+    if report is None or _exists(case.pod):
+        return None
+    since = max(report.first_at, case.evidence.this_start())
+    trouble = Trouble(cause=report.topic, message=report.words, since=since, report=report)
+    return _troubled("failed", trouble)
+
+
+def cannot_set_up(case: Case) -> Verdict | None:
+    trouble = troubles.cannot_set_up(case.pod, case.reports)
+    if trouble is None:
+        return None
+    since = max(trouble.since, case.evidence.this_start())
+    return _troubled("waiting", msgspec.structs.replace(trouble, since=since))
+
+
+def pulling(case: Case) -> Verdict | None:
+    report = events.latest(case.reports, events.PULLING, events.PULLED)
+    if report and report.topic == events.PULLING and not _has_started(case.pod):
+        return Verdict("pulling", report.topic, report.words, report.at)
     return None
 
 
-def refused(evidence: Evidence, pod: Pod | None) -> Verdict | None:
-    if not _exists(pod) and (report := evidence.report("FailedCreate")):
-        return Verdict("failed", report.reason, report.words)
-    return None
-
-
-def volume_missing(evidence: Evidence, pod: Pod | None) -> Verdict | None:
-    report = evidence.report("FailedMount", "FailedAttachVolume", "Pulling", "Pulled")
-    # Images are pulled only once the volumes are mounted, so a later pull means that they are.
-    if report and report.reason.startswith("Failed") and not _has_started(pod):
-        return Verdict("waiting", report.reason, report.words)
-    return None
-
-
-def pulling(evidence: Evidence, pod: Pod | None) -> Verdict | None:
-    report = evidence.report("Pulling", "Pulled")
-    if report and report.reason == "Pulling" and not _has_started(pod):
-        return Verdict("pulling", report.reason, report.words)
-    return None
-
-
-def not_ready(evidence: Evidence, pod: Pod | None, now: datetime) -> Verdict | None:
+def not_ready(case: Case) -> Verdict | None:
+    pod, ready_at = case.pod, case.evidence.ready_at
+    if pod and diagnosis.restarts_all_containers(pod) and not pod.unready_containers:
+        message = "all of the pod's containers are being restarted"
+        return Verdict("waiting", "Restarting", message, pod.unready_since)
     if pod is None or not _has_started(pod):
         return None
-    since = pod.running_since
-    was_ready = evidence.ready_at or (since and diagnosis.lost_readiness(pod, since))
-    if not was_ready and since and now < since + FIRST_READINESS:
+    started_at = pod.running_since
+    was_ready = ready_at or (started_at and diagnosis.lost_readiness(pod, started_at))
+    if not was_ready and started_at and case.now < started_at + troubles.FIRST_READINESS:
         message = "the notebook has started and is not ready yet"
-        return Verdict("creating", "Creating", message, recheck_at=since + FIRST_READINESS)
-    report = evidence.report("Unhealthy")
-    if report and (not evidence.ready_at or report.at >= evidence.ready_at):
-        return Verdict("waiting", "NotReady", report.words)
-    return Verdict("waiting", "NotReady", "the notebook runs but is not ready")
+        until = started_at + troubles.FIRST_READINESS
+        return Verdict("creating", "Creating", message, case.started_at, until)
+    report: Report | None = events.latest(case.reports, events.UNREADY, events.PROBE_FAILED)
+    if report and ready_at and report.at < ready_at:
+        report = None
+    since = max(filter(None, (started_at, pod.unready_since)), default=case.now)
+    message = troubles.unreadiness(pod, report)
+    trouble = Trouble(cause=troubles.NOT_READY, message=message, since=since, report=report)
+    return _troubled("waiting", trouble)
 
 
-def creating(pod: Pod | None) -> Verdict:
-    awaited = "its containers to start" if _exists(pod) else "its pod to be created"
-    return Verdict("creating", "Creating", f"waiting for {awaited}")
+def no_pod(case: Case) -> Verdict | None:
+    if _exists(case.pod) or (since := case.started_at) is None:
+        return None
+    if case.now < since + case.stuck_after:
+        return msgspec.structs.replace(creating(case), recheck_at=since + case.stuck_after)
+    if case.evidence.notebook.is_locked:
+        owed = "Open Data Hub's controller has not lifted its start-up lock"
+    else:
+        owed = "check the notebook controller, and whether the notebook's StatefulSet exists"
+    message = f"no pod has been created, and no Event says why; {owed}"
+    trouble = Trouble(cause=troubles.NO_POD, message=message, since=since)
+    return Verdict("waiting", trouble.cause, message, since + case.stuck_after, trouble=trouble)
+
+
+def creating(case: Case) -> Verdict:
+    awaited = "its containers to start" if _exists(case.pod) else "its pod to be created"
+    pod_created_at = case.pod.metadata.creation_timestamp if case.pod else None
+    return Verdict(
+        "creating", "Creating", f"waiting for {awaited}", pod_created_at or case.started_at
+    )
+
+
+def _troubled(phase: str, trouble: Trouble, reason: str = "") -> Verdict:
+    return Verdict(phase, reason or trouble.cause, trouble.message, trouble.since, trouble=trouble)
+
+
+def _trouble_of(problem: PodProblem, case: Case) -> Trouble:
+    since = problem.at or (case.pod and case.pod.changed_at) or case.now
+    return Trouble(cause=problem.cause or problem.reason, message=problem.message, since=since)
+
+
+def _ending(case: Case, verdict: Verdict) -> Verdict:
+    """Add to a verdict that the pod has outlived its grace, or look again when it would have."""
+    pod = case.evidence.pod
+    if not (pod and (trouble := troubles.terminating(pod, case.node_fault))):
+        return verdict
+    if case.now < (due := trouble.counts_from(case.stuck_after)):
+        return msgspec.structs.replace(verdict, recheck_at=due)
+    place = f"pod {pod.metadata.name} on {pod.spec.node_name or 'no node'}"
+    message = f"{verdict.message}; {trouble.message} ({place})"
+    return msgspec.structs.replace(verdict, message=message, trouble=trouble)
+
+
+def _kept_from_before(case: Case, pod: Pod, problem: PodProblem | None) -> Verdict | None:
+    """Keep the last verdict on this pod while the pod says less than it did then."""
+    previous = case.previous
+    if not previous or previous.details.pod_uid != (pod.metadata.uid or None):
+        return None
+    alike = (problem.reason,) if problem and problem.reason == starting.PULL else diagnosis.CRASHES
+    # A container that keeps exiting 0 shows no problem between its back-offs.
+    restarted = any(s.last_state.terminated and not s.ready for s in pod.status.container_statuses)
+    says_less = problem.vague if problem else restarted
+    return _as_before(previous, case.now) if says_less and previous.reason in alike else None
+
+
+def _as_before(row: Row[Details], now: datetime) -> Verdict:
+    since, report = row.details.cause_since or now, row.details.report
+    trouble = row.cause and Trouble(
+        cause=row.cause, message=row.message, since=since, report=report
+    )
+    return Verdict(row.phase, row.reason, row.message, trouble=trouble or None)
 
 
 def _exists(pod: Pod | None) -> bool:
-    """A copy may be there and yet show no pod."""
+    """Kubeflow's copy of a status may be there and yet show no pod."""
     if pod is None or pod.metadata.uid:
         return pod is not None
     state = pod.status.container_statuses[0].state

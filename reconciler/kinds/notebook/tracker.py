@@ -3,35 +3,36 @@
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
 
-import msgspec
-
-from reconciler.kinds.notebook import rules
-from reconciler.kinds.notebook.evidence import TELLING_EVENTS, Evidence
-from reconciler.kinds.notebook.model import ID_LABEL, Details, Event, Notebook, NotebookPod
+from reconciler.kinds.notebook import rows, rules
+from reconciler.kinds.notebook.evidence import Evidence
+from reconciler.kinds.notebook.model import NAME_LABEL, Details, Notebook, NotebookPod
 from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.objects import LabelledObject, Object, Resource
-from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
+from reconciler.model.rows import Row
+from reconciler.pods import events
+from reconciler.pods.events import WARNINGS, EarlyReports, Event
 from reconciler.pods.model import Pod
+from reconciler.pods.nodes import NODES, Node, Nodes
 from reconciler.settings import Settings
-from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO
 
 _Place = tuple[str, str]  # a namespace, and a Notebook's name
 
-_ENDINGS = {
-    DELETED: "the notebook was deleted",
-    VANISHED: "the notebook was deleted while nobody watched",
-    UNWATCHED: "the notebook is no longer watched",
-}
-
 
 WATCHES = (
     Watch("notebooks", Resource("kubeflow.org/v1", "Notebook", "notebooks", Notebook)),
-    Watch("pods", Resource("v1", "Pod", "pods", NotebookPod, "notebook-name")),
+    Watch("pods", Resource("v1", "Pod", "pods", NotebookPod, NAME_LABEL), owner_label=NAME_LABEL),
+    # Kubeflow copies the Events of a notebook's pod and StatefulSet onto the Notebook.
     Watch(
         "events",
-        Resource("v1", "Event", "events", Event, field_selector="involvedObject.kind=Notebook"),
+        Resource(
+            *("v1", "Event", "events", Event),
+            field_selector="involvedObject.kind=Notebook",
+            uncached=True,
+        ),
     ),
+    WARNINGS,
+    NODES,
 )
 
 
@@ -44,8 +45,9 @@ class NotebookTracker:
         self._pods: dict[_Place, tuple[Pod, ...]] = {}
         # Pods that outlived their Notebook, and must not count for the next of that name.
         self._leftovers: set[str] = set()
-        # Events whose Notebook we haven't seen wait here, by its UID and then by their own.
-        self._early: dict[str, dict[str, Event]] = {}
+        self._place_of_pod: dict[str, _Place] = {}
+        self._early = EarlyReports()
+        self._nodes = Nodes()
 
     def admits(self, subject: LabelledObject) -> bool:
         owner = self._settings.owner_uid
@@ -57,66 +59,47 @@ class NotebookTracker:
             evidence = self._observe_notebook(item, gone, now)
         elif isinstance(item, NotebookPod):
             evidence = self._observe_pod(item, gone, now)
-        elif isinstance(item, Event) and item.reason in TELLING_EVENTS:
-            evidence = self._observe_event(item, gone, now)
+        elif isinstance(item, Event) and not gone:
+            evidence = self._observe_event(item, now)
+        elif isinstance(item, Node):
+            owners = map(self._owner_of_pod, self._nodes.note_node(item, gone, now))
+            return [owner.notebook.metadata.uid for owner in owners if owner]
         if evidence is None:
             return ()
         evidence.note_progress(now)
         return (evidence.notebook.metadata.uid,)
 
     def early_versions(self, uid: str) -> Mapping[str, int]:
-        evidence = self._evidence[uid]
-        events = (report.order for report in (evidence.reports or {}).values())
-        pod = evidence.pod.metadata.version if evidence.pod else 0
-        return {"pods": pod, "events": max(events, default=0)}
+        pod = self._evidence[uid].pod
+        return {"pods": pod.metadata.version} if pod else {}
 
     def restore(self, row: Row[Details], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)
 
     def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
         evidence = self._evidence[uid]
-        verdict = rules.judge(evidence, previous, now)
-        notebook = evidence.notebook
-        meta, template = notebook.metadata, notebook.spec.template.spec
-        failure_reason, failure_at = _last_failure(evidence, verdict, previous, now)
-        creator = meta.annotation_or_label(self._settings.user_key)
-        row = Row(
-            uid=uid,
-            namespace=meta.namespace,
-            name=meta.name,
-            labels=meta.labels,
-            created_by=creator and storable(creator, NAME_LIMIT),
-            image=storable(template.image_of(meta.name), NAME_LIMIT) or None,
-            gpus=template.gpus,
-            phase=verdict.phase,
-            reason=verdict.reason,
-            message=storable(verdict.message),
-            last_failure_reason=failure_reason,
-            last_failure_at=failure_at,
-            created_at=meta.creation_timestamp or (previous.created_at if previous else now),
-            details=_details(evidence, verdict, previous, now),
+        case = rules.Case(
+            evidence,
+            evidence.pod_or_copy(),
+            evidence.current_reports(),
+            self._nodes.fault_of(evidence.pod.spec.node_name) if evidence.pod else None,
+            previous,
+            self._settings.stuck_after,
+            now,
         )
-        return Judgement(row, verdict.began, verdict.recheck_at)
+        return rows.judgement(case, rules.judge(case), self._settings.user_key)
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
-        return msgspec.structs.replace(
-            row,
-            phase="deleted",
-            reason=reason,
-            message=_ENDINGS[reason],
-            final=reason != UNWATCHED,
-            deleted_at=at,
-            details=Details(claimed_at=row.details.claimed_at),
-        )
+        return rows.closed_row(row, reason, at)
 
     def forget(self, uid: str) -> None:
         del self._evidence[uid]
 
     def expire(self, now: datetime) -> None:
-        """Early Pods and Events are dropped when the cluster drops them."""
+        """Early pods are dropped when the cluster drops them, and early Events are bounded."""
 
     def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
-        return row.namespace, row.phase
+        return row.namespace, row.phase, row.cause if row.stuck else None
 
     def _observe_notebook(self, notebook: Notebook, gone: bool, now: datetime) -> Evidence:
         meta = notebook.metadata
@@ -126,8 +109,8 @@ class NotebookTracker:
         else:
             evidence = Evidence(notebook, now, starting_since=meta.creation_timestamp)
             self._evidence[meta.uid] = evidence
-            for event in self._early.pop(meta.uid, {}).values():
-                self._observe_event(event, False, now)
+            for report in self._early.take(meta.namespace, meta.uid):
+                evidence.note_report(report)
         if gone:
             if self._live.get(place) is evidence:
                 del self._live[place]
@@ -141,9 +124,12 @@ class NotebookTracker:
         meta = pod.metadata
         place = (meta.namespace, meta.labels.notebook_name)
         others = tuple(p for p in self._pods.pop(place, ()) if p.metadata.uid != meta.uid)
+        self._nodes.note_pod(pod.spec.node_name, meta.uid, gone)
         if not gone:
             self._pods[place] = (*others, pod)
+            self._place_of_pod[meta.uid] = place
         else:
+            self._place_of_pod.pop(meta.uid, None)
             self._leftovers.discard(meta.uid)
             if others:
                 self._pods[place] = others
@@ -172,57 +158,29 @@ class NotebookTracker:
 
         if pod := max(filter(is_ours, reversed(self._pods.get(place, ()))), key=rank, default=None):
             evidence.note_pod(pod, now)
+            for report in self._early.take(place[0], pod.metadata.uid):
+                evidence.note_report(report)
         elif current:
             evidence.note_pod_removed(last_state or current, now)
 
-    def _observe_event(self, event: Event, gone: bool, now: datetime) -> Evidence | None:
-        uid = event.involved_object.uid
-        evidence = self._evidence.get(uid)
+    def _observe_event(self, event: Event, now: datetime) -> Evidence | None:
+        """An Event may be on the Notebook, on its pod, or on its StatefulSet of the same name."""
+        if (report := events.report_of(event, now)) is None:
+            return None
+        subject, namespace = event.involved_object, event.metadata.namespace
+        if subject.kind == "StatefulSet":
+            evidence = self._live.get((namespace, subject.name))
+            born = evidence and evidence.notebook.metadata.creation_timestamp
+            evidence = None if born and report.at < born else evidence
+        else:
+            evidence = self._evidence.get(subject.uid) or self._owner_of_pod(subject.uid)
         if evidence is None:
-            early = self._early.setdefault(uid, {})
-            early[event.metadata.uid] = event
-            if gone:
-                del early[event.metadata.uid]
-                if not early:
-                    del self._early[uid]
-        elif not gone and event.metadata.namespace == evidence.notebook.metadata.namespace:
-            evidence.note_event(event, now)
+            self._early.add(event, report)
+        elif evidence.notebook.metadata.namespace == namespace:
+            evidence.note_report(report)
             return evidence
         return None
 
-
-def _last_failure(
-    evidence: Evidence, verdict: rules.Verdict, previous: Row[Details] | None, now: datetime
-) -> tuple[str | None, datetime | None]:
-    known = (previous.last_failure_reason, previous.last_failure_at) if previous else (None, None)
-    crash = evidence.last_crash
-    if crash and crash.at and crash.at > (known[1] or LONG_AGO):
-        known = crash.reason, crash.at
-    if verdict.phase != "failed":
-        return known
-    if previous and (previous.phase, previous.reason, known[0]) == (
-        "failed",
-        *[verdict.reason] * 2,
-    ):
-        return known
-    return verdict.reason, verdict.began or now
-
-
-def _details(
-    evidence: Evidence, verdict: rules.Verdict, previous: Row[Details] | None, now: datetime
-) -> Details:
-    notebook, pod, start_at = evidence.notebook, evidence.pod, evidence.start_at
-    if verdict.phase == "stopped":
-        # If nobody sees the stop end, the next start is known to have begun after this time.
-        stopped_at = previous and previous.phase == "stopped" and previous.details.start_at
-        start_at = max(stopped_at or now.replace(microsecond=0), start_at or LONG_AGO)
-    return Details(
-        node=(pod and pod.spec.node_name) or None,
-        claimed_at=evidence.claimed_at if ID_LABEL in notebook.metadata.labels else None,
-        blank=notebook.status.blank and verdict.reason == "Creating" and not evidence.has_history,
-        pod_seen=evidence.pod_seen,
-        pod_uid=pod.metadata.uid if pod else None,
-        ready_at=evidence.ready_at,
-        start_at=start_at,
-        starting_since=evidence.starting_since,
-    )
+    def _owner_of_pod(self, uid: str) -> Evidence | None:
+        evidence = self._live.get(self._place_of_pod[uid]) if uid in self._place_of_pod else None
+        return evidence if evidence and evidence.pod and evidence.pod.metadata.uid == uid else None

@@ -1,0 +1,74 @@
+"""`reconciler why`, which is also `kubectl why`."""
+
+import asyncio
+import sys
+from typing import Any
+
+import click
+
+from reconciler.cli import options, reading
+from reconciler.cli.output import as_json, warn
+from reconciler.cli.story import answer, story
+from reconciler.kinds import KINDS
+from reconciler.model.kinds import Kind
+from reconciler.settings import Settings
+from reconciler.util.text import plural, printable
+from reconciler.util.times import utcnow
+
+
+@click.command()
+@click.argument("words", metavar="[[KIND/]NAME | KIND [NAME]]", nargs=-1)
+@click.option("-n", "--namespace", type=options.NAMESPACE, help="Else that of your context.")
+@options.kubeconfig
+@options.context
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@reading.whole_history
+@options.user_key
+@options.pull_grace
+@options.create_grace
+@options.stuck_after
+def why(
+    words: tuple[str, ...], namespace: str | None, output: str, whole: bool, **given: Any
+) -> None:
+    """Ask the live cluster why something waits, is stuck or has failed.
+
+    It needs only your own kubeconfig. With no name, it tells of all that isn't well.
+
+    \b
+    kubectl why train
+    kubectl why jobset/train -n research
+    """
+    from reconciler.explain import live
+    from reconciler.telemetry.logs import configure_logs
+
+    kinds, name = _parse(words)
+    configure_logs("error", "console", sys.stderr)
+    found = asyncio.run(live.ask(Settings(**given), kinds, namespace, name))
+    if output == "json":
+        click.echo(as_json(found.items))
+    elif name:
+        click.echo("\n\n\n".join(story(item, utcnow(), whole=whole) for item in found.items))
+    elif found.items:
+        click.echo("\n\n".join(answer(item, utcnow()) for item in found.items))
+    else:
+        counts = ", ".join(plural(count, kind) for kind, count in found.counts.items())
+        where = f"in namespace {printable(found.namespace)}"
+        click.echo(f"No trouble seen in {counts} {where}." if counts else f"Found nothing {where}.")
+    for gap in found.gaps:
+        warn(gap)
+
+
+def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
+    if not words:
+        return KINDS, None
+    if len(words) == 1 and "/" not in words[0] and not _is_plural_kind(words[0]):
+        return KINDS, words[0]
+    kind, names = reading.parse_subject(words[0], words[1:])
+    if len(names) > 1:
+        raise click.UsageError("give at most one name")
+    return (kind,), next(iter(names), None)
+
+
+def _is_plural_kind(word: str) -> bool:
+    """`why jobsets` asks about a kind. A singular may well be an object's name."""
+    return any(word == kind.resource.plural for kind in KINDS)

@@ -1,0 +1,115 @@
+"""Turns a Notebook's verdict into its row."""
+
+from datetime import datetime
+
+import msgspec
+
+from reconciler.kinds.notebook.model import ID_LABEL, Details
+from reconciler.kinds.notebook.rules import Case, Verdict
+from reconciler.model.kinds import Judgement
+from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
+from reconciler.pods import events, troubles
+from reconciler.util.text import NAME_LIMIT, storable
+from reconciler.util.times import LONG_AGO, soonest
+
+_ENDINGS = {
+    DELETED: "the notebook was deleted",
+    VANISHED: "the notebook was deleted while nobody watched",
+    UNWATCHED: "the notebook is no longer watched",
+}
+
+
+def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]:
+    notebook, previous, trouble = case.evidence.notebook, case.previous, verdict.trouble
+    meta, template = notebook.metadata, notebook.spec.template.spec
+    failure_reason, failure_at = _last_failure(case, verdict)
+    creator = meta.annotation_or_label(user_key)
+    since = _cause_since(case, verdict)
+    stuck_at = since and since + case.stuck_after
+    row = Row(
+        uid=meta.uid,
+        namespace=meta.namespace,
+        name=meta.name,
+        labels=meta.labels,
+        created_by=creator and storable(creator, NAME_LIMIT),
+        image=storable(template.image_of(meta.name), NAME_LIMIT) or None,
+        gpus=template.gpus,
+        phase=verdict.phase,
+        reason=verdict.reason,
+        message=storable(verdict.message),
+        cause=trouble.cause if trouble else None,
+        stuck=stuck_at is not None and case.now >= stuck_at,
+        last_failure_reason=failure_reason,
+        last_failure_at=failure_at,
+        created_at=meta.creation_timestamp or (previous.created_at if previous else case.now),
+        details=_details(case, verdict, since),
+    )
+    if trouble is None:
+        return Judgement(row, verdict.began, verdict.recheck_at)
+    recheck_at = soonest(case.now, verdict.recheck_at, stuck_at, trouble.until)
+    return Judgement(row, verdict.began, recheck_at)
+
+
+def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
+    return msgspec.structs.replace(
+        row,
+        phase="deleted",
+        reason=reason,
+        message=_ENDINGS[reason],
+        final=reason != UNWATCHED,
+        cause=None,
+        stuck=False,
+        deleted_at=at,
+        details=Details(claimed_at=row.details.claimed_at),
+    )
+
+
+def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
+    trouble, previous, pod = verdict.trouble, case.previous, case.evidence.pod
+    if trouble is None:
+        return None
+    if not previous or previous.details.pod_uid != (pod.metadata.uid if pod else None):
+        return trouble.since
+    if previous.cause == trouble.cause and previous.details.cause_since:
+        return previous.details.cause_since
+    # A pod doesn't say when its pull began to fail, but we have just seen that happen.
+    just_seen = pod and trouble.cause in troubles.CANNOT_START and previous.phase != "failed"
+    return case.now if just_seen else trouble.since
+
+
+def _last_failure(case: Case, verdict: Verdict) -> tuple[str | None, datetime | None]:
+    previous, crash = case.previous, case.evidence.last_crash
+    reason, at = (
+        (previous.last_failure_reason, previous.last_failure_at) if previous else (None, None)
+    )
+    if crash and crash.at and crash.at > (at or LONG_AGO):
+        reason, at = crash.reason, crash.at
+    if verdict.phase != "failed":
+        return reason, at
+    still_failed = previous and (previous.phase, previous.reason) == ("failed", verdict.reason)
+    if reason == verdict.reason and (still_failed or (crash and crash.at == at)):
+        return reason, at
+    return verdict.reason, verdict.began or case.now
+
+
+def _details(case: Case, verdict: Verdict, cause_since: datetime | None) -> Details:
+    evidence, previous, trouble = case.evidence, case.previous, verdict.trouble
+    notebook, pod, start_at = evidence.notebook, evidence.pod, evidence.start_at
+    if verdict.phase == "stopped":
+        # If nobody sees the stop end, the next start is known to have begun after this time.
+        stopped_at = previous and previous.phase == "stopped" and previous.details.start_at
+        start_at = max(stopped_at or case.now.replace(microsecond=0), start_at or LONG_AGO)
+    stored_report = previous.details.report if previous else None
+    return Details(
+        node=(pod and pod.spec.node_name) or None,
+        cause_since=cause_since,
+        troubled_pod=pod.metadata.name if pod and trouble else None,
+        claimed_at=evidence.claimed_at if ID_LABEL in notebook.metadata.labels else None,
+        blank=notebook.status.blank and verdict.reason == "Creating" and not evidence.has_history,
+        pod_seen=evidence.pod_seen,
+        pod_uid=pod.metadata.uid if pod else None,
+        report=events.lasting(trouble.report, stored_report) if trouble else None,
+        ready_at=evidence.ready_at,
+        start_at=start_at,
+        starting_since=evidence.starting_since,
+    )

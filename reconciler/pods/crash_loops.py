@@ -1,0 +1,77 @@
+"""Whether a container keeps failing, and since when."""
+
+import re
+from datetime import datetime, timedelta
+
+from reconciler.model.rows import Value
+from reconciler.pods import diagnosis
+from reconciler.pods.model import ContainerStatus, Pod, Terminated
+from reconciler.util.times import LONG_AGO
+
+# The kubelet waits these many seconds before each restart, and 300 before each one after them.
+_BACKOFFS = (0, 10, 20, 40, 80, 160)
+_LONGEST_BACKOFF = 300
+_BACKOFF = re.compile(r"back-off (?:(\d)m)?(\d\d?)s")
+# The kubelet forgets a container's failures once it has run for this long.
+_HEALTHY_RUN = timedelta(minutes=10)
+_SHORTEST_RECOVERY = timedelta(minutes=1)
+
+
+class CrashLoop(Value, frozen=True):
+    status: ContainerStatus
+    last_exit: Terminated | None
+    since: datetime | None
+    # The container runs just now. If it still does at this time, it has recovered.
+    until: datetime | None = None
+
+
+def find_crash_loop(pod: Pod) -> CrashLoop | None:
+    """Find a container that has failed at least twice in a row, and is restarted in place."""
+    if pod.status.phase in ("Succeeded", "Failed"):
+        return None
+    loops = (_loop_of(pod, status) for status in diagnosis.relevant_statuses(pod))
+    return min(filter(None, loops), key=lambda loop: loop.until is not None, default=None)
+
+
+def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
+    state, last = status.state, status.last_state.terminated
+    if state.waiting and state.waiting.reason == "CrashLoopBackOff":
+        failures = _failures_behind(state.waiting.message) or status.restart_count + 1
+        return CrashLoop(status, last, _began(pod, last, failures)) if failures > 1 else None
+    # A container that exits 0 is restarted too, in a notebook.
+    if not last or not (diagnosis.is_crash(last) or last.reason == "Completed"):
+        return None
+    if end := state.terminated:
+        failed = diagnosis.is_crash(end) or (end.exit_code == last.exit_code == 0)
+        if not failed or _ran_for(end) >= _HEALTHY_RUN:
+            return None
+        return CrashLoop(status, end, _began(pod, end, status.restart_count + 1))
+    if status.restart_count < 2 or _ran_for(last) >= _HEALTHY_RUN:
+        return None
+    since = _began(pod, last, status.restart_count)
+    if not (started_at := state.running and state.running.started_at):
+        return CrashLoop(status, last, since)
+    patience = min(_HEALTHY_RUN, max(_SHORTEST_RECOVERY, 2 * _ran_for(last)))
+    return CrashLoop(status, last, since, started_at + patience)
+
+
+def _failures_behind(backoff_message: str) -> int | None:
+    """The length of a back-off tells how many failures in a row led to it, up to the longest."""
+    found = _BACKOFF.search(backoff_message)
+    seconds = 60 * int(found[1] or 0) + int(found[2]) if found else None
+    return _BACKOFFS.index(seconds) + 1 if seconds in _BACKOFFS[1:] and seconds else None
+
+
+def _began(pod: Pod, newest: Terminated | None, failures: int) -> datetime | None:
+    """A pod shows only its last exits, so we work back to the first through the back-offs."""
+    if newest is None or newest.finished_at is None:
+        return pod.unready_since
+    restarts = min(max(0, failures - 1), 10_000)
+    waits = sum(_BACKOFFS[:restarts]) + _LONGEST_BACKOFF * max(0, restarts - len(_BACKOFFS))
+    took = timedelta(seconds=waits) + restarts * min(_ran_for(newest), _HEALTHY_RUN)
+    began = max(newest.finished_at - took, pod.metadata.creation_timestamp or LONG_AGO)
+    return min(began, pod.unready_since or began)
+
+
+def _ran_for(end: Terminated) -> timedelta:
+    return end.finished_at - end.started_at if end.finished_at and end.started_at else timedelta()

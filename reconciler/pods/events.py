@@ -1,0 +1,163 @@
+"""What Events tell about a pod or its owner that their status doesn't."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+
+from reconciler.model.kinds import Watch
+from reconciler.model.objects import Object, Resource, Slim, Time
+from reconciler.model.rows import Value
+from reconciler.util.text import storable
+
+# What an Event can be about. Healthy pods have Warnings too, so all other Events are ignored.
+REFUSED = "FailedCreate"
+MOUNT = "FailedMount"
+ATTACH = "FailedAttachVolume"
+# The kubelet says only that it gave up waiting for volumes. Another Event says why.
+MOUNT_TIMEOUT = "MountTimeout"
+SANDBOX = "SandboxFailed"
+PULLING, PULLED, PULL_FAILED = "Pulling", "Pulled", "PullFailed"
+UNREADY, PROBE_FAILED, PROBE_KILL = "Unhealthy", "ProbeFailed", "ProbeKill"
+
+# Each reason has the topic of the first pattern that its message matches.
+_TOPICS: dict[str, tuple[tuple[str, str], ...]] = {
+    "FailedCreate": (("", REFUSED),),
+    "FailedCreatePod": (("", REFUSED),),
+    "JobCreationFailed": (("", REFUSED),),
+    "HeadlessServiceCreationFailed": (("", REFUSED),),
+    "TrainJobResourcesCreationFailed": (("", REFUSED),),
+    "FailedMount": (
+        ("^Unable to (attach or )?mount volumes.*(timed out|deadline exceeded)", MOUNT_TIMEOUT),
+        ("", MOUNT),
+    ),
+    "FailedMapVolume": (("", MOUNT),),
+    "FailedAttachVolume": (("", ATTACH),),
+    "FailedCreatePodSandBox": (("", SANDBOX),),
+    "FailedCreatePodContainer": (("", SANDBOX),),
+    "FailedPrepareDynamicResources": (("", SANDBOX),),
+    "NetworkNotReady": (("", SANDBOX),),
+    "Pulling": (("", PULLING),),
+    "Pulled": (("", PULLED),),
+    "Failed": (("^Failed to pull image", PULL_FAILED),),
+    "Unhealthy": (("^(Liveness|Startup) probe", PROBE_FAILED), ("", UNREADY)),
+    "Killing": (("failed (liveness|startup) probe", PROBE_KILL),),
+}
+_REISSUED = re.compile(r"^Reissued from \S+: ")
+# The kubelet keeps an Event's message far shorter than this.
+_WORDS_BYTES = 4096
+# Few Events arrive before their object does, and the kubelet repeats those that matter.
+_EARLY_OBJECTS = 1000
+
+
+class Subject(Slim):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _Series(Slim):
+    last_observed_time: Time | None = None
+
+
+class Event(Object):
+    involved_object: Subject = msgspec.field(default_factory=Subject)
+    reason: str = ""
+    message: str = ""
+    reporting_component: str = ""
+    first_timestamp: Time | None = None
+    last_timestamp: Time | None = None
+    event_time: Time | None = None
+    series: _Series | None = None
+    count: int = 1
+
+    @property
+    def at(self) -> datetime | None:
+        """When it last happened."""
+        repeated_at = self.series.last_observed_time if self.series else None
+        first_at = self.first_timestamp or self.event_time or self.metadata.creation_timestamp
+        return repeated_at or self.last_timestamp or first_at
+
+
+class Report(Value, frozen=True):
+    """The latest Event on one topic. It outlives the Event, which expires after an hour."""
+
+    topic: str
+    words: str
+    first_at: datetime
+    at: datetime
+    # Times are whole seconds, so the order of writing breaks ties.
+    order: int = 0
+
+
+Reports = dict[str, Report]
+
+
+def report_of(event: Event, now: datetime) -> Report | None:
+    patterns = _TOPICS.get(event.reason)
+    if not patterns or event.reporting_component == "reconciler":  # ours repeat our own verdict
+        return None
+    words = storable(_REISSUED.sub("", event.message).strip(), _WORDS_BYTES)
+    topic = next((topic for pattern, topic in patterns if re.search(pattern, words)), None)
+    if topic is None:
+        return None
+    first_at, at = event.first_timestamp or event.event_time, event.at or now
+    return Report(topic, words, min(first_at or at, at), at, event.metadata.version)
+
+
+def add_report(reports: Reports, report: Report) -> None:
+    known = reports.get(report.topic, report)
+    newest = max(report, known, key=_recency)
+    first_at = min(known.first_at, report.first_at)
+    reports[report.topic] = msgspec.structs.replace(newest, first_at=first_at)
+
+
+def latest(reports: Reports, *topics: str) -> Report | None:
+    return max((reports[t] for t in topics if t in reports), key=_recency, default=None)
+
+
+def lasting(report: Report | None, stored: Report | None) -> Report | None:
+    """Return the report to store. An Event that only repeats itself must not cause a write."""
+    same = report and stored and (report.topic, report.words) == (stored.topic, stored.words)
+    return stored if same else report
+
+
+class EarlyReports:
+    """Holds reports whose object we haven't seen. Most are about objects that we never will see."""
+
+    def __init__(self) -> None:
+        self._by_subject: dict[tuple[str, str], Reports] = {}
+
+    def add(self, event: Event, report: Report) -> None:
+        key = event.metadata.namespace, event.involved_object.uid
+        add_report(self._by_subject.setdefault(key, {}), report)
+        if len(self._by_subject) > _EARLY_OBJECTS:
+            del self._by_subject[next(iter(self._by_subject))]
+
+    def take(self, namespace: str, uid: str) -> Iterable[Report]:
+        return self._by_subject.pop((namespace, uid), {}).values() if self._by_subject else ()
+
+
+def _recency(report: Report) -> tuple[datetime, int]:
+    return report.at, report.order
+
+
+def _events(selector: str, *but_for: str) -> Resource[Event]:
+    """The server leaves out the commonest reasons that we don't read."""
+    terms = (selector, *(f"reason!={reason}" for reason in but_for))
+    return Resource("v1", "Event", "events", Event, field_selector=",".join(terms), uncached=True)
+
+
+WARNINGS = Watch(
+    "warnings",
+    _events("type=Warning,involvedObject.kind!=Notebook", "BackOff", "FailedScheduling"),
+    if_missing="why a pod is refused, can't mount a volume, has no network or fails a probe",
+)
+# A pull shows that a pod's volumes are mounted after all, and a kill shows that a probe ended it.
+POD_PROGRESS = Watch(
+    "pod-progress",
+    _events("type=Normal,involvedObject.kind=Pod", "Scheduled", "Pulled", "Created", "Started"),
+    if_missing="whether a pod has got past a volume that it couldn't mount",
+    needs=WARNINGS.name,
+)

@@ -1,0 +1,88 @@
+"""All that the rules read about a run, and the facts that several of them derive from it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from reconciler.model.rows import Failure, Row
+from reconciler.runs.budget import Outcome
+from reconciler.runs.details import Details
+from reconciler.runs.evidence import Evidence
+from reconciler.runs.kueue.model import QUEUE_LABEL, Workload
+from reconciler.runs.kueue.queues import Preemption
+from reconciler.runs.members import RUNNING
+from reconciler.runs.model import Run
+
+# A Job gives this reason when a failed pod ends it.
+_BACKOFF_LIMIT = "BackoffLimitExceeded"
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    run: Run
+    evidence: Evidence
+    previous: Row[Details] | None
+    now: datetime
+
+    @property
+    def started_at(self) -> datetime | None:
+        evidence, previous = self.evidence, self.previous
+        known = evidence.stored.started_at or (previous and previous.details.started_at)
+        if known or evidence.first_pod_ran_at or not evidence.start_noticed_at:
+            return known or evidence.first_pod_ran_at
+        # A run that had started before we first saw it may have done so at any time.
+        created_at = None if previous else self.run.metadata.creation_timestamp
+        return created_at or evidence.start_noticed_at
+
+    @property
+    def turned_at(self) -> datetime | None:
+        """When the run was last suspended or resumed, or else created."""
+        return self.evidence.turned_at or self.run.metadata.creation_timestamp
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return self.evidence.causes.failures(self.evidence.number)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """What the run's failure policy will do about the jobs that have failed."""
+        failed = self.evidence.attempt.failed_groups(self.run)
+        return self.run.budget.outcome((f.job[0], f.reason or _BACKOFF_LIMIT) for f in failed)
+
+    @property
+    def workload(self) -> Workload | None:
+        """A run that another job has made, as a TrainJob does, waits on that job's Workload."""
+        meta, queues = self.run.metadata, self.evidence.shared.queues
+        own = queues.workload_of(meta.namespace, meta.uid)
+        if own or not meta.controller:
+            return own
+        return queues.workload_of(meta.namespace, meta.controller.uid)
+
+    @property
+    def queue(self) -> str | None:
+        workload = self.workload
+        named = (workload and workload.spec.queue_name) or self.run.metadata.labels.get(QUEUE_LABEL)
+        return named or (self.previous.details.queue if self.previous else None)
+
+    @property
+    def preemption(self) -> Preemption | None:
+        """The preemptor's name stays in the row, because the preemptor may be deleted."""
+        found, previous = self.evidence.preemption, self.previous
+        if found is None or found.name:
+            return found
+        name = self.evidence.shared.queues.name_of_preemptor(found, self.run.metadata.namespace)
+        stored = previous and previous.details.preemption
+        if not name and stored and stored.workload_uid == found.workload_uid:
+            name = stored.name
+        return msgspec.structs.replace(found, name=name)
+
+    def count(self, *states: str) -> int:
+        """Return how many pods of the present attempt are in these states."""
+        return self.evidence.members.count(self.evidence.number, self.run.groups, *states)
+
+    @property
+    def gpus_running(self) -> int:
+        members, number = self.evidence.members, self.evidence.number
+        groups = self.run.groups
+        return sum(members.count(number, [g], RUNNING) * g.template.gpus for g in groups)

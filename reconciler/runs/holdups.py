@@ -1,0 +1,148 @@
+"""What holds up a run that has not ended: its queue, its pods, or the lack of them."""
+
+from datetime import datetime
+
+from reconciler.pods import events, starting, troubles
+from reconciler.runs import members
+from reconciler.runs.case import Case
+from reconciler.runs.details import Cause
+from reconciler.runs.kueue.rules import Wait, why_it_waits
+from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED, TroubledPod
+from reconciler.util.text import plural
+from reconciler.util.times import LONG_AGO, soonest
+
+# What one rank does, and what several do, when they have each cause.
+_VERBS = {
+    troubles.NODE_DOWN: ("has lost its node", "have lost their node"),
+    troubles.TERMINATING: ("old pod is stuck terminating", "old pods are stuck terminating"),
+    starting.UNSCHEDULABLE: ("can't be scheduled",) * 2,
+    starting.GATED: ("waits on a scheduling gate", "wait on a scheduling gate"),
+    events.PROBE_FAILED: ("keeps failing a probe", "keep failing a probe"),
+    troubles.CRASH_LOOP: ("keeps crashing", "keep crashing"),
+    troubles.NOT_READY: ("isn't ready", "aren't ready"),
+}
+_CANNOT_START = ("can't start",) * 2
+
+
+def of_pods(case: Case) -> tuple[Cause | None, datetime | None]:
+    """Return the trouble that matters most, and when another may appear although no event has."""
+    present, stuck_after = case.evidence.members, case.evidence.shared.settings.stuck_after
+    look_again = None
+    for word in members.CAUSES_IN_ORDER if present.is_troubled else ():
+        if word == events.REFUSED and (cause := _refused(case)):
+            return cause, look_again
+        if not (found := present.worst(word, case.now)) or not _holds_it_up(word, case):
+            continue
+        trouble = found[0].trouble
+        if members.is_due(trouble, stuck_after, case.now):
+            return _of_pod(case, *found), soonest(case.now, look_again, trouble.until)
+        look_again = soonest(case.now, look_again, trouble.counts_from(stuck_after))
+    cause = _no_pod(case)
+    if cause and not cause.is_stuck(case.now):  # until then, its pods are only on their way
+        return None, soonest(case.now, look_again, cause.stuck_at)
+    return cause, look_again
+
+
+def of_queue(case: Case) -> Cause | None:
+    workload, evidence = case.workload, case.evidence
+    if workload is None or workload.condition("Finished") or workload.metadata.deletion_timestamp:
+        return None
+    shared = evidence.shared
+    wait = Wait(
+        *(workload, shared.queues, shared.is_visible, case.preemption),
+        *(evidence.last_trouble, shared.settings.stuck_after, case.now),
+    )
+    return why_it_waits(wait)
+
+
+def _holds_it_up(word: str, case: Case) -> bool:
+    """A suspended run only waits for its pods to end. Others don't if all their ranks are up."""
+    if case.run.suspended:
+        return word == troubles.TERMINATING
+    return word != troubles.TERMINATING or case.count(RUNNING, SUCCEEDED) < case.run.pods
+
+
+def _of_pod(case: Case, troubled: TroubledPod, count: int) -> Cause:
+    pod, trouble, previous = troubled.pod, troubled.trouble, case.previous
+    verb = _VERBS.get(trouble.cause, _CANNOT_START)[count > 1]
+    words = case.evidence.attempt.why_blocked(pod.metadata.name, troubled.rank)
+    words = words if words and trouble.cause in troubles.CANNOT_START else trouble.message
+    words = words.removeprefix(f"the pod {_VERBS[starting.UNSCHEDULABLE][0]}: ")
+    words = words.removeprefix(f"the pod {_VERBS[starting.GATED][0]}: ")
+    counted_as_running = not pod.deleting and members.state_of(pod) == RUNNING
+    healthy = max(0, case.count(RUNNING) - count * counted_as_running)
+    lead = _what_runs(case, healthy)
+    if not lead and trouble.cause != troubles.TERMINATING:
+        lead = f"{count} of {plural(max(count, case.run.ranks), 'rank')}"
+    else:
+        lead += str(count)
+    who = f"{'such as' if count > 1 else 'namely'} {troubled.who}"
+    since = trouble.since
+    if previous and (previous.cause, previous.attempt) == (trouble.cause, case.evidence.number):
+        same_pod = previous.details.troubled_pod == pod.metadata.name
+        since = (same_pod and previous.details.cause_since) or since
+    return Cause(
+        word=trouble.cause,
+        message=f"{lead} {verb}, {who}: {words}",
+        since=since,
+        stuck_after=case.evidence.shared.settings.stuck_after,
+        pod=pod.metadata.name,
+        node=pod.spec.node_name or None,
+        report=trouble.report,
+    )
+
+
+def _refused(case: Case) -> Cause | None:
+    turned_at, previous = case.turned_at or LONG_AGO, case.previous
+    report = case.evidence.members.refusal(turned_at)
+    missing = case.run.pods - case.count(PENDING, RUNNING, SUCCEEDED)
+    if report is None or case.run.suspended or (case.run.pods and missing <= 0):
+        return None
+    # Each refusal is an Event of its own, and the first ones expire.
+    since = max(report.first_at, case.evidence.members.newest, turned_at)
+    if previous and previous.cause == report.topic and previous.details.cause_since:
+        since = max(min(since, previous.details.cause_since), turned_at)
+    what = f"{plural(missing, 'pod')} can't be created" if missing > 0 else "it can't be created"
+    return Cause(
+        word=report.topic,
+        message=f"{_what_runs(case, case.count(RUNNING))}{what}: {_without_pod_name(report.words)}",
+        since=since,
+        stuck_after=case.evidence.shared.settings.stuck_after,
+    )
+
+
+def _no_pod(case: Case) -> Cause | None:
+    run, present = case.run, case.evidence.members
+    if run.suspended or run.runs_elsewhere or run.reported.active or run.reported.ran:
+        return None
+    if case.count(PENDING, RUNNING, SUCCEEDED, FAILED) or case.turned_at is None:
+        return None
+    failed_at = case.failures[-1].failed_at if case.failures else None
+    if case.evidence.number and not failed_at:
+        return None  # nothing says when the restart began, so it may only just have
+    if any(job.is_suspended for job in present.jobs.values()):
+        owed = "its Jobs are suspended though it is not; check what manages them, such as Kueue"
+    else:
+        owner = "Job" if present.jobs else run.kind
+        owed = f"no Event says why; check that the {owner} controller is running"
+    return Cause(
+        word=troubles.NO_POD,
+        message=f"no pod has been created, and {owed}",
+        since=max(case.turned_at, present.newest, present.last_removal, failed_at or LONG_AGO),
+        stuck_after=case.evidence.shared.settings.stuck_after,
+    )
+
+
+def _what_runs(case: Case, healthy: int) -> str:
+    if healthy == 0:
+        return ""
+    runs, holds = ("runs", "holds") if healthy == 1 else ("run", "hold")
+    gpus = case.gpus_running * healthy // case.count(RUNNING)
+    held = f" and {holds} {plural(gpus, 'GPU')}" if gpus else ""
+    return f"{healthy} of {plural(max(healthy, case.run.ranks), 'rank')} {runs}{held}; "
+
+
+def _without_pod_name(refusal: str) -> str:
+    """A Job tries a new random name each time, which would change the message and cause a write."""
+    _, found, why = refusal.partition('" is forbidden: ')
+    return why if found and refusal.startswith("Error creating: pods") else refusal

@@ -1,0 +1,1 @@
+"""Why a run waits in Kueue."""

@@ -1,0 +1,170 @@
+"""The parts of Kueue's Workloads and queues that the rules read. Both API versions fit them."""
+
+import msgspec
+
+from reconciler.model.kinds import Watch
+from reconciler.model.objects import (
+    Condition,
+    Identity,
+    Object,
+    OwnerReference,
+    Resource,
+    Slim,
+    Time,
+    find,
+)
+from reconciler.pods.model import text_field
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+
+
+class _Labels(Slim):
+    job_uid: str = text_field(JOB_UID_LABEL)
+
+
+class _WorkloadMetadata(Identity):
+    labels: _Labels = msgspec.field(default_factory=_Labels)
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class _Resources(Slim):
+    requests: dict[str, object] = msgspec.field(default_factory=dict)
+    limits: dict[str, object] = msgspec.field(default_factory=dict)
+
+
+class _Container(Slim):
+    resources: _Resources = msgspec.field(default_factory=_Resources)
+
+
+class _PodSpec(Slim):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Slim):
+    spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
+
+
+class _PodSet(Slim):
+    template: _Template = msgspec.field(default_factory=_Template)
+
+
+class _WorkloadSpec(Slim):
+    queue_name: str = ""
+    active: bool = True
+    maximum_execution_time_seconds: int | None = None
+    pod_sets: tuple[_PodSet, ...] = ()
+    # The names of the resources that it asks for. They are worked out here from `pod_sets`.
+    resources: tuple[str, ...] = msgspec.field(name="/", default=())
+
+    def __post_init__(self) -> None:
+        asked = (c.resources for each in self.pod_sets for c in each.template.spec.containers)
+        names = {name for each in asked for name in (*each.requests, *each.limits)}
+        self.resources, self.pod_sets = tuple(sorted(names)), ()
+
+
+class AdmissionCheck(Slim):
+    name: str = ""
+    state: str = ""
+    message: str = ""
+
+
+class _RequeueState(Slim):
+    count: int = 0
+    requeue_at: Time | None = None
+
+
+class _Evictions(Slim):
+    reason: str = ""
+    count: int = 0
+
+
+class _SchedulingStats(Slim):
+    evictions: tuple[_Evictions, ...] = ()
+
+
+class _WorkloadStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+    admission_checks: tuple[AdmissionCheck, ...] = ()
+    requeue_state: _RequeueState | None = None
+    scheduling_stats: _SchedulingStats | None = None
+
+
+class Workload(Object):
+    metadata: _WorkloadMetadata
+    spec: _WorkloadSpec = msgspec.field(default_factory=_WorkloadSpec)
+    status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        owners = self.metadata.owner_references
+        return next((owner for owner in owners if owner.controller), next(iter(owners), None))
+
+    @property
+    def owner_uid(self) -> str:
+        return self.owner.uid if self.owner else self.metadata.labels.job_uid
+
+    @property
+    def preemptions(self) -> int:
+        stats = self.status.scheduling_stats
+        return sum(e.count for e in stats.evictions if e.reason == "Preempted") if stats else 0
+
+    def condition(self, kind: str, status: str | None = "True") -> Condition | None:
+        return find(self.status.conditions, kind, status)
+
+
+class _QueueStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Queue(Object):
+    status: _QueueStatus = msgspec.field(default_factory=_QueueStatus)
+
+    @property
+    def inactive(self) -> Condition | None:
+        return find(self.status.conditions, "Active", "False")
+
+
+class _LocalQueueSpec(Slim):
+    cluster_queue: str = ""
+
+
+class LocalQueue(_Queue):
+    spec: _LocalQueueSpec = msgspec.field(default_factory=_LocalQueueSpec)
+
+
+class _ResourceGroup(Slim):
+    covered_resources: tuple[str, ...] = ()
+
+
+class _ClusterQueueSpec(Slim):
+    resource_groups: tuple[_ResourceGroup, ...] = ()
+
+
+class ClusterQueue(_Queue):
+    spec: _ClusterQueueSpec = msgspec.field(default_factory=_ClusterQueueSpec)
+
+    def covers(self, resource: str) -> bool:
+        return any(resource in group.covered_resources for group in self.spec.resource_groups)
+
+
+def _resource(shape: type[Object]) -> Resource[Object]:
+    """From Kueue 0.16, v1beta1 goes through a webhook and fails while Kueue is down."""
+    kind, older = shape.__name__, ("kueue.x-k8s.io/v1beta1",)
+    return Resource("kueue.x-k8s.io/v1beta2", kind, f"{kind.lower()}s", shape, older_versions=older)
+
+
+WORKLOADS = Watch("workloads", _resource(Workload), if_missing="why a run waits in Kueue")
+LOCAL_QUEUES = Watch(
+    "localqueues",
+    _resource(LocalQueue),
+    if_missing="which ClusterQueue a waiting run is in",
+    needs=WORKLOADS.name,
+)
+CLUSTER_QUEUES = Watch(
+    "clusterqueues",
+    _resource(ClusterQueue),
+    cluster_scoped=True,
+    if_missing="why a ClusterQueue is inactive",
+    needs=WORKLOADS.name,
+)

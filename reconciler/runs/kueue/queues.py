@@ -1,0 +1,110 @@
+"""Kueue's objects, indexed by what the rules look up."""
+
+import re
+from datetime import datetime
+
+from reconciler.model.rows import Value
+from reconciler.runs.kueue.model import ClusterQueue, LocalQueue, Workload
+from reconciler.util.times import LONG_AGO
+
+_PREEMPTOR = re.compile(r"\(UID: ([\w-]+)(?:, JobUID: ([\w-]+))?\)")
+_PREEMPTORS_QUEUE = re.compile(r"preemptor path: (?:[^\s;]*/)?([^\s;/]+)")
+
+
+class Preemption(Value, frozen=True):
+    """A run's last preemption, and how many it has had. Kueue forgets both with the Workload."""
+
+    count: int
+    # This is unknown if the run had been admitted again before we saw it.
+    at: datetime | None
+    workload_uid: str
+    job_uid: str
+    cluster_queue: str
+    # The preemptor's kind and name, if it was seen in the same namespace.
+    name: str = ""
+
+
+def preemption_after(known: Preemption | None, workload: Workload) -> Preemption | None:
+    """Return what is known of a run's preemptions once this Workload is taken into account."""
+    evicted = workload.condition("Evicted")
+    if evicted and evicted.reason != "Preempted":
+        evicted = None
+    told = evicted or workload.condition("Preempted", None)
+    if told is None:
+        return known
+    uids, queue = _PREEMPTOR.search(told.message), _PREEMPTORS_QUEUE.search(told.message)
+    workload_uid, job_uid = (uids[1], uids[2] or "") if uids else ("", "")
+    seen = Preemption(
+        max(1, workload.preemptions),
+        evicted.last_transition_time if evicted else None,
+        workload_uid,
+        "" if job_uid == "UNKNOWN" else job_uid,
+        queue[1] if queue else "",
+    )
+    return merged(known, seen)
+
+
+def merged(earlier: Preemption | None, later: Preemption | None) -> Preemption | None:
+    if earlier is None or later is None:
+        return earlier or later
+    same_preemptor = earlier.workload_uid == later.workload_uid
+    same = same_preemptor and (not later.at or not earlier.at or later.at == earlier.at)
+    return Preemption(
+        max(later.count, earlier.count + (not same)),
+        later.at or (earlier.at if same else None),
+        later.workload_uid,
+        later.job_uid,
+        later.cluster_queue,
+        later.name or (earlier.name if same_preemptor else ""),
+    )
+
+
+class Queues:
+    def __init__(self) -> None:
+        self._workloads: dict[str, Workload] = {}
+        self._by_owner: dict[tuple[str, str], dict[str, Workload]] = {}
+        self.local: dict[tuple[str, str], LocalQueue] = {}
+        self.cluster: dict[str, ClusterQueue] = {}
+
+    def workload_of(self, namespace: str, owner_uid: str) -> Workload | None:
+        """A job may have several Workloads. One that has finished says nothing of its wait."""
+        found = self._by_owner.get((namespace, owner_uid))
+        if not found:
+            return None
+        return max(
+            found.values(),
+            key=lambda w: (not w.condition("Finished"), w.metadata.creation_timestamp or LONG_AGO),
+        )
+
+    def name_of_preemptor(self, preemption: Preemption, namespace: str) -> str:
+        """A name in another namespace is another tenant's, so we don't give it."""
+        workload = self._workloads.get(preemption.workload_uid)
+        if workload and workload.metadata.namespace == namespace and (owner := workload.owner):
+            return f"{owner.kind} {owner.name}"
+        return ""
+
+    def note_workload(self, workload: Workload, gone: bool) -> None:
+        uid = workload.metadata.uid
+        if before := self._workloads.pop(uid, None):
+            key = before.metadata.namespace, before.owner_uid
+            del self._by_owner[key][uid]
+            if not self._by_owner[key]:
+                del self._by_owner[key]
+        if not gone:
+            self._workloads[uid] = workload
+            key = workload.metadata.namespace, workload.owner_uid
+            self._by_owner.setdefault(key, {})[uid] = workload
+
+    def note_queue(self, queue: LocalQueue | ClusterQueue, gone: bool) -> bool:
+        """Return whether anything that we read has changed. Mostly only its usage has."""
+        meta = queue.metadata
+        before: LocalQueue | ClusterQueue | None
+        if isinstance(queue, LocalQueue):
+            before = self.local.pop((meta.namespace, meta.name), None)
+            if not gone:
+                self.local[meta.namespace, meta.name] = queue
+        else:
+            before = self.cluster.pop(meta.name, None)
+            if not gone:
+                self.cluster[meta.name] = queue
+        return gone or not before or (before.spec, before.inactive) != (queue.spec, queue.inactive)

@@ -1,0 +1,223 @@
+"""Why a suspended run waits. The functions follow the order of the table in docs/causes.md."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from reconciler.model.kinds import IsVisible
+from reconciler.model.objects import Condition
+from reconciler.pods.problems import quote
+from reconciler.runs.details import Cause
+from reconciler.runs.kueue.model import CLUSTER_QUEUES, LOCAL_QUEUES, ClusterQueue, Workload
+from reconciler.runs.kueue.queues import Preemption, Queues
+from reconciler.util.text import plural
+from reconciler.util.times import format_duration, format_time
+
+_AT_ONCE = timedelta()
+_UNAVAILABLE = re.compile(
+    r"^(Local|Cluster)Queue \S+ (doesn't exist|is inactive|is stopped|is terminating)"
+    r"|doesn't match ClusterQueue selector"
+)
+_INVALID = re.compile(r"resources validation failed|didn't satisfy LimitRange")
+# Kueue says of each flavor why it didn't fit. These say that it is busy, or that it never will fit.
+_BUSY_FLAVOR = re.compile(r"insufficient unused quota for \S+ in flavor ([^\s,]+)")
+_HOPELESS_FLAVOR = re.compile(
+    r"insufficient quota for \S+ in flavor ([^\s,]+), [^;]{0,200}?maximum capacity"
+    r"|untolerated taint .{0,300}? in flavor ([^\s,]+)|flavor ([^\s,]+) doesn't match node affinity"
+)
+_NO_QUOTA = re.compile(r"resource \S+ unavailable in ClusterQueue")
+_PREAMBLE = re.compile(r"couldn't assign flavors to pod set ")
+_SAYS_NOTHING = ("Bypassed scheduling", "Workload is pending evaluation", "Workload no longer fits")
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """All that the rules read."""
+
+    workload: Workload
+    queues: Queues
+    is_visible: IsVisible
+    preemption: Preemption | None
+    # What was wrong with the pods before Kueue stopped them, if anything was.
+    pods_trouble: str
+    stuck_after: timedelta
+    now: datetime
+
+    @property
+    def evicted(self) -> Condition | None:
+        return self.workload.condition("Evicted")
+
+    @property
+    def refusal(self) -> Condition | None:
+        """Why the scheduler last passed it over. Right after an eviction it has yet to look."""
+        refusal, evicted = self.workload.condition("QuotaReserved", "False"), self.evicted
+        return None if refusal and evicted and refusal.message == evicted.message else refusal
+
+    @property
+    def cluster_queue(self) -> ClusterQueue | None:
+        local = self.queues.local.get((self.workload.metadata.namespace, self.queue_name))
+        return self.queues.cluster.get(local.spec.cluster_queue) if local else None
+
+    @property
+    def queue_name(self) -> str:
+        return self.workload.spec.queue_name
+
+    def since(self, *conditions: Condition | None) -> datetime:
+        """Return the last of these changes, or else when the run last began to wait."""
+        times = [c.last_transition_time for c in (*conditions, self.evicted) if c]
+        return max(
+            filter(None, (*times, self.workload.metadata.creation_timestamp)), default=self.now
+        )
+
+
+def why_it_waits(wait: Wait) -> Cause | None:
+    """Return None if Kueue has admitted the run, and so is not what holds it."""
+    workload = wait.workload
+    if cause := deactivated(wait):
+        return cause
+    if workload.condition("QuotaReserved") and not wait.evicted:
+        return None if workload.condition("Admitted") else admission_check(wait)
+    return unavailable(wait) or exceeds_quota(wait) or evicted(wait) or waiting_for_quota(wait)
+
+
+def deactivated(wait: Wait) -> Cause | None:
+    workload, evicted = wait.workload, wait.evicted
+    target = workload.condition("DeactivationTarget")
+    if workload.spec.active and not target:
+        return None
+    told = evicted.message if evicted and "deactivated" in evicted.message else ""
+    why = target.message if target else told.partition(" due to ")[2]
+    if not why:
+        message = "deactivated by request: it won't run until its Workload is set active again"
+        return Cause(word="Deactivated", message=message, since=wait.since())
+    if "execution time" in why and (seconds := workload.spec.maximum_execution_time_seconds):
+        why += f" of {format_duration(timedelta(seconds=seconds))}"
+    message = f"deactivated due to {why}; it won't run again by itself{_about_pods(wait)}"
+    return Cause(
+        word="Deactivated", message=message, since=wait.since(target), stuck_after=_AT_ONCE
+    )
+
+
+def admission_check(wait: Wait) -> Cause:
+    reserved = wait.workload.condition("QuotaReserved")
+    checks = [check for check in wait.workload.status.admission_checks if check.state != "Ready"]
+    message = "holds quota, and waits to be admitted"
+    if checks:
+        check = min(checks, key=lambda check: check.state == "Pending")
+        state = {"Retry": ", which asks for a retry", "Rejected": ", which has rejected it"}
+        what = f"holds quota, and waits for the check {check.name}{state.get(check.state, '')}"
+        message = quote(what, "" if check.message.startswith("Reset to Pending") else check.message)
+    word = "AdmissionCheck" if wait.workload.status.admission_checks else "WaitingForQuota"
+    return Cause(word=word, message=message, since=wait.since(reserved))
+
+
+def unavailable(wait: Wait) -> Cause | None:
+    words, condition = _trouble_of_queues(wait)
+    refusal, evicted = wait.refusal, wait.evicted
+    if not words and refusal and _UNAVAILABLE.search(refusal.message):
+        words = refusal.message
+    held = evicted and evicted.reason.endswith("QueueStopped")
+    if not words and evicted and held and not wait.workload.condition("Requeued"):
+        words = evicted.message
+    if not words:
+        return None
+    return Cause(
+        word="QueueUnavailable",
+        message=quote("can't be admitted", words),
+        since=wait.since(condition),
+        stuck_after=wait.stuck_after,
+    )
+
+
+def exceeds_quota(wait: Wait) -> Cause | None:
+    if (refusal := wait.refusal) is None:
+        return None
+    words, queue = _PREAMBLE.sub("pod set ", refusal.message), wait.cluster_queue
+    if refusal.reason == "PendingEvaluation" and words.startswith("Bypassed") and queue:
+        # Kueue loses its own message when the queue has no quota at all for some resource.
+        uncovered = [name for name in wait.workload.spec.resources if not queue.covers(name)]
+        words = "; ".join(f"resource {name} unavailable in ClusterQueue" for name in uncovered)
+    hopeless = refusal.reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or _INVALID.search(words)
+    if not hopeless and (refusal.reason == "WaitingForQuota" or not _never_fits(words)):
+        return None
+    message = quote(f"can never be admitted to queue {wait.queue_name}", words)
+    return Cause(word="ExceedsQuota", message=message, since=wait.since(), stuck_after=_AT_ONCE)
+
+
+def evicted(wait: Wait) -> Cause | None:
+    if (eviction := wait.evicted) is None:
+        return None
+    since, requeued = wait.since(), wait.workload.condition("Requeued")
+    if eviction.reason == "Preempted":
+        message = f"{_tell_preemption(wait, eviction)}; {waiting_for_quota(wait).message}"
+        return Cause(word="Preempted", message=message, since=since)
+    if eviction.reason == "PodsReadyTimeout":
+        message = f"evicted because its pods weren't ready in time{_about_pods(wait)}"
+        if (state := wait.workload.status.requeue_state) and state.requeue_at:
+            message += f"; retry {state.count} is at {format_time(state.requeue_at)}"
+        return Cause(word="StartTimeout", message=message, since=since)
+    if eviction.reason == "AdmissionCheck" and not (requeued and wait.refusal):
+        return Cause(word="AdmissionCheck", message=eviction.message, since=since)
+    return None
+
+
+def waiting_for_quota(wait: Wait) -> Cause:
+    refusal, eviction = wait.refusal, wait.evicted
+    message = f"waiting for quota in queue {wait.queue_name}"
+    if refusal and not refusal.message.startswith((*_SAYS_NOTHING, "The workload is deactivated")):
+        message = quote(message, _PREAMBLE.sub("pod set ", refusal.message))
+    elif not eviction:
+        message = f"waiting for quota, or for its turn, in queue {wait.queue_name}"
+    if eviction and eviction.reason in ("NodeFailures", "FlavorMigration"):
+        message += f"; it was evicted: {eviction.message or eviction.reason}"
+    return Cause(word="WaitingForQuota", message=message, since=wait.since())
+
+
+def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:
+    """The Workload only says that a queue is inactive. The queue itself says why."""
+    name = wait.queue_name
+    local = wait.queues.local.get((wait.workload.metadata.namespace, name))
+    if local is None:
+        # A new queue may reach us later than its first Workload, so Kueue's own word counts more.
+        missing = name and wait.is_visible(LOCAL_QUEUES.name) and not wait.refusal
+        return f"LocalQueue {name} doesn't exist" if missing else "", None
+    cluster_name, queue = local.spec.cluster_queue, wait.cluster_queue
+    if queue and (inactive := queue.inactive):
+        words = inactive.message.removeprefix("Can't admit new workloads: ").rstrip(".")
+        why = words if words == "is stopped" else f"is inactive ({inactive.reason}): {words}"
+        return f"ClusterQueue {cluster_name} {why}", inactive
+    if not (inactive := local.inactive):
+        return "", None
+    if inactive.reason == "ClusterQueueDoesNotExist" and queue is None:
+        return f"ClusterQueue {cluster_name} doesn't exist", inactive
+    if not inactive.reason.startswith("ClusterQueue"):
+        return f"LocalQueue {name} is inactive ({inactive.reason}): {inactive.message}", inactive
+    unseen = not wait.is_visible(CLUSTER_QUEUES.name)
+    return f"ClusterQueue {cluster_name} is inactive" if unseen else "", inactive
+
+
+def _never_fits(words: str) -> bool:
+    """Waiting can't help if some pod set has no flavor that is merely busy."""
+    for pod_set in words.split("; "):
+        hopeless = {name for names in _HOPELESS_FLAVOR.findall(pod_set) for name in names if name}
+        may_fit = set(_BUSY_FLAVOR.findall(pod_set)) - hopeless or "topology" in pod_set
+        if _NO_QUOTA.search(pod_set) or (hopeless and not may_fit):
+            return True
+    return False
+
+
+def _tell_preemption(wait: Wait, eviction: Condition) -> str:
+    preemption = wait.preemption
+    if preemption and preemption.name:
+        told = f"preempted by {preemption.name}"
+    elif preemption and preemption.cluster_queue:
+        told = f"preempted by a workload of ClusterQueue {preemption.cluster_queue}"
+    else:
+        told = "preempted by another workload"
+    if why := eviction.message.partition(" due to ")[2].partition(";")[0]:
+        told += f" due to {why}"
+    return f"{told} ({plural(preemption.count if preemption else 1, 'preemption')} so far)"
+
+
+def _about_pods(wait: Wait) -> str:
+    return f"; before that, {wait.pods_trouble}" if wait.pods_trouble else ""

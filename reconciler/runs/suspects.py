@@ -1,0 +1,186 @@
+"""Those who may be to blame for one attempt, and which of them ended it."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+import msgspec
+
+from reconciler.model.rows import Culprit, Failure
+from reconciler.pods.diagnosis import DISRUPTIONS
+from reconciler.pods.problems import SYSTEM
+from reconciler.util.times import LONG_AGO
+
+MOST_OTHERS = 10
+_MOST_KEPT = 2 * (MOST_OTHERS + 1)
+
+# Ranks that take each other down fail within this time. A failure before that was survived.
+_ONE_COLLAPSE = timedelta(minutes=2)
+# A Job counts a crash when the container restarts, which a back-off delays by up to five minutes.
+_COUNTED_WITHIN = timedelta(minutes=6)
+
+
+class Suspect(msgspec.Struct, gc=False):
+    culprit: Culprit
+    # The pod's UID and age are unknown if only a stored row tells of it.
+    uid: str = ""
+    created_at: datetime | None = None
+    # Its job retries failed pods, so this failure need not have ended anything.
+    retried: bool = False
+    # Another pod has taken its place.
+    replaced: bool = False
+
+
+class Suspects:
+    def __init__(self) -> None:
+        self._suspects: list[Suspect] = []
+        # The job's reason or else the run's, which stands in when no pod is to blame.
+        self._fallback: Culprit | None = None
+        # Until the attempt has failed, its jobs may still retry the pods that fail.
+        self.failed = False
+        # Those who may have ended the attempt, the root cause first.
+        self._ranked: list[Suspect] = []
+
+    @property
+    def root(self) -> Culprit | None:
+        return self._ranked[0].culprit if self._ranked else self._fallback
+
+    @property
+    def root_uid(self) -> str | None:
+        return self._ranked[0].uid if self._ranked else None
+
+    def failure(self, attempt: int) -> Failure | None:
+        if (root := self.root) is None or not self.failed:
+            return None
+        others = (suspect.culprit for suspect in self._ranked[1 : MOST_OTHERS + 1])
+        brief = tuple(msgspec.structs.replace(other, message="") for other in others)
+        return Failure(**msgspec.structs.asdict(root), attempt=attempt, others=brief)
+
+    def note_fallback(self, culprit: Culprit) -> None:
+        known = self._fallback
+        if known is None or (culprit.replicated_job and not known.replicated_job):
+            self._fallback = culprit
+            self._rank()
+
+    def note(self, suspect: Suspect, *, by_kubelet: bool = False) -> None:
+        known = next((each for each in self._suspects if _is_same_pod(each, suspect)), None)
+        if known is None:
+            self._suspects.append(suspect)
+        else:
+            end = self._fallback
+            in_time = suspect.culprit.failed_at <= end.failed_at if end else not self.failed
+            again = suspect.retried and in_time
+            known.culprit = _merge(known.culprit, suspect.culprit, by_kubelet, again)
+            known.uid, known.created_at = suspect.uid or known.uid, suspect.created_at
+            known.retried = suspect.retried
+        self._rank()
+
+    def note_replacement(self, rank: str, uid: str, created_at: datetime) -> bool:
+        """Take in that a rank has a pod of this age. Return whether it replaces a suspect."""
+        replaced = [
+            suspect
+            for suspect in self._suspects
+            if not suspect.replaced
+            and (created_at > suspect.culprit.failed_at if not suspect.uid else suspect.uid != uid)
+            and created_at >= suspect.culprit.failed_at
+            and suspect.culprit.rank == rank
+        ]
+        for suspect in replaced:
+            suspect.replaced = True
+        if replaced:
+            self._rank()
+        return bool(replaced)
+
+    def clear_recovered(self, pod: str) -> None:
+        if not self.failed and any(each.culprit.pod == pod for each in self._suspects):
+            self._suspects = [each for each in self._suspects if each.culprit.pod != pod]
+            self._rank()
+
+    def restore(self, stored: Iterable[Culprit], *, retried: bool) -> None:
+        """Stored culprits go first: they were seen first, and their pods may be gone."""
+        seen, fallback = self._suspects, self._fallback
+        self._suspects, self._fallback = [], None
+        for culprit in stored:
+            if culprit.pod:
+                self.note(Suspect(culprit, retried=retried))
+            else:
+                self.note_fallback(culprit)
+        root = self.root
+        for suspect in seen:
+            # Whoever stored the row saw this earlier failure too, and saw it retried.
+            earlier = root is not None and suspect.culprit.failed_at < root.failed_at
+            suspect.replaced |= suspect.retried and earlier
+            self.note(suspect)
+        if fallback:
+            self.note_fallback(fallback)
+
+    def _rank(self) -> None:
+        """The root cause is the earliest failure that the job didn't get past."""
+        self._suspects.sort(key=_order)
+        standing = [each for each in self._suspects if not self._is_ruled_out(each)]
+        self._ranked = _last_collapse(standing, self._fallback) or standing[-1:]
+        if len(self._suspects) > _MOST_KEPT:
+            kept = self._ranked[: MOST_OTHERS + 1]
+            others = [each for each in self._suspects if not any(each is one for one in kept)]
+            self._suspects = sorted((*kept, *others[-MOST_OTHERS:]), key=_order)
+
+    def _is_ruled_out(self, suspect: Suspect) -> bool:
+        """Say whether the job's own account of its end shows that this was not the cause."""
+        end, culprit = self._fallback, suspect.culprit
+        if end is None:
+            return False
+        if end.reason == "DeadlineExceeded":
+            return suspect.retried or suspect.replaced or culprit.failed_at >= end.failed_at
+        if not (suspect.retried and end.replicated_job):
+            return False
+        # A pod failure policy names the pod that it matched. Earlier failures that were unlike it
+        # matched no such rule.
+        names = re.findall(r"pod \S+/([-\w.]+)", end.message)
+        named = next((s.culprit for s in self._suspects if s.culprit.pod in names), None)
+        if named is None:
+            return culprit.failed_at < end.failed_at - _COUNTED_WITHIN
+        unlike = (culprit.reason, culprit.exit_code) != (named.reason, named.exit_code)
+        return unlike and culprit.failed_at <= named.failed_at
+
+
+def _last_collapse(suspects: list[Suspect], end: Culprit | None) -> list[Suspect]:
+    """Leave out the failures that the run went on after."""
+    if not any(each.retried or each.replaced for each in suspects):
+        return suspects
+    in_time = [s for s in suspects if not end or s.culprit.failed_at <= end.failed_at] or suspects
+    last_failure = max(each.culprit.failed_at for each in in_time)
+    last_creation = max(each.created_at or LONG_AGO for each in in_time)
+    survived_until = max(last_failure - _ONE_COLLAPSE, last_creation)
+    return [
+        each
+        for each in suspects
+        if not each.replaced and not (each.retried and each.culprit.failed_at < survived_until)
+    ]
+
+
+def _is_same_pod(one: Suspect, other: Suspect) -> bool:
+    """Some kinds of job give a replacement the name of the pod that it replaces."""
+    if one.uid and other.uid:
+        return one.uid == other.uid
+    replaces = other.created_at is not None and other.created_at > one.culprit.failed_at
+    return one.culprit.pod == other.culprit.pod and not (replaces and other.retried)
+
+
+def _order(suspect: Suspect) -> tuple[datetime, bool, bool]:
+    """Ties are common: times are whole seconds, and the other ranks die right after the first."""
+    culprit = suspect.culprit
+    return culprit.failed_at, culprit.error_kind != SYSTEM, culprit.reason != "OOMKilled"
+
+
+def _merge(known: Culprit, later: Culprit, by_kubelet: bool, may_crash_again: bool) -> Culprit:
+    """A pod's crash stands, unless it was retried or turns out to have had an outside cause."""
+    if later.reason in DISRUPTIONS and known.reason in DISRUPTIONS:
+        if later.exit_code is None and known.exit_code is not None:
+            return known
+        return msgspec.structs.replace(later, failed_at=min(known.failed_at, later.failed_at))
+    if by_kubelet:  # the kubelet kills first, and says why afterwards
+        return later
+    if may_crash_again and later.failed_at > known.failed_at:
+        return later
+    explains_it = later.reason in DISRUPTIONS or (later.cause and not known.cause)
+    return later if explains_it and later.failed_at <= known.failed_at else known

@@ -1,0 +1,137 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.accounts import Account
+from tests.support.objects import (
+    READY_POD,
+    condition,
+    crashed,
+    jobset,
+    node,
+    pod,
+    pod_status,
+    waiting,
+    warning,
+    worker,
+    workload,
+)
+from tests.support.process import cli, environment
+
+CREATING = pod_status(waiting("ContainerCreating"))
+
+
+@pytest.fixture
+def account(cluster, namespace, tmp_path):
+    return Account(cluster, namespace, tmp_path)
+
+
+@pytest.fixture
+def why(account, namespace):
+    return lambda *words: cli("why", "--kubeconfig", account.kubeconfig, "-n", namespace, *words)
+
+
+@pytest.fixture
+def half_gang(scene):
+    run = scene.create(jobset(name="train"))
+    scene.create(worker(0, of=run))
+    blocked = scene.create(worker(1, CREATING, of=run))
+    scene.create(warning(blocked, "FailedMount", 'secret "\x1b[2Jtoken" not found'))
+    scene.notebook("lab")
+    return run
+
+
+def test_it_leads_with_the_cause_and_the_command_that_helps(half_gang, account, why, namespace):
+    account.allow(["get", "list"], ["*"])
+    for words in (["train"], ["jobset/train"], ["js", "train"]):
+        told = why(*words)
+        assert told.stdout.splitlines()[1:5] == [
+            "  1 of 3 ranks runs; 1 can't start, namely workers/0/1 (pod workers-0-1-a0 on node-1): "
+            r'secret "\x1b[2Jtoken" not found',
+            "",
+            "Next:",
+            f"  kubectl describe -n {namespace} pod workers-0-1-a0",
+        ]
+    assert told.stdout.startswith(f"JobSet {namespace}/train: Running (FailedMount), stuck for ")
+    assert (told.returncode, told.stderr.count("warning")) == (0, 1)
+    assert "not allowed to read nodes" in told.stderr
+
+
+def test_with_no_name_it_tells_of_all_that_is_not_well(half_gang, account, why, api):
+    account.allow(["get", "list"], ["*"])
+    assert [item["name"] for item in json.loads(why("-ojson").stdout)] == ["train"]
+    api.delete(half_gang)
+    assert why().stdout.startswith("No trouble seen in 1 Notebook in namespace")
+
+
+def test_it_says_which_evidence_it_may_not_read(half_gang, account, why):
+    account.allow(["list"], ["jobsets", "jobs", "pods"])
+    told = why("train")
+    assert told.returncode == 0 and "FailedMount" not in told.stdout
+    assert "not allowed to read events, so this can't tell why a pod is refused" in told.stderr
+    assert "not allowed to read notebooks.kubeflow.org" in told.stderr
+
+
+def test_a_wrong_name_gets_near_ones(half_gang, account, why):
+    account.allow(["get", "list"], ["*"])
+    told = why("trian")
+    assert (told.returncode, told.stdout) == (1, "") and "did you mean jobset/train?" in told.stderr
+    assert "nothing named a,b=c" in why("a,b=c").stderr
+
+
+def test_a_forbidden_or_absent_namespace_is_never_all_well(why, cluster):
+    told = why()
+    assert (told.returncode, told.stdout) == (1, "") and "not allowed to read" in told.stderr
+    told = cli("why", "--kubeconfig", cluster.kubeconfig, "-n", "no-such")
+    assert told.returncode == 1 and "there is no namespace no-such" in told.stderr
+
+
+def test_it_reads_the_nodes_and_the_preemptor(scene, api, cluster, namespace):
+    name = f"node-{namespace}"
+    api.create(node("Unknown", name=name))
+    scene.notebook("lab")
+    scene.create(pod(READY_POD) | {"spec": pod()["spec"] | {"nodeName": name}})
+    victim = scene.create(jobset(name="victim", spec={"suspend": True}))
+    theirs = scene.create(workload(of=scene.create(jobset(name="urgent")), name="theirs"))
+    words = f"Preempted to accommodate a workload (UID: {theirs['metadata']['uid']})"
+    told = [condition(kind, "True", "Preempted", 0, words) for kind in ("Evicted", "Preempted")]
+    scene.create(workload(*told, of=victim))
+    meta = {"name": "gpu", "namespace": namespace}
+    api.create({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "LocalQueue", "metadata": meta})
+
+    def ask(name):
+        return cli("why", name, "-n", namespace, "--kubeconfig", cluster.kubeconfig).stdout
+
+    assert f"kubectl describe node {name}" in ask("lab")
+    assert "preempted by JobSet urgent" in ask("victim")
+
+
+def test_earlier_attempts_come_from_events(scene, account, why):
+    account.allow(["get", "list"], ["*"])
+    run = scene.create(jobset({"restarts": 3}, 3))
+    scene.create(worker(0, crashed(9), 3, of=run))
+    restart = warning(run, "RestartJobSetFailurePolicyAction", "first failed job: train-workers-0")
+    scene.create(restart | {"count": 2})
+    ours = "restarting (attempt 3): workers/0/2 (pod p on n) failed: container main ran out of memory (OOMKilled) and exited with code 137"  # noqa: E501
+    scene.create(warning(run, "Restarting", ours))
+    [item] = json.loads(why("train", "-ojson").stdout)
+    assert [(f["attempt"], f["rank"], f["cause"], f["exit_code"]) for f in item["failures"]] == [
+        (1, None, "FailedJobs", None),
+        (2, "workers/0/2", "OOMKilled", 137),
+        (3, "workers/0/0", "ContainerFailed", 9),
+    ]
+
+
+def test_it_is_a_kubectl_plugin(half_gang, cluster, namespace):
+    plugin = Path(sys.executable).with_name("kubectl-why")
+    env = environment(KUBECONFIG=str(cluster.kubeconfig))
+    told = subprocess.check_output([plugin, "train", "-n", namespace], env=env, text=True)
+    assert "FailedMount" in told
+
+
+def test_explain_points_to_it():
+    told = cli("explain", "jobset", "train")
+    assert told.returncode == 1 and "`reconciler why jobset train`" in told.stderr
