@@ -22,8 +22,9 @@ _Show = Callable[[list[dict[str, Any]]], None]
 
 # NOTIFY only wakes us sooner. It doesn't pass through PgBouncer, and is lost with a connection.
 _POLL_SECONDS = 2
-_REASON = Column("reason", read=lambda row: row["cause"] or row["reason"])
-_STUCK = Column("stuck", read=lambda row: "yes" if row["stuck"] else "no")
+_REASON = Column(
+    "reason", read=lambda row: (row["cause"] or row["reason"]) + ",Stuck" * row["stuck"]
+)
 _SINCE = Column("since", read=lambda row: age(row.get("at") or row["since"]))
 _AGE = Column("age", read=lambda row: age(row["created_at"]))
 _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["deleted_at"]))
@@ -80,7 +81,7 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
     async with reading.connect(database_url) as connection:
         stale = await reading.warn_if_stale(connection, wanted)
         rows, cursor = await queries.objects(connection, wanted)
-        show = _printer(wanted, output, watch, rows)
+        show = _printer(wanted, output, watch, len({row["cluster"] for row in rows}) > 1)
         if rows or watch or output == "json":
             show(rows)
         elif not wanted.names:
@@ -118,8 +119,7 @@ async def _watch(
             await asyncio.wait_for(wake.wait(), _POLL_SECONDS)
 
 
-def _printer(wanted: "Filter", output: str, watch: bool, first: list[dict[str, Any]]) -> _Show:
-    many_clusters = len({row["cluster"] for row in first}) > 1
+def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) -> _Show:
     own = wanted.kind.presentation.columns
     columns = [
         *([Column("cluster")] if many_clusters else []),
@@ -128,7 +128,6 @@ def _printer(wanted: "Filter", output: str, watch: bool, first: list[dict[str, A
         *(column for column in own if not column.wide),
         *(_SINCE, _AGE),
         *([_DELETED] if wanted.deleted else []),
-        *([_STUCK] if watch or any(row["stuck"] for row in first) else []),
     ]
     if output == "wide":
         columns += map(Column, ("gpus", "created_by"))

@@ -43,6 +43,9 @@ def names_gpu_hook(runtime_words: str) -> bool:
 
 
 def quote(ours: str, theirs: str) -> str:
-    """Add a component's words to ours. Long words keep their end, where the error usually is."""
-    tail = theirs.strip().encode(errors="ignore")[-_KUBELET_BYTES:].decode(errors="ignore")
-    return storable(ours, NAME_LIMIT) + (f": {storable(tail)}" if tail else "")
+    """Add a component's words to ours. Long words lose their middle, as errors come at the end."""
+    words = theirs.strip().encode(errors="ignore")
+    if len(words) > _KUBELET_BYTES:
+        words = words[: _KUBELET_BYTES // 4] + b" ... " + words[-_KUBELET_BYTES * 3 // 4 :]
+    text = storable(words.decode(errors="ignore"))
+    return storable(ours, NAME_LIMIT) + (f": {text}" if text else "")

@@ -74,7 +74,7 @@ added AS (
     WHERE uid NOT IN (TABLE refused)
     ORDER BY seq
     ON CONFLICT DO NOTHING
-    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final, cause, stuck
+    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
 ),
 blamed AS (
     INSERT INTO reconciler.failures (cluster, uid, {listed(_FAILURE)})

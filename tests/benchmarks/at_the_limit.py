@@ -36,7 +36,7 @@ _TRANSITIONS = "SELECT id FROM reconciler.history ORDER BY xid DESC, id DESC LIM
 
 
 @contextmanager
-def _firehose(folder, kind, count):
+def scripted_server(folder, kind, count):
     port = free_port()
     command = [sys.executable, "-m", "tests.benchmarks.firehose", str(port), kind, str(count)]
     server = Server(command, folder / f"firehose-{port}.log", cwd=ROOT)
@@ -85,7 +85,7 @@ def _probing(running, delays):
 def notebooks(folder, postgres, figures, runs):
     sizes = (("notebooks", 10_000), ("notebooks", 100_000), ("notebooks+pods", 10_000))
     with ExitStack() as stack:
-        servers = {size: stack.enter_context(_firehose(folder, *size)) for size in sizes}
+        servers = {size: stack.enter_context(scripted_server(folder, *size)) for size in sizes}
         # The sizes take turns, since they are compared and a shared machine's speed drifts.
         for kind, count in sizes * runs:
             kubeconfig, play = servers[kind, count]
@@ -131,7 +131,7 @@ def _flood(db, play, count, figures):
 def steady(folder, postgres, figures, runs):
     """The changes of the contest with kopf, but with no API server taking most of the machine."""
     print("steady changes")
-    with _firehose(folder, "notebooks", 10_000) as (kubeconfig, play):
+    with scripted_server(folder, "notebooks", 10_000) as (kubeconfig, play):
         for _ in range(runs):
             with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
                 wait_for(db, _TRANSITIONS, 10_000)
@@ -151,7 +151,7 @@ def _pace(running, db, play, figures):
 def jobsets(folder, postgres, figures, runs):
     for pods in (1000, 10_000):
         print(f"a JobSet of {pods} pods")
-        with _firehose(folder, "pods", pods) as (kubeconfig, play):
+        with scripted_server(folder, "pods", pods) as (kubeconfig, play):
             for _ in range(runs):
                 with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
                     state = "SELECT attempt || reason FROM reconciler.jobsets"

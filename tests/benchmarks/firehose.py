@@ -1,14 +1,15 @@
 """An API server that serves prepared bytes, far faster than a real one can.
 
-Usage: firehose PORT notebooks|notebooks+pods|pods COUNT.
+Usage: firehose PORT notebooks|notebooks+pods|pods|nodes COUNT.
 A POST to /play/NAME lets a script of events flow. /play/steady paces one, and answers with the
-time at which each event was sent.
+time at which each event was sent. /play/noise paces Node updates and unrelated Warning Events.
 """
 
 import asyncio
 import sys
 import time
 from collections import defaultdict
+from contextlib import suppress
 
 import msgspec
 import uvloop
@@ -19,6 +20,10 @@ from tests.benchmarks.measuring import CHANGES, CHANGES_A_SECOND
 
 CHURN_EVENTS = 100_000
 CHANGE_ROUNDS = 5
+NOISE_SECONDS = 60
+WARNINGS_A_SECOND = 200
+# A kubelet posts its status every five minutes if nothing changes. These do so once a minute.
+NODE_UPDATE_SECONDS = 60
 
 encode = msgspec.json.encode
 
@@ -34,6 +39,13 @@ def prepare(kind, count):
         return {"jobsets": [subjects.jobset(count)], "pods": workers}, {
             "restart": subjects.restart(count)
         }
+    if kind == "nodes":
+        objects, _ = prepare("pods", 100)
+        objects |= {"notebooks": [notebook(0)], "nodes": list(map(subjects.node, range(count)))}
+        updates = count * NOISE_SECONDS // NODE_UPDATE_SECONDS
+        warnings = range(NOISE_SECONDS * WARNINGS_A_SECOND * bool(count))
+        noise = [("MODIFIED", subjects.node(number % count, 2)) for number in range(updates)]
+        return objects, {"noise": noise + [("ADDED", subjects.warning(n)) for n in warnings]}
     if kind == "notebooks+pods":
         pods = [subjects.notebook_pod(number) for number in range(count)]
         return {"notebooks": [notebook(number) for number in range(count)], "pods": pods}, {}
@@ -64,13 +76,17 @@ async def main(port, kind, count):
 
     async def serve(request):
         resource, query = request.match_info["resource"], request.query
-        if resource not in ("notebooks", "jobsets", "jobs", "pods", "events"):
+        if resource not in ("notebooks", "jobsets", "jobs", "pods", "events", "nodes"):
             return web.Response(status=404)
-        wrong_pods = resource == "pods" and ("jobset" in query["labelSelector"]) != (kind == "pods")
+        # Several streams share these resources, and only one of each is given objects.
+        of_jobsets = "jobset" in query.get("labelSelector", "")
+        is_empty = (resource == "pods" and of_jobsets != (kind in ("pods", "nodes"))) or (
+            resource == "events" and "type=Warning" not in query["fieldSelector"]
+        )
         if "watch" not in query:
             start, found = (
                 int(query.get("continue", 0)),
-                [] if wrong_pods else items.get(resource, []),
+                [] if is_empty else items.get(resource, []),
             )
             meta = {
                 "resourceVersion": "1",
@@ -80,7 +96,7 @@ async def main(port, kind, count):
             return web.Response(body=b'{"metadata":%s,"items":[%s]}' % (encode(meta), page))
         response = web.StreamResponse()
         await response.prepare(request)
-        if not wrong_pods:
+        if not is_empty:
             watchers[resource] = response
         await asyncio.sleep(int(query["timeoutSeconds"]))
         return response
@@ -99,11 +115,22 @@ async def main(port, kind, count):
             await watchers["notebooks"].write(line)
         return web.json_response(sent)
 
+    async def play_noise(_):
+        began, ticks = time.time(), NOISE_SECONDS * WARNINGS_A_SECOND
+        for tick in range(ticks):
+            await asyncio.sleep(began + tick / WARNINGS_A_SECOND - time.time())
+            for resource, events in lines["noise"].items():
+                due = events[tick * len(events) // ticks : (tick + 1) * len(events) // ticks]
+                with suppress(ConnectionError):  # the watch is being renewed
+                    await watchers[resource].write(b"".join(due))
+        return web.Response()
+
     async def accept(_):
         return web.json_response({})
 
     application = web.Application()
     application.router.add_post("/play/steady", play_steadily)
+    application.router.add_post("/play/noise", play_noise)
     application.router.add_post("/play/{name}", play)
     application.router.add_post("/{path:.*}/events", accept)
     application.router.add_get("/{path:.*}/{resource}", serve)

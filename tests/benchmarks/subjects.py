@@ -60,6 +60,32 @@ def as_served(item, number, version=1):
     return item | {"metadata": item["metadata"] | meta}
 
 
+def node(number, version=1):
+    """A GPU node of about 12 KiB, most of which is its list of images."""
+    time = f"2026-01-01T00:0{version}:00Z"
+    conditions = [
+        {"type": kind, "status": str(kind == "Ready"), "lastHeartbeatTime": time}
+        | {"lastTransitionTime": "2026-01-01T00:00:00Z", "reason": "Kubelet", "message": kind * 3}
+        for kind in ("MemoryPressure", "DiskPressure", "PIDPressure", "Ready")
+    ]
+    images = [
+        {"names": [f"example.com/{n}@sha256:{n:064}", f"example.com/{n}:1"]} for n in range(50)
+    ]
+    labels = {f"example.com/label-{n}": f"value-{n}" for n in range(60)}
+    meta = {"name": f"node-{number}", "labels": labels}
+    status = {"conditions": conditions, "images": images}
+    item = {"apiVersion": "v1", "kind": "Node", "metadata": meta, "spec": {}, "status": status}
+    return as_served(item, 2 * 10**7 + number, version)
+
+
+def warning(number):
+    """An Event with a reason that we read, on a pod that is none of ours."""
+    item = _recorded("jobset/stuck/missing-volume", "Event", "FailedMount")
+    subject = item["involvedObject"] | {"name": f"web-{number}", "uid": f"{number:036}"}
+    meta = item["metadata"] | {"name": f"web-{number}.1", "uid": f"{number:035}e"}
+    return item | {"metadata": meta, "involvedObject": subject}
+
+
 _RUN = "jobset/v0.12/restart-then-success"
 
 

@@ -87,11 +87,11 @@ def test_describe_tells_the_story_of_the_newest(start, scene, api, ask):
         "Running (Restarting)",
         "2 of 3 restarts left",
         "0 workers/0/2 workers-0-2-a0 node-1 42 ContainerFailed USER",
-        f"kubectl logs -n {scene.namespace} workers-0-0-a1 -c main",
         "1 more had this name",
         older["metadata"]["uid"],
     ):
         assert words in told
+    assert "Next:" not in told, "the culprit is gone, and the new pod is healthy"
     assert (
         "Aborted (Deleted)"
         in ask("describe", "jobset/train", "--uid", older["metadata"]["uid"]).stdout

@@ -49,8 +49,8 @@ def test_it_leads_with_the_cause_and_the_command_that_helps(half_gang, account, 
     for words in (["train"], ["jobset/train"], ["js", "train"]):
         told = why(*words)
         assert told.stdout.splitlines()[1:5] == [
-            "  1 of 3 ranks runs; 1 can't start, namely workers/0/1 (pod workers-0-1-a0 on node-1): "
-            r'secret "\x1b[2Jtoken" not found',
+            "  1 of 3 ranks runs; 1 can't start, namely workers/0/1 (pod workers-0-1-a0 on node-1):"
+            r' secret "\x1b[2Jtoken" not found',
             "",
             "Next:",
             f"  kubectl describe -n {namespace} pod workers-0-1-a0",

@@ -47,7 +47,7 @@ def test_stuck_objects_are_listed_counted_and_announced(start, scene, api, db, n
     assert names("jobsets", "--node", "node-2") == names("jobsets", "--since", "0") == []
     assert names("jobsets", "--since", "2025-01-01T00:00:00Z") == ["failed", "gang"]
     table = cli("get", "jobsets", "gang", "--database-url", db.url).stdout.splitlines()
-    assert (table[0].split()[-1], table[1].split()[-1]) == ("STUCK", "yes")
+    assert table[1].split()[2:4] == ["Queued", "Unschedulable,Stuck"]
     told = cli("describe", "notebook", "lab", "--database-url", db.url).stdout
     assert "waiting (FailedMount), stuck for" in told and "FailedMount (stuck)" in told
 

@@ -251,7 +251,8 @@ def _troubled(phase: str, trouble: Trouble, reason: str = "") -> Verdict:
 
 
 def _trouble_of(problem: PodProblem, case: Case) -> Trouble:
-    since = problem.at or (case.pod and case.pod.changed_at) or case.now
+    is_blocked = problem.reason in troubles.CANNOT_START
+    since = problem.at or (is_blocked and case.pod and case.pod.changed_at) or case.now
     return Trouble(cause=problem.cause or problem.reason, message=problem.message, since=since)
 
 
