@@ -1,0 +1,236 @@
+"""Picks, from the findings at the end of one log, the one that ended it."""
+
+import re
+from typing import NamedTuple
+
+from reconciler.logs.findings import Finding
+from reconciler.logs.lines import Kind, Line
+from reconciler.logs.messages.signature import Marks
+from reconciler.logs.model import Role
+
+_SIGNAL_NUMBERS = {
+    "NativeCrash": (4, 5, 6, 7, 8, 11),
+    "Killed": (9,),
+    "Terminated": (1, 2, 15),
+}
+_SIGNAL_WORDS = {
+    "NativeCrash": ("ill", "trap", "abrt", "abort", "bus", "fpe", "seg"),
+    "Killed": ("kill", "out of memory"),
+    "Terminated": ("hup", "int", "term"),
+}
+# Programs catch these to choose another way, so what is raised next is the real error.
+_EXPECTED = re.compile(
+    r"[\w.]*(?:Key|Attribute|Import|NotFound|StopIteration|Empty|Timeout|timeout)"
+)
+_CONNECTION = re.compile(r"(?i)connection|broken ?pipe|timed? ?out|socket")
+_COLLECTIVE_CODE = re.compile(r"torch/distributed/(?:distributed_c10d|rendezvous|elastic)")
+_GPU_WORDS = re.compile(r"(?i)cuda|gpu|nccl|device|nvml|accelerator")
+_FAILED_RANK = re.compile(r" *rank +: (\d+) \(local_rank")
+
+
+class Decision(NamedTuple):
+    role: Role
+    cause: str
+    finding: Finding | None = None  # This is the finding to quote in the summary.
+    related: tuple[Finding, ...] = ()  # These belong in the excerpt too.
+
+
+def cause_of_exit(code: str) -> str:
+    """Read `-9`, `137`, `signal 9`, `sigkill` or `killed`. A plain exit's cause is unknown."""
+    number = re.search(r"\d+", code)
+    if not number:
+        word = code.removeprefix("sig")
+        return next((c for c, words in _SIGNAL_WORDS.items() if word.startswith(words)), "Unknown")
+    signal = int(number[0]) - (128 if code.isdecimal() else 0)
+    return next((c for c, numbers in _SIGNAL_NUMBERS.items() if signal in numbers), "Unknown")
+
+
+def decide(findings: list[Finding], lines: list[Line]) -> Decision:
+    """The first error of a process is its cause, and a process's own error outranks a complaint."""
+    chains = {_telling(finding): finding for finding in findings}
+    told = [finding for finding in chains if finding.marks is not Marks.NOTHING]
+    decision = _first_error(told, lines) or _without_error(told)
+    if not decision.finding:
+        return decision
+    related = (*decision.related, decision.finding)
+    return decision._replace(related=tuple(chains[finding] for finding in related))
+
+
+def _telling(last: Finding) -> Finding:
+    """Return the exception of a chain that says most."""
+    chain = [last]
+    while chain[-1].context:
+        chain.append(chain[-1].context)
+    told = chain.pop()
+    for later in reversed(chain):
+        if told.hit and not told.vague and told.marks is not Marks.NOTHING:
+            break
+        if _replaces(later, told):
+            told = later
+    told.uncaught = last.uncaught
+    return told
+
+
+def _replaces(later: Finding, told: Finding) -> bool:
+    if later.marks is Marks.NOTHING or told.marks is Marks.NOTHING:
+        return told.marks is Marks.NOTHING
+    if later.marks in (Marks.COMPLAINT, Marks.STOP):
+        # A rank that has failed can lose its peers while it cleans up.
+        return later.wraps or bool(_CONNECTION.search(told.line.text))
+    if later.hit or told.hit:
+        return bool(later.hit)
+    deliberate = later.wraps or any(line.text.lstrip()[:6] == "raise " for line in later.lines[-4:])
+    return deliberate or bool(_EXPECTED.match(told.line.text))
+
+
+def _complains(finding: Finding) -> bool:
+    """A bare connection error is a complaint when the collectives' own code raised it."""
+    if finding.marks is not Marks.FAULT or (finding.hit and not finding.vague):
+        return finding.marks is Marks.COMPLAINT
+    frames = [line.text for line in finding.lines if line.form.kind is Kind.FRAME]
+    return bool(
+        frames
+        and _COLLECTIVE_CODE.search(frames[-1])
+        and _CONNECTION.search(finding.line.text)
+        and "listen" not in finding.line.text
+    )
+
+
+def _first_error(findings: list[Finding], lines: list[Line]) -> Decision | None:
+    complaints: list[Finding] = []
+    own: list[Finding] = []
+    for finding in findings:
+        if finding.warning:
+            continue
+        if finding.marks is Marks.STOP and not own and not complaints:
+            return None
+        if _complains(finding):
+            complaints.append(finding)
+        elif finding.marks in (Marks.FAULT, Marks.DEATH) and not any(
+            _follows_from(finding, complaint) for complaint in complaints[:64]
+        ):
+            own.append(finding)
+    if own:
+        return _own_error(own, findings)
+    if not complaints:
+        return None
+    first = next((finding for finding in complaints if not finding.vague), complaints[0])
+    if clue := _explanation(first, findings):
+        return Decision(Role.FAULT, _cause(clue), clue, (first,))
+    return _siblings_death(findings, complaints, lines) or _victim(first, findings)
+
+
+def _follows_from(error: Finding, complaint: Finding) -> bool:
+    """After a failed collective, the same process computes with garbage and fails in any way."""
+    if error.line.process and complaint.line.process:
+        return error.line.process == complaint.line.process
+    # A process has only one uncaught exception, so two of them come from two processes.
+    return not (error.uncaught and complaint.uncaught and "what():" not in error.line.text)
+
+
+def _own_error(own: list[Finding], findings: list[Finding]) -> Decision:
+    first = own[0]
+    if first.vague or first.marks is Marks.DEATH or not first.raised:
+        exact = (f for f in own if f.marks is Marks.FAULT and f.hit and not f.vague)
+        raised = (f for f in own if f.raised and not f.vague)
+        if not (first.hit and first.marks is Marks.FAULT and not first.vague):
+            first = next(exact, None) or next(raised, first)
+    traceback = next((f for f in own if f.raised), first)
+    related = (traceback,) if not first.raised else ()
+    if clue := _explanation(first, findings):
+        return Decision(Role.FAULT, _cause(clue), clue, (first, *related))
+    if first.vague:
+        earlier = (f for f in findings if f.line.number < first.line.number)
+        if complaint := next((f for f in earlier if f.marks is Marks.COMPLAINT), None):
+            return _victim(complaint, findings)
+    certain = not first.vague and first.marks is Marks.FAULT and (first.hit or first.raised)
+    return Decision(Role.FAULT if certain else Role.SUSPECT, _cause(first), first, related)
+
+
+def _explanation(error: Finding, findings: list[Finding]) -> Finding | None:
+    """Find a warning, or a later check of the hardware, that says what lay behind an error."""
+    complaint = _complains(error)
+    unclear = error.vague or error.marks in (Marks.DEATH, Marks.EXIT)
+    for clue in findings:
+        if clue is error or not clue.hit or clue.vague:
+            continue
+        cause = _cause(clue)
+        if cause == "GpuHardware":
+            fits = _cause(error) != cause and (complaint or unclear or _concerns_gpu(error))
+        elif clue.marks is Marks.CLUE:
+            fits = complaint or unclear
+        elif clue.warning and clue.marks is Marks.FAULT:
+            if "NCCL WARN" in clue.line.text:
+                fits = unclear or (complaint and clue.line.number < error.line.number)
+            elif cause == "GpuUnavailable":
+                fits = not complaint and (unclear or not error.hit) and _concerns_gpu(error)
+            else:
+                fits = unclear and not complaint and error.line.number - clue.line.number < 80
+        else:
+            fits = False
+        if fits:
+            return clue
+    return None
+
+
+def _concerns_gpu(error: Finding) -> bool:
+    last = [line for line in error.lines if line.number <= error.line.number][-3:]
+    return any(_GPU_WORDS.search(line.text) for line in last)
+
+
+def _victim(complaint: Finding, findings: list[Finding]) -> Decision:
+    exact = (f for f in findings if f.marks is Marks.COMPLAINT and not f.vague)
+    told = next(exact, complaint) if complaint.vague else complaint
+    cause = _cause(told) if told.marks is Marks.COMPLAINT else "PeerLost"
+    return Decision(Role.VICTIM, cause, told, (complaint,))
+
+
+def _siblings_death(
+    findings: list[Finding], complaints: list[Finding], lines: list[Line]
+) -> Decision | None:
+    """A process that a signal kills prints nothing, while the others in its pod complain."""
+    death = next((finding for finding in findings if finding.marks is Marks.EXIT), None)
+    if not death or _cause(death) not in ("NativeCrash", "Killed"):
+        return None
+    # The last rank in torchrun's report is the first that it saw fail.
+    ranks = [match[1] for line in lines[-12:] if (match := _FAILED_RANK.match(line.text))]
+    complaining = {complaint.line.process for complaint in complaints} - {""}
+    if ranks and complaining:
+        died_silently = f"rank{ranks[-1]}" not in complaining
+    else:
+        died_silently = _cause(death) == "Killed" and _cause(complaints[0]) != "CollectiveTimeout"
+    return Decision(Role.SUSPECT, _cause(death), death) if died_silently else None
+
+
+def _without_error(findings: list[Finding]) -> Decision:
+    def first(marks: Marks) -> Finding | None:
+        marked = [finding for finding in findings if finding.marks is marks]
+        return next((f for f in marked if not f.vague), marked[0] if marked else None)
+
+    stop, complaint, child = first(Marks.STOP), first(Marks.COMPLAINT), first(Marks.EXIT)
+    if stop and complaint and complaint.line.number > stop.line.number:
+        complaint = None
+    if stall := first(Marks.STALL):
+        return Decision(Role.STALLED, _cause(stall), stall)
+    if child and _cause(child) != "Terminated" and not (stop and stop.line < child.line):
+        if clue := _explanation(child, findings):
+            return Decision(Role.FAULT, _cause(clue), clue, (child,))
+        if not complaint or _cause(child) == "Killed":
+            return Decision(Role.SUSPECT, _cause(child), child)
+    if complaint:
+        if clue := _explanation(complaint, findings):
+            return Decision(Role.FAULT, _cause(clue), clue, (complaint,))
+        return _victim(complaint, findings)
+    if (report := first(Marks.REPORT)) and not (stop and report.vague):
+        return Decision(Role.VICTIM, _cause(report), report)
+    if stop := stop or child:
+        # The exception says more than the launcher's note that comes before it.
+        raised = (f for f in findings if f.marks is Marks.STOP and f.raised)
+        return Decision(Role.STOPPED, "Terminated", next(raised, stop))
+    return Decision(Role.IDLE if first(Marks.IDLE) else Role.QUIET, "Unknown")
+
+
+def _cause(finding: Finding) -> str:
+    if not finding.hit:
+        return "Exception" if finding.raised else "Unknown"
+    return cause_of_exit(finding.hit.code) if finding.hit.code else finding.hit.signature.cause

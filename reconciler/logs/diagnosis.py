@@ -1,0 +1,93 @@
+"""The way in: digest each log with `read_ending`, then hand the endings to `diagnose`."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from reconciler.logs.ending import read_ending
+from reconciler.logs.model import Diagnosis, Ending, Role, error_kind
+from reconciler.logs.names import Directory, is_address
+from reconciler.logs.weighing import Verdict, in_order, weigh
+from reconciler.util.text import printable
+
+__all__ = ["diagnose", "named_peers", "read_ending"]
+
+
+def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis | None:
+    """Return None when no log shows a failure. `complete` says that every rank's log was read."""
+    ranks, holders = _ranks(endings)
+    if not any(rank.shows_error and rank.role is not Role.IDLE for rank in ranks):
+        return None
+    verdict = weigh(ranks, complete)
+    culprit, label = verdict.culprit.name if verdict.culprit else None, None
+    if culprit in holders:
+        culprit, label = holders[culprit], culprit
+        if len(endings) > 1:
+            why = f"{label} failed, but nothing says which of the workers ran it."
+            verdict, culprit = verdict._replace(scope="unknown", why=why), None
+    return Diagnosis(
+        verdict.scope,
+        culprit,
+        verdict.cause,
+        error_kind(verdict.cause, verdict.scope),
+        _summary(verdict),
+        verdict.quoted.excerpt,
+        printable(verdict.why),
+        label,
+    )
+
+
+def named_peers(endings: Sequence[Ending]) -> list[str]:
+    """Return the IPs and the short host names that are blamed, the earliest complaint's first."""
+    parts = [part for ending in endings for part in (ending, *ending.relayed) if part.peers]
+    peers = (peer for part in in_order(parts) for peer in part.peers)
+    return list(dict.fromkeys(filter(is_address, peers)))
+
+
+def _ranks(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
+    """Credit what a launcher relays to the worker that printed it.
+
+    Returns one ending for each rank. Where a worker has no log of its own, the ending is named by
+    its label, and the dictionary gives the log that holds it.
+    """
+    workers = [e for e in endings if e.role in (Role.IDLE, Role.QUIET) and not e.relayed]
+    launched = any(worker.role is Role.IDLE for worker in workers)
+    directory = Directory(workers)
+    holders: dict[str, str] = {}
+    ranks: list[Ending] = []
+    for ending in endings:
+        if ending.role in (Role.FAULT, Role.SUSPECT) and ending.peers and workers:
+            # The launcher relayed this error without a label, and then said whose it was.
+            named = directory.find_all(filter(is_address, ending.peers))
+            if len(named) == 1:
+                ending = _moved(ending, named[0])
+            elif launched:
+                holders[ending.peers[-1]] = ending.name
+                ending = replace(ending, name=ending.peers[-1])
+        for part in ending.relayed:
+            # A launcher's report gives the host of the rank that it names.
+            reported = ending.peers if part.name in ending.peers else ()
+            named = directory.find_all(filter(is_address, (*part.aliases, *reported)))
+            if len(named) == 1:
+                ranks.append(_moved(part, named[0]))
+            elif launched or len(endings) == 1:
+                holders[part.name] = ending.name
+                ranks.append(part)
+            else:
+                ranks.append(_moved(part, ending))
+        ranks.append(ending)
+    strongest: dict[str, Ending] = {}
+    for rank in sorted(ranks, key=lambda rank: (rank.role, not rank.shows_error)):
+        strongest.setdefault(rank.name, rank)
+    return list(strongest.values()), holders
+
+
+def _moved(ending: Ending, to: Ending) -> Ending:
+    return replace(ending, name=to.name, aliases=(*to.aliases, *ending.aliases))
+
+
+def _summary(verdict: Verdict) -> str:
+    quoted = verdict.quoted
+    if verdict.culprit and verdict.culprit is not quoted:
+        return f"It printed no error. Another log says: {quoted.summary}"
+    return quoted.summary or f"It exited with code {quoted.exit_code}, and printed no error."

@@ -1,0 +1,180 @@
+"""Gathers a log's lines into findings: tracebacks with their messages, and known errors."""
+
+import re
+from dataclasses import dataclass, field
+
+from reconciler.logs.lines import Kind, Line
+from reconciler.logs.matching import Hit, best_hit
+from reconciler.logs.messages.signature import Marks
+
+_MESSAGE_LINES = 60
+_ANY_EXCEPTION = re.compile(r"(?:\w{1,60}\.){0,12}(?:[A-Z]\w{0,60}|error|timeout|gaierror)(?::|$)")
+_OUTERMOST = re.compile(r"in (?:<module>|_run_module_as_main)|in _wrap$")
+_IN_PASSING = re.compile(
+    r"Exception ignored|Error in atexit|Exception in thread|--- Logging error"
+    r"|Task exception was never retrieved"
+)
+# These exceptions quote names and data, so a known message in them is no message of a library.
+_QUOTES_DATA = re.compile(r" *(?:Key|Attribute|Name|Type|Index|Syntax|FileNotFound)Error")
+_QUOTED = re.compile(r"""(?i)"|(?:prompt|sample|question|answer|text|input|output|user)\W{0,2}:""")
+_SEPARATE = (Marks.DEATH, Marks.EXIT, Marks.REPORT, Marks.STOP, Marks.STALL, Marks.CLUE, Marks.IDLE)
+
+
+@dataclass(slots=True, eq=False)
+class Finding:
+    """One error, with the lines that belong to it."""
+
+    line: Line  # This line says best what happened.
+    lines: list[Line]
+    hit: Hit | None = None
+    raised: Line | None = None  # This line names the exception, if the finding is one.
+    before: Line | None = None  # This line comes before the traceback, and may announce it.
+    uncaught: bool = False
+    warning: bool = False  # The process went on after it.
+    context: "Finding | None" = None  # This exception was being handled when it was raised.
+    wraps: bool = False  # It was raised on purpose, in place of its context.
+    message: list[Line] = field(default_factory=list)
+
+    @property
+    def marks(self) -> Marks:
+        return self.hit.signature.marks if self.hit else Marks.FAULT
+
+    @property
+    def vague(self) -> bool:
+        return bool(self.hit and self.hit.signature.vague)
+
+
+@dataclass(slots=True)
+class _Process:
+    """The processes of a pod write to one log, so each has its own place in a traceback."""
+
+    previous: Line | None = None
+    traceback: Finding | None = None  # Its frames are being read.
+    open: Finding | None = None  # Its message may go on.
+    last_raised: Finding | None = None
+    link: Line | None = None
+
+
+def find(lines: list[Line]) -> list[Finding]:
+    """Return the findings in order. Of chained exceptions, the last stands for them all."""
+    findings: list[Finding] = []
+    processes: dict[str, _Process] = {}
+    for line in lines:
+        process = processes.get(line.process) or processes.setdefault(line.process, _Process())
+        kind = line.form.kind
+        if kind in (Kind.BLANK, Kind.NATIVE_FRAME):
+            continue
+        if kind is Kind.LINK:
+            process.link, process.open = line, None
+        elif kind is Kind.TRACEBACK:
+            _begin_traceback(process, line)
+        elif kind is Kind.FRAME:
+            _add_frame(process, line)
+        elif kind is Kind.EXCEPTION or _ends_traceback(process, line):
+            _add_exception(process, line, findings)
+        elif process.traceback and line.text.startswith((" ", "╰")) and not line.form.logged:
+            process.traceback.lines.append(line)
+        else:
+            _add_text(process, line, findings)
+        process.previous = line
+    return findings
+
+
+def _begin_traceback(process: _Process, line: Line) -> None:
+    finding = Finding(line, [line], before=process.previous)
+    # PyTorch's hook for uncaught exceptions is what writes this prefix.
+    finding.uncaught = line.process.startswith("rank")
+    finding.warning = bool(process.previous and _IN_PASSING.search(process.previous.text))
+    if process.link or line.text.startswith("Original Traceback"):
+        finding.context = process.last_raised
+        finding.wraps = not (process.link and "During" in process.link.text)
+        finding.lines[:0] = [process.link] if process.link else []
+    process.traceback, process.open, process.link = finding, None, None
+
+
+def _add_frame(process: _Process, line: Line) -> None:
+    if process.open and not process.traceback:
+        # A fault handler's stack and TensorFlow's node definitions follow their message.
+        owner = process.open
+        if (
+            owner.marks is Marks.DEATH
+            or "most recent call" in owner.lines[-1].text
+            or (owner.message and owner.lines[-1].text.startswith(" "))
+        ):
+            owner.lines.append(line)
+            return
+    if not process.traceback:
+        process.traceback, process.open = Finding(line, []), None
+    process.traceback.lines.append(line)
+    if len(process.traceback.lines) <= 3 and _OUTERMOST.search(line.text):
+        process.traceback.uncaught = True
+
+
+def _ends_traceback(process: _Process, line: Line) -> bool:
+    """Directly after the frames, an exception is known by its place and may have any name."""
+    return bool(
+        process.traceback
+        and process.previous
+        and process.previous.text.startswith((" ", "╰"))
+        and not line.form.logged
+        and _ANY_EXCEPTION.match(line.text)
+    )
+
+
+def _add_exception(process: _Process, line: Line, findings: list[Finding]) -> None:
+    hit = best_hit(line.text, line.form.patterns) if line.form.patterns else None
+    if hit and hit.signature.marks is not Marks.STOP and _QUOTES_DATA.match(line.text):
+        hit = None
+    if not process.traceback and process.open and line.text.startswith("nccl"):
+        _continue(process.open, line, hit)
+        return
+    finding = process.traceback or Finding(line, [], before=process.previous)
+    finding.line, finding.raised, finding.hit = line, line, hit
+    finding.lines.append(line)
+    finding.uncaught |= line.text.lstrip().startswith("what():")
+    if context := finding.context:
+        finding.warning, finding.before = context.warning, context.before
+        finding.uncaught |= context.uncaught
+        if context in findings:
+            findings.remove(context)
+    findings.append(finding)
+    process.traceback, process.open, process.last_raised = None, finding, finding
+
+
+def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
+    form = line.form
+    hit = best_hit(line.text, form.patterns) if form.patterns else None
+    marks = hit.signature.marks if hit else None
+    if process.open and (
+        form.logged
+        or form.kind is not Kind.TEXT
+        or len(process.open.message) >= _MESSAGE_LINES
+        or _IN_PASSING.match(line.text)
+    ):
+        process.open = None
+    if process.open and marks not in _SEPARATE:
+        _continue(process.open, line, hit)
+    elif hit and marks is not Marks.NOTHING:
+        if form.level == "I" and marks not in (Marks.STOP, Marks.EXIT, Marks.IDLE):
+            return
+        if form.level not in ("E", "F") and _QUOTED.search(line.text, 0, hit.start):
+            return
+        warning = form.level == "W" and marks in (Marks.FAULT, Marks.COMPLAINT, Marks.DEATH)
+        findings.append(Finding(line, [line], hit, warning=warning, before=process.previous))
+        process.open = None if warning else findings[-1]
+    elif form.level == "F" and not hit:
+        findings.append(Finding(line, [line]))
+        process.open = findings[-1]
+
+
+def _continue(finding: Finding, line: Line, hit: Hit | None) -> None:
+    """A message of many lines often says what happened only in a later one."""
+    finding.lines.append(line)
+    finding.message.append(line)
+    if (
+        hit
+        and hit.signature.marks is not Marks.NOTHING
+        and finding.marks in (Marks.FAULT, Marks.COMPLAINT)
+        and (not finding.hit or hit.rank < finding.hit.rank)
+    ):
+        finding.line, finding.hit = line, hit

@@ -1,0 +1,218 @@
+"""Cuts the end of a log into lines without prefixes or colours, and says what kind each is."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from reconciler.logs.matching import Pattern, candidates
+from reconciler.logs.secrets import mask
+from reconciler.util.times import parse_time
+
+TAIL_CHARACTERS = 512 * 1024
+LINE_CHARACTERS = 2000
+MAX_LINES = 3000
+# Python flushes its buffered output on exit, so this much progress can follow a fatal traceback.
+_BUFFERED_CHARACTERS = 16 * 1024
+
+STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)"
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
+_CONTROL = re.compile("[\x01-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]+")
+_AFTER_BAR = re.compile(r"(?:it/s|s/it)[^\]\n]{0,200}+\] *+(?=[^\s])")
+_PREFIX = re.compile(
+    rf"(?:(?P<stamp>{STAMP})(?: (?:std(?:out|err) [FP] )?|$))?"
+    r"(?:\[(?P<local>[a-z]{3,12}\d{1,4})\]:(?=\[rank))?"
+    r"(?:\[(?P<process>[a-z]{3,12}\d{1,6})\]: ?|\((?P<actor>\w{1,60} pid=\d{1,9})[^)]{0,40}\) )?"
+)
+_LEVEL = re.compile(
+    r"\b(?P<word>INFO|DEBUG|WARN|ERROR|FATAL|CRITICAL)(?:ING)?\b|(?P<python>Warning|^warning):"
+    r"|^\[?(?P<glog>[IWEF])(?:0{3,8} | \w+\.cpp)|0: (?P<tensorflow>[IWEF]) "
+    r"|^(?P<plain>[Ee]rror|[Ff]atal|panic)\b"
+)
+_DATED = re.compile(r"00:00:00|^\S{1,80}:0+:0+ \[0+\] |^(?:wandb|entrypoint|srun|slurmstepd):")
+_EXCEPTION_NAME = r"(?:\w{1,60}\.){0,12}(?:[A-Z_]\w{0,60})?"
+_EXCEPTION = re.compile(
+    rf"[ |]*(?:{_EXCEPTION_NAME}(?:Error|Exception|Interrupt|Exit)(?:\(\w{{1,60}}\))?"
+    r"(?: \(see above for traceback\))?(?::|$)|what\(\): )"
+)
+_LOGGED_EXCEPTION = re.compile(r"[a-z](?:Error|Exception): \S")
+_FRAME = re.compile(r'[ |]*File "[^"]*", line 0|│')
+_NATIVE_FRAME = re.compile(
+    r" *(?:frame #0|Exception raised from|<omitting python|@ +0x0|0+ 0x0|Extension modules:)"
+)
+_LINK = re.compile(r"[ |]*(?:The above exception was the direct|During handling of the above)")
+_BAR = re.compile(r"%\|[^|]{0,200}\| *(\d+)/(\d+)|^ *(\d+)/(\d+) +(?:\[[=>.]+\]|━)")
+_PROGRESS = re.compile(
+    r"(?:loss|reward)\w{0,12}['\"]?[ :=|]{1,6}(?:tensor\()?-?0"
+    r"|(?:step|iter|iteration|epoch|batch)s?['\"]?[ :=#\[(]{1,9}0.{0,120}"
+    r"(?:loss|\blr\b|acc|/s\b|time|ppl|\beta\b|tflop|throughput)"
+    r"|(?:^|(?:info\W{0,3}|[\]:]) )(?:step|iter|iteration|epoch)[ :=]{1,9}0+(?:/0+)?(?: done)?$"
+)
+_CLOCK = re.compile(r"(?:\d{4}-(\d\d)-|\b[IWEF](\d\d?))(\d\d)[ T_](\d\d):(\d\d):(\d\d)")
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+
+
+class Kind(Enum):
+    TEXT = auto()
+    BLANK = auto()
+    PROGRESS = auto()
+    BAR = auto()
+    TRACEBACK = auto()
+    FRAME = auto()
+    NATIVE_FRAME = auto()
+    EXCEPTION = auto()
+    LINK = auto()  # This is the sentence between two chained tracebacks.
+
+
+class Form(NamedTuple):
+    """All that can be told of a line without reading its numbers."""
+
+    kind: Kind
+    level: str  # This is I, W, E or F, for info, warning, error or fatal, or else it is empty.
+    logged: bool  # A logger wrote it, so it doesn't continue the message above it.
+    stamp: slice
+    process: slice
+    body: int
+    patterns: tuple[Pattern, ...]
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    process: str
+    stamp: str
+    form: Form
+
+
+def plain(text: str) -> str:
+    """Drop the colours, and end a line wherever a terminal would start one or draw over one."""
+    if "\x1b" in text:
+        text = _ESCAPE.sub("", text)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\x00" in text:
+        text = re.sub("\x00+", "\n", text)
+    if "it/s" in text or "s/it" in text:
+        text = _AFTER_BAR.sub("\\g<0>\n", text)
+    return text
+
+
+def last_lines(text: str) -> tuple[list[Line], int]:
+    """Return the lines worth judging, and how many of them come before the last progress."""
+    lines: list[Line] = []
+    since_progress: int | None = None
+    stop = 0
+    bars: dict[str, str] = {}
+    for offset, line in _backwards(text):
+        if offset < stop:
+            break
+        if since_progress is None and _is_progress(line, bars):
+            since_progress = len(lines)
+            stop = max(0, offset - _BUFFERED_CHARACTERS)
+            found = text.find("Traceback (most", stop, offset)
+            stop = offset if found < 0 else found - 400
+        lines.append(line)
+    return lines[::-1], 0 if since_progress is None else len(lines) - since_progress
+
+
+def _backwards(text: str) -> Iterator[tuple[int, Line]]:
+    end, number = len(text), MAX_LINES
+    while end > 0 and number:
+        start = text.rfind("\n", 0, end) + 1
+        raw, end = text[start:end], start - 1
+        # These two fill most of a failed run's log, say nothing, and differ in every process.
+        if not raw or " NCCL INFO " in raw or ("frame #" in raw and " + 0x" in raw):
+            continue
+        if not raw.isprintable():
+            raw = _CONTROL.sub("", raw.replace("\t", "    ")).encode(errors="replace").decode()
+        if len(raw) > LINE_CHARACTERS:
+            raw = clip(mask(raw), LINE_CHARACTERS)
+        form = _form(raw.encode().translate(_ZEROS))
+        number -= 1
+        yield (
+            start,
+            Line(number, raw[form.body :].rstrip(), raw[form.process], raw[form.stamp], form),
+        )
+
+
+def clip(text: str, limit: int) -> str:
+    """Cut out the middle. Mask first, because a secret that is cut can't be recognised."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit * 2 // 3 - 5]} ... {text[-(limit // 3) :]}"
+
+
+def _is_progress(line: Line, bars: dict[str, str]) -> bool:
+    """A dying program draws its bar once more, so only a bar that has moved is progress."""
+    if line.form.kind is Kind.BAR and (bar := _BAR.search(line.text)):
+        done, total = filter(None, bar.groups())
+        return bars.setdefault(total, done) != done
+    return line.form.kind is Kind.PROGRESS
+
+
+@lru_cache(maxsize=2048)
+def _form(zeroed: bytes) -> Form:
+    """Ranks print the same lines but for the numbers, so this is worked out once for them all."""
+    shape = zeroed.decode()
+    prefix = _PREFIX.match(shape)
+    assert prefix, "every part of the prefix is optional"
+    body = shape[prefix.end() :].rstrip()
+    level = ""
+    if found := _LEVEL.search(body[:300]):
+        level = {"D": "I", "C": "F", "P": "F"}.get(
+            initial := found[found.lastgroup or 0][0].upper(), initial
+        )
+    kind = _kind(body, level)
+    readable = kind in (Kind.TEXT, Kind.EXCEPTION, Kind.PROGRESS)
+    patterns = candidates(body) if readable else ()
+    return Form(
+        kind,
+        "" if kind is Kind.EXCEPTION and _EXCEPTION.match(body) else level,
+        bool(level or _DATED.search(body[:100])),
+        slice(*prefix.span("stamp")),
+        slice(*prefix.span("actor" if prefix["actor"] else "process")),
+        prefix.end(),
+        patterns,
+    )
+
+
+def _kind(body: str, level: str) -> Kind:
+    if not body:
+        return Kind.BLANK
+    if "Traceback (most recent call last)" in body:
+        return Kind.TRACEBACK
+    for kind, pattern in (
+        (Kind.FRAME, _FRAME),
+        (Kind.NATIVE_FRAME, _NATIVE_FRAME),
+        (Kind.LINK, _LINK),
+        (Kind.EXCEPTION, _EXCEPTION),
+    ):
+        if pattern.match(body):
+            return kind
+    if level in ("E", "F"):
+        return Kind.EXCEPTION if _LOGGED_EXCEPTION.search(body) else Kind.TEXT
+    if _BAR.search(body):
+        return Kind.BAR
+    # Source lines are indented, and Weights & Biases lists the last metrics after a crash.
+    if level != "W" and not body.startswith(("    ", "wandb:")) and _PROGRESS.search(body.lower()):
+        return Kind.PROGRESS
+    return Kind.TEXT
+
+
+def stamped_at(lines: list[Line]) -> datetime | None:
+    """Return the kubelet's time for the last of these lines. A redrawn line has none of its own."""
+    return next((parse_time(line.stamp) for line in reversed(lines) if line.stamp), None)
+
+
+def printed_at(lines: list[Line]) -> datetime | None:
+    """Return the first time that the program itself wrote. Most loggers leave out the year."""
+    for line in lines:
+        if line.form.logged and (clock := _CLOCK.search(line.text[:80])):
+            month, day, hour, minute, second = map(int, filter(None, clock.groups()))
+            try:
+                return datetime(2000, month, day, hour, minute, second, tzinfo=UTC)
+            except ValueError:
+                return None
+    return None

@@ -1,0 +1,131 @@
+"""Messages about a process's own GPU or TPU."""
+
+from reconciler.logs.messages.signature import Marks, Signature
+
+ACCELERATORS = (
+    Signature(
+        "GpuHardware",
+        Marks.FAULT,
+        r"""
+        uncorrectable (?:ecc|nvlink) error
+        uncorrectable (?:hbm|memory|dram) error
+        _error_(?:ecc|nvlink)_uncorrectable
+        error(?:ecc|nvlink)uncorrectable
+        errorecc(?:not)?correctable
+        double[- ]bit ecc error
+        invalid access of peer gpu memory over nvlink
+        cudaerrorcontained
+        hw exception by gpu
+        gpu is lost
+        gpu requires reset
+        fallen off the bus
+        unable to determine the device handle for gpu
+        ici link.{0,40}(?:down|fail|error)
+        tpu (?:chip|device|hardware).{0,30}(?:unhealthy|hardware (?:error|failure))
+        nrt_exec_hw_err
+        """,
+    ),
+    # The driver's other Xid numbers blame the program, or follow any killed process.
+    Signature(
+        "GpuHardware",
+        Marks.CLUE,
+        r"""
+        xid \(pci:[0-9a-f:.]{1,20}\): (?:48|6[24]|7[49]|9[45]|119|12[03]|14[03-9]|150)\b
+        sxid \(pci:[0-9a-f:.]{1,20}\): \d{1,6}, fatal
+        amdgpu.{0,60}(?:gpu reset begin|uncorrectable hardware error)
+        """,
+    ),
+    Signature(
+        "GpuOutOfMemory",
+        Marks.FAULT,
+        r"""
+        cuda out of memory
+        hip out of memory
+        xpu out of memory
+        npu out of memory
+        mps backend out of memory
+        cuda (?:runtime |driver )?(?:error|failure)\b.{0,60}out of memory
+        hip (?:error|failure)\b.{0,60}out of memory
+        cuda\]: out of memory
+        cuda_error_out_of_memory
+        cudaerrormemoryallocation
+        hiperroroutofmemory
+        hsa_status_error_out_of_resources
+        torch\.(?:cuda\.)?outofmemoryerror
+        cuda\.memory\.outofmemoryerror
+        _status_alloc_failed
+        oom when allocating tensor
+        resource[_ ]exhausted: .{0,120}(?:out of memory|allocat|hbm|to reserve)
+        resourceexhaustederror.{0,80}(?:out of memory|failed to allocate)
+        ran out of memory (?:in memory space|trying to allocate)
+        failed to allocate request for \d
+        dst tensor is not initialized
+        no available memory for the cache blocks
+        """,
+    ),
+    Signature(
+        "GpuOutOfMemory",
+        Marks.FAULT,
+        r"""
+        failed to cuda (?:calloc|malloc)
+        """,
+        vague=True,
+    ),
+    Signature(
+        "KernelFault",
+        Marks.FAULT,
+        r"""
+        thread: \[[\d, ]{1,20}\] assertion
+        device-side assert(?:ion)? (?:triggered|.{1,200}failed)
+        an illegal (?:memory access|instruction) was encountered
+        error: misaligned address
+        error: (?:invalid (?:configuration argument|program counter)|hardware stack error)
+        too many resources requested for launch
+        the launch timed out and was terminated
+        cuda_error_(?:illegal_|misaligned_address|assert)
+        cudaerror(?:illegal|misalignedaddress|assert)
+        memory access fault by gpu
+        hsa_status_error_(?:memory_aperture_violation|memory_fault|exception|illegal_instruction)
+        """,
+    ),
+    Signature(
+        "GpuUnavailable",
+        Marks.FAULT,
+        r"""
+        nvidia driver on your system is too old
+        driver version is insufficient
+        found no nvidia driver
+        no cuda gpus are available
+        no hip gpus are available
+        -capable device(?:\(s\))? (?:is detected|is/are busy)
+        -capable devices are busy
+        system not yet initialized
+        system has unsupported display driver
+        forward compatibility was attempted on non supported hw
+        driver/library version mismatch
+        failed to initialize nvml
+        couldn't communicate with the nvidia driver
+        unexpected error from cudagetdevicecount
+        cuda unknown error
+        cuda driver initialization failed
+        cuda error: invalid device ordinal
+        no kernel image is available for execution
+        provided ptx was compiled with an unsupported toolchain
+        torch not compiled with cuda enabled
+        only supported with gpus, no gpus found
+        no supported gpu backend found
+        cuda(?:\.is_available\(\) is false| is not available| is unavailable)
+        libcuda\.so[.\d]{0,4}: cannot open shared object file
+        libnvidia-ml\.so[.\d]{0,4}: cannot open shared object file
+        nvmlerror_(?:drivernotloaded|librarynotfound|librmversionmismatch)
+        cuda_error_(?:no_device|system_not_ready|system_driver_mismatch|device_unavailable)
+        cudaerror(?:nodevice|insufficientdriver|systemnotready|devicesunavailable)
+        hiperrorno(?:device|binaryforgpu)
+        unable to initialize backend '(?:cuda|gpu|rocm|tpu)'
+        no visible gpu devices
+        tpu initialization failed
+        tpu is already in use
+        failed to bind nvlink sharp
+        """,
+    ),
+)

@@ -1,0 +1,119 @@
+"""Messages of launchers and watchdogs about processes, and harmless ones that look like errors."""
+
+from reconciler.logs.messages.signature import Marks, Signature
+
+# These outrank every other message in their line.
+LAUNCHERS = (
+    Signature(
+        "Unknown",
+        Marks.NOTHING,
+        r"""
+        childfailederror
+        processraisedexception
+        calledprocesserror: command .{0,900}(?:torchrun|deepspeed|mpirun|python|accelerate)
+        unable to register cu\w{1,5} factory
+        failed call to cuinit
+        could not load dynamic library
+        process group has not been destroyed
+        destroy_process_group\(\) was not called
+        compile with .torch_use_
+        errors might be asynchronously reported
+        address family not supported by protocol
+        closing signal sig
+        observed flight recorder dump signal
+        systemexit
+        """,
+    ),
+    Signature(
+        "Terminated",
+        Marks.STOP,
+        r"""
+        signalexception: process \d{1,9} got signal
+        received (?:signals\.)?\w{1,9} death signal
+        received (?:signal:? )?\(?(?:sigterm|15\b)
+        caught (?:signal:? )?\(?(?:sigterm|15\b)
+        got sigterm
+        sigterm(?: signal)? (?:received|caught|\(@)
+        sigtermexception
+        keyboardinterrupt
+        is killed by signal: terminated
+        terminated(?<=^terminated)$
+        cancelled at \S{1,30}(?: \*\*\*| due to (?!node fail))
+        forrtl: error \(78\)
+        """,
+    ),
+    Signature(
+        "Unknown",
+        Marks.EXIT,
+        r"""
+        failed \(exitcode: (?P<code>-?\d{1,3})\)
+        exitcode {1,3}: (?P<code>-?\d{1,3}) \(pid
+        exits with return code = (?P<code>-?\d{1,3})
+        process \d{1,6} terminated with (?:signal|exit code) (?P<code>sig[a-z]{1,6}|\d{1,3})
+        died with <signals\.(?P<code>sig[a-z]{1,6})
+        child process with pid \d{1,9} terminated with code (?P<code>-?\d{1,3})
+        """,
+    ),
+    Signature(
+        "Unknown",
+        Marks.REPORT,
+        r"""
+        noticed that process rank \d.{0,200} exited on (?P<code>signal \d{1,2})
+        srun: error: \S{1,200} tasks? [\d,-]{1,200}: (?P<code>killed|out of memory|segm|abort|bus)
+        rank \d{1,6} died from (?P<code>signal \d{1,2})
+        exit string: .{0,40}\((?P<code>signal \d{1,2})\)
+        killed by (?P<code>signal: \d{1,2})
+        """,
+    ),
+    Signature(
+        "PeerLost",
+        Marks.REPORT,
+        r"""
+        lost communication with a remote daemon
+        unable to reliably start one or more daemons
+        daemon has unexpectedly failed after launch
+        due to node failure
+        srun: error: node failure on
+        ssh: (?:connect to host|could not resolve hostname)
+        """,
+    ),
+    Signature(
+        "Killed",
+        Marks.REPORT,
+        r"""
+        detected \d{1,6} oom[-_]kill event
+        """,
+        vague=True,
+    ),
+    Signature(
+        "Unknown",
+        Marks.REPORT,
+        r"""
+        srun: error: \S{1,200} tasks? [\d,-]{1,200}: exited with exit code
+        ssh exited with exit code
+        one or more processes exited with non-zero status
+        has exited due to process rank
+        mpi_abort was invoked on rank
+        bad termination of one of your application processes
+        """,
+        vague=True,
+    ),
+    Signature(
+        "CollectiveTimeout",
+        Marks.STALL,
+        r"""
+        dump signal .{0,200}last enqueued nccl work: (-?\d{1,12}), last completed nccl work: \1\b
+        timeout signal .{0,200}last enqueued nccl work: (-?\d{1,12}), last completed nccl work: \1\b
+        watchdog got stuck for \d
+        heartbeat monitor timed out
+        """,
+    ),
+    Signature(
+        "Unknown",
+        Marks.IDLE,
+        r"""
+        server listening on \S{1,40} port \d
+        accepted publickey for
+        """,
+    ),
+)

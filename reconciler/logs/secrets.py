@@ -1,0 +1,122 @@
+"""Masks the credentials that programs print. Every pattern runs in linear time."""
+
+import re
+
+MASK = "***"
+
+_KEY_WORDS = (
+    "password",
+    "passwd",
+    "passphrase",
+    "pwd",
+    "secret",
+    "token",
+    "credential",
+    "apikey",
+    "api_key",
+    "api-key",
+    "api key",
+    "accesskey",
+    "access_key",
+    "access-key",
+    "accountkey",
+    "account_key",
+    "account-key",
+    "private_key",
+    "private-key",
+    "privatekey",
+    "_key",
+    "_pass",
+    "auth",
+    "signature",
+)
+# A name such as `tokenizer`, `max_tokens` or `author` holds no secret, so the word must end it.
+_NAME = rf"(?:{'|'.join(_KEY_WORDS)}|credentials|secret-?key)(?:[_-](?:id|value|\d{{1,3}}))?"
+_VALUE = r"""(?:\\?"[^"\n]{1,4096}+"|'[^'\n]{1,4096}+'|["']?[^\s"']++)"""
+_HARMLESS = r"(?!(?:none|null|true|false|\*\*\*)(?![^\s,;)}\]]))"
+_TOKENS = {
+    "hf_": r"hf_[A-Za-z0-9]{20,}",
+    "gh": r"gh[pousr]_[A-Za-z0-9]{20,}",
+    "github_pat_": r"github_pat_\w{20,}",
+    "glpat-": r"glpat-[\w-]{16,}",
+    "sk-": r"sk-(?<![A-Za-z0-9]sk-)[\w-]{20,}",
+    "k_live_": r"[sr]k_live_\w{16,}",
+    "xox": r"xox[a-z]-[\w-]{10,}",
+    "akia": r"AKIA[A-Z0-9]{16}",
+    "asia": r"ASIA[A-Z0-9]{16}",
+    "aiza": r"AIza[\w-]{30,}",
+    "ya29.": r"ya29\.[\w.-]{20,}",
+    "eyj": r"eyJ[\w-]{10,}+(?:\.[\w-]++){0,4}",
+    "nvapi-": r"nvapi-[\w-]{20,}",
+    "wandb_v1_": r"wandb_v1_\w{20,}",
+    "pypi-": r"pypi-Ag[\w-]{20,}",
+    "npm_": r"npm_[A-Za-z0-9]{30,}",
+    "dckr_pat_": r"dckr_pat_[\w-]{20,}",
+    "dapi": r"dapi[0-9a-f]{32}",
+}
+
+# Each rule has words of which one must be in the text, which is quicker to test than its pattern.
+# What the pattern's first group matches is kept, and the rest is masked.
+_RULES = [
+    (words, re.compile(pattern))
+    for words, pattern in [
+        (
+            ("private key",),
+            r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----)(?s:.*?)(?=-----END|\Z)",
+        ),
+        # A tail can begin in the middle of a key.
+        (("private key",), r"(?m)^()[A-Za-z0-9+/=]{1,76}(?=\n-----END [A-Z ]{0,30}PRIVATE)"),
+        (("\n",), r"(?m)(\n)(?![0-9a-f]{64}$|/)[A-Za-z0-9+/]{64,76}+$"),
+        (("://",), r"(://[^\s:/@]{0,256}+:)(?!\d{1,5}/)[^\s]{1,1024}(?=@[\w\[])"),
+        (("://",), r"(://)[\w.~%-]{20,1024}+(?=@)"),
+        (("hooks.slack.com",), r"(hooks\.slack\.com/\w{1,20}/)[\w/]+"),
+        (
+            ("sig=", "signature=", "credential=", "token=", "key=", "keyid=", "policy=", "code="),
+            r"(?i)([?&](?:[\w-]{0,30}(?:signature|credential|token|key|keyid)|sig|policy|code)=)"
+            r"""[^\s&"']+""",
+        ),
+        (
+            ("authorization", "cookie"),
+            r"""(?i)((?:authorization|cookie)\\?["']?\]? ?[:=] ?b?\\?["']?)[^\n"']+""",
+        ),
+        (("bearer ",), r"(?i)(bearer )(?=[\w.~+/=-]{0,20}[\d_.-]|[\w.~+/=-]{20})[\w.~+/=-]{8,}"),
+        (("wandb login", "--key"), r"(wandb login (?:--relogin )?|--key[ =])[^\s-]\S{15,}"),
+        (("curl ",), r"( (?:-u|--user) [^\s:]{1,256}+:)\S+"),
+        *(((word,), f"(){pattern}") for word, pattern in _TOKENS.items()),
+    ]
+]
+# These run only on lines with a key word, because a search that ignores case is slow.
+_ASSIGNED = re.compile(
+    rf"""(?i)({_NAME}(?:\\?["']?\]? {{0,40}}[:=] {{0,40}}|["'], ["'](?=[^\s"']{{8}}))b??)"""
+    rf"{_HARMLESS}{_VALUE}"
+)
+_FLAG = re.compile(rf"(?i)(--[\w-]{{0,40}}{_NAME} +)(?!-){_HARMLESS}{_VALUE}")
+# A lookup's key and a tokenizer's special tokens only look like secrets.
+_NO_SECRET = re.compile(
+    r"(?i)(?:(?:pad|eos|bos|unk|sep|cls|mask|unexpected|invalid|per|next)[_ ]token"
+    r"|(?:sort|cache|primary|text|label|input|output|missing|rng|prng)_key|(?:for|back)ward_pass"
+    r"|token_id)$"
+)
+
+
+def mask(text: str) -> str:
+    """Replace tokens, keys, passwords and the signatures of URLs with asterisks."""
+    lower = text.lower()
+    for words, pattern in _RULES:
+        if any(map(lower.__contains__, words)):
+            text = pattern.sub(rf"\1{MASK}", text)
+    if any(map(lower.__contains__, _KEY_WORDS)):
+        text = "\n".join(map(_mask_named_values, text.split("\n")))
+    return text
+
+
+def _mask_named_values(line: str) -> str:
+    if not any(map(line.lower().__contains__, _KEY_WORDS)):
+        return line
+    return _ASSIGNED.sub(_mask_value, _FLAG.sub(rf"\1{MASK}", line))
+
+
+def _mask_value(match: re.Match[str]) -> str:
+    name = match.string[max(0, match.start() - 12) : match.start()]
+    name += re.split(r"""[\\"'\]:=]""", match[1], maxsplit=1)[0].rstrip()
+    return match[0] if _NO_SECRET.search(name) else match[1] + MASK

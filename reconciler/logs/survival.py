@@ -1,0 +1,93 @@
+"""Tells the errors that a process got over from those that ended it."""
+
+import re
+
+from reconciler.logs.findings import Finding
+from reconciler.logs.lines import Kind, Line
+from reconciler.logs.messages.signature import Marks
+
+_HANDLED = re.compile(
+    r"(?i)retry|retries left|trying again|try again in|falling back|fall back|skipping|ignoring"
+    r"|continuing|recovered|reconnect|resuming|reducing|halving"
+)
+_GAVE_UP = re.compile(r"(?i)giving up|gave up|exhausted|max(?:imum)? retries|no more retries")
+# An error that was caught and logged has been survived after this many ordinary lines.
+_LINES_OF_RECOVERY = 8
+
+
+def unsurvived(
+    findings: list[Finding], lines: list[Line], progress: int, exit_code: int | None
+) -> list[Finding]:
+    """Keep the findings that belong to the ending. `progress` counts the lines before that."""
+    begins = lines[progress - 1].number if progress else -1
+    recent = [finding for finding in findings if finding.line.number > begins]
+    kept = [finding for finding in recent if not _was_handled(finding, recent, lines)]
+    earlier = findings[: len(findings) - len(recent)]
+    # A launcher that has reported an exit and is followed by progress has restarted its workers.
+    restart = max((i for i, found in enumerate(earlier) if found.marks is Marks.EXIT), default=-1)
+    raised = [found for found in findings[restart + 1 :] if found.raised and not found.warning]
+    errors = [f for f in kept if f.marks in (Marks.FAULT, Marks.COMPLAINT) and not f.warning]
+    exited = exit_code == 1 or any(f.hit and f.hit.code == "1" for f in kept)
+    fatal = [
+        found
+        for found in raised
+        if found not in kept
+        and found.marks is not Marks.NOTHING
+        and not any(error.line.process == found.line.process for error in errors)
+        and _ended_its_process(found, lines, exited and not errors)
+    ]
+    return sorted(fatal + kept, key=lambda finding: finding.line.number)
+
+
+def _ended_its_process(finding: Finding, lines: list[Line], exit_unexplained: bool) -> bool:
+    """Progress can follow a fatal error: from a sibling process, or from a buffer on exit."""
+    if not finding.uncaught or _is_said_to_be_handled(finding, _after(finding, lines)):
+        return False
+    if exit_unexplained:
+        return True
+    process = finding.line.process
+    return (
+        process.startswith("rank")
+        and any("in <module>" in line.text for line in finding.lines[:4])
+        and not any(
+            line.form.kind is Kind.PROGRESS and (line.process == process or line.form.logged)
+            for line in _after(finding, lines)[3:]
+        )
+    )
+
+
+def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> bool:
+    if finding.uncaught or finding.warning or finding.marks not in (Marks.FAULT, Marks.COMPLAINT):
+        return False
+    after = _after(finding, lines)
+    ordinary = sum(line.form.level == "I" for line in after[:200])
+    raised_again = any(
+        later.raised
+        and later.line.number > finding.line.number
+        and later.marks in (Marks.FAULT, Marks.COMPLAINT)
+        and not later.warning
+        and later.uncaught
+        for later in recent[-20:]
+    )
+    if _is_said_to_be_handled(finding, after):
+        return bool(ordinary or raised_again or not finding.raised)
+    announced = finding.before and finding.before.form.level in ("E", "F")
+    if finding.raised and not announced:
+        return ordinary >= (1 if raised_again else _LINES_OF_RECOVERY)
+    return False
+
+
+def _is_said_to_be_handled(finding: Finding, after: list[Line]) -> bool:
+    if not finding.raised:
+        near = [finding.line] if finding.marks is Marks.FAULT else []
+    else:
+        near = [*filter(None, [finding.before]), *finding.message[:1], *after[:1]]
+        near = [line for line in near if line.form.logged or len(line.text) < 80]
+        if finding.uncaught and finding.before in near:
+            # The last retry's warning comes just before the traceback that ends the program.
+            near.remove(finding.before)
+    return any(_HANDLED.search(line.text) and not _GAVE_UP.search(line.text) for line in near)
+
+
+def _after(finding: Finding, lines: list[Line]) -> list[Line]:
+    return lines[finding.lines[-1].number - lines[0].number + 1 :]

@@ -1,0 +1,292 @@
+"""Tells the culprit from the victims, given the endings of all ranks."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from reconciler.logs.deciding import cause_of_exit
+from reconciler.logs.model import Ending, Role, Scope
+from reconciler.logs.names import Directory, has_name_like
+from reconciler.util.text import plural
+
+# Exits are known only to the second, and the clocks of nodes differ a little.
+_TIE = timedelta(seconds=1)
+# With logs unread, fewer ranks than this that failed alike could all be on one bad node.
+_SAMPLE_FOR_ALL = 16
+
+
+class Verdict(NamedTuple):
+    scope: Scope
+    culprit: Ending | None
+    quoted: Ending  # The summary and the excerpt come from this ending.
+    cause: str
+    why: str
+
+
+def weigh(endings: Sequence[Ending], complete: bool) -> Verdict:
+    """At least one of the endings must show an error."""
+    ranks = _Ranks(endings, complete)
+    return (
+        _by_mismatch(ranks)
+        or _by_own_error(ranks)
+        or _by_name(ranks)
+        or _by_silence(ranks)
+        or _by_collective(ranks)
+        or _by_exit(ranks)
+        or _undecided(ranks)
+    )
+
+
+def in_order(endings: Sequence[Ending]) -> list[Ending]:
+    """Sort by the time of the error, as far as it is known, and then by name."""
+    times: Sequence[datetime | None] = _times(endings) or [e.failed_at for e in endings]
+    timed = sorted(
+        zip(times, endings, strict=True),
+        key=lambda pair: (pair[0].timestamp() if pair[0] else float("inf"), pair[1].name),
+    )
+    return [ending for _, ending in timed]
+
+
+class _Ranks:
+    def __init__(self, endings: Sequence[Ending], complete: bool) -> None:
+        self.complete = complete
+        self.directory = Directory(endings)
+        self.all = sorted((e for e in endings if e.role is not Role.IDLE), key=lambda e: e.name)
+        self.victims = in_order(self.having(Role.VICTIM))
+        self.named = self._named()
+
+    def having(self, role: Role) -> list[Ending]:
+        return [ending for ending in self.all if ending.role is role]
+
+    def _named(self) -> tuple[Ending, Ending] | None:
+        """Return the rank that the complaints blame, and a victim that names it.
+
+        Later complaints name ranks that were victims themselves, so those names don't count.
+        """
+        blamed: dict[str, tuple[Ending, Ending]] = {}
+        for victim in self.victims:
+            for peer in self.directory.find_all(victim.peers):
+                if not peer.victim:
+                    blamed.setdefault(peer.name, (peer, victim))
+        pairs = list(blamed.values())
+        if len(pairs) > 1 and not _earliest([victim for _, victim in pairs]):
+            return None
+        return pairs[0] if pairs else None
+
+
+def _times(endings: Sequence[Ending]) -> list[datetime] | None:
+    """Return the endings' times by the best clock that all of them have."""
+    for clock in ("failed_at", "exited_at", "printed_at"):
+        times = [getattr(ending, clock) for ending in endings]
+        if all(times):
+            return times
+    return None
+
+
+def _earliest(endings: Sequence[Ending]) -> Ending | None:
+    if len(endings) == 1:
+        return endings[0]
+    if not (times := _times(endings)):
+        return None
+    first, second, *_ = sorted(times)
+    return endings[times.index(first)] if second - first > _TIE else None
+
+
+def _one(culprit: Ending, why: str) -> Verdict:
+    return Verdict("one", culprit, culprit, culprit.cause, why)
+
+
+def _unknown(quoted: Ending, why: str) -> Verdict:
+    return Verdict("unknown", None, quoted, quoted.cause, why)
+
+
+def _odd_one(endings: Sequence[Ending]) -> Ending | None:
+    """Return the one rank whose collective differs from that of all the others."""
+    counts = Counter(ending.collective for ending in endings)
+    if len(endings) < 3 or None in counts or sorted(counts.values()) != [1, len(endings) - 1]:
+        return None
+    return min(endings, key=lambda ending: counts[ending.collective])
+
+
+def _by_mismatch(ranks: _Ranks) -> Verdict | None:
+    """Whichever rank notices a mismatch reports it, so the report doesn't make it the culprit."""
+    faults = ranks.having(Role.FAULT)
+    if not faults or any(fault.cause != "CollectiveMismatch" for fault in faults):
+        return None
+    if odd := _odd_one(faults):
+        return _one(odd, "It ran a different collective from the one that the others agree on.")
+    return _unknown(faults[0], "The ranks disagree on a collective, and no majority shows.")
+
+
+def _by_own_error(ranks: _Ranks) -> Verdict | None:
+    failed = ranks.having(Role.FAULT)
+    failed = [e for e in failed if e.cause != "CollectiveMismatch"] or ranks.having(Role.SUSPECT)
+    if not failed:
+        return None
+    if ranks.named and ranks.named[0] not in failed and _came_later(failed, *ranks.named):
+        return None
+    if len(failed) == 1:
+        return _only_error(failed[0], ranks)
+    first = in_order(failed)[0]
+    alike = len({_gist(ending) for ending in failed}) == 1
+    if alike and not ranks.victims and 2 * len(failed) > len(ranks.all):
+        if not ranks.complete and len(failed) < _SAMPLE_FOR_ALL:
+            return _unknown(first, f"The {len(failed)} ranks that were read failed alike.")
+        rest = "" if len(failed) == len(ranks.all) else ", and the rest were only stopped"
+        why = f"{len(failed)} of {len(ranks.all)} ranks failed with the same error{rest}."
+        return Verdict("all", None, failed[0], first.cause, why)
+    if len(broken := [e for e in failed if e.cause == "GpuHardware"]) == 1:
+        return _one(broken[0], "Several ranks failed, but only this one reports broken hardware.")
+    if not alike and ranks.named and ranks.named[0] in failed:
+        return _one(ranks.named[0], "Several ranks failed, and the first complaint names this one.")
+    if (2 * len(failed) <= len(ranks.all) or not alike) and (earliest := _earliest(failed)):
+        return _one(earliest, f"{len(failed)} ranks had errors of their own; this was first.")
+    return _unknown(first, f"{len(failed)} ranks had errors of their own, none clearly first.")
+
+
+def _came_later(failed: list[Ending], named: Ending, victim: Ending) -> bool:
+    """Say whether these errors only followed the loss of the rank that a victim names."""
+    if named.role is Role.SUSPECT:
+        return all(_earliest([named, ending]) is named for ending in failed)
+    if named.role is Role.STOPPED:
+        return False
+    return all(
+        (ending.role is Role.SUSPECT and ending.cause not in ("NativeCrash", "Killed"))
+        or (ending.failed_at and _earliest([victim, ending]) is victim)
+        for ending in failed
+    )
+
+
+def _only_error(culprit: Ending, ranks: _Ranks) -> Verdict:
+    others = len(ranks.all) - 1
+    if not ranks.complete and not ranks.victims and culprit.cause != "GpuHardware":
+        return _unknown(culprit, "The ranks whose logs weren't read may have failed the same way.")
+    if not ranks.complete and culprit.role is Role.SUSPECT and culprit.cause == "Unknown":
+        return _unknown(culprit, "It exited without saying why, and some logs weren't read.")
+    subject = f"Its process of {culprit.process}" if culprit.process else "It"
+    if not others:
+        return _one(culprit, f"{subject} failed, and there is no other rank's log to compare.")
+    rest = [
+        f"{len(ranks.victims)} complained of a peer" if ranks.victims else "",
+        f"{others - len(ranks.victims)} only stopped" if others > len(ranks.victims) else "",
+    ]
+    rest_said = " and ".join(filter(None, rest))
+    return _one(culprit, f"Only this rank failed by itself; of the others, {rest_said}.")
+
+
+def _gist(ending: Ending) -> str:
+    if ending.cause not in ("Exception", "Unknown"):
+        return ending.cause
+    return re.sub(r"\S*[\d/]\S*", "", ending.summary)
+
+
+def _by_name(ranks: _Ranks) -> Verdict | None:
+    if not ranks.named:
+        return None
+    culprit, victim = ranks.named
+    if culprit.role is Role.STOPPED:
+        # When a job is torn down, ranks also complain of the innocent that were stopped first.
+        others = [e for e in ranks.all if not e.victim and e is not culprit]
+        if any(_earliest([culprit, other]) is other for other in others):
+            return None
+    return _blame(culprit, victim, f"It complains of no peer, and {victim.name} names it.")
+
+
+def _by_silence(ranks: _Ranks) -> Verdict | None:
+    silent = [ending for ending in ranks.all if not ending.victim]
+    stalled = ranks.having(Role.STALLED)
+    if not ranks.victims:
+        return None
+    victim = ranks.victims[0]
+    if len(stalled) == 1 and (ranks.complete or "Last enqueued" in stalled[0].summary):
+        return _one(stalled[0], "It wasn't in the collective in which the others waited.")
+    if len(silent) != 1 or not ranks.complete:
+        return None
+    if any(_points_elsewhere(witness, silent[0], ranks) for witness in ranks.victims):
+        return None
+    others = plural(len(ranks.victims), "other rank")
+    return _blame(silent[0], victim, f"It alone complains of no peer, unlike the {others}.")
+
+
+def _points_elsewhere(victim: Ending, silent: Ending, ranks: _Ranks) -> bool:
+    """Say whether a complaint is about a rank whose log we don't have."""
+    if victim.absent_share is not None and victim.absent_share * len(ranks.all) < 0.999:
+        return True
+    # A node has several IPs, so one that we don't know may still be the silent rank's.
+    unknown = [name for name in victim.peers if "." not in name and ":" not in name]
+    if not unknown or ranks.directory.find_all(victim.peers):
+        return False
+    return all(has_name_like(ending, unknown[0]) for ending in ranks.all) or (
+        unknown[0].startswith("task ")
+    )
+
+
+def _blame(culprit: Ending, victim: Ending, why: str) -> Verdict:
+    """The culprit has no complaint, and if it has no error either, a victim's is quoted."""
+    if culprit.role in (Role.FAULT, Role.SUSPECT, Role.STALLED):
+        return _one(culprit, why)
+    cause = victim.cause
+    if cause in ("PeerLost", "Network", "Unknown") and not culprit.running:
+        exited, complained = culprit.exited_at, victim.failed_at
+        outlived = exited and complained and exited - complained > 2 * _TIE
+        if culprit.role is Role.STOPPED and victim.absent_share is None:
+            if _earliest([victim, culprit]) is not victim:
+                return _one(culprit, why)
+        elif culprit.shows_error:
+            return _one(culprit, why)
+        elif cause_of_exit(str(culprit.exit_code)) == "Killed" and not outlived:
+            cause = "Killed"
+    return Verdict("one", culprit, victim, cause, why)
+
+
+def _by_collective(ranks: _Ranks) -> Verdict | None:
+    if len(ranks.victims) < len(ranks.all) or not (odd := _odd_one(ranks.victims)):
+        return None
+    other = next(victim for victim in ranks.victims if victim is not odd)
+    if not odd.collective or not other.collective or odd.collective[0] != other.collective[0]:
+        return None
+    why = "All timed out at the same step, but this rank was in a different collective."
+    return Verdict("one", odd, odd, "CollectiveMismatch", why)
+
+
+def _by_exit(ranks: _Ranks) -> Verdict | None:
+    """With nothing else, take the earliest exit, unless that is a tie or a known victim's."""
+    quiet = ranks.having(Role.QUIET)
+    if len(quiet) == len(ranks.all) and all(ending.shows_error for ending in quiet):
+        if len(quiet) == 1 and ranks.complete:
+            return _one(quiet[0], "It failed, and there is no other rank's log to compare.")
+        if len({_gist(ending) for ending in quiet}) == 1 and ranks.complete:
+            why = f"All {len(quiet)} ranks failed with the same error."
+            return Verdict("all", None, quiet[0], "Unknown", why)
+    exits = sorted((e.exited_at, e.name, e) for e in ranks.all if e.exited_at and e.exit_code)
+    if not exits or not ranks.complete or any(not (e.exited_at or e.running) for e in ranks.all):
+        return None
+    at, _, first = exits[0]
+    tied = len(exits) > 1 and exits[1][0] - at <= _TIE
+    complained = any(e.failed_at and at - e.failed_at > _TIE for e in ranks.all)
+    if tied or complained or first.role is not Role.QUIET:
+        return None
+    why = "It was the first to exit, before any rank had complained."
+    if ranks.victims:
+        return _blame(first, ranks.victims[0], why)
+    return Verdict("one", first, first, cause_of_exit(str(first.exit_code)), why)
+
+
+def _undecided(ranks: _Ranks) -> Verdict:
+    if ranks.victims:
+        # Once the first rank has given up, the others report only that they lost it.
+        first = next((v for v in ranks.victims if v.cause != "PeerLost"), ranks.victims[0])
+        if _earliest([ranks.victims[0], first]) is ranks.victims[0]:
+            first = ranks.victims[0]
+        silent = len(ranks.all) - len(ranks.victims)
+        if not silent:
+            named = f" The first names {', '.join(first.peers[:3])}." if first.peers else ""
+            return _unknown(first, f"Every log that was read complains of a peer.{named}")
+        why = f"{plural(silent, 'rank')} made no complaint, but nothing singles one out."
+        return _unknown(first, why)
+    first = min((e for e in ranks.all if e.shows_error), key=lambda ending: ending.role)
+    if first.role is Role.STOPPED:
+        return _unknown(first, "The ranks were told to stop, and none shows an error before that.")
+    return _unknown(first, "No log shows an error that came before the others'.")
