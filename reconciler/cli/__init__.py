@@ -10,7 +10,7 @@ from reconciler import __version__
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 
-COMMANDS = ("run", "demo", "get", "describe", "explain", "resolve", "migrate")
+COMMANDS = ("run", "demo", "get", "describe", "explain", "diagnose", "resolve", "migrate")
 
 
 class _Commands(click.Group):
