@@ -15,8 +15,10 @@ from reconciler.logs.lines import (
     plain,
     printed_at,
     stamped_at,
+    uncoloured,
 )
 from reconciler.logs.messages.signature import Marks
+from reconciler.logs.matching import best_hit
 from reconciler.logs.model import Ending, RankLog, Role
 from reconciler.logs.secrets import mask
 from reconciler.logs.survival import unsurvived
@@ -32,7 +34,7 @@ _SAME_SIZE = ("ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE
 
 def read_ending(log: RankLog) -> Ending:
     """Say how one log ends. A launcher's log also gives the endings of the ranks that it relays."""
-    streams = merged.split(log.text)
+    streams = merged.split(uncoloured(log.text))
     if not streams:
         return _read(log)
     own = streams.pop("", "")
@@ -135,7 +137,8 @@ def _last_error(lines: list[Line]) -> Line | None:
     for line in lines[::-1]:
         if line.form.kind is Kind.PROGRESS:
             break
-        if (line.form.level == "E" or ": error: " in line.text) and not line.form.patterns:
+        logged_error = line.form.level == "E" or ": error: " in line.text
+        if logged_error and not best_hit(line.text, line.form.patterns):
             return line
     return None
 

@@ -145,6 +145,8 @@ def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
     form = line.form
     hit = best_hit(line.text, form.patterns) if form.patterns else None
     marks = hit.signature.marks if hit else None
+    if process.open and not hit and form.logged and _is_unfinished(process.open):
+        return
     if process.open and (
         form.logged
         or form.kind is not Kind.TEXT
@@ -165,6 +167,13 @@ def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
     elif form.level == "F" and not hit:
         findings.append(Finding(line, [line]))
         process.open = findings[-1]
+
+
+def _is_unfinished(finding: Finding) -> bool:
+    """Another thread can log in the middle of a message whose substance is still to come."""
+    return len(finding.message) < _MESSAGE_LINES and (
+        finding.marks is Marks.REPORT or finding.line.text.endswith(":") or finding.vague
+    )
 
 
 def _continue(finding: Finding, line: Line, hit: Hit | None) -> None:

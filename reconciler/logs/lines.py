@@ -11,7 +11,7 @@ from reconciler.logs.matching import Pattern, candidates
 from reconciler.logs.secrets import mask
 from reconciler.util.times import parse_time
 
-TAIL_CHARACTERS = 512 * 1024
+TAIL_CHARACTERS = 2 * 2**20
 LINE_CHARACTERS = 2000
 MAX_LINES = 3000
 # Python flushes its buffered output on exit, so this much progress can follow a fatal traceback.
@@ -84,12 +84,16 @@ class Line(NamedTuple):
     process: str
     stamp: str
     form: Form
+    folded: str = ""  # These frames come before it. They are read only if they are quoted.
+
+
+def uncoloured(text: str) -> str:
+    return _ESCAPE.sub("", text) if "\x1b" in text else text
 
 
 def plain(text: str) -> str:
     """Drop the colours, and end a line wherever a terminal would start one or draw over one."""
-    if "\x1b" in text:
-        text = _ESCAPE.sub("", text)
+    text = uncoloured(text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\x00" in text:
@@ -117,7 +121,12 @@ def last_lines(text: str) -> tuple[list[Line], int]:
     return lines[::-1], 0 if since_progress is None else len(lines) - since_progress
 
 
-def _backwards(text: str) -> Iterator[tuple[int, Line]]:
+def unfolded(line: Line) -> list[Line]:
+    above = [frame for _, frame in _backwards(line.folded, fold=False)]
+    return [*above[::-1], line]
+
+
+def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, Line]]:
     end, number = len(text), MAX_LINES
     while end > 0 and number:
         start = text.rfind("\n", 0, end) + 1
@@ -125,16 +134,36 @@ def _backwards(text: str) -> Iterator[tuple[int, Line]]:
         # These two fill most of a failed run's log, say nothing, and differ in every process.
         if not raw or " NCCL INFO " in raw or ("frame #" in raw and " + 0x" in raw):
             continue
-        if not raw.isprintable():
-            raw = _CONTROL.sub("", raw.replace("\t", "    ")).encode(errors="replace").decode()
         if len(raw) > LINE_CHARACTERS:
-            raw = clip(mask(raw), LINE_CHARACTERS)
+            raw = clip(mask(_printable(clip(raw, 10 * LINE_CHARACTERS))), LINE_CHARACTERS)
+        elif not raw.isprintable():
+            raw = _printable(raw)
         form = _form(raw.encode().translate(_ZEROS))
+        folded = ""
+        if fold and form.kind is Kind.FRAME:
+            end = _end_of_first_frame(text, start, raw, form)
+            folded = text[end + 1 : start]
         number -= 1
-        yield (
-            start,
-            Line(number, raw[form.body :].rstrip(), raw[form.process], raw[form.stamp], form),
-        )
+        body = raw[form.body :].rstrip()
+        yield start, Line(number, body, raw[form.process], raw[form.stamp], form, folded)
+
+
+def _printable(raw: str) -> str:
+    return _CONTROL.sub("", raw.replace("\t", "    ")).encode(errors="replace").decode()
+
+
+def _end_of_first_frame(text: str, start: int, frame: str, form: Form) -> int:
+    """Pass over the frames and source lines that the same process wrote just before a frame."""
+    stamp = max(0, form.stamp.stop)
+    indent = frame[stamp : max(form.body, frame.find("File "))]
+    leads = (f'{indent}File "', f"{indent}  ")
+    end = above = start - 1
+    while above > 0:
+        begins = text.rfind("\n", 0, above) + 1
+        if not text.startswith(leads, begins + stamp):
+            break
+        end, above = above, begins - 1
+    return end
 
 
 def clip(text: str, limit: int) -> str:
@@ -170,7 +199,7 @@ def _form(zeroed: bytes) -> Form:
     return Form(
         kind,
         "" if kind is Kind.EXCEPTION and _EXCEPTION.match(body) else level,
-        bool(level or _DATED.search(body[:100])),
+        bool((found and not found["plain"]) or _DATED.search(body[:100])),
         slice(*prefix.span("stamp")),
         slice(*prefix.span("actor" if prefix["actor"] else "process")),
         prefix.end(),

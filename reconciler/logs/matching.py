@@ -1,6 +1,7 @@
 """Finds the known messages in a line."""
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from reconciler.logs.messages.accelerators import ACCELERATORS
@@ -28,6 +29,10 @@ class Hit(NamedTuple):
     code: str | None
 
 
+# Compiling every pattern at the start would slow a command that needs only a few of them.
+_compiled = cache(re.compile)
+
+
 def _literal(source: str) -> str:
     match = _LITERAL.match(source)
     return re.sub(r"\d", "0", match[0].replace("\\", "")) if match else ""
@@ -49,7 +54,7 @@ def candidates(shape: str) -> tuple[Pattern, ...]:
 def best_hit(text: str, patterns: tuple[Pattern, ...]) -> Hit | None:
     lower = text.lower()
     for pattern in patterns:
-        if match := re.search(pattern.source, lower):
-            code = match["code"] if "code" in match.re.groupindex else None
+        if match := _compiled(pattern.source).search(lower):
+            code = match["code"] if match.lastgroup else None
             return Hit(pattern.rank, pattern.signature, match.start(), code)
     return None

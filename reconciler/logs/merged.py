@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from reconciler.logs.lines import STAMP
 
-_SAMPLE_CHARACTERS = 6000
+_SAMPLE_CHARACTERS = 4000
 _MAX_LABELS = 20_000
 _LABELLED = re.compile(
-    rf"(?P<stamp>{STAMP} )?(?:\x1b\[[\d;]{{0,12}}m)?(?:"
+    rf"(?P<stamp>{STAMP} )?(?:"
     r"\[pod/(?P<pod>[\w.-]{1,253})/[\w-]{1,63}\] "  # kubectl logs --prefix
     # These are the tags of Open MPI and of Horovod, which may put the date first.
     r"|(?:[\w :]{24})?\[(?:[^\s,\]]{1,300},)?(?P<mpi>\d{1,6})\] ?<std(?:out|err)>:"

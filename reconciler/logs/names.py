@@ -28,11 +28,11 @@ _PEER_RANKS = re.compile(
 )
 _PEER_TASKS = re.compile(r"/job:(?:jax_)?(\w{1,30})/replica:0/task:(\d{1,6})")
 _NOT_BLAMED = re.compile(r"first task at the barrier: \S{1,80}|from remote target \S{1,80}")
-_OWN_HOSTS = (
-    re.compile(rf"  host {{1,9}}: {_HOST}"),
-    re.compile(rf", addr=\[{_ADDRESS}\]"),
-    re.compile(rf"Bootstrap ?: Using (?:\[0\])?[\w.-]{{1,20}}:{_ADDRESS}<"),
-)
+_OWN_HOSTS = {
+    "host      :": re.compile(rf"host +: {_HOST}"),
+    "addr=[": re.compile(rf"addr=\[{_ADDRESS}\]"),
+    "NCCL INFO Bootstrap": re.compile(rf".{{20,22}} Using (?:\[0\])?[\w.-]{{1,20}}:{_ADDRESS}<"),
+}
 _NCCL_HOST = re.compile(rf"{_HOST}:\d{{1,9}}:\d{{1,9}} \[\d{{1,3}}\] ")
 _IP = re.compile(r"(?:::ffff:)?(\d{1,3})[.-](\d{1,3})[.-](\d{1,3})[.-](\d{1,3})(?:$|\.)")
 _POD_SUFFIX = re.compile(r"(?<=\d)-[a-z0-9]{5}$")
@@ -63,7 +63,11 @@ def peers_in(complaint: str) -> tuple[str, ...]:
 
 def own_names(text: str, processes: Iterable[str]) -> list[str]:
     """Return the names that a log gives itself."""
-    hosts = [match[1] for pattern in _OWN_HOSTS if (match := pattern.search(text))]
+    hosts = [
+        match[1]
+        for words, pattern in _OWN_HOSTS.items()
+        if (found := text.rfind(words)) >= 0 and (match := pattern.match(text, found))
+    ]
     if (found := text.rfind(" NCCL ")) >= 0:
         hosts += _NCCL_HOST.findall(text[max(0, found - 300) : found + 1])[-1:]
     ranks = [f"rank {process[4:]}" for process in processes if process.startswith("rank")]

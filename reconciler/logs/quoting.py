@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from reconciler.logs.findings import Finding
-from reconciler.logs.lines import Kind, Line, clip
+from reconciler.logs.lines import Kind, Line, clip, unfolded
 from reconciler.logs.secrets import mask
 
 SUMMARY_CHARACTERS = 600
@@ -49,10 +49,10 @@ def one_line(text: str) -> str:
 
 def excerpt(lines: Iterable[Line], key: Line | None = None) -> str:
     """Quote these lines. Where they are too many, keep the key line and those before it."""
-    ordered = sorted({line.number: line for line in lines}.items())
+    ordered = sorted({line.number: line for line in lines}.values())
     texts: list[str] = []
     key_at, previous = 0, None
-    for _, line in ordered:
+    for line in (part for whole in ordered for part in unfolded(whole)):
         # A thousand threads fail the same assertion, in lines that differ only in their numbers.
         repeated = line.form is previous and line.form.kind is not Kind.PROGRESS
         if line is key or not (repeated or _NO_WORDS.match(line.text)):

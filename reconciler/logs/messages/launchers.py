@@ -10,7 +10,7 @@ LAUNCHERS = (
         r"""
         childfailederror
         processraisedexception
-        calledprocesserror: command .{0,900}(?:torchrun|deepspeed|mpirun|python|accelerate)
+        calledprocesserror: command (?!.{0,2000}died with).{0,900}(?:torchrun|deepspeed|mpirun|python|accelerate)
         unable to register cu\w{1,5} factory
         failed call to cuinit
         could not load dynamic library

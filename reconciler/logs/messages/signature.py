@@ -23,7 +23,7 @@ class Marks(Enum):
 class Signature(Struct, frozen=True, eq=False):
     """Messages that mean the same.
 
-    `patterns` holds one regular expression a line, in lower case. Each begins with at least four
+    `patterns` holds one regular expression a line, in lower case. Each begins with at least three
     literal characters, and has no unbounded repeat. A `vague` message yields to a more exact one
     nearby. A group named `code` holds an exit code or a signal, which then gives the cause.
     """

@@ -1,0 +1,91 @@
+"""The cost of diagnosing: many ranks, a huge file, and lines of a megabyte."""
+
+import random
+import time
+
+from tests.logs.samples import WRITTEN, judge
+from tests.support.process import cli
+
+RANKS = 1000
+TAIL = 64 * 1024
+CULPRIT = 617
+# A pattern that backtracks would show on one of these.
+FILLERS = ("a", " ", "0", "[rank0]:", "token=", "://a:", "Connection closed by peer [", "it/s ")
+_LOGS = WRITTEN["ecc-watchdog"]["logs"]
+
+
+def _steps(rng, rank):
+    return "".join(
+        f"INFO [rank {rank}] step {step} loss {rng.uniform(1, 9):.4f} tok/s {rng.randrange(50000)}\n"
+        for step in range(1000)
+    )
+
+
+def _tracebacks(rng, rank):
+    """Eight processes fill the tail with deep tracebacks, so that no line can be passed over."""
+    victim = WRITTEN["oom-one-rank"]["logs"]["rank0.log"].split("\n")
+    header, *rest = (line.removeprefix("[rank0]:") for line in victim if line.startswith("[rank0]"))
+    frames = [
+        line
+        for depth in "abcdefghijklmnopqrstuvwxyz"
+        for line in (
+            f'   File "/opt/venv/lib/python3.11/site-packages/torch/{depth}.py", line 1736, in call',
+            f"     return self._call_{depth}(*args, **kwargs)",
+        )
+    ]
+    processes = rng.sample(range(8 * rank, 8 * rank + 8), 8)
+    lines = (header, *frames, *frames[:16], *rest)
+    return "".join(f"[rank{process}]:{line}\n" for process in processes for line in lines)
+
+
+def _tails(filling):
+    rng = random.Random(1)
+    for rank in range(RANKS):
+        ending = _LOGS["rank1.log" if rank == CULPRIT else "rank0.log"].split("\n", 4)[4]
+        before = (_steps if rank == CULPRIT else filling)(rng, rank)
+        lines = (before + ending.replace("[rank0]", f"[rank{8 * rank}]")).splitlines()
+        text = "".join(f"2026-03-02T10:24:15.{rng.randrange(10**9):09}Z {x}\n" for x in lines)
+        assert len(text) >= TAIL
+        yield f"pod-{rank}", text[-TAIL:]
+
+
+def _cpu_seconds(logs):
+    began = time.process_time()
+    found = judge(logs)
+    return time.process_time() - began, found
+
+
+def run(folder, _, figures, runs):
+    print("diagnosing")
+    for name, filling in (("progress", _steps), ("tracebacks", _tracebacks)):
+        logs = dict(_tails(filling))
+        for _ in range(runs):
+            seconds, found = _cpu_seconds(logs)
+            assert (found.culprit, found.cause) == (f"pod-{CULPRIT}", "GpuHardware"), found
+            figures.add(f"1000 tails of {name}, CPU s", seconds)
+
+    huge = folder / "huge.log"
+    with huge.open("wb") as file:
+        file.seek(10**10)
+        file.write((_steps(random.Random(1), 1) * 200 + _LOGS["rank1.log"]).encode())
+    for _ in range(runs):
+        began = time.monotonic()
+        answer = cli("diagnose", str(huge)).stdout
+        figures.add("a 10 GB file, s", time.monotonic() - began)
+        assert "GpuHardware" in answer, answer
+    huge.unlink()
+
+    for size in (100_000, 1_000_000) * runs:
+        lines = (f"ValueError: {filler * (size // len(filler))}" for filler in FILLERS)
+        timed = [_cpu_seconds({"rank0": line}) for line in lines]
+        assert all(found.summary.startswith("ValueError") for _, found in timed)
+        slowest = max(seconds for seconds, _ in timed)
+        figures.add(f"a line of {size} bytes, CPU s", slowest)
+
+
+def targets(m):
+    for name in ("progress", "tracebacks"):
+        yield f"1000 tails of {name}, CPU s", m(f"1000 tails of {name}, CPU s"), 2
+    yield "a 10 GB file, s", m("a 10 GB file, s"), 1
+    growth = m("a line of 1000000 bytes, CPU s") / m("a line of 100000 bytes, CPU s")
+    yield "a line ten times as long", growth, 11

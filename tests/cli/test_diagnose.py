@@ -1,0 +1,133 @@
+import gzip
+import json
+import os
+import random
+
+import pytest
+
+from tests.logs.samples import WRITTEN
+from tests.logs.texts import OOM, STEPS, labelled, lost, raised, stamped
+from tests.support.process import cli
+
+LOGS = WRITTEN["ecc-watchdog"]["logs"]
+
+
+def write(folder, logs):
+    for name, text in logs.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder
+
+
+def answer(*arguments, **options):
+    result = cli("diagnose", *arguments, "-o", "json", **options)
+    assert (result.returncode, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
+def test_a_folder_and_its_files_give_the_same_answer(tmp_path):
+    found = answer(write(tmp_path, LOGS | {"config.yaml": "a: 1", ".hidden.log": "x"}))
+    assert list(found) == ["scope", "culprit", "cause", "error_kind", "summary", "excerpt", "why"]
+    assert list(found.values())[:4] == ["one", "rank1.log", "GpuHardware", "SYSTEM"]
+    assert answer(*(tmp_path / name for name in LOGS)) == found
+
+
+def test_the_text_leads_with_the_answer_and_is_safe_on_a_terminal(tmp_path):
+    error = "ValueError: \x1b]0;title\x07bad\x9b token=abc123"
+    write(tmp_path, {"a\x1b.log": raised(error), "b.log": lost()})
+    assert cli("diagnose", tmp_path).stdout.split("\n")[:2] == [
+        "a\\x1b.log is the culprit: Exception (the workload's fault)",
+        "ValueError: bad token=***",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("logs", "culprit"),
+    [
+        ({"a.log.gz": gzip.compress(raised(OOM).encode()), "b.log": lost()}, "a.log.gz"),
+        ({"a.log": raised(OOM).replace("\n", "\r\n").encode("utf-8-sig")}, "a.log"),
+        ({"a.log": b"caf\xe9\n" + stamped(1, raised(OOM)).encode(), "b.log": ""}, "a.log"),
+        ({"0.out": STEPS, "0.err": raised(OOM), "1.out": STEPS, "1.err": lost()}, "0.err"),
+        (
+            {"0/stderr.log": lost(), "1/stdout.log": STEPS, "1/stderr.log": raised(OOM)},
+            "1/stderr.log",
+        ),
+    ],
+)
+def test_files_as_they_are_saved(tmp_path, logs, culprit):
+    found = answer(write(tmp_path, logs))
+    assert (found["culprit"], found["summary"]) == (culprit, OOM)
+
+
+@pytest.mark.parametrize(
+    ("label", "culprit"),
+    [
+        ("[pod/train-{}-x7k2p/main] ", "train-1-x7k2p"),
+        ("[pod/train-{}-x7k2p/main] 2026-03-02T10:00:00.000000000Z ", "train-1-x7k2p"),
+        (" {}: ", "rank 1"),
+        ("[1,{}]<stderr>:", "rank 1"),
+        ("[prterun-launcher-7@1,{}]<stderr>: ", "rank 1"),
+        ("Mon Mar  2 10:00:00 2026[{}]<stderr>:", "rank 1"),
+        ("worker-{}: ", "worker-1"),
+    ],
+)
+def test_one_merged_log(label, culprit):
+    ranks = [
+        labelled(label.format(n), text).splitlines(True) for n, text in enumerate(LOGS.values())
+    ]
+    turns = [n for n, lines in enumerate(ranks) for _ in lines]
+    random.Random(label).shuffle(turns)
+    found = answer("-", stdin="".join(ranks[n].pop(0) for n in turns))
+    assert (found["scope"], found["culprit"], found["cause"]) == ("one", culprit, "GpuHardware")
+
+
+def test_a_rank_that_only_srun_mentions():
+    text = labelled("0: ", STEPS + lost()) + "srun: error: gpu7: task 3: Killed\n"
+    found = answer("-", stdin=text)
+    assert (found["culprit"], found["cause"]) == ("rank 3", "Killed")
+
+
+def test_only_the_end_of_a_huge_file_is_read(tmp_path):
+    with (tmp_path / "huge.log").open("wb") as file:
+        file.seek(10**12)
+        file.write(raised(OOM).encode())
+    assert answer(tmp_path)["summary"] == OOM
+    (tmp_path / "huge.log").unlink()
+
+
+def test_logs_with_no_failure(tmp_path):
+    write(tmp_path, {"a.log": STEPS, "b.log": ""})
+    assert cli("diagnose", tmp_path).stdout == "No failure found at the end of 2 logs.\n"
+    assert list(answer(tmp_path).values())[:4] == ["unknown", None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.log", b"", "empty"),
+        ("a.log", random.Random(1).randbytes(5000), "a.log is binary"),
+        ("a.log", bytes(5000), "a.log is binary"),
+        ("a.log", STEPS.encode("utf-16"), "a.log is in UTF-16"),
+        ("a.log", gzip.compress(b"x"), "a.log is compressed"),
+        ("a.log.gz", gzip.compress(STEPS.encode())[:-9], "ended before the end-of-stream"),
+        ("a.log.gz", b"text", "Not a gzipped file"),
+        ("model.pt", b"x", "holds no *.log"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_log_is_refused(tmp_path, name, data, message):
+    result = cli("diagnose", write(tmp_path, {name: data}))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_a_missing_file_is_refused():
+    assert (
+        "can't read nothing.log: No such file" in cli("diagnose", "nothing.log", os.devnull).stderr
+    )
+
+
+def test_with_a_file_unread_silence_convicts_nobody(tmp_path):
+    write(tmp_path, {"a.log": lost(), "b.log": STEPS, "c.log": bytes(9)})
+    result = cli("diagnose", tmp_path)
+    assert "c.log is binary" in result.stderr and result.stdout.startswith("Can't tell")

@@ -1,0 +1,100 @@
+import random
+import string
+import time
+
+import pytest
+
+from reconciler.logs.diagnosis import read_ending
+from reconciler.logs.model import RankLog
+from reconciler.logs.secrets import mask
+from tests.logs.samples import judge
+from tests.logs.texts import labelled, lost, raised
+
+# A run of random letters and digits takes the place of each @@.
+SECRETS = (
+    "hf_@@",
+    "ghp_@@",
+    "github_pat_@@_@@",
+    "glpat-@@",
+    "sk-proj-@@",
+    "xoxb-1234-@@",
+    "AIza@@",
+    "ya29.@@",
+    "eyJ@@.eyJ@@.@@",
+    "postgresql://user:@@@db:5432/runs",
+    "redis://:@@/x@@@cache",
+    "https://@@@git.example.com/repo.git",
+    "https://b.example.com/k?X-Amz-Credential=@@%2F1&X-Amz-Security-Token=@@&X-Amz-Signature=@@",
+    "https://a.example.com/c?sv=2022&sig=@@%3D",
+    "https://hooks.slack.com/services/T1/B1/@@",
+    "Authorization: Basic @@==",
+    "{'Authorization': 'Bearer @@'}",
+    "-H 'X-Api-Key: @@'",
+    "Cookie: session=@@; other=@@",
+    "AWS_SECRET_ACCESS_KEY=@@/+@@",
+    "WANDB_API_KEY: @@",
+    "DB_PASS=@@",
+    "AccountKey=@@==;EndpointSuffix=x",
+    '{"client_secret": "@@ @@"}',
+    '{\\"password\\": \\"@@\\"}',
+    'os.environ["HF_TOKEN"] = "@@"',
+    "login(token='@@')",
+    "['train.py', '--hub-token', '@@']",
+    "train.py --password @@",
+    "wandb login @@",
+    "curl -u me:@@",
+    "-----BEGIN RSA PRIVATE KEY-----\n@@@@\n@@==\n-----END RSA PRIVATE KEY-----",
+    '"-----BEGIN PRIVATE KEY-----\\n@@@@\\n@@\\n-----END PRIVATE KEY-----"',
+    "pass\x1b[0mword=\x1b[1m@@",
+)
+PLACES = (
+    lambda secret: raised(f"ValueError: can't use {secret}"),
+    lambda secret: raised(f"OSError: 401 Client Error:\n{secret}", rank=1),
+    lambda secret: raised("ValueError: x", source=f"connect( {secret} )"),
+    lambda secret: raised(f"ValueError: {'x ' * 185}{secret} {'y ' * 80}"),
+    lambda secret: raised(f"ValueError: {'x ' * 5000}{secret} {'y ' * 300}"),
+    lambda secret: f"INFO using {secret}\nKilled\n",
+    lambda secret: f"INFO using {secret}\n",
+    lambda secret: labelled("[1,0]<stderr>:", raised(f"ValueError: {secret}")),
+)
+
+
+@pytest.mark.parametrize("form", SECRETS)
+def test_no_secret_survives(form):
+    rng = random.Random(form)
+    for place in PLACES * 3:
+        secret, values = form, []
+        while "@@" in secret:
+            values.append("".join(rng.choices(string.ascii_letters + string.digits, k=32)))
+            secret = secret.replace("@@", values[-1], 1)
+        text = place(secret)
+        kept = repr(read_ending(RankLog("a", text))) + repr(judge({"a": text, "b": lost()}))
+        assert not [v for v in values for i in range(25) if v[i : i + 8] in kept], text[-300:]
+
+
+def test_an_aws_key_id():
+    assert mask(f"key AKIA{'Q7' * 8} is unknown") == "key *** is unknown"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KeyError: 'labels'",
+        "max_tokens=512 tokenizer: gpt2 pad_token='<pad>' eos_token_id=2 token=None",
+        "https://hub.example.com:443/org/model@main?revision=1",
+        "LocalTokenNotFoundError: Token is required",
+        "disk-0123456789012345678901234 task-0123456789012345678901234",
+        f"sha256\n{'0a' * 32}",
+    ],
+)
+def test_what_only_looks_like_a_secret_is_kept(text):
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    "filler", ["token=", "://a:", "eyJ", "--token ", 'secret="', "-----BEGIN PRIVATE KEY-----"]
+)
+def test_masking_takes_linear_time(filler):
+    began = time.process_time()
+    mask(filler * (200_000 // len(filler)))
+    assert time.process_time() - began < 3
