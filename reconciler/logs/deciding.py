@@ -14,17 +14,20 @@ _SIGNAL_NUMBERS = {
     "Terminated": (1, 2, 15),
 }
 _SIGNAL_WORDS = {
-    "NativeCrash": ("ill", "trap", "abrt", "abort", "bus", "fpe", "seg"),
-    "Killed": ("kill", "out of memory"),
+    "NativeCrash": ("ill", "trap", "abrt", "abort", "bus", "fpe", "float", "seg"),
+    "Killed": ("kill", "out of"),
     "Terminated": ("hup", "int", "term"),
 }
 # Programs catch these to choose another way, so what is raised next is the real error.
 _EXPECTED = re.compile(
     r"[\w.]*(?:Key|Attribute|Import|NotFound|StopIteration|Empty|Timeout|timeout)"
 )
-_CONNECTION = re.compile(r"(?i)connection|broken ?pipe|timed? ?out|socket")
+_CONNECTION = re.compile(r"(?i)connection|broken ?pipe|timed? ?out|socket|not known|resolution")
 _COLLECTIVE_CODE = re.compile(r"torch/distributed/(?:distributed_c10d|rendezvous|elastic)")
 _GPU_WORDS = re.compile(r"(?i)cuda|gpu|nccl|device|nvml|accelerator")
+# A warning explains an unclear error only this many lines on, and a crash only if it can cause one.
+_WARNING_LINES = 80
+_CRASH_CAUSES = ("GpuOutOfMemory", "SharedMemory", "DiskFull", "KernelFault")
 _FAILED_RANK = re.compile(r" *rank +: (\d+) \(local_rank")
 
 
@@ -155,7 +158,9 @@ def _explanation(error: Finding, findings: list[Finding]) -> Finding | None:
         if clue is error or not clue.hit or clue.vague:
             continue
         cause = _cause(clue)
-        if cause == "GpuHardware":
+        if clue.line.form.level == "I" and error.marks is not Marks.EXIT:
+            fits = False
+        elif cause == "GpuHardware":
             fits = _cause(error) != cause and (complaint or unclear or _concerns_gpu(error))
         elif clue.marks is Marks.CLUE:
             fits = complaint or unclear
@@ -165,7 +170,9 @@ def _explanation(error: Finding, findings: list[Finding]) -> Finding | None:
             elif cause == "GpuUnavailable":
                 fits = not complaint and (unclear or not error.hit) and _concerns_gpu(error)
             else:
-                fits = unclear and not complaint and error.line.number - clue.line.number < 80
+                near = 0 < error.line.number - clue.line.number < _WARNING_LINES
+                kindred = cause in _CRASH_CAUSES or _cause(error) == "Unknown"
+                fits = unclear and not complaint and near and kindred
         else:
             fits = False
         if fits:
@@ -210,6 +217,9 @@ def _without_error(findings: list[Finding]) -> Decision:
     stop, complaint, child = first(Marks.STOP), first(Marks.COMPLAINT), first(Marks.EXIT)
     if stop and complaint and complaint.line.number > stop.line.number:
         complaint = None
+    # A rank whose device has failed often hangs, with no more than a warning to show for it.
+    if (alarm := next(filter(_is_alarm, findings), None)) and not (child or complaint):
+        return Decision(Role.SUSPECT, _cause(alarm), alarm)
     if stall := first(Marks.STALL):
         return Decision(Role.STALLED, _cause(stall), stall)
     if child and _cause(child) != "Terminated" and not (stop and stop.line < child.line):
@@ -221,13 +231,21 @@ def _without_error(findings: list[Finding]) -> Decision:
         if clue := _explanation(complaint, findings):
             return Decision(Role.FAULT, _cause(clue), clue, (complaint,))
         return _victim(complaint, findings)
-    if (report := first(Marks.REPORT)) and not (stop and report.vague):
+    report = first(Marks.REPORT)
+    if report and not (stop and stop.line < report.line and _cause(report) != "PeerLost"):
         return Decision(Role.VICTIM, _cause(report), report)
     if stop := stop or child:
         # The exception says more than the launcher's note that comes before it.
         raised = (f for f in findings if f.marks is Marks.STOP and f.raised)
         return Decision(Role.STOPPED, "Terminated", next(raised, stop))
     return Decision(Role.IDLE if first(Marks.IDLE) else Role.QUIET, "Unknown")
+
+
+def _is_alarm(finding: Finding) -> bool:
+    if not finding.hit or finding.vague or finding.line.form.level == "I":
+        return False
+    from_nccl = finding.marks is Marks.FAULT and "NCCL WARN" in finding.line.text
+    return from_nccl or finding.marks is Marks.CLUE or _cause(finding) == "GpuHardware"
 
 
 def _cause(finding: Finding) -> str:

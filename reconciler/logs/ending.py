@@ -17,8 +17,8 @@ from reconciler.logs.lines import (
     stamped_at,
     uncoloured,
 )
-from reconciler.logs.messages.signature import Marks
 from reconciler.logs.matching import best_hit
+from reconciler.logs.messages.signature import Marks
 from reconciler.logs.model import Ending, RankLog, Role
 from reconciler.logs.secrets import mask
 from reconciler.logs.survival import unsurvived

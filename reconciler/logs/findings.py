@@ -145,25 +145,24 @@ def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
     form = line.form
     hit = best_hit(line.text, form.patterns) if form.patterns else None
     marks = hit.signature.marks if hit else None
-    if process.open and not hit and form.logged and _is_unfinished(process.open):
-        return
+    aside = form.level in ("I", "W") and process.open and _is_unfinished(process.open)
     if process.open and (
-        form.logged
+        (form.logged and not aside)
         or form.kind is not Kind.TEXT
         or len(process.open.message) >= _MESSAGE_LINES
         or _IN_PASSING.match(line.text)
     ):
         process.open = None
-    if process.open and marks not in _SEPARATE:
+    if process.open and not aside and marks not in _SEPARATE:
         _continue(process.open, line, hit)
     elif hit and marks is not Marks.NOTHING:
-        if form.level == "I" and marks not in (Marks.STOP, Marks.EXIT, Marks.IDLE):
+        if form.level == "I" and marks not in (Marks.STOP, Marks.EXIT, Marks.IDLE, Marks.FAULT):
             return
         if form.level not in ("E", "F") and _QUOTED.search(line.text, 0, hit.start):
             return
-        warning = form.level == "W" and marks in (Marks.FAULT, Marks.COMPLAINT, Marks.DEATH)
+        warning = form.level in ("I", "W") and marks in (Marks.FAULT, Marks.COMPLAINT, Marks.DEATH)
         findings.append(Finding(line, [line], hit, warning=warning, before=process.previous))
-        process.open = None if warning else findings[-1]
+        process.open = process.open if warning else findings[-1]
     elif form.level == "F" and not hit:
         findings.append(Finding(line, [line]))
         process.open = findings[-1]

@@ -31,7 +31,7 @@ _LEVEL = re.compile(
     r"|^\[?(?P<glog>[IWEF])(?:0{3,8} | \w+\.cpp)|0: (?P<tensorflow>[IWEF]) "
     r"|^(?P<plain>[Ee]rror|[Ff]atal|panic)\b"
 )
-_DATED = re.compile(r"00:00:00|^\S{1,80}:0+:0+ \[0+\] |^(?:wandb|entrypoint|srun|slurmstepd):")
+_DATED = re.compile(r"00:00:00|^\S{1,80}:0+:0+ \[0+\] |^(?:wandb|srun|slurmstepd):")
 _EXCEPTION_NAME = r"(?:\w{1,60}\.){0,12}(?:[A-Z_]\w{0,60})?"
 _EXCEPTION = re.compile(
     rf"[ |]*(?:{_EXCEPTION_NAME}(?:Error|Exception|Interrupt|Exit)(?:\(\w{{1,60}}\))?"
@@ -45,11 +45,13 @@ _NATIVE_FRAME = re.compile(
 _LINK = re.compile(r"[ |]*(?:The above exception was the direct|During handling of the above)")
 _BAR = re.compile(r"%\|[^|]{0,200}\| *(\d+)/(\d+)|^ *(\d+)/(\d+) +(?:\[[=>.]+\]|━)")
 _PROGRESS = re.compile(
-    r"(?:loss|reward)\w{0,12}['\"]?[ :=|]{1,6}(?:tensor\()?-?0"
+    r"(?:loss|reward)\w{0,12}['\"]?[ :=|]{1,6}-?(?:0|nan|inf\b)"
+    r"|[a-z]=-?0{1,9}\.0{1,20}(?:e.00)?s?[ ,|]{1,3}[\w/]{1,30}=-?0{1,9}\.0"
     r"|(?:step|iter|iteration|epoch|batch)s?['\"]?[ :=#\[(]{1,9}0.{0,120}"
     r"(?:loss|\blr\b|acc|/s\b|time|ppl|\beta\b|tflop|throughput)"
     r"|(?:^|(?:info\W{0,3}|[\]:]) )(?:step|iter|iteration|epoch)[ :=]{1,9}0+(?:/0+)?(?: done)?$"
 )
+_ENDING = re.compile(r"abort|stopping|exiting|terminat|failed|error:|detected|diverged| is nan")
 _CLOCK = re.compile(r"(?:\d{4}-(\d\d)-|\b[IWEF](\d\d?))(\d\d)[ T_](\d\d):(\d\d):(\d\d)")
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
@@ -193,6 +195,8 @@ def _form(zeroed: bytes) -> Form:
         level = {"D": "I", "C": "F", "P": "F"}.get(
             initial := found[found.lastgroup or 0][0].upper(), initial
         )
+    if body.startswith("wandb:"):
+        level = "W"  # Weights & Biases ends no run, and lists the last metrics after a crash.
     kind = _kind(body, level)
     readable = kind in (Kind.TEXT, Kind.EXCEPTION, Kind.PROGRESS)
     patterns = candidates(body) if readable else ()
@@ -224,10 +228,10 @@ def _kind(body: str, level: str) -> Kind:
         return Kind.EXCEPTION if _LOGGED_EXCEPTION.search(body) else Kind.TEXT
     if _BAR.search(body):
         return Kind.BAR
-    # Source lines are indented, and Weights & Biases lists the last metrics after a crash.
-    if level != "W" and not body.startswith(("    ", "wandb:")) and _PROGRESS.search(body.lower()):
-        return Kind.PROGRESS
-    return Kind.TEXT
+    lower = body.lower()
+    if level == "W" or body.startswith("    ") or not _PROGRESS.search(lower):
+        return Kind.TEXT
+    return Kind.TEXT if _ENDING.search(lower) else Kind.PROGRESS
 
 
 def stamped_at(lines: list[Line]) -> datetime | None:

@@ -40,7 +40,7 @@ def _literal(source: str) -> str:
 
 PATTERNS = tuple(
     Pattern(rank, signature, source, _literal(source))
-    for rank, signature in enumerate(SIGNATURES)
+    for rank, signature in sorted(enumerate(SIGNATURES), key=lambda entry: not entry[1].quotes_peer)
     for source in map(str.strip, signature.patterns.strip().splitlines())
 )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 from reconciler.logs.findings import Finding
 from reconciler.logs.lines import Kind, Line, clip, unfolded
@@ -37,6 +38,8 @@ def summary(finding: Finding) -> str:
         # TensorFlow first says where the failed operation was defined, and then what went wrong.
         node = next((i for i, line in enumerate(later[:-1]) if line.text.startswith("Node:")), -1)
         text += " " + later[node + 1].text.strip()
+    elif detail := [b for a, b in pairwise(later) if a.text == "Last error:"]:
+        text = f"{text} {detail[0].text}"
     elif text == "AssertionError":
         source = [line.text.strip() for line in finding.lines if " assert " in line.text]
         text = ": ".join([text, *source[-1:]])

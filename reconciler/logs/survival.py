@@ -11,6 +11,9 @@ _HANDLED = re.compile(
     r"|continuing|recovered|reconnect|resuming|reducing|halving"
 )
 _GAVE_UP = re.compile(r"(?i)giving up|gave up|exhausted|max(?:imum)? retries|no more retries")
+_CLEANING_UP = re.compile(r"(?i)kill|shut|clean|exit|upload|flush|destroy|clos|elastic|_allocator")
+# No process gets over these.
+_LASTING = ("GpuHardware", "KernelFault")
 # An error that was caught and logged has been survived after this many ordinary lines.
 _LINES_OF_RECOVERY = 8
 
@@ -34,14 +37,16 @@ def unsurvived(
         if found not in kept
         and found.marks is not Marks.NOTHING
         and not any(error.line.process == found.line.process for error in errors)
-        and _ended_its_process(found, lines, exited and not errors)
+        and _ended_its_process(found, lines, exited and not errors, found in recent)
     ]
     return sorted(fatal + kept, key=lambda finding: finding.line.number)
 
 
-def _ended_its_process(finding: Finding, lines: list[Line], exit_unexplained: bool) -> bool:
+def _ended_its_process(
+    finding: Finding, lines: list[Line], exit_unexplained: bool, recent: bool
+) -> bool:
     """Progress can follow a fatal error: from a sibling process, or from a buffer on exit."""
-    if not finding.uncaught or _is_said_to_be_handled(finding, _after(finding, lines)):
+    if not (finding.uncaught or recent) or _is_said_to_be_handled(finding, _after(finding, lines)):
         return False
     if exit_unexplained:
         return True
@@ -60,7 +65,7 @@ def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> 
     if finding.uncaught or finding.warning or finding.marks not in (Marks.FAULT, Marks.COMPLAINT):
         return False
     after = _after(finding, lines)
-    ordinary = sum(line.form.level == "I" for line in after[:200])
+    ordinary = sum(_is_ordinary(line) for line in after[:200])
     raised_again = any(
         later.raised
         and later.line.number > finding.line.number
@@ -71,10 +76,20 @@ def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> 
     )
     if _is_said_to_be_handled(finding, after):
         return bool(ordinary or raised_again or not finding.raised)
-    announced = finding.before and finding.before.form.level in ("E", "F")
-    if finding.raised and not announced:
-        return ordinary >= (1 if raised_again else _LINES_OF_RECOVERY)
-    return False
+    if finding.raised:
+        announced = finding.before and finding.before.form.level in ("E", "F")
+        return ordinary >= (1 if raised_again and not announced else _LINES_OF_RECOVERY)
+    if finding.marks is Marks.COMPLAINT or (
+        finding.hit and finding.hit.signature.cause in _LASTING
+    ):
+        return False
+    return ordinary >= (1 if raised_again else _LINES_OF_RECOVERY)
+
+
+def _is_ordinary(line: Line) -> bool:
+    """A launcher logs its cleaning up at the same level as a program logs its work."""
+    ordinary = line.form.level == "I" or line.form.kind is Kind.BAR
+    return ordinary and not _CLEANING_UP.search(line.text)
 
 
 def _is_said_to_be_handled(finding: Finding, after: list[Line]) -> bool:

@@ -15,6 +15,9 @@ from reconciler.util.text import plural
 _TIE = timedelta(seconds=1)
 # With logs unread, fewer ranks than this that failed alike could all be on one bad node.
 _SAMPLE_FOR_ALL = 16
+# An error in words that no table knows may be a complaint if it has one of these.
+_OF_PEERS = re.compile(r"(?i)connect|peer|remote|timed? ?out|nccl|gloo|collective|signal")
+_NO_CONNECTION = re.compile(r"client socket has (?:timed out|failed to connect)|host not found")
 
 
 class Verdict(NamedTuple):
@@ -202,12 +205,25 @@ def _by_silence(ranks: _Ranks) -> Verdict | None:
     victim = ranks.victims[0]
     if len(stalled) == 1 and (ranks.complete or "Last enqueued" in stalled[0].summary):
         return _one(stalled[0], "It wasn't in the collective in which the others waited.")
+    if absent := _never_connected(ranks):
+        why = "The others reached the rendezvous, and this rank couldn't connect to it."
+        return Verdict("one", absent, absent, "Network", why)
+    erring = [ending for ending in silent if ending.role is not Role.STOPPED]
+    if len(erring) == 1 and erring[0].shows_error and not _OF_PEERS.search(erring[0].summary):
+        silent = erring
     if len(silent) != 1 or not ranks.complete:
         return None
     if any(_points_elsewhere(witness, silent[0], ranks) for witness in ranks.victims):
         return None
     others = plural(len(ranks.victims), "other rank")
-    return _blame(silent[0], victim, f"It alone complains of no peer, unlike the {others}.")
+    return _blame(silent[0], victim, f"It complains of no peer, unlike {others}.")
+
+
+def _never_connected(ranks: _Ranks) -> Ending | None:
+    """The host of the rendezvous says that one rank is missing, and one says it can't get in."""
+    outside = [victim for victim in ranks.victims if _NO_CONNECTION.search(victim.summary)]
+    missing = {round(v.absent_share * len(ranks.all)) for v in ranks.victims if v.absent_share}
+    return outside[0] if ranks.complete and missing == {1} and len(outside) == 1 else None
 
 
 def _points_elsewhere(victim: Ending, silent: Ending, ranks: _Ranks) -> bool:
@@ -284,7 +300,7 @@ def _undecided(ranks: _Ranks) -> Verdict:
         if not silent:
             named = f" The first names {', '.join(first.peers[:3])}." if first.peers else ""
             return _unknown(first, f"Every log that was read complains of a peer.{named}")
-        why = f"{plural(silent, 'rank')} made no complaint, but nothing singles one out."
+        why = f"{plural(silent, 'rank')} made no complaint, but that doesn't single one out."
         return _unknown(first, why)
     first = min((e for e in ranks.all if e.shows_error), key=lambda ending: ending.role)
     if first.role is Role.STOPPED:

@@ -16,7 +16,7 @@ _LOGS = WRITTEN["ecc-watchdog"]["logs"]
 
 def _steps(rng, rank):
     return "".join(
-        f"INFO [rank {rank}] step {step} loss {rng.uniform(1, 9):.4f} tok/s {rng.randrange(50000)}\n"
+        f"INFO [rank {rank}] step {step} loss {rng.uniform(1, 9):.4f} lr {rng.random():.6f}\n"
         for step in range(1000)
     )
 
@@ -29,7 +29,7 @@ def _tracebacks(rng, rank):
         line
         for depth in "abcdefghijklmnopqrstuvwxyz"
         for line in (
-            f'   File "/opt/venv/lib/python3.11/site-packages/torch/{depth}.py", line 1736, in call',
+            f'   File "/opt/venv/lib/python3.11/site-packages/torch/{depth}.py", line 1736, in f',
             f"     return self._call_{depth}(*args, **kwargs)",
         )
     ]

@@ -42,7 +42,7 @@ def timed_out(rank, sequence=7, operation="ALLREDUCE"):
 
 def torchrun(code, rank=0, host="host"):
     return (
-        f"E0302 10:24:17.4 1 api.py:869] failed (exitcode: {code}) local_rank: 0 (pid: 7) of binary\n"
+        f"E0302 10:24:17.4 1 api.py:869] failed (exitcode: {code}) local_rank: 0 (pid: 7)\n"
         + raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
         + f"Root Cause (first observed failure):\n[0]:\n  host      : {host}\n"
         f"  rank      : {rank} (local_rank: 0)\n  exitcode  : {code} (pid: 7)\n"

@@ -65,14 +65,12 @@ COMPLAINTS = (
         runtimeerror: (?:connection refused|stop_waiting response is expected)
         stopped sending heartbeats
         heartbeat timeout
-        jax distributed service detected fatal errors
         coordination service agent (?:is )?in error
         coordination service is (?:not running|shutting down|not enabled)
         cluster registration failed
         leader task was preempted
         slice_failure_
         task:\d{1,6} (?:is|seems) down
-        collective ops is aborted by
         failed to connect to all addresses
         unavailable(?:error)?: .{0,80}(?:socket closed|connection reset|os error)
         horovod has been shut down
@@ -86,6 +84,20 @@ COMPLAINTS = (
         "PeerLost",
         Marks.COMPLAINT,
         r"""
+        collective ops is aborted by
+        jax distributed service detected fatal errors(?!.{0,600}barrier timed out)
+        error reported from /job:
+        """,
+        quotes_peer=True,
+    ),
+    Signature(
+        "PeerLost",
+        Marks.COMPLAINT,
+        r"""
+        socket recv failed while polling
+        proxy call to rank \d{1,6} failed
+        ncclinternalerror
+        internal error - please report this issue to the nccl
         remote process exit(?:ed|ing)
         ncclremoteerror
         error (?:from|reported by) coordination service

@@ -197,6 +197,8 @@ VAGUE_FAULTS = (
         cuda_error_launch_failed
         _status_(?:execution_failed|internal_error|mapping_error)
         core halted unexpectedly
+        halt is unexpected
+        device halted prematurely
         """,
         vague=True,
     ),
@@ -225,12 +227,27 @@ VAGUE_FAULTS = (
         vague=True,
     ),
     Signature(
-        "Exception",
+        "Unknown",
+        Marks.FAULT,
+        r"""
+        cuda (?:error:|failure)(?: \d{1,3})? '?(?:unknown error|initialization error)
+        called mpi_abort
+        """,
+        vague=True,
+    ),
+    Signature(
+        "Unknown",
         Marks.FAULT,
         r"""
         unhandled cuda error
         ncclunhandledcudaerror
-        cuda error: (?:unknown error|initialization error)
+        """,
+        vague=True,
+    ),
+    Signature(
+        "Exception",
+        Marks.FAULT,
+        r"""
         _status_not_initialized
         iostream error
         brokenpipeerror

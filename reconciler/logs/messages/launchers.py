@@ -10,7 +10,7 @@ LAUNCHERS = (
         r"""
         childfailederror
         processraisedexception
-        calledprocesserror: command (?!.{0,2000}died with).{0,900}(?:torchrun|deepspeed|mpirun|python|accelerate)
+        calledprocesserror: command (?!.{0,2000}died with).{0,900}(?:torchrun|deepspeed|python)
         unable to register cu\w{1,5} factory
         failed call to cuinit
         could not load dynamic library
@@ -59,7 +59,7 @@ LAUNCHERS = (
         Marks.REPORT,
         r"""
         noticed that process rank \d.{0,200} exited on (?P<code>signal \d{1,2})
-        srun: error: \S{1,200} tasks? [\d,-]{1,200}: (?P<code>killed|out of memory|segm|abort|bus)
+        srun: error: \S{1,200} tasks? [\d,-]{1,200}: (?P<code>kill|out of|seg|abort|bus|float|ill)
         rank \d{1,6} died from (?P<code>signal \d{1,2})
         exit string: .{0,40}\((?P<code>signal \d{1,2})\)
         killed by (?P<code>signal: \d{1,2})

@@ -32,3 +32,4 @@ class Signature(Struct, frozen=True, eq=False):
     marks: Marks
     patterns: str
     vague: bool = False
+    quotes_peer: bool = False  # An error in the rest of its line is the peer's, and not its own.
