@@ -120,7 +120,11 @@ def _first_error(findings: list[Finding], lines: list[Line]) -> Decision | None:
     first = next((finding for finding in complaints if not finding.vague), complaints[0])
     if clue := _explanation(first, findings):
         return Decision(Role.FAULT, _cause(clue), clue, (first,))
-    return _siblings_death(findings, complaints, lines) or _victim(first, findings)
+    return (
+        _left_behind(findings, complaints)
+        or _siblings_death(findings, complaints, lines)
+        or _victim(first, findings)
+    )
 
 
 def _follows_from(error: Finding, complaint: Finding) -> bool:
@@ -190,6 +194,16 @@ def _victim(complaint: Finding, findings: list[Finding]) -> Decision:
     told = next(exact, complaint) if complaint.vague else complaint
     cause = _cause(told) if told.marks is Marks.COMPLAINT else "PeerLost"
     return Decision(Role.VICTIM, cause, told, (complaint,))
+
+
+def _left_behind(findings: list[Finding], complaints: list[Finding]) -> Decision | None:
+    """Find a process that was outside the collective before it had any complaint."""
+    for stall in findings:
+        if stall.marks is Marks.STALL and "enqueued NCCL work" in stall.line.text:
+            earlier = (c.line.process for c in complaints if c.line.number < stall.line.number)
+            if all(process and process != stall.line.process for process in earlier):
+                return Decision(Role.STALLED, _cause(stall), stall)
+    return None
 
 
 def _siblings_death(

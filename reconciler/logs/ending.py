@@ -11,11 +11,11 @@ from reconciler.logs.lines import (
     TAIL_CHARACTERS,
     Kind,
     Line,
+    break_lines,
     last_lines,
-    plain,
     printed_at,
     stamped_at,
-    uncoloured,
+    tidy,
 )
 from reconciler.logs.matching import best_hit
 from reconciler.logs.messages.signature import Marks
@@ -34,7 +34,8 @@ _SAME_SIZE = ("ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE
 
 def read_ending(log: RankLog) -> Ending:
     """Say how one log ends. A launcher's log also gives the endings of the ranks that it relays."""
-    streams = merged.split(uncoloured(log.text))
+    log = replace(log, text=tidy(log.text))
+    streams = merged.split(log.text)
     if not streams:
         return _read(log)
     own = streams.pop("", "")
@@ -61,7 +62,7 @@ def _read(log: RankLog) -> Ending:
     if len(text) > TAIL_CHARACTERS:
         # The word that the cut falls in could be the rest of a secret.
         text = re.sub(r"\A\S+", "", text[-TAIL_CHARACTERS:], count=1)
-    text = plain(text)
+    text = break_lines(text)
     lines, progress = last_lines(text)
     findings = unsurvived(find(lines), lines, progress, log.exit_code)
     if log.exit_code == 0:
@@ -103,6 +104,7 @@ def _with_error(
         summary=summary,
         excerpt=quoting.excerpt(quoted, key),
         shows_error=True,
+        doubtful=ending.victim and told.vague and ending.cause != "PeerLost",
         process=f"rank {process[4:]}" if process.startswith("rank") else "",
         failed_at=stamped_at(lines[: position + 1]),
         printed_at=printed_at(lines[position:]),

@@ -51,7 +51,9 @@ _PROGRESS = re.compile(
     r"(?:loss|\blr\b|acc|/s\b|time|ppl|\beta\b|tflop|throughput)"
     r"|(?:^|(?:info\W{0,3}|[\]:]) )(?:step|iter|iteration|epoch)[ :=]{1,9}0+(?:/0+)?(?: done)?$"
 )
-_ENDING = re.compile(r"abort|stopping|exiting|terminat|failed|error:|detected|diverged| is nan")
+_ENDING = re.compile(
+    r"abort|stopping|exiting|terminat|failed|error:|detected|diverged| is nan|became|sigterm|signal"
+)
 _CLOCK = re.compile(r"(?:\d{4}-(\d\d)-|\b[IWEF](\d\d?))(\d\d)[ T_](\d\d):(\d\d):(\d\d)")
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
@@ -89,13 +91,17 @@ class Line(NamedTuple):
     folded: str = ""  # These frames come before it. They are read only if they are quoted.
 
 
-def uncoloured(text: str) -> str:
-    return _ESCAPE.sub("", text) if "\x1b" in text else text
+def tidy(text: str) -> str:
+    """Drop the colours, and undo what a web page or an editor does to a log that is copied."""
+    if "\x1b" in text:
+        text = _ESCAPE.sub("", text)
+    if "\n" not in text:
+        text = text.replace("\r", "\n")
+    return text.replace("\xa0", " ")
 
 
-def plain(text: str) -> str:
-    """Drop the colours, and end a line wherever a terminal would start one or draw over one."""
-    text = uncoloured(text)
+def break_lines(text: str) -> str:
+    """End a line wherever a terminal would start one or draw over one."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\x00" in text:
@@ -110,11 +116,11 @@ def last_lines(text: str) -> tuple[list[Line], int]:
     lines: list[Line] = []
     since_progress: int | None = None
     stop = 0
-    bars: dict[str, str] = {}
+    seen: dict[str, str] = {}
     for offset, line in _backwards(text):
         if offset < stop:
             break
-        if since_progress is None and _is_progress(line, bars):
+        if since_progress is None and _is_progress(line, seen):
             since_progress = len(lines)
             stop = max(0, offset - _BUFFERED_CHARACTERS)
             found = text.find("Traceback (most", stop, offset)
@@ -175,12 +181,17 @@ def clip(text: str, limit: int) -> str:
     return f"{text[: limit * 2 // 3 - 5]} ... {text[-(limit // 3) :]}"
 
 
-def _is_progress(line: Line, bars: dict[str, str]) -> bool:
-    """A dying program draws its bar once more, so only a bar that has moved is progress."""
+def _is_progress(line: Line, seen: dict[str, str]) -> bool:
+    """A dying program draws its bar once more, and an error's message may quote the loss.
+
+    So unless a logger wrote it, progress takes two lines that differ.
+    """
     if line.form.kind is Kind.BAR and (bar := _BAR.search(line.text)):
         done, total = filter(None, bar.groups())
-        return bars.setdefault(total, done) != done
-    return line.form.kind is Kind.PROGRESS
+        return seen.setdefault(total, done) != done
+    if line.form.kind is Kind.PROGRESS:
+        return line.form.logged or seen.setdefault("", line.text) != line.text
+    return False
 
 
 @lru_cache(maxsize=2048)
@@ -198,8 +209,7 @@ def _form(zeroed: bytes) -> Form:
     if body.startswith("wandb:"):
         level = "W"  # Weights & Biases ends no run, and lists the last metrics after a crash.
     kind = _kind(body, level)
-    readable = kind in (Kind.TEXT, Kind.EXCEPTION, Kind.PROGRESS)
-    patterns = candidates(body) if readable else ()
+    patterns = candidates(body) if kind in (Kind.TEXT, Kind.EXCEPTION) else ()
     return Form(
         kind,
         "" if kind is Kind.EXCEPTION and _EXCEPTION.match(body) else level,

@@ -64,6 +64,7 @@ class Ending(Struct, frozen=True):
     summary: str = ""
     excerpt: str = ""
     shows_error: bool = False
+    doubtful: bool = False  # Its complaint could also be an error of its own.
     peers: tuple[str, ...] = ()  # These are the names in its first complaint; see `names.py`.
     aliases: tuple[str, ...] = ()  # These are its own names, both given and found in the log.
     process: str = ""  # This is the process that failed, such as "rank 3", if the log says.

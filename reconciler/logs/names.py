@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from reconciler.logs.model import Ending
+from reconciler.logs.model import Ending, Role
 
 _MAX_PEERS = 16
 _HOST = r"([A-Za-z0-9][\w.-]{0,253})"
@@ -81,6 +81,8 @@ class Directory:
         self._known: dict[str, list[Ending]] = defaultdict(list)
         self._indexed: dict[int, list[Ending]] = defaultdict(list)
         self._hosts_follow_index = self._ranks_follow_index = True
+        sorts = [set(map(_sort, e.aliases)) for e in endings if e.role is not Role.IDLE]
+        self._sorts_of_all = set.intersection(*sorts) if sorts else set()
         for ending in endings:
             stem = _POD_SUFFIX.sub("", normal(ending.name.rpartition("/")[2]))
             task = f"task {'-'.join(stem.split('-')[-2:])}"
@@ -105,6 +107,10 @@ class Directory:
         hosts = [e for name, e in found.items() if is_address(name)]
         return list({e.name: e for e in exact or hosts or found.values()}.values())
 
+    def knows_all_like(self, name: str) -> bool:
+        """Say whether we know every rank's IP, host or number, whichever of those the name is."""
+        return _sort(name) in self._sorts_of_all
+
     def _by_index(self, name: str) -> list[Ending]:
         """Take `worker-2` or `rank 2` for `rank2.log`, unless some log shows that they differ."""
         if is_address(name):
@@ -115,12 +121,7 @@ class Directory:
         if not fits or index is None:
             return []
         found = self._indexed.get(index, [])
-        return [e for e in found if not (is_address(name) and has_name_like(e, name))]
-
-
-def has_name_like(ending: Ending, name: str) -> bool:
-    """Say whether we know this log's own IP, host or rank, whichever of those the name is."""
-    return any(_sort(alias) == _sort(name) for alias in ending.aliases)
+        return [e for e in found if not (is_address(name) and "host" in map(_sort, e.aliases))]
 
 
 def _sort(name: str) -> str:

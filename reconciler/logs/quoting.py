@@ -38,12 +38,16 @@ def summary(finding: Finding) -> str:
         # TensorFlow first says where the failed operation was defined, and then what went wrong.
         node = next((i for i, line in enumerate(later[:-1]) if line.text.startswith("Node:")), -1)
         text += " " + later[node + 1].text.strip()
-    elif detail := [b for a, b in pairwise(later) if a.text == "Last error:"]:
+    elif detail := [b for a, b in pairwise(later) if _gives_last_error(a, b)]:
         text = f"{text} {detail[0].text}"
     elif text == "AssertionError":
         source = [line.text.strip() for line in finding.lines if " assert " in line.text]
         text = ": ".join([text, *source[-1:]])
     return one_line(text)
+
+
+def _gives_last_error(heading: Line, line: Line) -> bool:
+    return heading.text == "Last error:" and "CapturedTraceback" not in line.text
 
 
 def one_line(text: str) -> str:

@@ -91,9 +91,13 @@ _ASSIGNED = re.compile(
     rf"{_HARMLESS}{_VALUE}"
 )
 _FLAG = re.compile(rf"(?i)(--[\w-]{{0,40}}{_NAME} +)(?!-){_HARMLESS}{_VALUE}")
+# With no sign between them, only a long word with a digit is taken for the name's value.
+_SPOKEN = re.compile(
+    rf"""(?i)({_NAME} (?:is )?["']?)(?=[a-z+/_=-]{{0,40}}\d)(?!/)[\w+/=-]{{16}}[^\s"']*+"""
+)
 # A lookup's key and a tokenizer's special tokens only look like secrets.
 _NO_SECRET = re.compile(
-    r"(?i)(?:(?:pad|eos|bos|unk|sep|cls|mask|unexpected|invalid|per|next)[_ ]token"
+    r"(?i)(?:(?:pad|eos|bos|unk|sep|cls|mask|unexpected|per|next)[_ ]token"
     r"|(?:sort|cache|primary|text|label|input|output|missing|rng|prng)_key|(?:for|back)ward_pass"
     r"|token_id)$"
 )
@@ -113,7 +117,8 @@ def mask(text: str) -> str:
 def _mask_named_values(line: str) -> str:
     if not any(map(line.lower().__contains__, _KEY_WORDS)):
         return line
-    return _ASSIGNED.sub(_mask_value, _FLAG.sub(rf"\1{MASK}", line))
+    line = _SPOKEN.sub(rf"\1{MASK}", _FLAG.sub(rf"\1{MASK}", line))
+    return _ASSIGNED.sub(_mask_value, line)
 
 
 def _mask_value(match: re.Match[str]) -> str:

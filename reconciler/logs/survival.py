@@ -88,7 +88,7 @@ def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> 
 
 def _is_ordinary(line: Line) -> bool:
     """A launcher logs its cleaning up at the same level as a program logs its work."""
-    ordinary = line.form.level == "I" or line.form.kind is Kind.BAR
+    ordinary = line.form.level == "I" or line.form.kind in (Kind.BAR, Kind.PROGRESS)
     return ordinary and not _CLEANING_UP.search(line.text)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reconciler.logs.deciding import cause_of_exit
 from reconciler.logs.model import Ending, Role, Scope
-from reconciler.logs.names import Directory, has_name_like
+from reconciler.logs.names import Directory
 from reconciler.util.text import plural
 
 # Exits are known only to the second, and the clocks of nodes differ a little.
@@ -168,9 +168,9 @@ def _only_error(culprit: Ending, ranks: _Ranks) -> Verdict:
         return _unknown(culprit, "The ranks whose logs weren't read may have failed the same way.")
     if not ranks.complete and culprit.role is Role.SUSPECT and culprit.cause == "Unknown":
         return _unknown(culprit, "It exited without saying why, and some logs weren't read.")
-    subject = f"Its process of {culprit.process}" if culprit.process else "It"
     if not others:
-        return _one(culprit, f"{subject} failed, and there is no other rank's log to compare.")
+        subject = f"The process with {culprit.process}" if culprit.process else "It"
+        return _one(culprit, f"{subject} failed, and there is no other log to compare.")
     rest = [
         f"{len(ranks.victims)} complained of a peer" if ranks.victims else "",
         f"{others - len(ranks.victims)} only stopped" if others > len(ranks.victims) else "",
@@ -211,9 +211,9 @@ def _by_silence(ranks: _Ranks) -> Verdict | None:
     erring = [ending for ending in silent if ending.role is not Role.STOPPED]
     if len(erring) == 1 and erring[0].shows_error and not _OF_PEERS.search(erring[0].summary):
         silent = erring
-    if len(silent) != 1 or not ranks.complete:
+    if len(silent) != 1 or not ranks.complete or sum(v.doubtful for v in ranks.victims) == 1:
         return None
-    if any(_points_elsewhere(witness, silent[0], ranks) for witness in ranks.victims):
+    if any(_points_elsewhere(witness, ranks) for witness in ranks.victims):
         return None
     others = plural(len(ranks.victims), "other rank")
     return _blame(silent[0], victim, f"It complains of no peer, unlike {others}.")
@@ -226,7 +226,7 @@ def _never_connected(ranks: _Ranks) -> Ending | None:
     return outside[0] if ranks.complete and missing == {1} and len(outside) == 1 else None
 
 
-def _points_elsewhere(victim: Ending, silent: Ending, ranks: _Ranks) -> bool:
+def _points_elsewhere(victim: Ending, ranks: _Ranks) -> bool:
     """Say whether a complaint is about a rank whose log we don't have."""
     if victim.absent_share is not None and victim.absent_share * len(ranks.all) < 0.999:
         return True
@@ -234,9 +234,7 @@ def _points_elsewhere(victim: Ending, silent: Ending, ranks: _Ranks) -> bool:
     unknown = [name for name in victim.peers if "." not in name and ":" not in name]
     if not unknown or ranks.directory.find_all(victim.peers):
         return False
-    return all(has_name_like(ending, unknown[0]) for ending in ranks.all) or (
-        unknown[0].startswith("task ")
-    )
+    return unknown[0].startswith("task ") or ranks.directory.knows_all_like(unknown[0])
 
 
 def _blame(culprit: Ending, victim: Ending, why: str) -> Verdict:

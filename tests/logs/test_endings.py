@@ -25,6 +25,10 @@ BAR = " 23%|##   | {}/5000 [19:40<63:40,  1.00it/s]"
 C10D = "/site-packages/torch/distributed/distributed_c10d.py"
 XID = "NVRM: Xid (PCI:0000:3b:00): {}, pid=71\n"
 NCCL = "torch.distributed.DistBackendError: NCCL error in: x.cpp:1, unhandled system error"
+DUMP = (
+    "[rank1]:[E ProcessGroupNCCL.cpp:1] Received a dump signal due to a collective timeout from "
+    "rank 0. Last enqueued NCCL work: {}, last completed NCCL work: 6."
+)
 
 ENDINGS = {
     "progress after an error": (caught(OOM) + STEPS, "QUIET"),
@@ -81,6 +85,32 @@ ENDINGS = {
     "a warning of no GPU, and a bug": (
         "x.py:1: UserWarning: CUDA initialization: CUDA unknown error\n" + raised(BUG),
         BUG,
+    ),
+    "a message that quotes the loss": (caught(BUG) + "losses = {'loss': 157.09}\n", BUG),
+    "a program that prints its NaN and exits": (
+        "INFO Loss is nan, stopping training\n" + torchrun(1),
+        "Loss is nan",
+    ),
+    "a NaN that training went past": ("loss: nan\nloss: nan\n" + lost(), "VICTIM"),
+    "a logged error that was got over": ("ERROR 403 Forbidden\nINFO ready\n" + lost(), "VICTIM"),
+    "a hang after NCCL's warning": (
+        "h:1:1 [0] a.h:1 NCCL WARN Cuda failure 'out of memory'",
+        "out of",
+    ),
+    "a peer's error in a complaint": (
+        raised("AbortedError: Collective ops is aborted by: OOM when allocating tensor"),
+        "VICTIM",
+    ),
+    "a master that can't be found": (
+        raised("ValueError: host not found: Name or service not known", file=C10D),
+        "VICTIM",
+    ),
+    "one process outside the collective": (timed_out(0) + DUMP.format(6), "STALLED"),
+    "one process inside it": (timed_out(0) + DUMP.format(7), "VICTIM"),
+    "kills after a cancellation": (
+        "slurmstepd: error: *** STEP 1 ON a CANCELLED AT 2026-03-02T10:00:00 ***\n"
+        "srun: error: a: tasks 0-15: Killed",
+        "STOPPED",
     ),
     "NCCL's last error": (
         raised(f"{NCCL}\nLast error:\nError while creating shared memory segment /dev/shm/n", 0),

@@ -50,6 +50,7 @@ def test_order_colours_stamps_and_line_ends_change_nothing(name):
     assert judge(dict(rng.sample(list(logs.items()), len(logs)))) == found
     assert judge(each(logs, coloured)) == found
     assert judge(each(logs, lambda text: text.replace("\n", "\r\n"))) == found
+    assert judge(each(logs, lambda text: text.replace("\n", "\r").replace(" ", "\xa0"))) == found
     assert answer(each(logs, lambda text: stamped(1, text))) == answer(logs)
 
 

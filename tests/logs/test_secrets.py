@@ -41,6 +41,8 @@ SECRETS = (
     "login(token='@@')",
     "['train.py', '--hub-token', '@@']",
     "train.py --password @@",
+    "Invalid token: @@",
+    "the API key 7@@ has expired",
     "wandb login @@",
     "curl -u me:@@",
     "-----BEGIN RSA PRIVATE KEY-----\n@@@@\n@@==\n-----END RSA PRIVATE KEY-----",

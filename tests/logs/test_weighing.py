@@ -25,6 +25,8 @@ RESET = raised("ConnectionResetError: [Errno 104] Connection reset by peer")
 MISSED = raised(
     "torch.distributed.DistStoreError: Timed out waiting for clients. 2/3 clients joined."
 )
+UNCONNECTED = raised("DistNetworkError: The client socket has timed out after 60s")
+INTERNAL = raised("RuntimeError: NCCL error: ncclInternalError: Internal check failed.")
 BARRIER = raised("RuntimeError: [Rank 0]: Rank 2 failed to pass monitoredBarrier in 2000 ms")
 JAX = raised(
     "jaxlib.xla_extension.XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out. Id: x.\n"
@@ -55,6 +57,11 @@ RUNS = {
     "a late task": ([JAX, "", ""], 2),
     "a task without a log": ([JAX, ""], "unknown"),
     "an absent rank without a log": ([MISSED, ""], "unknown"),
+    "a rank that couldn't connect": ([MISSED, STOPPED, UNCONNECTED], 2),
+    "one vague complaint": ([INTERNAL, STOPPED], "unknown"),
+    "many vague complaints": ([INTERNAL, INTERNAL, ""], 2),
+    "a logged error among the stopped": ([lost(), STOPPED, "ERROR no such dataset"], 2),
+    "a logged error that may be a complaint": ([lost(), STOPPED, "ERROR peer went"], "unknown"),
     "an absent rank": ([MISSED, lost(), ""], 2),
     "an own error outranks a name": ([lost("10.0.0.1"), "", BUG], 2),
     "unless it came much later": ([stamped(1, lost("10.0.0.1")), "", stamped(9, BUG)], 1),

@@ -96,8 +96,6 @@ COMPLAINTS = (
         r"""
         socket recv failed while polling
         proxy call to rank \d{1,6} failed
-        ncclinternalerror
-        internal error - please report this issue to the nccl
         remote process exit(?:ed|ing)
         ncclremoteerror
         error (?:from|reported by) coordination service
@@ -109,12 +107,22 @@ COMPLAINTS = (
         """,
         vague=True,
     ),
+    # NCCL gives these last two both for a lost peer and for trouble on the rank's own node.
     Signature(
         "Network",
         Marks.COMPLAINT,
         r"""
         unhandled system error
         ncclsystemerror
+        """,
+        vague=True,
+    ),
+    Signature(
+        "Unknown",
+        Marks.COMPLAINT,
+        r"""
+        ncclinternalerror
+        internal error - please report this issue to the nccl
         """,
         vague=True,
     ),

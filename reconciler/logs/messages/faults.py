@@ -140,6 +140,7 @@ FAULTS = (
         Marks.CLUE,
         r"""
         async (?:fatal )?event.{0,60}(?:port error|catastrophic|device fatal)
+        net/ofi (?:couldn't open|unable to register memory|creating new endpoint)
         mlx5_core.{0,60}link down
         """,
     ),
