@@ -21,6 +21,8 @@ STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)"
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
 _CONTROL = re.compile("[\x01-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]+")
 _AFTER_BAR = re.compile(r"(?:it/s|s/it)[^\]\n]{0,200}+\] *+(?=[^\s])")
+# A logger that writes JSON puts a whole traceback on one line.
+_JSON_ERROR = re.compile(r'(?im)^\S{0,40} ?\{.{0,300}?": ?"(?:error|critical|fatal)".*')
 _PREFIX = re.compile(
     rf"(?:(?P<stamp>{STAMP})(?: (?:std(?:out|err) [FP] )?|$))?"
     r"(?:\[(?P<local>[a-z]{3,12}\d{1,4})\]:(?=\[rank))?"
@@ -102,6 +104,8 @@ def tidy(text: str) -> str:
 
 def break_lines(text: str) -> str:
     """End a line wherever a terminal would start one or draw over one."""
+    if "call last):\\n" in text:
+        text = _JSON_ERROR.sub(_unescape, text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\x00" in text:
@@ -109,6 +113,10 @@ def break_lines(text: str) -> str:
     if "it/s" in text or "s/it" in text:
         text = _AFTER_BAR.sub("\\g<0>\n", text)
     return text
+
+
+def _unescape(record: re.Match[str]) -> str:
+    return record[0].replace("\\n", "\n").replace('\\"', '"')
 
 
 def last_lines(text: str) -> tuple[list[Line], int]:

@@ -15,7 +15,7 @@ _EXCERPT_LINE_CHARACTERS = 1000
 _LINES_AFTER_SUMMARY = 12
 
 _LOG_HEADER = re.compile(
-    r"^(?:\[[IWEF][^\]]{0,100}\.[ch]pp:\d{1,6}\] "
+    r"^(?:\[[IWEF][^\]]{0,100}\.[ch](?:pp)?:\d{1,6}\] "
     r"|[IWEF]\d{4,8} [\d:.]{8,20} {1,9}\d{1,20} \S{1,200}\] "
     r"|[\d-]{10} [\d:.]{8,20}: [IWEF] \S{1,200}\] "
     r"|\S{1,253}:\d{1,9}:\d{1,9} \[\d{1,3}\] \S{1,100} (?=NCCL WARN)"

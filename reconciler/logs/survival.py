@@ -65,25 +65,23 @@ def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> 
     if finding.uncaught or finding.warning or finding.marks not in (Marks.FAULT, Marks.COMPLAINT):
         return False
     after = _after(finding, lines)
-    ordinary = sum(_is_ordinary(line) for line in after[:200])
-    raised_again = any(
-        later.raised
-        and later.line.number > finding.line.number
-        and later.marks in (Marks.FAULT, Marks.COMPLAINT)
-        and not later.warning
-        and later.uncaught
-        for later in recent[-20:]
+    ordinary = sum(map(_is_ordinary, after[:200]))
+    later = [f for f in recent[-40:] if f.line.number > finding.line.number and not f.warning]
+    failed_again = any(
+        f.marks is Marks.COMPLAINT or (f.marks is Marks.FAULT and f.uncaught) for f in later
     )
     if _is_said_to_be_handled(finding, after):
-        return bool(ordinary or raised_again or not finding.raised)
+        return bool(ordinary or failed_again or not finding.raised)
     if finding.raised:
         announced = finding.before and finding.before.form.level in ("E", "F")
-        return ordinary >= (1 if raised_again and not announced else _LINES_OF_RECOVERY)
-    if finding.marks is Marks.COMPLAINT or (
-        finding.hit and finding.hit.signature.cause in _LASTING
-    ):
+        return ordinary >= (1 if failed_again and not announced else _LINES_OF_RECOVERY)
+    if finding.marks is Marks.COMPLAINT or not finding.hit:
         return False
-    return ordinary >= (1 if raised_again else _LINES_OF_RECOVERY)
+    if finding.hit.signature.cause in _LASTING:
+        return False
+    if failed_again or any(f.marks is Marks.STOP for f in later):
+        return bool(ordinary or finding.vague)
+    return ordinary >= _LINES_OF_RECOVERY
 
 
 def _is_ordinary(line: Line) -> bool:

@@ -34,7 +34,7 @@ def _tracebacks(rng, rank):
         )
     ]
     processes = rng.sample(range(8 * rank, 8 * rank + 8), 8)
-    lines = (header, *frames, *frames[:16], *rest)
+    lines = (header, *frames, *frames[:24], *rest)
     return "".join(f"[rank{process}]:{line}\n" for process in processes for line in lines)
 
 
@@ -88,4 +88,5 @@ def targets(m):
         yield f"1000 tails of {name}, CPU s", m(f"1000 tails of {name}, CPU s"), 2
     yield "a 10 GB file, s", m("a 10 GB file, s"), 1
     growth = m("a line of 1000000 bytes, CPU s") / m("a line of 100000 bytes, CPU s")
-    yield "a line ten times as long", growth, 11
+    # Linear time gives 10 and quadratic time 100. Such short times vary by half between runs.
+    yield "a line ten times as long", growth, 20

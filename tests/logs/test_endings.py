@@ -1,5 +1,7 @@
 """Which of the errors in one log is its ending."""
 
+import json
+
 import pytest
 
 from reconciler.logs.diagnosis import read_ending
@@ -65,6 +67,11 @@ ENDINGS = {
         + f"\n-- Process 1 terminated with the following error:\n{caught(BUG)}",
         BUG,
     ),
+    "a traceback in JSON": (json.dumps({"level": "ERROR", "error": caught(BUG)}), BUG),
+    "Ray's wrapper": (
+        raised("ray.exceptions.RayTaskError(ValueError): ray::f()") + caught(BUG),
+        BUG,
+    ),
     "only torchrun's report": (
         "  exitcode  : 1 (pid: 7)\n  traceback : " + labelled("  ", caught(BUG)),
         BUG,
@@ -93,6 +100,9 @@ ENDINGS = {
     ),
     "a NaN that training went past": ("loss: nan\nloss: nan\n" + lost(), "VICTIM"),
     "a logged error that was got over": ("ERROR 403 Forbidden\nINFO ready\n" + lost(), "VICTIM"),
+    "a script's error before a timeout": ("a.sh: x: command not found\n" + timed_out(0), "VICTIM"),
+    "a script's error before a stop": ("a.sh: x: command not found\n" + STOPPED, "STOPPED"),
+    "a caught error before a timeout": (caught(OOM) + "INFO ready\n" + timed_out(0), "VICTIM"),
     "a hang after NCCL's warning": (
         "h:1:1 [0] a.h:1 NCCL WARN Cuda failure 'out of memory'",
         "out of",

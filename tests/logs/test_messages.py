@@ -47,6 +47,7 @@ OSError: Not enough disk space. Needed: 31.2 GiB
 
 FAULT NonFiniteLoss
 ValueError: Loss is NaN
+RuntimeError: grad norm is nan at step 4
 RuntimeError: Function 'MulBackward0' returned nan values in its 0th output.
 Exception: Current loss scale already at minimum - cannot decrease scale anymore. Exiting run.
 FloatingPointError: invalid value (nan) encountered in jit(div)
@@ -82,6 +83,14 @@ Killed
 run.sh: line 4:    71 Killed                  python train.py
 subprocess.CalledProcessError: Command '['python', 'train.py']' died with <Signals.SIGKILL: 9>.
 ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: -9) local_rank: 0 (pid: 7)
+
+SUSPECT Exception
+python: can't open file '/workspace/train.py': [Errno 2] No such file or directory
+/bin/sh: 1: torchrun: not found
+exec /usr/bin/python: exec format error
+
+SUSPECT Unknown
+application called MPI_Abort(MPI_COMM_WORLD, 1) - process 0
 
 SUSPECT Network
 socket.gaierror: [Errno -3] Temporary failure in name resolution

@@ -70,7 +70,8 @@ FAULTS = (
         invalid value \((?:nan|inf)\) encountered in
         loss scale already at minimum
         minimum loss scale reached
-        gradients? (?:is|are|contains?) (?:nan|inf)\b
+        grad\w{0,20}(?: norm)? (?:is|are|became|contains?) (?:nan|inf|not finite)\b
+        tensor contains either .inf., .nan.
         """,
     ),
     Signature(
@@ -134,6 +135,20 @@ FAULTS = (
         unexpected segmentation fault encountered in worker
         """,
     ),
+    Signature(
+        "Exception",
+        Marks.FAULT,
+        r"""
+        can't open file '.{1,300}errno 2\]
+        exec format error
+        command not found$
+        sh: \d{1,4}: \S{1,200}: not found$
+        error while loading shared libraries
+        symbol lookup error
+        error: (?:unrecognized arguments|the following arguments are required)
+        """,
+        vague=True,
+    ),
     # These are events on this node's own adapter, unlike a failed transfer, which has two ends.
     Signature(
         "Network",
@@ -186,6 +201,13 @@ FAULTS = (
         out of memory: killed process
         """,
     ),
+    Signature(
+        "Unknown",
+        Marks.DEATH,
+        r"""
+        called mpi_abort
+        """,
+    ),
 )
 
 # These come after the complaints, because a peer's failure can cause any of them.
@@ -232,7 +254,6 @@ VAGUE_FAULTS = (
         Marks.FAULT,
         r"""
         cuda (?:error:|failure)(?: \d{1,3})? '?(?:unknown error|initialization error)
-        called mpi_abort
         """,
         vague=True,
     ),

@@ -10,6 +10,7 @@ LAUNCHERS = (
         r"""
         childfailederror
         processraisedexception
+        raytaskerror\(
         calledprocesserror: command (?!.{0,2000}died with).{0,900}(?:torchrun|deepspeed|python)
         unable to register cu\w{1,5} factory
         failed call to cuinit

@@ -10,7 +10,7 @@ class Marks(Enum):
 
     FAULT = auto()  # The error is its own.
     CLUE = auto()  # The message ends no process, but it explains a failure that follows.
-    DEATH = auto()  # A signal killed it, which may be only the last step of an earlier error.
+    DEATH = auto()  # It died at once, which may be only the last step of an earlier error.
     COMPLAINT = auto()  # A peer let it down.
     REPORT = auto()  # It is a launcher, and says how a process ended on another host.
     EXIT = auto()  # It is a launcher, and says how its own child ended.
