@@ -58,7 +58,7 @@ def resolve(
     if isinstance(choice, rules.Unresolved):
         raise ReconcilerError(printable(choice.message))
     problems = [
-        problem for loaded in sources if loaded.catalog for problem in loaded.catalog.problems
+        problem for source in sources if source.catalog for problem in source.catalog.problems
     ]
     for problem in problems[:_WARNINGS_SHOWN]:
         click.echo(f"warning: skipped {printable(problem)}", err=True)

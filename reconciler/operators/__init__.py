@@ -1,1 +1,1 @@
-"""Operators: from a package's name to an installed bundle, and its Ready condition."""
+"""The Operator controller, which installs the package that an Operator names."""

@@ -1,4 +1,4 @@
-"""An informer's objects by name, with our own writes in them at once."""
+"""Holds an informer's objects by name, and shows our own writes before the watch does."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -13,7 +13,7 @@ T = TypeVar("T", bound=Object)
 
 
 class Cache(Generic[T]):
-    """Reports every change but the echo of a write, so that no reconcile causes the next."""
+    """Reports all changes except our own writes, so that one reconcile doesn't cause another."""
 
     def __init__(
         self,
@@ -23,14 +23,14 @@ class Cache(Generic[T]):
         served_changed: Callable[[], None] = lambda: None,
     ) -> None:
         self.items: dict[str, T] = {}
-        self.informer = Informer(context.client, resource, self._hear, context.metrics)
+        self.informer = Informer(context.client, resource, self._on_event, context.metrics)
         self.informer.on_unreadable = lambda metadata: changed(metadata.name)
-        self.informer.on_served_change = self._start_over
+        self.informer.on_served_change = self._on_list
         self._client = context.client
         self._decoder = Decoder(resource.shape)
         self._changed, self._served_changed = changed, served_changed
         self._was_served = False
-        # The names being written, and whether the watch has spoken of each meanwhile.
+        # For each object being written, this says whether a watch event came during the write.
         self._writing: dict[str, bool] = {}
 
     @property
@@ -40,7 +40,7 @@ class Cache(Generic[T]):
     async def patch(
         self, name: str, suffix: str, body: Any, content_type: str, **query: str
     ) -> T | None:
-        """Return the object as the server then has it, if that can be read."""
+        """Patch an object and return the result, or None if the result can't be decoded."""
         path = self.informer.resource.path(name=name) + suffix
         query["fieldManager"] = "reconciler"
         written = None
@@ -51,7 +51,7 @@ class Cache(Generic[T]):
             )
             written = self._decoder.decode(answer)
         except UndecodableError:
-            pass  # the watch will report it as unreadable
+            pass  # The informer will report the object as unreadable.
         finally:
             if self._writing.pop(name):
                 if not _same(self.items.get(name), written):
@@ -60,7 +60,7 @@ class Cache(Generic[T]):
                 self.items[name] = written
         return written
 
-    def _hear(self, change: Change, item: T, _: datetime) -> None:
+    def _on_event(self, change: Change, item: T, _: datetime) -> None:
         name = item.metadata.name
         known = self.items.get(name)
         if change is Change.SEEN:
@@ -75,13 +75,17 @@ class Cache(Generic[T]):
             self._changed(name)
 
     def _is_behind(self, item: T, known: T | None) -> bool:
-        """Two writes can overtake the echo of the first. After an etcd restore a list follows."""
+        """Say whether a watch event is older than the cached object.
+
+        That happens when we write twice before the event for the first write arrives. An etcd
+        restore also lowers versions, but the list that follows it replaces the whole cache.
+        """
         if known is None or known.metadata.uid != item.metadata.uid:
             return False
         return 0 < item.metadata.version < known.metadata.version
 
-    def _start_over(self) -> None:
-        """A list is the whole truth, also of what we wrote and the watch never saw."""
+    def _on_list(self) -> None:
+        """Replace the cache with a new list, dropping writes that the watch never confirmed."""
         listed = () if self.informer.absent else self.informer.streams[0].cache.values()
         before, self.items = self.items, {item.metadata.name: item for item in listed}
         for name in before.keys() | self.items.keys():

@@ -1,4 +1,4 @@
-"""The Operator controller: applies what the planner chose, and reports how that goes."""
+"""Applies the bundle that the planner chose for each Operator, and writes its status."""
 
 import asyncio
 from collections.abc import Iterable
@@ -26,8 +26,8 @@ from reconciler.util.times import utcnow
 log = structlog.get_logger()
 
 NAME = "operator"
-# These say nothing about the object, so they are retried without being called a failure.
-_PASSING = (401, 408, 429, 502, 503, 504)
+# These HTTP codes don't mean that the object is wrong, so we retry without reporting a failure.
+_TRANSIENT_CODES = (401, 408, 429, 502, 503, 504)
 _REASONS = (
     "InstallationSucceeded",
     "InstallationFailed",
@@ -52,7 +52,8 @@ class OperatorController:
             planner.catalogs.informer,
         ]
         self._working = False
-        # Status fields that the cluster's CRD drops, as upstream's do. They never count as changed.
+        # Upstream's CRDs drop some of our status fields. We note which, because otherwise the
+        # status would always look outdated and be written again.
         self._pruned: set[str] = set()
         self._log = log.bind(controller=NAME)
         context.leadership.on_elected.append(planner.touch_all)
@@ -60,7 +61,7 @@ class OperatorController:
             "reconciler_operator_ready",
             "1 for each Operator, with its Ready condition. Only the leader reports them.",
             ["name", "status", "reason"],
-            self._census,
+            self._ready_samples,
         )
 
     def health(self) -> Iterable[Check]:
@@ -94,47 +95,41 @@ class OperatorController:
         if plan is None or plan.operator.metadata.deletion_timestamp:
             return None
         if self._planner.operators.informer.unreadable(name):
-            return None  # what we have of it is out of date
-        operator, outcome, install_state = plan.operator, plan.outcome, plan.install_state
+            return None  # The cache holds an older version of this Operator.
+        operator, resolution, state = plan.operator, plan.resolution, plan.state
         try:
-            install_state = await self._install(plan, outcome)
+            state = await self._install(plan, resolution)
         except KubeError as error:
             if isinstance(error, ApiError) and error.code == 409:
-                raise  # the plan was made from an outdated cache
-            # However long the apply keeps failing, an earlier Ready=True must not outlast it.
-            wanted = status.compose(operator, outcome, install_state, _refusal(error), utcnow())
+                raise  # The cache was behind, so the retry will make a new plan.
+            # We write the status anyway, so that Ready doesn't stay True while applies fail.
+            wanted = status.compose(operator, resolution, state, _refusal(error), utcnow())
             await self._report(operator, wanted)
             raise
-        await self._report(
-            operator, status.compose(operator, outcome, install_state, None, utcnow())
-        )
+        await self._report(operator, status.compose(operator, resolution, state, None, utcnow()))
         return None
 
-    async def _install(self, plan: Plan, outcome: status.Resolution) -> InstallState:
-        """Bring the owned object in line with the plan, and return how things stand then."""
-        operator, install_state, settings = (
-            plan.operator,
-            plan.install_state,
-            self._context.settings,
-        )
-        bundle, installer = outcome.bundle or install_state.requested, install_state.installer
-        if not bundle or not installer or install_state.blocker:
-            return install_state
+    async def _install(self, plan: Plan, resolution: status.Resolution) -> InstallState:
+        """Apply the owned object if it differs from the plan, and return the resulting state."""
+        operator, state, settings = plan.operator, plan.state, self._context.settings
+        bundle, installer = resolution.bundle or state.requested, state.installer
+        if not bundle or not installer or state.blocker:
+            return state
         namespace = settings.install_namespace or self._context.client.namespace
-        record = ask_for(operator, install_state, bundle, namespace)
-        body = manifest(operator, install_state, record, settings.install_service_account)
-        leaving = install_state.owned and install_state.owned.metadata.deletion_timestamp
+        record = ask_for(operator, state, bundle, namespace)
+        body = manifest(operator, state, record, settings.install_service_account)
+        leaving = state.owned and state.owned.metadata.deletion_timestamp
         if body is None or leaving or not self._context.leadership.held:
-            return install_state
+            return state
         name, cache = operator.metadata.name, self._planner.installers[installer]
         self._planner.remember(operator, record)
         try:
             owned = await cache.patch(name, "", body, APPLY_PATCH, force="true")
         except BaseException:
-            self._planner.remember(operator, install_state.record)
+            self._planner.remember(operator, state.record)
             raise
         self._planner.refresh(name)
-        if not (install_state.owned and installer.asks_for(install_state.owned, bundle)):
+        if not (state.owned and installer.asks_for(state.owned, bundle)):
             self._log.info("applied", name=name, kind=installer.resource.kind, bundle=bundle.name)
         return InstallState(installer, owned, record)
 
@@ -151,7 +146,7 @@ class OperatorController:
         try:
             written = await self._planner.operators.patch(name, "/status", body, MERGE_PATCH)
         except ApiError as error:
-            if error.code == 404:  # deleted just now
+            if error.code == 404:  # The Operator has just been deleted.
                 return
             raise
         self._planner.refresh(name)
@@ -184,7 +179,7 @@ class OperatorController:
         )
         self._events.post(event)
 
-    def _census(self) -> Iterable[Sample]:
+    def _ready_samples(self) -> Iterable[Sample]:
         if not self._context.leadership.held:
             return
         for name, operator in self._planner.operators.items.items():
@@ -194,6 +189,6 @@ class OperatorController:
 
 
 def _refusal(error: KubeError) -> str | None:
-    if isinstance(error, ApiError) and error.code not in _PASSING:
+    if isinstance(error, ApiError) and error.code not in _TRANSIENT_CODES:
         return f"the cluster refuses to install it: {error.message}"
     return None

@@ -1,4 +1,4 @@
-"""What we read of Operators, of the objects that install them, and of ClusterCatalogs."""
+"""The fields that we read from Operators, their installer objects and ClusterCatalogs."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ class Operator(Object):
     status: OperatorStatus = msgspec.field(default_factory=OperatorStatus)
 
     def current(self, kind: str) -> ObservedCondition | None:
-        """Return a condition if it speaks of the spec as it is now."""
+        """Return the condition, unless it was written for an earlier generation of the spec."""
         condition = find(self.status.conditions, kind)
         fresh = condition and condition.observed_generation == self.metadata.generation
         return condition if fresh else None
@@ -86,16 +86,16 @@ class _Install(Slim):
 
 class _OwnedStatus(Slim):
     conditions: tuple[ObservedCondition, ...] = ()
-    # BundleDeployments have the first, and ClusterExtensions the second.
+    # Only BundleDeployments have `observedGeneration`, and only ClusterExtensions have `install`.
     observed_generation: int = 0
     install: _Install = msgspec.field(default_factory=_Install)
 
 
 class Owned(Object):
-    """A BundleDeployment or a ClusterExtension."""
+    """The BundleDeployment or ClusterExtension that installs an Operator's bundle."""
 
     metadata: _OwnedMetadata
-    # Plain values, since it is only ever compared with what we would apply.
+    # The spec stays untyped, because we only compare it with the one that we would apply.
     spec: dict[str, Any] = msgspec.field(default_factory=dict)
     status: _OwnedStatus = msgspec.field(default_factory=_OwnedStatus)
 
@@ -129,7 +129,7 @@ class ClusterCatalog(Object):
 
     @property
     def url(self) -> str | None:
-        """Where its content is, for as long as it is to be used."""
+        """Return the address of the content, or None if the catalog isn't serving or is off."""
         base = self.status.urls.base
         serving = find(self.status.conditions, "Serving", "True")
         if base and serving and self.spec.availability_mode != "Unavailable":
@@ -138,7 +138,7 @@ class ClusterCatalog(Object):
 
     @property
     def content(self) -> tuple[str | None, str]:
-        """Changes when there is something new to fetch."""
+        """Return a value that changes whenever the catalog has new content to fetch."""
         return self.url, self.status.resolved_source.image.ref
 
 

@@ -1,4 +1,4 @@
-"""Keeps every Operator's resolution current, and redoes only what a change has touched."""
+"""Keeps a plan for every Operator, and recomputes only the plans that a change affects."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -29,19 +29,20 @@ from reconciler.util.times import LONG_AGO
 
 @dataclass
 class Plan:
-    """Everything that a reconcile acts on, as of one instant."""
+    """A consistent snapshot of everything that one reconcile acts on."""
 
     operator: Operator
-    install_state: InstallState
+    state: InstallState
     choice: Choice | Unresolved | Undecided
     claim: peers.Claim
     obstacle: str | None = None
 
     @property
-    def outcome(self) -> Resolution:
+    def resolution(self) -> Resolution:
         held = self.claim.held if self.claim.installed else None
         if held and isinstance(self.choice, Choice) and self.choice.bundle.same_as(held):
-            held = None  # no upgrade is in the way, but another Operator with the same package
+            # No upgrade is wanted, so an obstacle means that another Operator has the package.
+            held = None
         return conclude(self.operator.spec, self.choice, held, self.obstacle)
 
 
@@ -52,9 +53,9 @@ class Planner:
         self._stale: set[str] = set()
         self._peers_stale = False
         self._refreshing = asyncio.Lock()
-        # The latest answer for each name, with the question.
+        # This caches each Operator's latest resolution, together with the inputs that gave it.
         self._resolved: dict[str, tuple[object, Choice | Unresolved]] = {}
-        # By Operator UID: what to restore, should the owned object lose it or be deleted.
+        # We keep each record by Operator UID, to restore an owned object that is edited or deleted.
         self._memory: dict[str, InstallRecord] = {}
         self._providers: dict[Api, list[str]] = {}
         self._resolutions = context.metrics.counter(
@@ -71,7 +72,7 @@ class Planner:
         self.discovery = Discovery(context.client, self._reconsider_apis)
 
     def refresh(self, name: str) -> None:
-        """Take in a write of our own before the next plan. It calls for no reconcile."""
+        """Mark a plan as outdated after a write of our own, without queueing a reconcile."""
         self._stale.add(name)
 
     def touch(self, name: str) -> None:
@@ -85,7 +86,7 @@ class Planner:
             self.touch(name)
 
     def remember(self, operator: Operator, record: InstallRecord) -> None:
-        """Called before an apply, so that no other Operator is granted the same meanwhile."""
+        """Note a request before it is applied, so that no other Operator gets the same package."""
         self._memory[operator.metadata.uid] = record
         self.refresh(operator.metadata.name)
 
@@ -97,7 +98,7 @@ class Planner:
                     await asyncio.sleep(0)
                 if self._peers_stale:
                     await self.discovery.follow(self._required_apis())
-                    self._weigh(name)
+                    self._find_obstacles(name)
             return self._plans.get(name)
 
     def _replan(self, name: str) -> None:
@@ -106,31 +107,29 @@ class Planner:
             self._memory.pop(before.operator.metadata.uid, None)
             self._resolved.pop(name, None)
         if operator:
-            install_state = self._install_state(operator)
-            choice = self._choose(operator, install_state)
-            leaving = operator.metadata.deletion_timestamp or (
-                install_state.blocker and install_state.owned
-            )
+            state = self._install_state(operator)
+            choice = self._choose(operator, state)
+            leaving = operator.metadata.deletion_timestamp or (state.blocker and state.owned)
             claim = peers.Claim(
                 name,
                 operator.spec.package_name,
                 operator.metadata.creation_timestamp or LONG_AGO,
-                install_state.requested,
-                install_state.record.origin is not None,
+                state.requested,
+                state.record.origin is not None,
                 choice.bundle if isinstance(choice, Choice) and not leaving else None,
             )
             obstacle = before.obstacle if before else None
-            self._plans[name] = Plan(operator, install_state, choice, claim, obstacle)
+            self._plans[name] = Plan(operator, state, choice, claim, obstacle)
         self._peers_stale |= (before and before.claim) != (claim if operator else None)
 
-    def _weigh(self, at_work: str) -> None:
+    def _find_obstacles(self, reconciling: str) -> None:
         self._peers_stale = False
         claims = [plan.claim for plan in self._plans.values()]
         obstacles = peers.obstacles(claims, self.discovery.served, self._providers_of)
         for name, plan in self._plans.items():
             if plan.obstacle != obstacles.get(name):
                 plan.obstacle = obstacles.get(name)
-                if name != at_work:
+                if name != reconciling:
                     self._enqueue(name)
 
     def _install_state(self, operator: Operator) -> InstallState:
@@ -142,19 +141,19 @@ class Planner:
             problem = f"nothing can install it: the cluster serves no {kinds}; install OLM"
             return InstallState(None, None, remembered, ready.failed(problem))
         cache = self.installers[installer]
-        known = list(bundles_of(operator.spec.package_name, self._shelves(installer)))
-        install_state = assess(operator, installer, cache.items.get(name), remembered, known)
+        known = list(bundles_of(operator.spec.package_name, self._sources_for(installer)))
+        state = assess(operator, installer, cache.items.get(name), remembered, known)
         if unreadable := cache.informer.unreadable(name):
             problem = f"can't read {installer.resource.kind} {name}: {unreadable.problem}"
-            return InstallState(installer, None, install_state.record, ready.unknown(problem))
-        if install_state.owned and (request := install_state.record.request):
-            # If the object goes, it comes back as it was, unless the spec changes after now.
+            return InstallState(installer, None, state.record, ready.unknown(problem))
+        if state.owned and (request := state.record.request):
+            # A deleted object is restored from this record, unless the spec changes first.
             request = replace(request, generation=operator.metadata.generation)
-            self._memory[uid] = InstallRecord(request, install_state.record.installed)
-        return install_state
+            self._memory[uid] = InstallRecord(request, state.record.installed)
+        return state
 
     def _installer_for(self, operator: Operator, remembered: InstallRecord) -> Installer | None:
-        """An Operator stays with the installer that it has; a new one takes the newest."""
+        """Return the installer that the Operator already uses, or else the newest one served."""
         name = operator.metadata.name
         served = {each: cache for each, cache in self.installers.items() if cache.served}
         had, present = remembered.request, []
@@ -167,21 +166,17 @@ class Planner:
         recorded = [each for each in served if had and each.resource.api_version == had.api_version]
         return next(iter([*recorded, *present, *unreadable, *served]), None)
 
-    def _shelves(self, installer: Installer | None) -> Sequence[LoadedCatalog]:
+    def _sources_for(self, installer: Installer | None) -> Sequence[LoadedCatalog]:
         if installer and installer.cluster_catalogs_only:
-            return [loaded for loaded in self.catalog_set.loaded_catalogs if loaded.in_cluster]
-        return self.catalog_set.loaded_catalogs
+            return [source for source in self.catalog_set.sources if source.in_cluster]
+        return self.catalog_set.sources
 
-    def _choose(
-        self, operator: Operator, install_state: InstallState
-    ) -> Choice | Unresolved | Undecided:
-        loaded_catalogs = self._shelves(install_state.installer)
-        if undecided := _undecided(loaded_catalogs, install_state.installer):
+    def _choose(self, operator: Operator, state: InstallState) -> Choice | Unresolved | Undecided:
+        sources = self._sources_for(state.installer)
+        if undecided := _undecided(sources, state.installer):
             return undecided
-        choice = self._resolve(
-            operator.metadata.name, operator.spec, loaded_catalogs, install_state.record.origin
-        )
-        request, progress = install_state.record.request, install_state.progress
+        choice = self._resolve(operator.metadata.name, operator.spec, sources, state.record.origin)
+        request, progress = state.record.request, state.progress
         if not request or request.generation != operator.metadata.generation:
             return choice
         agrees = isinstance(choice, Choice) and choice.bundle.name == request.bundle.name
@@ -195,13 +190,13 @@ class Planner:
         self,
         name: str,
         spec: OperatorSpec,
-        loaded_catalogs: Sequence[LoadedCatalog],
+        sources: Sequence[LoadedCatalog],
         installed: Bundle | None,
     ) -> Choice | Unresolved:
-        question = spec, loaded_catalogs, installed
-        if name not in self._resolved or self._resolved[name][0] != question:
+        inputs = spec, sources, installed
+        if name not in self._resolved or self._resolved[name][0] != inputs:
             self._resolutions.inc()
-            self._resolved[name] = question, resolve(spec, loaded_catalogs, installed)
+            self._resolved[name] = inputs, resolve(spec, sources, installed)
         return self._resolved[name][1]
 
     def _required_apis(self) -> set[Api]:
@@ -213,8 +208,8 @@ class Planner:
         if api not in self._providers:
             self._providers[api] = [
                 package.name
-                for loaded in self.catalog_set.loaded_catalogs
-                for package in (loaded.catalog.packages.values() if loaded.catalog else ())
+                for source in self.catalog_set.sources
+                for package in (source.catalog.packages.values() if source.catalog else ())
                 if any(api in bundle.provides for bundle in package.bundles.values())
             ]
         return self._providers[api]
@@ -233,18 +228,14 @@ class Planner:
         self.catalog_set.follow(name, self.catalogs.items.get(name))
 
 
-def _undecided(
-    loaded_catalogs: Sequence[LoadedCatalog], installer: Installer | None
-) -> Undecided | None:
-    """A catalog that has yet to answer might outrank all the others."""
-    if awaited := [
-        loaded.name for loaded in loaded_catalogs if not loaded.catalog and not loaded.problem
-    ]:
+def _undecided(sources: Sequence[LoadedCatalog], installer: Installer | None) -> Undecided | None:
+    """Say why no bundle can be chosen yet. A catalog that is loading may outrank the others."""
+    if awaited := [source.name for source in sources if not source.catalog and not source.problem]:
         return Undecided(f"waiting for a catalog to load: {', '.join(awaited)}", loading=True)
-    if any(loaded.catalog for loaded in loaded_catalogs):
+    if any(source.catalog for source in sources):
         return None
-    if loaded_catalogs:
-        remedy = "; ".join(loaded.problem for loaded in loaded_catalogs)
+    if sources:
+        remedy = "; ".join(source.problem for source in sources)
     elif installer and installer.cluster_catalogs_only:
         remedy = "OLM installs only from ClusterCatalogs, and none is serving"
     else:

@@ -1,4 +1,4 @@
-"""From a resolution and an installer's progress to an Operator's status."""
+"""Builds an Operator's status from its resolution and its installer's progress."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,23 +16,23 @@ from reconciler.operators.model import ObservedCondition, Operator, OperatorSpec
 from reconciler.operators.resolution.resolve import Choice, Unresolved, allows
 from reconciler.util.text import plural, storable
 
-# What metav1.Condition allows.
+# Kubernetes limits a condition's message to this length.
 MESSAGE_BYTES = 32768
 
 
 @dataclass(frozen=True)
 class Undecided:
-    """There is no catalog to resolve in."""
+    """No bundle can be chosen, because a catalog is missing."""
 
     message: str
-    # One is on its way, so whatever was said before may as well stand until then.
+    # While a catalog loads for the first time, the Operator keeps its earlier conditions.
     loading: bool
 
 
 @dataclass(frozen=True)
 class Resolution:
     resolved: Readiness
-    # None leaves the installer with what it was last asked for.
+    # When this is None, the installer keeps the bundle that it was last asked for.
     bundle: Bundle | None = None
     provisional: bool = False
 
@@ -43,10 +43,10 @@ def conclude(
     held: Bundle | None,
     obstacle: str | None,
 ) -> Resolution:
-    """`held` is the installed bundle, where there is one that this Operator may keep."""
+    """Decide the Resolved condition. `held` is the installed bundle, if it may be kept."""
     if isinstance(choice, Undecided):
-        verdict = Readiness("Unknown", "ResolutionUnknown", choice.message)
-        return Resolution(verdict, provisional=choice.loading)
+        readiness = Readiness("Unknown", "ResolutionUnknown", choice.message)
+        return Resolution(readiness, provisional=choice.loading)
     if isinstance(choice, Unresolved):
         return Resolution(Readiness("False", choice.reason, choice.message))
     if obstacle and held and allows(spec, held):
@@ -62,61 +62,62 @@ def conclude(
     return Resolution(Readiness("True", "Success", _join(message, choice)), choice.bundle)
 
 
-def judge(operator: Operator, outcome: Resolution, install_state: InstallState) -> Readiness:
-    """Return Ready. A failure of our own outranks whatever the installer says."""
-    resolved, progress = outcome.resolved, install_state.progress
+def judge(operator: Operator, resolution: Resolution, state: InstallState) -> Readiness:
+    """Decide the Ready condition. Our own failures come before the installer's report."""
+    resolved, progress = resolution.resolved, state.progress
     if resolved.status == "False":
         return resolved
-    if install_state.blocker:
-        return install_state.blocker
-    if outcome.bundle and not outcome.bundle.same_as(install_state.requested):
-        return ready.not_seen(outcome.bundle.name)
-    if not (progress and install_state.requested):
+    if state.blocker:
+        return state.blocker
+    if resolution.bundle and not resolution.bundle.same_as(state.requested):
+        return ready.not_seen(resolution.bundle.name)
+    if not (progress and state.requested):
         return ready.unknown(resolved.message)
     if progress.status == "True" and resolved.status == "Unknown":
-        # The catalog that is on its way may call for another bundle, as a new channel would.
-        premature = outcome.provisional and not _is_ready(operator)
-        if premature or not allows(operator.spec, install_state.requested):
+        # Ready must not turn True yet, because the loading catalog may lead to another bundle.
+        premature = resolution.provisional and not _is_ready(operator)
+        if premature or not allows(operator.spec, state.requested):
             return ready.unknown(resolved.message)
     return progress
 
 
 def compose(
     operator: Operator,
-    outcome: Resolution,
-    install_state: InstallState,
+    resolution: Resolution,
+    state: InstallState,
     refusal: str | None,
     now: datetime,
 ) -> OperatorStatus:
-    status, installed = operator.status, install_state.record.installed
-    verdicts = {
-        "Resolved": outcome.resolved,
-        "Ready": ready.failed(refusal) if refusal else judge(operator, outcome, install_state),
+    status, installed = operator.status, state.record.installed
+    wanted = {
+        "Resolved": resolution.resolved,
+        "Ready": ready.failed(refusal) if refusal else judge(operator, resolution, state),
     }
-    resolved = (outcome.bundle.image, outcome.bundle.version) if outcome.bundle else ("", "")
+    resolved = (
+        (resolution.bundle.image, resolution.bundle.version) if resolution.bundle else ("", "")
+    )
     said = operator.current("Resolved")
-    if outcome.provisional and said and said.status != "Unknown":
+    if resolution.provisional and said and said.status != "Unknown":
         resolved = status.resolved_bundle_resource, status.resolved_bundle_version
-        del verdicts["Resolved"]
-        nothing_new = not (install_state.blocker or install_state.requested or _is_ready(operator))
+        del wanted["Resolved"]
+        nothing_new = not (state.blocker or state.requested or _is_ready(operator))
         if said.status == "False" or nothing_new:
-            del verdicts["Ready"]
+            del wanted["Ready"]
     conditions = {condition.type: condition for condition in status.conditions}
-    for kind, verdict in verdicts.items():
-        before = find(status.conditions, kind, verdict.status)
+    for kind, readiness in wanted.items():
+        before = find(status.conditions, kind, readiness.status)
         conditions[kind] = ObservedCondition(
             kind,
-            verdict.status,
-            verdict.reason,
-            storable(verdict.message, MESSAGE_BYTES),
+            readiness.status,
+            readiness.reason,
+            storable(readiness.message, MESSAGE_BYTES),
             (before and before.last_transition_time) or now.replace(microsecond=0),
             operator.metadata.generation,
         )
     if installed:
         present = installed.image, installed.version
-    elif (
-        install_state.owned and not install_state.blocker
-    ):  # a new object, which has installed nothing yet
+    elif state.owned and not state.blocker:
+        # The owned object is new, and has installed nothing yet.
         present = "", ""
     else:
         present = status.installed_bundle_resource, status.installed_bundle_version
@@ -137,7 +138,7 @@ def merge_patch(status: OperatorStatus) -> dict[str, Any]:
 
 
 def news(old: OperatorStatus, new: OperatorStatus) -> Collection[ObservedCondition]:
-    """Return the conditions worth an Event. One wait that follows another is not."""
+    """Return the changed conditions that get an Event. A new message on Unknown gets none."""
     changed = []
     for kind in ("Resolved", "Ready"):
         before, after = find(old.conditions, kind), find(new.conditions, kind)

@@ -73,7 +73,7 @@ def as_yaml(*packages):
     return yaml.safe_dump_all([document for documents in packages for document in documents])
 
 
-def loaded(*packages, name="main"):
+def source_of(*packages, name="main"):
     return LoadedCatalog(name, read_stream(io.BytesIO(as_json(*packages).encode()), name))
 
 

@@ -57,9 +57,9 @@ def test_our_crd_refuses_changes_that_cannot_be_carried_out(scene):
 
 def test_a_first_apply_never_overwrites_what_the_cache_has_not_seen(scene):
     operator = convert(scene.create("db"), Operator)
-    install_state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
-    record = ask_for(operator, install_state, Bundle("db.v1.0.0", "1.0.0", "image"), "default")
-    body = manifest(operator, install_state, record, "")
+    state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
+    record = ask_for(operator, state, Bundle("db.v1.0.0", "1.0.0", "image"), "default")
+    body = manifest(operator, state, record, "")
     scene.api.create(stub(V1ALPHA1, "BundleDeployment", "db") | {"spec": {"theirs": True}})
     with pytest.raises(ApiError, match="HTTP 409"):
         scene.api.call("PATCH", f"{path_of(body)}?fieldManager=x&force=true", body, APPLY_PATCH)
@@ -448,11 +448,9 @@ def test_installers_that_come_later_and_one_that_refuses(scene):
     scene.api.delete(scene.operator("db"))
     scene.api.delete(scene.owned("db"))
     operator = convert(scene.create("db", version="1.0.0"), Operator)
-    install_state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
-    record = ask_for(
-        operator, install_state, Bundle("db.v1.0.0", "1.0.0", image("db", "1.0.0")), "x"
-    )
-    body = manifest(operator, install_state, record, "")
+    state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
+    record = ask_for(operator, state, Bundle("db.v1.0.0", "1.0.0", image("db", "1.0.0")), "x")
+    body = manifest(operator, state, record, "")
     scene.api.call("PATCH", f"{path_of(body)}?fieldManager=reconciler", body, APPLY_PATCH)
     scene.publish(DB, package("web", "1.0.0"), package("banned", "1.0.0"))
     crd = stub(

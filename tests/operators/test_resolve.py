@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
 from reconciler.operators.model import OperatorSpec
 from reconciler.operators.resolution.resolve import Choice, Unresolved, resolve
-from tests.operators.catalogs import chain, loaded, package
+from tests.operators.catalogs import chain, package, source_of
 
-DB = loaded(
+DB = source_of(
     package(
         "db",
         stable=chain("1.0.0", "1.1.0", "1.2.0", "1.10.0"),
@@ -19,9 +19,9 @@ DB = loaded(
 IGNORE = {"upgrade_constraint_policy": "Ignore"}
 
 
-def choose(installed=None, loaded_catalogs=(DB,), name="db", **spec):
+def choose(installed=None, sources=(DB,), name="db", **spec):
     start = Bundle(f"{name}.v{installed}", installed) if installed else None
-    return resolve(OperatorSpec(name, **spec), loaded_catalogs, start)
+    return resolve(OperatorSpec(name, **spec), sources, start)
 
 
 def steps(choice):
@@ -74,14 +74,14 @@ def test_a_failure_says_what_exists(installed, spec, words):
 
 def test_skips_and_edges_from_absent_bundles_count():
     edges = {"2.0.0": {"replaces": "0.9.0"}, "3.0.0": {"replaces": "2.0.0", "skips": ["1.5.0"]}}
-    loaded_catalogs = [loaded(package("db", stable=edges))]
-    assert steps(choose("0.9.0", loaded_catalogs)) == "2.0.0 3.0.0"
-    assert steps(choose("1.5.0", loaded_catalogs)) == "3.0.0"
+    sources = [source_of(package("db", stable=edges))]
+    assert steps(choose("0.9.0", sources)) == "2.0.0 3.0.0"
+    assert steps(choose("1.5.0", sources)) == "3.0.0"
 
 
 def test_a_dead_end_is_not_taken_for_its_higher_version():
     edges = chain("1.0.0", "1.1.0", "3.0.0") | {"2.0.0": {"replaces": "1.0.0"}}
-    assert steps(choose("1.0.0", [loaded(package("db", stable=edges))])) == "1.1.0 3.0.0"
+    assert steps(choose("1.0.0", [source_of(package("db", stable=edges))])) == "1.1.0 3.0.0"
 
 
 @pytest.mark.parametrize(("name", "spec"), [("db", {}), ("db", {"version": "0.5.0"}), ("gone", {})])
@@ -92,25 +92,23 @@ def test_an_installed_bundle_that_left_the_catalog_stays(name, spec):
 
 
 def test_a_deprecated_bundle_is_the_last_resort():
-    loaded_catalogs = [loaded(package("db", "1.0.0", "2.0.0", deprecated=["2.0.0"]))]
-    assert choose(None, loaded_catalogs).bundle.version == "1.0.0"
-    assert choose(None, loaded_catalogs, version="2").notes == (
-        "bundle db.v2.0.0 is deprecated: it leaks",
-    )
+    sources = [source_of(package("db", "1.0.0", "2.0.0", deprecated=["2.0.0"]))]
+    assert choose(None, sources).bundle.version == "1.0.0"
+    assert choose(None, sources, version="2").notes == ("bundle db.v2.0.0 is deprecated: it leaks",)
 
 
 def test_rebuilds_are_ordered_by_number():
-    assert steps(choose(None, [loaded(package("db", "1.0.0+9", "1.0.0+10"))])) == "1.0.0+10"
+    assert steps(choose(None, [source_of(package("db", "1.0.0+9", "1.0.0+10"))])) == "1.0.0+10"
 
 
 def test_the_first_catalog_that_satisfies_the_spec_wins():
-    loaded_catalogs = [loaded(package("db", "0.1.0"), name="first"), DB]
-    assert choose(None, loaded_catalogs).source == "first"
-    assert choose(None, loaded_catalogs, version="1.x").source == "main"
+    sources = [source_of(package("db", "0.1.0"), name="first"), DB]
+    assert choose(None, sources).source == "first"
+    assert choose(None, sources, version="1.x").source == "main"
 
 
 def test_a_broken_package_is_not_taken_from_a_lesser_catalog():
-    broken = loaded(package("db", "1.0.0")[:-1], name="first")
+    broken = source_of(package("db", "1.0.0")[:-1], name="first")
     assert "package db is broken: first, line 2" in choose(None, [broken, DB]).message
     assert isinstance(choose(None, [broken, DB], name="dashboard"), Choice)
 
@@ -133,7 +131,7 @@ def test_a_catalog_that_never_loaded_is_named_and_blocks_nothing():
 def test_a_bundle_that_cannot_be_installed_has_no_stand_in(change, words):
     documents = package("db", "1.0.0", "2.0.0")
     change(documents[-1])
-    failure = choose(None, [loaded(documents)])
+    failure = choose(None, [source_of(documents)])
     assert failure.reason == "BundleLookupFailed"
     assert words in failure.message
 
@@ -156,14 +154,14 @@ def covers(edge, version):
 
 @given(st.dictionaries(VERSIONS, EDGES, min_size=1), VERSIONS, st.sampled_from(["", "<5", ">=4"]))
 def test_any_graph_is_walked_along_its_edges_to_an_end(edges, installed, version):
-    loaded_catalogs = [loaded(package("db", stable=edges))]
-    first = choose(installed, loaded_catalogs, version=version)
+    sources = [source_of(package("db", stable=edges))]
+    first = choose(installed, sources, version=version)
     if isinstance(first, Unresolved):
         assert version
         return
     for remaining in range(len(first.path), 0, -1):
-        choice = choose(installed, loaded_catalogs, version=version)
+        choice = choose(installed, sources, version=version)
         assert (len(choice.path), choice.path[-1]) == (remaining, first.path[-1])
         assert covers(edges[choice.bundle.version], installed)
         installed = choice.bundle.version
-    assert choose(installed, loaded_catalogs, version=version).path == ()
+    assert choose(installed, sources, version=version).path == ()

@@ -26,7 +26,7 @@ DB = as_json(package("db", "1.0.0"))
 
 @asynccontextmanager
 async def running(*catalogs):
-    """Yield a library, and a function that waits for its shelves to change."""
+    """Yield a CatalogSet, and a function that waits for its first source to change."""
     changed, metrics = asyncio.Event(), Metrics()
     catalog_set = CatalogSet(Settings(catalogs=tuple(map(str, catalogs))), metrics, changed.set)
     catalog_set.metrics = metrics
@@ -34,7 +34,7 @@ async def running(*catalogs):
     async def change():
         changed.clear()
         await asyncio.wait_for(changed.wait(), 60)
-        return catalog_set.loaded_catalogs[0]
+        return catalog_set.sources[0]
 
     task = asyncio.create_task(catalog_set.run())
     try:
@@ -51,13 +51,13 @@ async def test_a_file_that_breaks_keeps_its_content_until_it_is_mended(tmp_path,
     async with running(file) as (catalog_set, change):
         good = (await change()).catalog
         file.write_text(ALIAS_BOMB)
-        loaded = await change()
-        assert loaded.catalog is good
-        assert loaded.problem.startswith(f"{file}, line")
+        source = await change()
+        assert source.catalog is good
+        assert source.problem.startswith(f"{file}, line")
         assert f'catalog_up{{source="{file}"}} 0.0' in catalog_set.metrics.render().decode()
         file.write_text(as_json(package("web", "1.0.0")))
-        loaded = await change()
-        assert (list(loaded.catalog.packages), loaded.problem) == (["web"], "")
+        source = await change()
+        assert (list(source.catalog.packages), source.problem) == (["web"], "")
         assert f'catalog_up{{source="{file}"}} 1.0' in catalog_set.metrics.render().decode()
 
 
@@ -84,11 +84,11 @@ async def test_a_url_that_breaks_keeps_its_content_and_its_secrets(serve, monkey
         monkeypatch.setattr(download, "SILENCE_SECONDS", 0.3)
         monkeypatch.setattr(documents, "MAX_BYTES", 2**20)
         for words, server.misbehave in FAULTS.items():
-            while words not in (loaded := await change()).problem:
+            while words not in (source := await change()).problem:
                 pass
-            assert loaded.catalog is good
-            assert loaded.problem.startswith(f"{server.url}/all: ")
-            assert "secret" not in loaded.problem + catalog_set.metrics.render().decode()
+            assert source.catalog is good
+            assert source.problem.startswith(f"{server.url}/all: ")
+            assert "secret" not in source.problem + catalog_set.metrics.render().decode()
     assert "secret" not in "".join(capsys.readouterr())
 
 
@@ -153,7 +153,7 @@ def test_priority_then_flags_then_name():
         catalog_set.follow(
             name, convert({"metadata": {}, "spec": spec, "status": status}, ClusterCatalog)
         )
-    assert [loaded.name.split()[-1] for loaded in catalog_set.loaded_catalogs] == [
+    assert [source.name.split()[-1] for source in catalog_set.sources] == [
         "high",
         "z",
         "y",

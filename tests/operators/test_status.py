@@ -29,9 +29,9 @@ def operator():
     )
 
 
-def compose(item, choice, minute=0, install_state=NOTHING):
-    outcome = status.conclude(item.spec, choice, None, None)
-    return status.compose(item, outcome, install_state, None, T0 + timedelta(minutes=minute))
+def compose(item, choice, minute=0, state=NOTHING):
+    resolution = status.conclude(item.spec, choice, None, None)
+    return status.compose(item, resolution, state, None, T0 + timedelta(minutes=minute))
 
 
 def test_the_transition_time_moves_only_with_the_status():
@@ -58,7 +58,7 @@ def test_what_was_said_stands_while_a_catalog_loads(choice):
 
 
 @pytest.mark.parametrize(
-    ("generation", "choice", "standing", "expected"),
+    ("generation", "choice", "state", "expected"),
     [
         pytest.param(1, LOADING, AT_OLD, "True", id="nothing has changed"),
         pytest.param(1, LOADING, NOTHING, "Unknown", id="the object is gone"),
@@ -67,12 +67,12 @@ def test_what_was_said_stands_while_a_catalog_loads(choice):
         pytest.param(1, Choice(NEW), AT_OLD, "Unknown", id="the next step is not applied"),
     ],
 )
-def test_whether_ready_stays_true(generation, choice, install_state, expected):
+def test_whether_ready_stays_true(generation, choice, state, expected):
     item = operator()
-    item.status = compose(item, Choice(OLD), install_state=AT_OLD)
+    item.status = compose(item, Choice(OLD), state=AT_OLD)
     item.metadata.generation = generation
     for _ in range(2):
-        item.status = compose(item, choice, install_state=install_state)
+        item.status = compose(item, choice, state=state)
         assert item.current("Ready").status == expected
 
 
@@ -81,12 +81,12 @@ def test_whether_ready_stays_true(generation, choice, install_state, expected):
     [("", ("True", "UpgradeWaiting")), ("2.0.0", ("False", "ResolutionFailed"))],
 )
 def test_a_waiting_upgrade_fails_only_if_the_spec_rules_out_what_is_installed(version, expected):
-    outcome = status.conclude(
+    resolution = status.conclude(
         OperatorSpec("db", version=version), Choice(NEW), OLD, "it needs more"
     )
-    assert outcome.resolved[:2] == expected
-    assert "it needs more" in outcome.resolved.message
-    assert outcome.bundle != NEW
+    assert resolution.resolved[:2] == expected
+    assert "it needs more" in resolution.resolved.message
+    assert resolution.bundle != NEW
 
 
 @pytest.mark.parametrize(
@@ -94,10 +94,10 @@ def test_a_waiting_upgrade_fails_only_if_the_spec_rules_out_what_is_installed(ve
     [("", "registry"), ("registry+v1", "registry"), ("plain+v0", "plain")],
 )
 def test_the_format_names_the_provisioner(media_type, provisioner):
-    order = InstallRequest(
+    request = InstallRequest(
         OperatorSpec("db"), Bundle("db.v1", "1.0.0", "db:1", media_type), "default"
     )
-    for spec in (V1ALPHA1.spec(order)["template"]["spec"], V1ALPHA2.spec(order)):
+    for spec in (V1ALPHA1.spec(request)["template"]["spec"], V1ALPHA2.spec(request)):
         assert spec["provisionerClassName"] == f"core-rukpak-io-{provisioner}"
 
 

@@ -13,9 +13,9 @@ from reconciler.operators.catalogs.loader import load
 from reconciler.operators.catalogs.model import Catalog, CatalogError
 from reconciler.util import documents
 
-# A server that says nothing for this long has hung.
+# We treat a server that sends nothing for this long as hung.
 SILENCE_SECONDS = 10.0
-# One that drips is given up too: first installs wait for every source to answer once.
+# A very slow download is given up too, because installs wait for every source to answer.
 DEADLINE_SECONDS = 120.0
 
 _GZIP = 16 + zlib.MAX_WBITS
@@ -31,7 +31,7 @@ def public_name(url: str) -> str:
     """Drop the user, the password and the query, also where they were not escaped."""
     scheme, _, rest = url.partition("://")
     before, _, address = rest.rpartition("@")
-    if re.search("[?#]", before):  # no telling whether the password or the query holds the @
+    if re.search("[?#]", before):  # The @ could be in the password or in the query.
         return f"{scheme}://***"
     return f"{scheme}://{re.split('[?#]', address)[0]}"
 
@@ -75,7 +75,7 @@ class Download:
         return catalog
 
     async def _receive(self, response: aiohttp.ClientResponse) -> bytes:
-        """Take the whole body first, so that a slow server keeps no catalog from the parser."""
+        """Download the whole body before parsing, so that a slow server doesn't hold the parser."""
         size, packed = 0, []
         packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP)
         async for chunk in response.content.iter_chunked(2**16):
@@ -85,11 +85,11 @@ class Download:
             if (size := size + len(chunk)) > documents.MAX_BYTES:
                 raise self._too_large()
             packed.append(packer.compress(chunk))
-            await asyncio.sleep(0)  # a full buffer never makes us wait
+            await asyncio.sleep(0)  # Reading from a full buffer never yields to the loop.
         return b"".join([*packed, packer.flush()])
 
     def _trust(self) -> ssl.SSLContext | bool:
-        """Read at each fetch, since cert-manager rotates the CA."""
+        """Build the TLS context. The CA is read at each fetch, because cert-manager rotates it."""
         if not self._ca:
             return True
         context = ssl.create_default_context()

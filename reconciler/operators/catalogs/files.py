@@ -1,4 +1,4 @@
-"""Which files make up a catalog directory, and whether they have changed."""
+"""Lists the files of a catalog directory, and detects when they change."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ from reconciler.operators.catalogs.model import CatalogError
 from reconciler.util.documents import read_text
 
 IGNORE_FILE = ".indexignore"
-# The largest public catalog has a few thousand. More means that the wrong directory was named.
+# The largest public catalog has a few thousand files, so more than this means a wrong directory.
 MAX_FILES = 50_000
 
 _Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
@@ -55,7 +55,7 @@ def _walk(directory: Path, rules: _Rules, seen: set[tuple[int, int]]) -> Iterato
             facts = path.stat()
         except OSError:
             if not _ignored(path, "", rules):
-                yield path  # reading it will say what is wrong
+                yield path  # Reading the file will report the error.
             continue
         is_directory = stat.S_ISDIR(facts.st_mode)
         if _inode(facts) in seen:

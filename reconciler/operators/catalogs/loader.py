@@ -1,4 +1,4 @@
-"""Parses a catalog in a process of its own, which takes the seconds and the bulk with it."""
+"""Parses a catalog in a child process, so that the event loop stays free and memory is returned."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from reconciler.operators.catalogs.model import Catalog, CatalogError, Package
 from reconciler.operators.catalogs.parsing import read_path, read_stream
 from reconciler.util.errors import ReconcilerError
 
-# YAML, the slower format, parses at 2 to 3 MiB a second: enough for the largest file allowed.
+# The deadline fits the largest file allowed, as YAML, the slower format, parses at 2 to 3 MiB/s.
 DEADLINE_SECONDS = 120
 
 
@@ -26,12 +26,12 @@ class LoaderError(CatalogError):
 class _Answer(msgspec.Struct):
     error: str = ""
     faults: Catalog = Catalog()
-    # Left encoded, so that the event loop gets a turn between any two.
+    # Packages are decoded one by one, so that the event loop can run between them.
     packages: list[msgspec.Raw] = []
 
 
 async def load(source: str, gzipped: bytes | None = None) -> Catalog:
-    """Parse the path `source`, or else `gzipped`, which goes by that name."""
+    """Parse `gzipped` if it is given, with `source` as its name, or else the path `source`."""
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
             output = await _run_parser(source, gzipped)
@@ -61,25 +61,25 @@ async def _run_parser(source: str, gzipped: bytes | None) -> bytes:
         raise LoaderError(f"{source}: can't start the parser: {error.strerror}") from None
     try:
         assert child.stdin
-        # If it is dead already, its exit status says more than the broken pipe.
+        # We don't write to a dead child, because its exit status says more than a broken pipe.
         if gzipped and not child.stdin.is_closing():
             child.stdin.write(gzipped)
         child.stdin.close()
-        output, complaint = await child.communicate()
+        output, errors = await child.communicate()
     finally:
         if child.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 child.kill()
             await child.wait()
     if child.returncode:
-        last_words = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = last_words or f"status {child.returncode}; is the memory limit too low?"
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = last_line or f"status {child.returncode}; is the memory limit too low?"
         raise LoaderError(f"{source}: the parser died: {cause}")
     return output
 
 
 def _main(mode: str, source: str) -> None:
-    signal.alarm(2 * DEADLINE_SECONDS)  # in case nobody is left to end us
+    signal.alarm(2 * DEADLINE_SECONDS)  # The child ends itself if its parent has died.
     try:
         if mode == "path":
             catalog = read_path(Path(source))

@@ -1,4 +1,4 @@
-"""What we keep of a file-based catalog."""
+"""The parts of a file-based catalog that we keep in memory."""
 
 import sys
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class CatalogError(ReconcilerError):
 
 
 class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
-    """Compared by value, and safe to share."""
+    """An immutable struct, which is compared by value and is safe to share."""
 
 
 class Api(Frozen, frozen=True, order=True):
@@ -22,7 +22,7 @@ class Api(Frozen, frozen=True, order=True):
     kind: str
 
     def __post_init__(self) -> None:
-        # Each release repeats the APIs of the last, and those are most of a catalog's strings.
+        # Interning saves memory, because each bundle repeats the APIs of the one before it.
         for field in self.__struct_fields__:
             msgspec.structs.force_setattr(self, field, sys.intern(getattr(self, field)))
 
@@ -49,7 +49,7 @@ class Bundle(Frozen, frozen=True):
     deprecation: str = ""
 
     def same_as(self, other: "Bundle | None") -> bool:
-        """Whether an installer would be asked for the same thing."""
+        """Say whether an installer would be asked for the same thing for both bundles."""
         return other is not None and self._identity == other._identity
 
     @property
@@ -81,7 +81,7 @@ class Package(Frozen, frozen=True):
 
 class Catalog(Frozen, frozen=True):
     packages: dict[str, Package] = {}
-    # What is wrong, by package and by file. Each text names the file.
+    # `broken` holds problems by package, and `unreadable` by file. Each message names the file.
     broken: dict[str, str] = {}
     unreadable: dict[str, str] = {}
     empty_files: tuple[str, ...] = ()
@@ -93,7 +93,7 @@ class Catalog(Frozen, frozen=True):
     def over(self, earlier: "Catalog") -> "Catalog":
         """Return this catalog, with the last good content of whatever has broken since."""
         packages, broken = dict(self.packages), dict(self.broken)
-        # A file that is being rewritten is empty for a moment.
+        # An empty file counts as broken, because a file is briefly empty while it is rewritten.
         empty = "the file is empty; delete it if that is meant"
         faults = {file: f"{file}: {empty}" for file in self.empty_files} | self.unreadable
         for name, package in earlier.packages.items():
@@ -105,11 +105,11 @@ class Catalog(Frozen, frozen=True):
 
 @dataclass(frozen=True)
 class LoadedCatalog:
-    """One source, as the resolver sees it."""
+    """The current content of one catalog source, as the resolver sees it."""
 
     name: str
-    # None until it has loaded once.
+    # The catalog is None until the source has loaded once.
     catalog: Catalog | None
-    # Why the latest load failed, if it did.
+    # If the latest load failed, this says why.
     problem: str = ""
     in_cluster: bool = False

@@ -1,4 +1,4 @@
-"""From a catalog's documents to slim packages. A fault costs one file or one package."""
+"""Builds packages from a catalog's documents. An error affects only its own file or package."""
 
 import os
 from collections import defaultdict
@@ -67,7 +67,7 @@ class _Deprecations(Frozen, frozen=True):
 
 
 class _Part(NamedTuple):
-    """One document, slimmed down, or what is wrong with it."""
+    """The fields that we keep of one document, or the error that it caused."""
 
     package: str
     content: _Package | Channel | Bundle | _Deprecations | DocumentError
@@ -85,7 +85,7 @@ def read_path(root: Path) -> Catalog:
     unreadable: dict[str, str] = {}
     empty = []
     for path in catalog_files(root):
-        name = os.fsencode(path).decode(errors="backslashreplace")  # it needn't be UTF-8
+        name = os.fsencode(path).decode(errors="backslashreplace")  # Names needn't be UTF-8.
         try:
             with path.open("rb") as file:
                 found = list(_parts(file, name))
@@ -234,7 +234,7 @@ def _by_name(parts: list[_Part], shape: type[Named]) -> dict[str, Named]:
 def _dangling(
     part: _Part, default: str, channels: dict[str, Channel], bundles: dict[str, Bundle]
 ) -> str | None:
-    """YAML that was cut off is often still YAML. These are the signs that it leaves."""
+    """Find a reference to something missing, which shows that valid YAML has been cut off."""
     content = part.content
     if isinstance(content, _Package) and default not in channels:
         return f"its defaultChannel {default!r} is none of its channels"

@@ -1,4 +1,4 @@
-"""Keeps every catalog loaded, and the last good content of one that breaks."""
+"""Polls every catalog source, and keeps the last good content of one that breaks."""
 
 import asyncio
 import time
@@ -20,9 +20,9 @@ from reconciler.util.errors import ReconcilerError
 
 log = structlog.get_logger()
 
-# A look at a directory is a stat of each file.
+# Polling a directory is cheap, because it only calls stat on each file.
 PATH_POLL_SECONDS = 1.0
-# A look at a URL is a conditional request, or a whole download where the server takes none.
+# Polling a URL downloads the whole catalog if the server ignores conditional requests.
 URL_POLL_SECONDS = 60.0
 RETRY = Backoff(first=1, longest=30)
 _PROBLEMS_LOGGED = 20
@@ -34,7 +34,7 @@ class Fetcher(Protocol):
 
 
 class Directory:
-    """Or a single file."""
+    """Fetches a catalog from a directory or from a single file."""
 
     def __init__(self, path: Path, parser: asyncio.Lock) -> None:
         self._path, self._parser = path, parser
@@ -53,14 +53,14 @@ class Directory:
             raise
 
 
-class Source:
+class Poller:
     def __init__(
-        self, loaded: LoadedCatalog, fetcher: Fetcher, changed: Callable[[], None]
+        self, source: LoadedCatalog, fetcher: Fetcher, changed: Callable[[], None]
     ) -> None:
-        self.loaded = loaded
+        self.source = source
         self._fetcher = fetcher
         self._changed = changed
-        self._log = log.bind(catalog=loaded.name)
+        self._log = log.bind(catalog=source.name)
 
     async def run(self) -> None:
         failures = 0
@@ -77,42 +77,42 @@ class Source:
             await asyncio.sleep(RETRY.delay(failures - 1) if failures else interval)
 
     def _take(self, catalog: Catalog, seconds: float) -> None:
-        earlier = self.loaded.catalog or Catalog()
+        earlier = self.source.catalog or Catalog()
         catalog = catalog.over(earlier)
-        if self._show(catalog, ""):
+        if self._update(catalog, ""):
             self._log.info("loaded", packages=len(catalog.packages), seconds=round(seconds, 2))
             known = set(earlier.problems)
             for problem in [p for p in catalog.problems if p not in known][:_PROBLEMS_LOGGED]:
                 self._log.warning("part of a catalog is broken; the rest is used", error=problem)
 
     def _fail(self, problem: str) -> None:
-        if self._show(self.loaded.catalog, problem):
-            outcome = (
-                "its last good content stays" if self.loaded.catalog else "going on without it"
+        if self._update(self.source.catalog, problem):
+            consequence = (
+                "its last good content stays" if self.source.catalog else "going on without it"
             )
-            self._log.warning(f"can't load a catalog; {outcome}", error=problem)
+            self._log.warning(f"can't load a catalog; {consequence}", error=problem)
 
-    def _show(self, catalog: Catalog | None, problem: str) -> bool:
-        loaded = LoadedCatalog(self.loaded.name, catalog, problem, self.loaded.in_cluster)
-        if loaded == self.loaded:
+    def _update(self, catalog: Catalog | None, problem: str) -> bool:
+        source = LoadedCatalog(self.source.name, catalog, problem, self.source.in_cluster)
+        if source == self.source:
             return False
-        self.loaded = loaded
+        self.source = source
         self._changed()
         return True
 
 
 class CatalogSet:
-    """The sources that the flags name and those that the cluster serves, best first."""
+    """Holds the sources that flags name and those that the cluster serves, the best first."""
 
     def __init__(self, settings: Settings, metrics: Metrics, changed: Callable[[], None]) -> None:
-        self.loaded_catalogs: tuple[LoadedCatalog, ...] = ()
+        self.sources: tuple[LoadedCatalog, ...] = ()
         self._ca = settings.catalog_ca
         self._changed = changed
-        # One parser at a time, so that the memory limit has to fit only the largest catalog.
+        # Only one parser runs at a time, so the memory limit must fit only the largest catalog.
         self._parser = asyncio.Lock()
         self._flagged = [self._from_flag(place) for place in dict.fromkeys(settings.catalogs)]
-        self._served: dict[str, tuple[ClusterCatalog, Source]] = {}
-        self._sources_changed = asyncio.Event()
+        self._served: dict[str, tuple[ClusterCatalog, Poller]] = {}
+        self._pollers_changed = asyncio.Event()
         self._publish()
         metrics.gauges(
             "reconciler_catalog_up",
@@ -122,51 +122,51 @@ class CatalogSet:
         )
 
     def follow(self, name: str, catalog: ClusterCatalog | None) -> None:
-        """Take note of a ClusterCatalog's new state, or of its absence."""
-        known, source = self._served.pop(name, (None, None))
+        """Start, update or stop polling a ClusterCatalog. `catalog` is None once it is deleted."""
+        known, poller = self._served.pop(name, (None, None))
         if catalog and catalog.url:
-            if not (known and source) or known.content != catalog.content:
+            if not (known and poller) or known.content != catalog.content:
                 label = f"ClusterCatalog {name}"
-                loaded = source.loaded if source else LoadedCatalog(label, None, in_cluster=True)
+                source = poller.source if poller else LoadedCatalog(label, None, in_cluster=True)
                 download = Download(catalog.url, label, self._ca, self._parser, proxied=False)
-                source = Source(loaded, download, self._publish)
-            self._served[name] = catalog, source
-        self._sources_changed.set()
+                poller = Poller(source, download, self._publish)
+            self._served[name] = catalog, poller
+        self._pollers_changed.set()
         self._publish()
 
     async def run(self) -> None:
-        running: dict[Source, asyncio.Task[None]] = {}
+        running: dict[Poller, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                self._sources_changed.clear()
-                wanted = self._sources()
-                for source in running.keys() - wanted:
-                    running.pop(source).cancel()
-                for source in wanted:
-                    if source not in running:
-                        running[source] = tasks.create_task(source.run())
-                await self._sources_changed.wait()
+                self._pollers_changed.clear()
+                wanted = self._pollers()
+                for poller in running.keys() - wanted:
+                    running.pop(poller).cancel()
+                for poller in wanted:
+                    if poller not in running:
+                        running[poller] = tasks.create_task(poller.run())
+                await self._pollers_changed.wait()
 
-    def _from_flag(self, location: str) -> Source:
+    def _from_flag(self, location: str) -> Poller:
         if not is_url(location):
             directory = Directory(Path(location), self._parser)
-            return Source(LoadedCatalog(location, None), directory, self._publish)
+            return Poller(LoadedCatalog(location, None), directory, self._publish)
         name = public_name(location)
         download = Download(location, name, self._ca, self._parser)
-        return Source(LoadedCatalog(name, None), download, self._publish)
+        return Poller(LoadedCatalog(name, None), download, self._publish)
 
-    def _sources(self) -> list[Source]:
-        ranked = [(0, source) for source in self._flagged]
-        ranked += [(c.spec.priority, source) for _, (c, source) in sorted(self._served.items())]
-        return [source for _, source in sorted(ranked, key=lambda pair: -pair[0])]
+    def _pollers(self) -> list[Poller]:
+        ranked = [(0, poller) for poller in self._flagged]
+        ranked += [(c.spec.priority, poller) for _, (c, poller) in sorted(self._served.items())]
+        return [poller for _, poller in sorted(ranked, key=lambda pair: -pair[0])]
 
     def _publish(self) -> None:
-        loaded_catalogs = tuple(source.loaded for source in self._sources())
-        if loaded_catalogs != self.loaded_catalogs:
-            self.loaded_catalogs = loaded_catalogs
+        sources = tuple(poller.source for poller in self._pollers())
+        if sources != self.sources:
+            self.sources = sources
             self._changed()
 
     def _health(self) -> Iterable[Sample]:
-        for loaded in self.loaded_catalogs:
-            up = loaded.catalog and not loaded.problem and not loaded.catalog.problems
-            yield [loaded.name], bool(up)
+        for source in self.sources:
+            up = source.catalog and not source.problem and not source.catalog.problems
+            yield [source.name], bool(up)

@@ -1,4 +1,4 @@
-"""Semantic versions, and the two dialects in which OLM writes ranges of them."""
+"""Parses semantic versions, and the two dialects in which OLM writes ranges of them."""
 
 import functools
 import math
@@ -22,11 +22,11 @@ _BLANG = _COMPARISONS | {"!": "!="}
 
 
 class VersionError(ValueError):
-    """The text is no version, or no range."""
+    """The text is not a valid version or range."""
 
 
 class Version(NamedTuple):
-    """Sorts by precedence. An upgrade compares thousands, which tuples do fastest."""
+    """A version that sorts by precedence. It is a tuple because tuples compare fastest."""
 
     major: float
     minor: int = 0
@@ -123,7 +123,7 @@ def _test(
     if not fixed:
         end = Version(math.inf)
     elif len(numbers) == 3 and operator not in "~^":
-        end = low._replace(prerelease=(*low.prerelease, (False, -1, "")))  # the very next one
+        end = low._replace(prerelease=(*low.prerelease, (False, -1, "")))  # None lies between.
     else:
         end = _version([*fixed[:-1], fixed[-1] + 1])._replace(released=not below_prereleases)
     tests: dict[str, _Test] = {

@@ -1,1 +1,1 @@
-"""The objects that install a bundle, and how to read their progress."""
+"""Writes the objects that install a bundle, and reads their progress."""

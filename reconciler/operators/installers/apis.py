@@ -1,4 +1,4 @@
-"""The objects that install a bundle: what we ask of each, and how to read its answer."""
+"""Describes each installer API: the spec that we write, and how we read its status."""
 
 import abc
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from reconciler.operators.resolution.resolve import PROVISIONERS
 
 @dataclass(frozen=True)
 class InstallRequest:
-    """Everything that an installer's spec is made from."""
+    """The values from which an installer object's spec is built."""
 
     spec: OperatorSpec
     bundle: Bundle
@@ -28,7 +28,7 @@ class Installer(abc.ABC):
     cluster_catalogs_only = False
 
     @abc.abstractmethod
-    def spec(self, order: InstallRequest) -> dict[str, Any]:
+    def spec(self, request: InstallRequest) -> dict[str, Any]:
         """Return the fields that we own."""
 
     @abc.abstractmethod
@@ -53,8 +53,8 @@ class BundleDeploymentV1alpha1(Installer):
     flag = "bundledeployment"
     resource = Resource("core.rukpak.io/v1alpha1", "BundleDeployment", "bundledeployments", Owned)
 
-    def spec(self, order: InstallRequest) -> dict[str, Any]:
-        template = {"spec": _unpacking(order.bundle)}
+    def spec(self, request: InstallRequest) -> dict[str, Any]:
+        template = {"spec": _unpacking(request.bundle)}
         return {"provisionerClassName": "core-rukpak-io-plain", "template": template}
 
     def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
@@ -68,8 +68,8 @@ class BundleDeploymentV1alpha2(Installer):
     flag = "bundledeployment"
     resource = Resource("core.rukpak.io/v1alpha2", "BundleDeployment", "bundledeployments", Owned)
 
-    def spec(self, order: InstallRequest) -> dict[str, Any]:
-        return _unpacking(order.bundle) | {"installNamespace": order.namespace}
+    def spec(self, request: InstallRequest) -> dict[str, Any]:
+        return _unpacking(request.bundle) | {"installNamespace": request.namespace}
 
     def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
         return covers(owned.spec, {"source": _source(bundle)})
@@ -88,19 +88,19 @@ class ClusterExtension(Installer):
     )
     cluster_catalogs_only = True
 
-    def spec(self, order: InstallRequest) -> dict[str, Any]:
-        policy = "SelfCertified" if order.spec.ignores_edges else "CatalogProvided"
+    def spec(self, request: InstallRequest) -> dict[str, Any]:
+        policy = "SelfCertified" if request.spec.ignores_edges else "CatalogProvided"
         catalog = {
-            "packageName": order.spec.package_name,
-            "version": order.bundle.version,
+            "packageName": request.spec.package_name,
+            "version": request.bundle.version,
             "upgradeConstraintPolicy": policy,
         }
         spec = {
-            "namespace": order.namespace,
+            "namespace": request.namespace,
             "source": {"sourceType": "Catalog", "catalog": catalog},
         }
-        account = {"serviceAccount": {"name": order.service_account}}
-        return spec | account if order.service_account else spec
+        account = {"serviceAccount": {"name": request.service_account}}
+        return spec | account if request.service_account else spec
 
     def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
         return covers(owned.spec, {"source": {"catalog": {"version": bundle.version}}})
@@ -112,7 +112,7 @@ class ClusterExtension(Installer):
         return ready.judge_extension(owned, bundle.name, bundle.version)
 
 
-# Newest first, which is the order in which `auto` tries them.
+# `--installer auto` tries the installers in this order, which puts the newest first.
 INSTALLERS: tuple[Installer, ...] = (
     ClusterExtension(),
     BundleDeploymentV1alpha2(),

@@ -1,4 +1,4 @@
-"""An installer's state at one instant, as Ready. The rules stand as in docs/operators.md."""
+"""Turns an installer's status into Ready, by the rules of the table in docs/operators.md."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -39,7 +39,8 @@ def judge_deployment(owned: Owned, bundle: str, *, keeps_old_failures: bool = Fa
     conditions = owned.status.conditions
     if keeps_old_failures:
         conditions = tuple(c for c in conditions if not _outdated(c, find(conditions, "Installed")))
-    # rukpak stamps the generation before it unpacks, when Installed is still the last bundle's.
+    # rukpak updates observedGeneration before it unpacks, while Installed still describes the
+    # previous bundle. So the unpacking is checked first.
     if any(c.type in _UNPACK_TYPES and c.reason in _UNPACKING for c in conditions):
         return unknown(f"{bundle} is being unpacked")
     for kind in (*_UNPACK_TYPES, "Installed"):
@@ -54,7 +55,7 @@ def judge_extension(owned: Owned, bundle: str, version: str) -> Readiness:
     generation = owned.metadata.generation
     conditions = tuple(c for c in owned.status.conditions if c.observed_generation == generation)
     installed, progressing = find(conditions, "Installed"), find(conditions, "Progressing")
-    # Installed stays True through a failed upgrade, so only the version tells.
+    # Installed stays True through a failed upgrade, so the installed version must match too.
     if installed and installed.status == "True" and owned.status.install.bundle.version == version:
         return succeeded(bundle)
     if progressing and progressing.reason in ("Retrying", "Blocked"):
@@ -65,7 +66,7 @@ def judge_extension(owned: Owned, bundle: str, version: str) -> Readiness:
 
 
 def _outdated(condition: Condition, installed: Condition | None) -> bool:
-    """v1alpha2 never clears HasValidBundle=False; a later install shows that it is over."""
+    """Say whether a later install has outdated HasValidBundle=False, which v1alpha2 keeps."""
     if (condition.type, condition.status) != ("HasValidBundle", "False") or installed is None:
         return False
     return installed.status != "Unknown" and _since(installed) > _since(condition)

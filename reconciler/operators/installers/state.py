@@ -1,4 +1,4 @@
-"""Where an Operator stands with its installer, and the object that keeps that record."""
+"""Tracks an Operator's requested and installed bundles in the owned object's annotations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,20 +17,20 @@ from reconciler.operators.model import ADOPT, INSTALLED, OPERATORS, REQUESTED, O
 
 T = TypeVar("T")
 
-# A bundle may provide thousands, and an object's annotations hold 256 KiB in all.
+# A bundle may provide thousands of APIs, but an object's annotations hold only 256 KiB in all.
 _APIS_NOTED = 200
 
 
 class Request(Frozen, frozen=True):
-    """What an installer was asked for. It outlives the catalog that the bundle came from."""
+    """What an installer was asked for. We store it because the bundle may leave its catalog."""
 
     bundle: Bundle
-    # The Operator's, at the time. A later one may abandon the step.
+    # This is the Operator's generation when we asked. Only a later one may abandon the step.
     generation: int = 0
-    # A cluster may serve the same BundleDeployment in two versions.
+    # We note the API version because a cluster may serve one BundleDeployment in two.
     api_version: str = ""
     namespace: str = ""
-    # What was installed when the object was deleted, until something is installed again.
+    # This bundle was installed when the owned object was deleted. The next install clears it.
     lost: Bundle | None = None
 
 
@@ -40,7 +40,7 @@ class InstallRecord(Frozen, frozen=True):
 
     @property
     def origin(self) -> Bundle | None:
-        """Where upgrade edges start. Restoring a deleted object is no occasion to skip them."""
+        """Return the bundle that upgrades start from, even if its object has been deleted."""
         return self.installed or (self.request.lost if self.request else None)
 
 
@@ -49,7 +49,7 @@ class InstallState:
     installer: Installer | None
     owned: Owned | None
     record: InstallRecord
-    # Why nothing may be applied, if that is so.
+    # When this is set, nothing may be applied, and it says why.
     blocker: Readiness | None = None
 
     @property
@@ -65,8 +65,8 @@ class InstallState:
 
 def read_request(owned: Owned) -> Request | None:
     request = _decode(owned.metadata.annotations.requested, Request)
-    sound = request and all(map(_sound, filter(None, (request.bundle, request.lost))))
-    return request if sound else None
+    valid = request and all(map(_is_valid, filter(None, (request.bundle, request.lost))))
+    return request if valid else None
 
 
 def is_ours(operator: Operator, owned: Owned) -> bool:
@@ -83,7 +83,7 @@ def assess(
     remembered: InstallRecord,
     known: Sequence[Bundle],
 ) -> InstallState:
-    """Believe the object's annotations, else our memory, else what the catalogs recognise."""
+    """Work out the state from the annotations, or else our memory, or else the catalogs."""
     if owned is None:
         if remembered.request:
             request: Request | None = replace(remembered.request, lost=remembered.origin)
@@ -97,7 +97,7 @@ def assess(
         bundle = next((bundle for bundle in known if installer.asks_for(owned, bundle)), None)
         request = Request(bundle) if bundle else None
     installed = _decode(owned.metadata.annotations.installed, Bundle)
-    if not (installed and _sound(installed)):
+    if not (installed and _is_valid(installed)):
         installed = remembered.installed
     reported = owned.status.install.bundle
     if request and installer.judge(owned, request.bundle).status == "True":
@@ -105,7 +105,7 @@ def assess(
     elif reported.version and not (installed and installed.version == reported.version):
         named = Bundle(reported.name, reported.version)
         installed = next(
-            (b for b in known if b.name == named.name), named if _sound(named) else None
+            (b for b in known if b.name == named.name), named if _is_valid(named) else None
         )
     if installed and not request:
         request = Request(installed)
@@ -113,16 +113,12 @@ def assess(
 
 
 def ask_for(
-    operator: Operator, install_state: InstallState, bundle: Bundle, namespace: str
+    operator: Operator, state: InstallState, bundle: Bundle, namespace: str
 ) -> InstallRecord:
     """Return the record as it is once `bundle` has been applied."""
-    installer, owned, earlier = (
-        install_state.installer,
-        install_state.owned,
-        install_state.record.request,
-    )
+    installer, owned, earlier = state.installer, state.owned, state.record.request
     assert installer
-    # A changed flag must not move what is installed.
+    # The first namespace is kept, so that a changed --install-namespace moves nothing.
     settled = (earlier and earlier.namespace) or (owned and installer.namespace(owned))
     generation = operator.metadata.generation
     request = Request(
@@ -130,18 +126,18 @@ def ask_for(
         earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
         installer.resource.api_version,
         operator.spec.install_namespace or settled or namespace,
-        None if install_state.record.installed else install_state.record.origin,
+        None if state.record.installed else state.record.origin,
     )
-    return InstallRecord(request, install_state.record.installed)
+    return InstallRecord(request, state.record.installed)
 
 
 def manifest(
-    operator: Operator, install_state: InstallState, record: InstallRecord, account: str
+    operator: Operator, state: InstallState, record: InstallRecord, account: str
 ) -> dict[str, Any] | None:
-    """Return the object to apply, or None if the one in the cluster says as much already."""
-    installer, owned, request = install_state.installer, install_state.owned, record.request
+    """Return the object to apply, or None if the one in the cluster already matches it."""
+    installer, owned, request = state.installer, state.owned, record.request
     assert installer and request
-    account = (owned and service_account(owned)) or account  # it is immutable
+    account = (owned and service_account(owned)) or account  # OLM lets nobody change it.
     spec = installer.spec(InstallRequest(operator.spec, request.bundle, request.namespace, account))
     lost = _brief(request.lost) if request.lost else None
     requested = _encode(replace(request, bundle=_brief(request.bundle), lost=lost))
@@ -162,8 +158,8 @@ def manifest(
         "name": operator.metadata.name,
         "annotations": {REQUESTED: requested, INSTALLED: installed},
         "ownerReferences": [owner],
-        # An apply that creates ignores the version. No object has this one, so an apply that
-        # meets an object which our cache has yet to see is a conflict, and overwrites nothing.
+        # The server ignores resourceVersion when an apply creates the object. No object has
+        # version 1, so if one exists that our cache hasn't seen, the apply fails as a conflict.
         "resourceVersion": owned.metadata.resource_version if owned else "1",
     }
     if owned:
@@ -191,7 +187,7 @@ def _foreign(installer: Installer, owned: Owned) -> Readiness:
 
 
 def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
-    """The object was deleted while we were away."""
+    """Recover the request from the status, for an object deleted while we weren't running."""
     image, said = operator.status.installed_bundle_resource, operator.status.conditions
     resolved = find(said, "Resolved")
     bundle = next((bundle for bundle in known if image and bundle.image == image), None)
@@ -201,7 +197,7 @@ def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
 
 
 def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
-    """Put back what `_brief` left out."""
+    """Replace the record's bundles with the catalog's, which have what `_brief` leaves out."""
     request, installed = record.request, record.installed
     if request:
         request = replace(
@@ -213,11 +209,11 @@ def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
 
 
 def _brief(bundle: Bundle) -> Bundle:
-    """Its APIs are noted too: they remain its own after it has left the catalog."""
+    """Shorten a bundle for an annotation. Its APIs stay, as it owns them while installed."""
     return replace(bundle, provides=bundle.provides[:_APIS_NOTED], deprecation="")
 
 
-def _sound(bundle: Bundle) -> bool:
+def _is_valid(bundle: Bundle) -> bool:
     try:
         parse_version(bundle.version)
         for requirement in bundle.required_packages:

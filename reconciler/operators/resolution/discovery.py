@@ -1,4 +1,4 @@
-"""Which of the APIs that bundles require the cluster serves."""
+"""Asks the cluster whether it serves the APIs that bundles require."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -10,7 +10,7 @@ from reconciler.model.objects import Slim
 from reconciler.operators.catalogs.model import Api
 from reconciler.util.decoding import Decoder, UndecodableError
 
-# Discovery can't be watched. It is asked only while some Operator waits for an API.
+# Discovery can't be watched, so we poll it, but only while some Operator waits for an API.
 POLL_SECONDS = 5.0
 # Every Operator waits for the first answer, so an aggregated API that hangs gets little time.
 _REQUEST_SECONDS = 2
@@ -54,7 +54,7 @@ class Discovery:
                     self._changed()
 
     async def _ask(self, apis: list[Api]) -> dict[Api, bool]:
-        """Leave out those about which the server has no answer just now."""
+        """Return whether each API is served, leaving out those whose request failed."""
         groups = list({(api.group, api.version) for api in apis})
         answers = await asyncio.gather(*(self._kinds(*group) for group in groups))
         kinds = dict(zip(groups, answers, strict=True))

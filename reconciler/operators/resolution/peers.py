@@ -1,4 +1,4 @@
-"""What Operators need of each other, and what they can't share."""
+"""Checks Operators against each other for unmet requirements and for collisions."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,12 +11,12 @@ from reconciler.operators.catalogs.versions import parse_range, parse_version
 
 @dataclass(frozen=True)
 class Claim:
-    """What one Operator has, and what it would move to."""
+    """The bundle that one Operator holds, and the bundle that it wants."""
 
     name: str
     package: str
     created: datetime
-    # What its installer has been asked for, and whether it has ever installed anything.
+    # `held` is what the installer was asked for. `installed` says if any install has succeeded.
     held: Bundle | None = None
     installed: bool = False
     wanted: Bundle | None = None
@@ -26,9 +26,9 @@ class Claim:
         return not self.installed, not self.held, self.created, self.name
 
 
-# The packages in the catalogs that provide an API.
+# A Providers function returns the packages in the catalogs that provide an API.
 Providers = Callable[[Api], Iterable[str]]
-# Operators' names by group and kind. The versions of a kind share a CRD, and so a provider.
+# This maps a group and kind to Operators' names. It omits the version, as versions share one CRD.
 _Owners = defaultdict[tuple[str, str], list[str]]
 
 
@@ -43,13 +43,13 @@ def obstacles(
     ordered = sorted(claims, key=lambda claim: claim.seniority)
     found = _second_holders(ordered)
     while True:
-        world = _World(ordered, found.keys())
-        # What can't be had in any case goes first, so that its needs hold nobody back.
+        proposal = _Proposal(ordered, found.keys())
+        # Impossible moves are withdrawn first, so that their requirements block no other move.
         more = (
-            world.trespassing()
-            or world.unmet(served, providers)
-            or world.breaking()
-            or world.colliding()
+            proposal.taking_held_apis()
+            or proposal.unmet(served, providers)
+            or proposal.breaking()
+            or proposal.colliding()
         )
         if not more:
             return found
@@ -84,7 +84,7 @@ def _meets(claim: Claim, bundle: Bundle | None, need: Requirement | Api) -> bool
     return in_range and claim.package == need.package_name
 
 
-class _World:
+class _Proposal:
     """The cluster as it would be after every move that has not been withdrawn."""
 
     def __init__(self, claims: list[Claim], withdrawn: Collection[str]) -> None:
@@ -95,7 +95,7 @@ class _World:
             if claim.wanted and claim.name not in withdrawn and not claim.wanted.same_as(claim.held)
         }
         self._movers = [claim for claim in claims if claim.name in self._moves]
-        # Who might meet a need, by package or by API.
+        # This lists the Operators that might meet a need, by package name and by API.
         self._suppliers: dict[str | Api, list[Claim]] = defaultdict(list)
         for claim in claims:
             bundles = filter(None, (claim.held, self._moves.get(claim.name)))
@@ -104,7 +104,7 @@ class _World:
                 self._suppliers[api].append(claim)
 
     def unmet(self, served: Collection[Api], providers: Providers) -> dict[str, str]:
-        """A need that is met only until another Operator moves is left to `breaking`."""
+        """Find moves with an unmet need. `breaking` handles needs that another move would undo."""
         found = {}
         for claim in self._movers:
             bundle = self._moves[claim.name]
@@ -133,13 +133,13 @@ class _World:
                         return {claim.name: f"{self._moves[claim.name].name} {problem}"}
         return {}
 
-    def trespassing(self) -> dict[str, str]:
-        """Moves to an API that another Operator holds already."""
+    def taking_held_apis(self) -> dict[str, str]:
+        """Find moves to a bundle that provides an API which another Operator already holds."""
         owners = self._owners()
         return {c.name: clash for c in self._movers if (clash := self._clash(c, owners))}
 
     def colliding(self) -> dict[str, str]:
-        """Moves to a package or an API that a senior Operator moves to as well."""
+        """Find moves to a package or an API that a more senior Operator is also moving to."""
         found = {}
         packages: dict[str, Claim] = {}
         owners = self._owners()
@@ -179,19 +179,19 @@ class _World:
         return any(_meets(claim, self._after(claim), need) for claim in self._others(None, need))
 
     def _remedies(self, needs: list[Requirement | Api], providers: Providers) -> Iterator[str]:
-        """Name each package once, and not again for every API that would come with it."""
+        """Say how to meet the needs, naming each package once however many APIs it provides."""
         named = {need.package_name for need in needs if isinstance(need, Requirement)}
-        orphans = []
+        missing = []
         for need in needs:
             if isinstance(need, Requirement):
                 yield f"{need}: {self._remedy(need.package_name)}"
             elif not (packages := sorted(providers(need))):
-                orphans.append(str(need))
+                missing.append(str(need))
             elif named.isdisjoint(packages):
                 named.add(packages[0])
                 yield f"the API {need}: {self._remedy(packages[0])}"
-        if orphans:
-            yield f"what no Operator provides and the cluster does not serve: {', '.join(orphans)}"
+        if missing:
+            yield f"what no Operator provides and the cluster does not serve: {', '.join(missing)}"
 
     def _remedy(self, package: str) -> str:
         claims = self._suppliers.get(package)

@@ -1,4 +1,4 @@
-"""Which bundle a spec asks for, and the way there. Other Operators have no say in this."""
+"""Chooses the bundle for one spec and the upgrade path to it, ignoring other Operators."""
 
 import bisect
 import difflib
@@ -26,9 +26,9 @@ _LISTED = 12
 
 @dataclass(frozen=True)
 class Choice:
-    # The next step, or the installed bundle where there is none to take.
+    # This is the next bundle to install, or the installed one when no upgrade is due.
     bundle: Bundle
-    # Every step still to take, that one first.
+    # The path lists every bundle still to install, starting with the next one.
     path: Path = ()
     channel: str = ""
     source: str = ""
@@ -42,7 +42,7 @@ class Unresolved:
 
 
 def resolve(
-    spec: OperatorSpec, loaded_catalogs: Sequence[LoadedCatalog], installed: Bundle | None = None
+    spec: OperatorSpec, sources: Sequence[LoadedCatalog], installed: Bundle | None = None
 ) -> Choice | Unresolved:
     """Choose from the first catalog that offers what the spec asks for."""
     try:
@@ -50,33 +50,27 @@ def resolve(
     except VersionError as error:
         return Unresolved(f"version {error}")
     name = spec.package_name
-    missing = [
-        f"a catalog is not loaded: {s.problem}" for s in loaded_catalogs if s.catalog is None
-    ]
+    missing = [f"a catalog is not loaded: {s.problem}" for s in sources if s.catalog is None]
     offers: list[tuple[LoadedCatalog, Package]] = []
-    for loaded in loaded_catalogs:
-        if loaded.catalog and name in loaded.catalog.packages:
-            offers.append((loaded, loaded.catalog.packages[name]))
-        elif loaded.catalog and name in loaded.catalog.broken and not offers:
-            # Going on to a lesser catalog would install what its owner meant to override.
-            problem = f"package {name} is broken: {loaded.catalog.broken[name]}"
+    for source in sources:
+        if source.catalog and name in source.catalog.packages:
+            offers.append((source, source.catalog.packages[name]))
+        elif source.catalog and name in source.catalog.broken and not offers:
+            # We stop here, because a lesser catalog holds the package that this one overrides.
+            problem = f"package {name} is broken: {source.catalog.broken[name]}"
             return _noted(_stay(spec, installed, problem), missing)
     if not offers:
-        unreadable = [
-            p for s in loaded_catalogs if s.catalog for p in s.catalog.unreadable.values()
-        ]
-        outdated = [s.problem for s in loaded_catalogs if s.catalog and s.problem]
+        unreadable = [p for s in sources if s.catalog for p in s.catalog.unreadable.values()]
+        outdated = [s.problem for s in sources if s.catalog and s.problem]
         faults = [f"can't read {problem}" for problem in [*outdated, *unreadable][:_NEAREST]]
-        return _noted(
-            _stay(spec, installed, _no_package(name, loaded_catalogs)), [*missing, *faults]
-        )
-    loaded, package = next((o for o in offers if _candidates(spec, o[1])), offers[0])
-    outcome = _choose(spec, package, installed)
-    if isinstance(outcome, Choice):
-        outcome = _unusable(outcome) or replace(outcome, source=loaded.name)
-    fault = loaded.problem or (loaded.catalog and loaded.catalog.broken.get(name))
+        return _noted(_stay(spec, installed, _no_package(name, sources)), [*missing, *faults])
+    source, package = next((o for o in offers if _candidates(spec, o[1])), offers[0])
+    result = _choose(spec, package, installed)
+    if isinstance(result, Choice):
+        result = _unusable(result) or replace(result, source=source.name)
+    fault = source.problem or (source.catalog and source.catalog.broken.get(name))
     stale = [f"using the catalog's last good content: {fault}"] if fault else []
-    return _noted(outcome, [*stale, *missing])
+    return _noted(result, [*stale, *missing])
 
 
 def allows(spec: OperatorSpec, bundle: Bundle) -> bool:
@@ -86,10 +80,10 @@ def allows(spec: OperatorSpec, bundle: Bundle) -> bool:
         return False
 
 
-def bundles_of(package: str, loaded_catalogs: Iterable[LoadedCatalog]) -> Iterable[Bundle]:
-    for loaded in loaded_catalogs:
-        if loaded.catalog and package in loaded.catalog.packages:
-            yield from loaded.catalog.packages[package].bundles.values()
+def bundles_of(package: str, sources: Iterable[LoadedCatalog]) -> Iterable[Bundle]:
+    for source in sources:
+        if source.catalog and package in source.catalog.packages:
+            yield from source.catalog.packages[package].bundles.values()
 
 
 def _channels(spec: OperatorSpec, package: Package) -> list[Channel]:
@@ -131,7 +125,7 @@ def _choose(spec: OperatorSpec, package: Package, installed: Bundle | None) -> C
         f"no upgrade edge leads from the installed {installed.version} to {best.version}"
         f" in {_scope(spec, package)}; upgradeConstraintPolicy Ignore allows any move"
     )
-    # Nobody asked for the move when it is the catalog that changed.
+    # A missing edge is a failure only if the spec asks for the move, not if the catalog changed.
     return Unresolved(problem) if listed and spec.channel else _stay(spec, installed, problem)
 
 
@@ -154,7 +148,7 @@ def _stay(spec: OperatorSpec, installed: Bundle | None, problem: str) -> Choice 
 
 def _unusable(choice: Choice) -> Unresolved | None:
     bundle = choice.bundle
-    if not choice.channel:  # it is installed already, and not from this catalog
+    if not choice.channel:  # The bundle is installed already, and isn't from this catalog.
         return None
     if not bundle.image:
         return Unresolved(f"bundle {bundle.name} has no image in the catalog", "BundleLookupFailed")
@@ -165,16 +159,14 @@ def _unusable(choice: Choice) -> Unresolved | None:
     return None
 
 
-def _noted(outcome: Choice | Unresolved, notes: Sequence[str]) -> Choice | Unresolved:
-    if isinstance(outcome, Choice):
-        return replace(outcome, notes=(*outcome.notes, *notes))
-    return replace(outcome, message="; ".join([outcome.message, *notes]))
+def _noted(result: Choice | Unresolved, notes: Sequence[str]) -> Choice | Unresolved:
+    if isinstance(result, Choice):
+        return replace(result, notes=(*result.notes, *notes))
+    return replace(result, message="; ".join([result.message, *notes]))
 
 
-def _no_package(name: str, loaded_catalogs: Sequence[LoadedCatalog]) -> str:
-    names = sorted(
-        {n for loaded in loaded_catalogs if loaded.catalog for n in loaded.catalog.packages}
-    )
+def _no_package(name: str, sources: Sequence[LoadedCatalog]) -> str:
+    names = sorted({n for source in sources if source.catalog for n in source.catalog.packages})
     similar = difflib.get_close_matches(name.lower(), names, _NEAREST, cutoff=0.75)
     similar = similar or [other for other in names if name.lower() in other][:_NEAREST]
     if similar:

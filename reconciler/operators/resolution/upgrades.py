@@ -1,4 +1,4 @@
-"""The order of bundles, and the edges that lead from one to another."""
+"""Ranks bundles, and follows the upgrade edges between them."""
 
 import re
 from collections import defaultdict
@@ -11,13 +11,13 @@ Path = tuple[Bundle, ...]
 
 
 def rank(bundle: Bundle) -> tuple[bool, Version, str, str]:
-    """Higher is better. Rebuilds of one version differ only in their build, as in 1.2.0+10."""
+    """Return a key that sorts better bundles last. The rebuild 1.2.0+10 beats 1.2.0+9."""
     build = re.sub(r"\d+", lambda digits: digits[0].zfill(20), bundle.version.partition("+")[2])
     return not bundle.deprecation, parse_version(bundle.version), build, bundle.name
 
 
 def reachable(package: Package, channels: Iterable[Channel], start: Bundle) -> dict[str, Path]:
-    """Return the shortest path to each bundle that edges lead to, through the best bundles."""
+    """Return the shortest path to each reachable bundle. Ties go through the better bundles."""
     by_name: dict[str, set[str]] = defaultdict(set)
     by_range: dict[str, list[Range]] = defaultdict(list)
     for channel in channels:
