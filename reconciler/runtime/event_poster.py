@@ -1,17 +1,20 @@
 """Posts Events without making a reconcile wait for them."""
 
+from collections.abc import Iterable
+
 import structlog
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import NewEvent, post
 from reconciler.runtime.controller import Context
+from reconciler.runtime.probes import Check
 from reconciler.runtime.queue import WorkQueue
 from reconciler.runtime.workers import Workers
 from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
 
-# The API server would have expired an older one.
+# The API server keeps an Event for an hour, so there is no point in posting an older one.
 EVENT_LIFETIME_SECONDS = 3600
 
 
@@ -25,6 +28,12 @@ class EventPoster:
     def post(self, event: NewEvent) -> None:
         self._queue.add(event)
 
+    def health(self) -> Iterable[Check]:
+        return ()
+
+    def readiness(self) -> Iterable[Check]:
+        return ()
+
     async def run(self) -> None:
         await self._workers.run()
 
@@ -35,7 +44,9 @@ class EventPoster:
         if (utcnow() - event.at).total_seconds() > EVENT_LIFETIME_SECONDS:
             return None
         if not self._context.leadership.held:
-            return 30  # should we lead again; if another has posted it by then, that is harmless
+            # We may lead again later. If another leader has posted the Event by then, posting it
+            # a second time changes nothing.
+            return 30
         try:
             await post(self._context.client, event)
         except ApiError as error:
