@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import structlog
@@ -12,7 +13,9 @@ from reconciler.kube.events import NewEvent
 from reconciler.kube.informer import Informer
 from reconciler.model.objects import find
 from reconciler.operators import status
-from reconciler.operators.installers.state import InstallState, ask_for, manifest
+from reconciler.operators.installers import remedies
+from reconciler.operators.installers.manifest import ask_for, manifest
+from reconciler.operators.installers.state import InstallState
 from reconciler.operators.model import OPERATORS, ObservedCondition, Operator, OperatorStatus
 from reconciler.operators.planner import Plan, Planner
 from reconciler.runtime.controller import Context, informer_checks
@@ -48,7 +51,7 @@ class OperatorController:
         self._events = EventPoster(NAME, context)
         self._informers: list[Informer[Any]] = [
             planner.operators.informer,
-            *(cache.informer for cache in planner.installers.values()),
+            *(cache.informer for cache in planner.installs.caches.values()),
             planner.catalogs.informer,
         ]
         self._working = False
@@ -107,7 +110,7 @@ class OperatorController:
             await self._report(operator, wanted)
             raise
         await self._report(operator, status.compose(operator, resolution, state, None, utcnow()))
-        return None
+        return state.recheck_in
 
     async def _install(self, plan: Plan, resolution: status.Resolution) -> InstallState:
         """Apply the owned object if it differs from the plan, and return the resulting state."""
@@ -116,12 +119,12 @@ class OperatorController:
         if not bundle or not installer or state.blocker:
             return state
         namespace = settings.install_namespace or self._context.client.namespace
-        record = ask_for(operator, state, bundle, namespace)
+        record = ask_for(operator, state, bundle, namespace, plan.placement(bundle))
         body = manifest(operator, state, record, settings.install_service_account)
         leaving = state.owned and state.owned.metadata.deletion_timestamp
         if body is None or leaving or not self._context.leadership.held:
             return state
-        name, cache = operator.metadata.name, self._planner.installers[installer]
+        name, cache = operator.metadata.name, self._planner.installs.caches[installer]
         self._planner.remember(operator, record)
         try:
             owned = await cache.patch(name, "", body, APPLY_PATCH, force="true")
@@ -131,6 +134,8 @@ class OperatorController:
         self._planner.refresh(name)
         if not (state.owned and installer.asks_for(state.owned, bundle)):
             self._log.info("applied", name=name, kind=installer.resource.kind, bundle=bundle.name)
+        if owned and state.owned and owned.metadata.generation == state.owned.metadata.generation:
+            return replace(state, owned=owned, record=record)
         return InstallState(installer, owned, record)
 
     async def _report(self, operator: Operator, wanted: OperatorStatus) -> None:
@@ -190,5 +195,6 @@ class OperatorController:
 
 def _refusal(error: KubeError) -> str | None:
     if isinstance(error, ApiError) and error.code not in _TRANSIENT_CODES:
-        return f"the cluster refuses to install it: {error.message}"
+        problem = f"the cluster refuses to install it: {error.message}"
+        return "; ".join(filter(None, (problem, remedies.for_refusal(error.message))))
     return None

@@ -78,6 +78,11 @@ class _OwnedMetadata(_Generational):
 class _InstalledBundle(Slim):
     name: str = ""
     version: str = ""
+    release: str = ""
+
+
+class _Revision(Slim):
+    conditions: tuple[ObservedCondition, ...] = ()
 
 
 class _Install(Slim):
@@ -89,6 +94,8 @@ class _OwnedStatus(Slim):
     # Only BundleDeployments have `observedGeneration`, and only ClusterExtensions have `install`.
     observed_generation: int = 0
     install: _Install = msgspec.field(default_factory=_Install)
+    # Only OLM's experimental runtime lists revisions. It has several during a rollout.
+    active_revisions: tuple[_Revision, ...] = ()
 
 
 class Owned(Object):
@@ -128,18 +135,28 @@ class ClusterCatalog(Object):
     status: _CatalogStatus = msgspec.field(default_factory=_CatalogStatus)
 
     @property
-    def url(self) -> str | None:
-        """Return the address of the content, or None if the catalog isn't serving or is off."""
-        base = self.status.urls.base
-        serving = find(self.status.conditions, "Serving", "True")
-        if base and serving and self.spec.availability_mode != "Unavailable":
-            return f"{base.rstrip('/')}/api/v1/all"
-        return None
+    def enabled(self) -> bool:
+        """Say whether the catalog is meant to be used, even if it isn't serving just now."""
+        return self.spec.availability_mode != "Unavailable" and not self.metadata.deletion_timestamp
 
     @property
-    def content(self) -> tuple[str | None, str]:
-        """Return a value that changes whenever the catalog has new content to fetch."""
-        return self.url, self.status.resolved_source.image.ref
+    def url(self) -> str | None:
+        """Return the address of the content, or None if the catalog isn't serving."""
+        base = self.status.urls.base
+        serving = find(self.status.conditions, "Serving", "True")
+        return f"{base.rstrip('/')}/api/v1/all" if base and serving else None
+
+    @property
+    def delay(self) -> str:
+        """Say why the catalog isn't serving, in catalogd's words if it has given any."""
+        progressing = find(self.status.conditions, "Progressing")
+        failing = progressing and progressing.reason != "Succeeded" and progressing.message
+        return f"it isn't serving yet: {failing}" if failing else "it isn't serving yet"
+
+    @property
+    def content(self) -> tuple[str, str]:
+        """Return a value that changes when there is new content to fetch, or a new delay."""
+        return self.url or self.delay, self.status.resolved_source.image.ref
 
 
 OPERATORS = Resource("operators.operatorframework.io/v1alpha1", "Operator", "operators", Operator)

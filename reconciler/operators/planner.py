@@ -1,49 +1,67 @@
 """Keeps a plan for every Operator, and recomputes only the plans that a change affects."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+from dataclasses import dataclass, replace
 
 from reconciler.operators.cache import Cache
 from reconciler.operators.catalogs.model import Api, Bundle, LoadedCatalog
 from reconciler.operators.catalogs.sources import CatalogSet
-from reconciler.operators.installers import ready
-from reconciler.operators.installers.apis import INSTALLERS, Installer
-from reconciler.operators.installers.state import (
-    InstallRecord,
-    InstallState,
-    assess,
-    is_ours,
-    read_request,
-)
+from reconciler.operators.catalogs.versions import parse_version
+from reconciler.operators.installers.state import InstallRecord, InstallState
+from reconciler.operators.installers.tracker import InstallTracker
 from reconciler.operators.model import CLUSTER_CATALOGS, OPERATORS, Operator, OperatorSpec
-from reconciler.operators.resolution import peers
+from reconciler.operators.resolution.claims import Claims
 from reconciler.operators.resolution.discovery import Discovery
-from reconciler.operators.resolution.resolve import Choice, Unresolved, bundles_of, resolve
-from reconciler.operators.status import Resolution, Undecided, conclude
+from reconciler.operators.resolution.peers import Claim
+from reconciler.operators.resolution.placement import Placement, placements
+from reconciler.operators.resolution.resolve import (
+    Choice,
+    Unresolved,
+    bundles_of,
+    resolve,
+    satisfies,
+)
+from reconciler.operators.resolution.waiting import Undecided, wait_for_catalogs
+from reconciler.operators.status import Resolution, conclude
 from reconciler.runtime.controller import Context
 from reconciler.util.times import LONG_AGO
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     """A consistent snapshot of everything that one reconcile acts on."""
 
     operator: Operator
     state: InstallState
+    sources: Sequence[LoadedCatalog]
     choice: Choice | Unresolved | Undecided
-    claim: peers.Claim
     obstacle: str | None = None
 
     @property
     def resolution(self) -> Resolution:
-        held = self.claim.held if self.claim.installed else None
+        held = self.state.requested if self.state.record.origin else None
         if held and isinstance(self.choice, Choice) and self.choice.bundle.same_as(held):
             # No upgrade is wanted, so an obstacle means that another Operator has the package.
             held = None
         return conclude(self.operator.spec, self.choice, held, self.obstacle)
+
+    def placement(self, bundle: Bundle) -> Placement | None:
+        """Return where the installer should look for the bundle, if it looks in catalogs."""
+        choice, record = self.choice, self.state.record
+        if not (self.state.installer and self.state.installer.cluster_catalogs_only):
+            return None
+        if isinstance(choice, Choice) and choice.channel and choice.bundle.same_as(bundle):
+            source = next(source for source in self.sources if source.name == choice.source)
+            return Placement(source.cluster_name, choice.channel)
+        earlier = record.request.placement if record.request else None
+        upgrading = record.installed and not bundle.same_as(record.installed)
+        if upgrading or (earlier and isinstance(choice, Undecided)):
+            return earlier
+        # OLM stops maintaining an installed bundle that it can't find where it is told to look.
+        found = placements(self.operator.spec.package_name, bundle, self.sources)
+        return earlier if earlier in found or not found else found[0]
 
 
 class Planner:
@@ -51,24 +69,18 @@ class Planner:
         self._enqueue = enqueue
         self._plans: dict[str, Plan] = {}
         self._stale: set[str] = set()
-        self._peers_stale = False
+        self._claims = Claims()
         self._refreshing = asyncio.Lock()
         # This caches each Operator's latest resolution, together with the inputs that gave it.
         self._resolved: dict[str, tuple[object, Choice | Unresolved]] = {}
-        # We keep each record by Operator UID, to restore an owned object that is edited or deleted.
-        self._memory: dict[str, InstallRecord] = {}
-        self._providers: dict[Api, list[str]] = {}
+        self._providers: dict[Api, list[str]] | None = None
         self._resolutions = context.metrics.counter(
             "reconciler_operator_resolutions_total", "Times that the resolver has run."
         )
         self.operators = Cache(context, OPERATORS, self.touch)
-        self.installers = {
-            installer: Cache(context, installer.resource, self._touch_owner, self.touch_all)
-            for installer in INSTALLERS
-            if context.settings.installer in ("auto", installer.flag)
-        }
+        self.installs = InstallTracker(context, self._touch_owner, self.touch_all)
         self.catalogs = Cache(context, CLUSTER_CATALOGS, self._follow_catalog)
-        self.catalog_set = CatalogSet(context.settings, context.metrics, self.touch_all)
+        self.catalog_set = CatalogSet(context.settings, context.metrics, self._catalogs_changed)
         self.discovery = Discovery(context.client, self._reconsider_apis)
 
     def refresh(self, name: str) -> None:
@@ -80,144 +92,102 @@ class Planner:
         self._enqueue(name)
 
     def touch_all(self) -> None:
-        self._providers.clear()
-        self._peers_stale = True
         for name in self.operators.items:
             self.touch(name)
 
     def remember(self, operator: Operator, record: InstallRecord) -> None:
         """Note a request before it is applied, so that no other Operator gets the same package."""
-        self._memory[operator.metadata.uid] = record
+        self.installs.remember(operator, record)
         self.refresh(operator.metadata.name)
 
     async def plan(self, name: str) -> Plan | None:
         async with self._refreshing:
-            while self._stale or self._peers_stale:
+            if name in self._plans and self._plans[name].state.tentative:
+                self.refresh(name)
+            while self._stale or self._claims.stale:
                 while self._stale:
                     self._replan(self._stale.pop())
-                    await asyncio.sleep(0)
-                if self._peers_stale:
-                    await self.discovery.follow(self._required_apis())
-                    self._find_obstacles(name)
-            return self._plans.get(name)
+                    if self._stale:
+                        await asyncio.sleep(0)
+                if self._claims.stale:
+                    await self.discovery.follow(self._claims.required_apis)
+                    for other in self._claims.check(self.discovery.served, self._providers_of):
+                        if other != name:
+                            self._enqueue(other)
+            plan = self._plans.get(name)
+            return plan and replace(plan, obstacle=self._claims.obstacles.get(name))
 
     def _replan(self, name: str) -> None:
         before, operator = self._plans.pop(name, None), self.operators.items.get(name)
         if before and (not operator or operator.metadata.uid != before.operator.metadata.uid):
-            self._memory.pop(before.operator.metadata.uid, None)
+            self.installs.forget(before.operator)
             self._resolved.pop(name, None)
-        if operator:
-            state = self._install_state(operator)
-            choice = self._choose(operator, state)
-            leaving = operator.metadata.deletion_timestamp or (state.blocker and state.owned)
-            claim = peers.Claim(
-                name,
-                operator.spec.package_name,
-                operator.metadata.creation_timestamp or LONG_AGO,
-                state.requested,
-                state.record.origin is not None,
-                choice.bundle if isinstance(choice, Choice) and not leaving else None,
-            )
-            obstacle = before.obstacle if before else None
-            self._plans[name] = Plan(operator, state, choice, claim, obstacle)
-        self._peers_stale |= (before and before.claim) != (claim if operator else None)
+        if not operator:
+            self._claims.update(name, None)
+            return
+        package, installer = operator.spec.package_name, self.installs.installer_for(operator)
+        cluster_only = installer is not None and installer.cluster_catalogs_only
+        sources = [s for s in self.catalog_set.sources if s.cluster_name or not cluster_only]
+        state = self.installs.state_of(operator, installer, list(bundles_of(package, sources)))
+        choice: Choice | Unresolved | Undecided = wait_for_catalogs(
+            operator.spec, sources, cluster_only=cluster_only
+        ) or self._choose(operator, state, sources)
+        if cluster_only and not isinstance(choice, Choice):
+            choice = replace(choice, message=choice.message + self._unused_catalog(operator.spec))
+        self._plans[name] = Plan(operator, state, sources, choice)
+        leaving = operator.metadata.deletion_timestamp or (state.blocker and state.owned)
+        wanted = choice.bundle if isinstance(choice, Choice) and not leaving else None
+        created = operator.metadata.creation_timestamp or LONG_AGO
+        installed = state.record.origin is not None
+        self._claims.update(name, Claim(name, package, created, state.requested, installed, wanted))
 
-    def _find_obstacles(self, reconciling: str) -> None:
-        self._peers_stale = False
-        claims = [plan.claim for plan in self._plans.values()]
-        obstacles = peers.obstacles(claims, self.discovery.served, self._providers_of)
-        for name, plan in self._plans.items():
-            if plan.obstacle != obstacles.get(name):
-                plan.obstacle = obstacles.get(name)
-                if name != reconciling:
-                    self._enqueue(name)
-
-    def _install_state(self, operator: Operator) -> InstallState:
-        name, uid = operator.metadata.name, operator.metadata.uid
-        remembered = self._memory.get(uid, InstallRecord())
-        installer = self._installer_for(operator, remembered)
-        if installer is None:
-            kinds = " or ".join(dict.fromkeys(each.resource.kind for each in self.installers))
-            problem = f"nothing can install it: the cluster serves no {kinds}; install OLM"
-            return InstallState(None, None, remembered, ready.failed(problem))
-        cache = self.installers[installer]
-        known = list(bundles_of(operator.spec.package_name, self._sources_for(installer)))
-        state = assess(operator, installer, cache.items.get(name), remembered, known)
-        if unreadable := cache.informer.unreadable(name):
-            problem = f"can't read {installer.resource.kind} {name}: {unreadable.problem}"
-            return InstallState(installer, None, state.record, ready.unknown(problem))
-        if state.owned and (request := state.record.request):
-            # A deleted object is restored from this record, unless the spec changes first.
-            request = replace(request, generation=operator.metadata.generation)
-            self._memory[uid] = InstallRecord(request, state.record.installed)
-        return state
-
-    def _installer_for(self, operator: Operator, remembered: InstallRecord) -> Installer | None:
-        """Return the installer that the Operator already uses, or else the newest one served."""
-        name = operator.metadata.name
-        served = {each: cache for each, cache in self.installers.items() if cache.served}
-        had, present = remembered.request, []
-        for installer, cache in served.items():
-            owned = cache.items.get(name)
-            if owned and is_ours(operator, owned):
-                had = read_request(owned) or had
-                present.append(installer)
-        unreadable = [each for each, cache in served.items() if cache.informer.unreadable(name)]
-        recorded = [each for each in served if had and each.resource.api_version == had.api_version]
-        return next(iter([*recorded, *present, *unreadable, *served]), None)
-
-    def _sources_for(self, installer: Installer | None) -> Sequence[LoadedCatalog]:
-        if installer and installer.cluster_catalogs_only:
-            return [source for source in self.catalog_set.sources if source.in_cluster]
-        return self.catalog_set.sources
-
-    def _choose(self, operator: Operator, state: InstallState) -> Choice | Unresolved | Undecided:
-        sources = self._sources_for(state.installer)
-        if undecided := _undecided(sources, state.installer):
-            return undecided
-        choice = self._resolve(operator.metadata.name, operator.spec, sources, state.record.origin)
-        request, progress = state.record.request, state.progress
-        if not request or request.generation != operator.metadata.generation:
-            return choice
-        agrees = isinstance(choice, Choice) and choice.bundle.name == request.bundle.name
-        if progress and progress.status == "Unknown" and not agrees:
-            return Choice(
-                request.bundle, notes=("nothing else is tried until that step has ended",)
-            )
-        return choice
-
-    def _resolve(
-        self,
-        name: str,
-        spec: OperatorSpec,
-        sources: Sequence[LoadedCatalog],
-        installed: Bundle | None,
+    def _choose(
+        self, operator: Operator, state: InstallState, sources: Sequence[LoadedCatalog]
     ) -> Choice | Unresolved:
-        inputs = spec, sources, installed
+        name, inputs = operator.metadata.name, (operator.spec, sources, state.record.origin)
         if name not in self._resolved or self._resolved[name][0] != inputs:
             self._resolutions.inc()
-            self._resolved[name] = inputs, resolve(spec, sources, installed)
-        return self._resolved[name][1]
+            self._resolved[name] = inputs, resolve(*inputs)
+        choice, request, progress = self._resolved[name][1], state.record.request, state.progress
+        if not request:
+            return choice
+        agrees = isinstance(choice, Choice) and choice.bundle.name == request.bundle.name
+        under_way = progress and progress.status == "Unknown"
+        if under_way and not agrees and request.generation == operator.metadata.generation:
+            note = "nothing else is tried until that step has ended"
+            return Choice(request.bundle, notes=(note,))
+        if isinstance(choice, Unresolved):
+            return replace(choice, message=choice.message + _overshoot(state))
+        return choice
 
-    def _required_apis(self) -> set[Api]:
-        claims = (plan.claim for plan in self._plans.values())
-        moves = (c.wanted for c in claims if c.wanted and not c.wanted.same_as(c.held))
-        return {api for bundle in moves for api in bundle.required_apis}
+    def _unused_catalog(self, spec: OperatorSpec) -> str:
+        for source in self.catalog_set.sources:
+            if not source.cluster_name and satisfies(spec, source):
+                return (
+                    f"; --catalog {source.name} has it, but OLM installs only from"
+                    " ClusterCatalogs, so publish that catalog as one"
+                )
+        return ""
 
     def _providers_of(self, api: Api) -> Iterable[str]:
-        if api not in self._providers:
-            self._providers[api] = [
-                package.name
-                for source in self.catalog_set.sources
-                for package in (source.catalog.packages.values() if source.catalog else ())
-                if any(api in bundle.provides for bundle in package.bundles.values())
-            ]
-        return self._providers[api]
+        if self._providers is None:
+            self._providers = defaultdict(list)
+            for source in self.catalog_set.sources:
+                for package in source.catalog.packages.values() if source.catalog else ():
+                    for provided in {a for b in package.bundles.values() for a in b.provides}:
+                        self._providers[provided].append(package.name)
+        return self._providers.get(api, ())
+
+    def _catalogs_changed(self) -> None:
+        self._providers = None
+        self._resolved.clear()
+        self._claims.recheck_moves()
+        self.touch_all()
 
     def _reconsider_apis(self) -> None:
-        self._peers_stale = True
+        self._claims.recheck_moves()
         for name, plan in self._plans.items():
-            if plan.claim.wanted and plan.claim.wanted.required_apis:
+            if isinstance(plan.choice, Choice) and plan.choice.bundle.required_apis:
                 self._enqueue(name)
 
     def _touch_owner(self, name: str) -> None:
@@ -228,16 +198,15 @@ class Planner:
         self.catalog_set.follow(name, self.catalogs.items.get(name))
 
 
-def _undecided(sources: Sequence[LoadedCatalog], installer: Installer | None) -> Undecided | None:
-    """Say why no bundle can be chosen yet. A catalog that is loading may outrank the others."""
-    if awaited := [source.name for source in sources if not source.catalog and not source.problem]:
-        return Undecided(f"waiting for a catalog to load: {', '.join(awaited)}", loading=True)
-    if any(source.catalog for source in sources):
-        return None
-    if sources:
-        remedy = "; ".join(source.problem for source in sources)
-    elif installer and installer.cluster_catalogs_only:
-        remedy = "OLM installs only from ClusterCatalogs, and none is serving"
-    else:
-        remedy = "give one with --catalog, or create a ClusterCatalog"
-    return Undecided(f"no catalog is loaded: {remedy}", loading=False)
+def _overshoot(state: InstallState) -> str:
+    """Explain an installed version that is higher than the one that the installer is asked for."""
+    installed, requested = state.record.installed, state.requested
+    if not (installed and requested):
+        return ""
+    if parse_version(installed.version) <= parse_version(requested.version):
+        return ""
+    return (
+        f"; OLM has installed {installed.version} though it is asked for {requested.version}, as"
+        " happens when the ClusterExtension is edited and OLM acts before the edit is undone;"
+        f" to keep it, set spec.version to {installed.version}"
+    )

@@ -11,22 +11,14 @@ from reconciler.model.objects import find
 from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers import ready
 from reconciler.operators.installers.ready import Readiness
-from reconciler.operators.installers.state import InstallState
+from reconciler.operators.installers.state import InstallState, has_other_package
 from reconciler.operators.model import ObservedCondition, Operator, OperatorSpec, OperatorStatus
 from reconciler.operators.resolution.resolve import Choice, Unresolved, allows
+from reconciler.operators.resolution.waiting import Undecided
 from reconciler.util.text import plural, storable
 
 # Kubernetes limits a condition's message to this length.
 MESSAGE_BYTES = 32768
-
-
-@dataclass(frozen=True)
-class Undecided:
-    """No bundle can be chosen, because a catalog is missing."""
-
-    message: str
-    # While a catalog loads for the first time, the Operator keeps its earlier conditions.
-    loading: bool
 
 
 @dataclass(frozen=True)
@@ -78,6 +70,10 @@ def judge(operator: Operator, resolution: Resolution, state: InstallState) -> Re
         premature = resolution.provisional and not _is_ready(operator)
         if premature or not allows(operator.spec, state.requested):
             return ready.unknown(resolved.message)
+    # Ready may stay True while OLM retries for a moment, but it doesn't turn True then.
+    retrying = state.tentative if state.recheck_in and progress.status == "True" else None
+    if retrying and not find(operator.status.conditions, "Ready", "True"):
+        return ready.unknown(f"{progress.message}, but OLM is retrying: {retrying.lasting.message}")
     return progress
 
 
@@ -116,8 +112,8 @@ def compose(
         )
     if installed:
         present = installed.image, installed.version
-    elif state.owned and not state.blocker:
-        # The owned object is new, and has installed nothing yet.
+    elif state.owned and (not state.blocker or has_other_package(operator, state.owned)):
+        # The object is new or is another package's, so it has installed nothing of ours.
         present = "", ""
     else:
         present = status.installed_bundle_resource, status.installed_bundle_version

@@ -1,10 +1,14 @@
 import gzip
+import os
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trustme
+
+from tests.operators.olm import OlmScene
+from tests.operators.scene import Stage
 
 
 class CatalogServer(ThreadingHTTPServer):
@@ -56,19 +60,38 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.fixture(scope="module")
+def stage(new_cluster):
+    flags = ["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
+    with new_cluster(flags=flags) as cluster:
+        yield Stage(cluster)
+
+
+@pytest.fixture
+def olm(stage, launch, tmp_path, serve):
+    """A cluster that serves OLM's own CRDs where a copy is at hand, and open ones otherwise."""
+    real = os.environ.get("RECONCILER_TEST_UPSTREAM")
+    stage.clear()
+    stage.serve(
+        "operators",
+        *(("clusterextensions", "clustercatalogs") if real else ("extensions", "catalogs")),
+    )
+    return OlmScene(stage, launch, tmp_path, serve)
+
+
 @pytest.fixture
 def serve(tmp_path):
     """`serve(content)` starts a catalog server. With `tls`, its `ca` names a private CA's file."""
     servers = []
 
     def serve(content="", *, tls=False):
-        context, ca = None, tmp_path / "catalog-ca.crt"
+        authority, context, ca = None, None, tmp_path / "catalog-ca.crt"
         if tls:
             authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert("127.0.0.1").configure_cert(context)
             authority.cert_pem.write_to_path(ca)
         server = CatalogServer(context)
-        server.content, server.ca = content, ca
+        server.content, server.ca, server.authority = content, ca, authority
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         servers.append(server)
         return server

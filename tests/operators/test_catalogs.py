@@ -1,8 +1,10 @@
+import io
 import json
 import os
 
 import pytest
 
+from reconciler.operators.catalogs import batches
 from reconciler.operators.catalogs.files import catalog_files, fingerprint
 from reconciler.operators.catalogs.model import CatalogError
 from reconciler.operators.catalogs.parsing import read_path
@@ -37,6 +39,38 @@ def test_every_layout_reads_the_same(tmp_path, files):
     found = catalog.packages["db"]
     assert (found.bundles, found.channels, catalog.problems) == (plain.bundles, plain.channels, [])
     assert str(found.bundles["db.v1.1.0"].required_packages[0]) == "package disk 1.x"
+
+
+LAYOUTS = {
+    "JSON lines": as_json(DB, WEB),
+    "indented JSON": "\r\n".join(json.dumps(document, indent=1) for document in DB + WEB),
+    "a list": json.dumps(DB + WEB, indent=0),
+    "YAML": as_yaml(DB, WEB, [{"schema": "note", "text": "a\n---\nb}\n{c"}]),
+    "UTF-8 with a mark": "\ufeff" + as_json(DB, WEB).replace("example", "\U0001f680"),
+}
+
+
+@pytest.mark.parametrize("size", [1, 7, 64, 300])
+@pytest.mark.parametrize("text", LAYOUTS.values(), ids=LAYOUTS)
+def test_batches_give_the_same_documents_and_the_same_errors(monkeypatch, text, size):
+    def outcome(read, text):
+        try:
+            return list(read(io.BytesIO(text.encode()), "c"))
+        except documents.DocumentError as error:
+            return str(error)
+
+    monkeypatch.setattr(batches, "BATCH_BYTES", size)
+    for variant in (text, text + '\n{"cut": [', text[:-20]):
+        expected = outcome(documents.read_documents, variant)
+        assert outcome(batches.read_in_batches, variant) == expected
+
+
+@pytest.mark.parametrize("render", [as_json, as_yaml])
+def test_a_large_file_is_not_read_at_once(monkeypatch, render):
+    monkeypatch.setattr(batches, "BATCH_BYTES", 1000)
+    file = io.BytesIO(render(*[DB] * 100).encode())
+    next(batches.read_in_batches(file, "c"))
+    assert file.tell() <= 2000
 
 
 def test_a_channel_that_looks_like_a_number_keeps_its_name(tmp_path):
@@ -87,7 +121,6 @@ BAD = {
     "a bad version": (as_json(DB).replace('"1.1.0"', '"one"'), "'one' is not a version"),
     "a bad range": (as_json(DB).replace("1.x", "any"), "'any' is not a version or a range"),
     "a wrong type": (as_json(DB).replace('"db.v1.0.0"}]', "[]}]"), "Expected `str`"),
-    "no default": (as_json(DB).replace("stable", "beta", 1), "'beta' is none of its channels"),
     "twice": (as_json(DB, [DB[-1] | {"image": "other"}]), "defined twice"),
 }
 

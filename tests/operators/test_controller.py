@@ -10,12 +10,13 @@ from reconciler.kube.client import APPLY_PATCH
 from reconciler.kube.errors import ApiError
 from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers.apis import BundleDeploymentV1alpha1
-from reconciler.operators.installers.state import InstallRecord, InstallState, ask_for, manifest
+from reconciler.operators.installers.manifest import ask_for, manifest
+from reconciler.operators.installers.state import InstallRecord, InstallState
 from reconciler.operators.model import Operator
 from reconciler.sandbox.api import path_of
 from reconciler.util.decoding import convert
 from tests.operators.catalogs import ALIAS_BOMB, as_json, gvk, image, needs, package
-from tests.operators.scene import OLM, V1ALPHA1, V1ALPHA2, Scene, Stage, condition, stub
+from tests.operators.scene import OLM, V1ALPHA1, V1ALPHA2, Scene, condition, stub
 from tests.support.upstream import upstream
 from tests.support.waiting import eventually
 
@@ -23,14 +24,6 @@ OURS = ("operators", "v1alpha1")
 UPSTREAM = ("operators-2023-12", "bundledeployments-v1alpha1")
 DB = package("db", "1.0.0", "1.1.0", "1.2.0", "1.3.0")
 IDLE = {"reconciles": 1}
-
-
-@pytest.fixture(scope="module")
-def stage(new_cluster):
-    with new_cluster(
-        flags=["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
-    ) as c:
-        yield Stage(c)
 
 
 @pytest.fixture
@@ -410,7 +403,13 @@ def test_a_life_on_cluster_extensions(scene, serve):
     unpack("1")
     report("1.0.0", "1.0.0")
     scene.expect("db", "True")
-    pinned = {"packageName": "db", "version": "1.0.0", "upgradeConstraintPolicy": "CatalogProvided"}
+    pinned = {
+        "packageName": "db",
+        "version": "1.0.0",
+        "upgradeConstraintPolicy": "CatalogProvided",
+        "channels": ["stable"],
+        "selector": {"matchLabels": {"olm.operatorframework.io/metadata.name": "main"}},
+    }
     assert scene.owned("db")["spec"] == {
         "namespace": "data",
         "serviceAccount": {"name": "installer"},

@@ -1,11 +1,12 @@
 from datetime import timedelta
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reconciler.operators.catalogs.model import Api, Bundle, Requirement
 from reconciler.operators.catalogs.versions import parse_range, parse_version
+from reconciler.operators.resolution.claims import Claims
 from reconciler.operators.resolution.peers import Claim, obstacles
 from reconciler.util.times import LONG_AGO
 
@@ -132,3 +133,35 @@ def test_first_installs_that_are_granted_fit_together_in_any_order(wishes, rando
     for need in (need for each in granted for need in each.wanted.required_packages):
         assert versions[need.package_name] in parse_range(need.version_range)
     assert obstacles(random.sample(claims, len(claims)), ()) == found
+
+
+APIS = st.lists(
+    st.builds(Api, st.just(""), st.sampled_from("12"), st.sampled_from("PQR")), max_size=1
+)
+WITH_APIS = st.none() | st.builds(
+    lambda version, needs, required, provided: bundle(
+        version, *needs, *required, provides=tuple(provided)
+    ),
+    st.integers(1, 2),
+    NEEDS,
+    APIS,
+    APIS,
+)
+CHANGES = st.tuples(st.sampled_from("123456"), st.sampled_from("abcde-"), WITH_APIS, WITH_APIS)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.lists(CHANGES, min_size=1, max_size=3), min_size=3, max_size=8))
+def test_rechecking_only_what_a_change_affects_gives_the_same_obstacles(rounds):
+    claims, current, before = Claims(), {}, {}
+    for changes in rounds:
+        for name, package, wanted, has in changes:
+            current[name] = (
+                claim(name, wanted, has=has, package=package) if package != "-" else None
+            )
+            claims.update(name, current[name])
+        changed = claims.check((), lambda _: ())
+        expected = obstacles(filter(None, current.values()), ())
+        assert claims.obstacles == expected
+        assert {name for name in expected if expected[name] != before.get(name)} <= set(changed)
+        before = expected

@@ -51,7 +51,7 @@ def judge(installer, conditions, *, observed=2, asked=BUNDLE, version="2.0.0"):
                 "observedGeneration": observed,
             }
         )
-    install = {"bundle": {"name": "db", "version": version}}
+    install = {"bundle": {"name": f"db.v{version}", "version": version}}
     owned = {
         "metadata": {"generation": 2},
         "spec": installer.spec(InstallRequest(OperatorSpec("db"), asked, "default")),

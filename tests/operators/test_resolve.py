@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
 from reconciler.operators.model import OperatorSpec
 from reconciler.operators.resolution.resolve import Choice, Unresolved, resolve
+from reconciler.operators.resolution.upgrades import Upgrades
 from tests.operators.catalogs import chain, package, source_of
 
 DB = source_of(
@@ -101,6 +102,37 @@ def test_rebuilds_are_ordered_by_number():
     assert steps(choose(None, [source_of(package("db", "1.0.0+9", "1.0.0+10"))])) == "1.0.0+10"
 
 
+def test_the_release_property_orders_rebuilds():
+    documents = package("db", "1.0.0-9", "1.0.0-10")
+    for bundle, release in zip(documents[2:], ("9", 10), strict=True):
+        bundle["properties"][0]["value"] |= {"version": "1.0.0", "release": release}
+    assert choose(None, [source_of(documents)]).bundle.name == "db.v1.0.0-10"
+
+
+@pytest.mark.parametrize("text", [">=0.1.0, <2.0.0", ">=1.0 <2.0", ">=v1.0.0"])
+def test_a_skip_range_that_olm_cannot_parse_costs_only_its_edge(text):
+    sources = [source_of(package("db", stable={"1.0.0": {}, "2.0.0": {"skipRange": text}}))]
+    assert steps(choose(None, sources)) == "2.0.0"
+    choice = choose("1.0.0", sources)
+    assert (steps(choice), f"can't parse its skipRange {text!r}" in choice.notes[0]) == ("", True)
+
+
+def test_a_package_needs_no_default_channel():
+    documents = package("db", stable=chain("1.0.0"), fast=chain("2.0.0"))
+    del documents[0]["defaultChannel"]
+    assert steps(choose(None, [source_of(documents)])) == "2.0.0"
+    documents[0]["defaultChannel"] = "gone"
+    sources = [source_of(documents)]
+    assert "'gone' is none of its channels; name a channel" in choose(None, sources).message
+    assert steps(choose(None, sources, channel="stable")) == "1.0.0"
+    assert steps(choose(None, sources, version="2.x")) == "2.0.0"
+
+
+def test_the_channel_of_a_step_is_one_that_has_its_edge():
+    documents = package("db", stable={"2.0.0": {}}, fast=chain("1.0.0", "2.0.0"))
+    assert choose("1.0.0", [source_of(documents)], version="2.0.0").channel == "fast"
+
+
 def test_the_first_catalog_that_satisfies_the_spec_wins():
     sources = [source_of(package("db", "0.1.0"), name="first"), DB]
     assert choose(None, sources).source == "first"
@@ -150,6 +182,21 @@ EDGES = st.fixed_dictionaries(
 def covers(edge, version):
     low, high = edge.get("skipRange", ">=9 <0").replace(">=", "").split(" <")
     return version in (edge.get("replaces"), *edge.get("skips", ())) or low <= version < high
+
+
+@given(st.dictionaries(VERSIONS, EDGES, min_size=1), VERSIONS)
+def test_every_path_is_as_short_as_a_plain_search_finds(edges, installed):
+    distances, queue = {installed: 0}, [installed]
+    for version in queue:
+        for successor, edge in edges.items():
+            if successor not in distances and covers(edge, version):
+                distances[successor] = distances[version] + 1
+                queue.append(successor)
+    db = source_of(package("db", stable=edges)).catalog.packages["db"]
+    upgrades = Upgrades(db, db.channels.values(), Bundle(f"db.v{installed}", installed))
+    reached = filter(upgrades.reach, db.bundles.values())
+    found = {bundle.version: len(upgrades.path_to(bundle)) for bundle in reached}
+    assert found | {installed: 0} == distances
 
 
 @given(st.dictionaries(VERSIONS, EDGES, min_size=1), VERSIONS, st.sampled_from(["", "<5", ">=4"]))

@@ -2,12 +2,15 @@ import asyncio
 import gc
 import gzip
 import os
+import ssl
 import sys
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from reconciler.operators.catalogs import download, loader, sources
 from reconciler.operators.catalogs.download import Download, public_name
@@ -102,6 +105,32 @@ async def test_https_needs_the_private_ca_and_unchanged_content_is_not_sent_agai
     assert await trusting.fetch() is None
 
 
+def without_key_usage(authority):
+    """Return a CA's certificate as older tools made it, with the same name and key."""
+    modern = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    dates = modern.not_valid_before_utc, modern.not_valid_after_utc
+    builder = x509.CertificateBuilder(modern.issuer, modern.subject, key.public_key(), 1, *dates)
+    builder = builder.add_extension(x509.BasicConstraints(True, None), critical=False)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+async def test_an_old_style_ca_works_under_the_defaults_of_python_3_13(serve, monkeypatch):
+    def strict_context(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    server = serve(DB, tls=True)
+    server.ca.write_bytes(without_key_usage(server.authority))
+    strict = strict_context(cafile=server.ca)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        await asyncio.open_connection(*server.server_address, ssl=strict)
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    catalog = await Download(server.url, "c", server.ca, asyncio.Lock()).fetch()
+    assert list(catalog.packages) == ["db"]
+
+
 @pytest.mark.parametrize(
     ("url", "name"),
     [
@@ -159,6 +188,7 @@ def test_priority_then_flags_then_name():
         "y",
         "a",
         "b",
+        "unpacking",
         "low",
     ]
 

@@ -7,6 +7,7 @@ from reconciler.operators.catalogs.versions import (
     VersionError,
     parse_constraint,
     parse_range,
+    parse_skip_range,
     parse_version,
 )
 
@@ -58,7 +59,24 @@ def test_spec_version(text, inside, outside):
     ],
 )
 def test_skip_range(text, inside, outside):
-    assert matching(parse_range(text), f"{inside} {outside}") == inside.split()
+    assert matching(parse_skip_range(text), f"{inside} {outside}") == inside.split()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ">=0.1.0, <1.0.0",
+        ">=1.0 <2.0",
+        ">=v1.0.0",
+        "1.*",
+        "^1.0.0",
+        "1.0.0||2.0.0",
+        ">=01.0.0",
+        ">=",
+    ],
+)
+def test_a_skip_range_that_olm_cannot_parse_is_no_range(text):
+    assert parse_skip_range(text) is None
 
 
 @pytest.mark.parametrize("text", ["", "latest", ">=", "1.2.3.4", "1 ||", ">>1", "> =1", "1..2"])

@@ -93,6 +93,8 @@ class Download:
         if not self._ca:
             return True
         context = ssl.create_default_context()
+        # Python 3.13 turns this on, and then refuses older CAs that Go's clients accept.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         try:
             context.load_verify_locations(self._ca)
         except OSError as error:

@@ -11,7 +11,7 @@ from typing import IO, cast
 
 import msgspec
 
-from reconciler.operators.catalogs.model import Catalog, CatalogError, Package
+from reconciler.operators.catalogs.model import Catalog, CatalogError, EmptyCatalogError, Package
 from reconciler.operators.catalogs.parsing import read_path, read_stream
 from reconciler.util.errors import ReconcilerError
 
@@ -28,6 +28,7 @@ class _Answer(msgspec.Struct):
     faults: Catalog = Catalog()
     # Packages are decoded one by one, so that the event loop can run between them.
     packages: list[msgspec.Raw] = []
+    empty: bool = False
 
 
 async def load(source: str, gzipped: bytes | None = None) -> Catalog:
@@ -39,7 +40,7 @@ async def load(source: str, gzipped: bytes | None = None) -> Catalog:
         raise LoaderError(f"{source}: not loaded within {DEADLINE_SECONDS} s") from None
     answer = msgspec.msgpack.decode(output, type=_Answer)
     if answer.error:
-        raise CatalogError(answer.error)
+        raise (EmptyCatalogError if answer.empty else CatalogError)(answer.error)
     packages = {}
     for encoded in answer.packages:
         package = msgspec.msgpack.decode(encoded, type=Package)
@@ -89,7 +90,7 @@ def _main(mode: str, source: str) -> None:
         packages = [msgspec.Raw(msgspec.msgpack.encode(p)) for p in catalog.packages.values()]
         answer = _Answer("", msgspec.structs.replace(catalog, packages={}), packages)
     except ReconcilerError as error:
-        answer = _Answer(str(error))
+        answer = _Answer(str(error), empty=isinstance(error, EmptyCatalogError))
     sys.stdout.buffer.write(msgspec.msgpack.encode(answer))
 
 

@@ -12,6 +12,10 @@ class CatalogError(ReconcilerError):
     """A whole source can't be loaded."""
 
 
+class EmptyCatalogError(CatalogError):
+    """A source was read without any fault, and holds no packages."""
+
+
 class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
     """An immutable struct, which is compared by value and is safe to share."""
 
@@ -38,6 +42,17 @@ class Requirement(Frozen, frozen=True):
         return f"package {self.package_name} {self.version_range}"
 
 
+class Constraint(Frozen, frozen=True):
+    """One part of an `olm.constraint`: a package, an API, or a rule that we can't check."""
+
+    # This is the `failureMessage` that the bundle's author wrote.
+    message: str = ""
+    package: Requirement | None = None
+    api: Api | None = None
+    # If we can't check the rule, this says why.
+    unchecked: str = ""
+
+
 class Bundle(Frozen, frozen=True):
     name: str
     version: str
@@ -47,6 +62,10 @@ class Bundle(Frozen, frozen=True):
     required_packages: tuple[Requirement, ...] = ()
     required_apis: tuple[Api, ...] = ()
     deprecation: str = ""
+    # Newer catalogs number a version's rebuilds here, and not in its `+build` part.
+    release: str = ""
+    # The packages and APIs that these name are among the required ones too.
+    constraints: tuple[Constraint, ...] = ()
 
     def same_as(self, other: "Bundle | None") -> bool:
         """Say whether an installer would be asked for the same thing for both bundles."""
@@ -72,6 +91,7 @@ class Channel(Frozen, frozen=True):
 
 class Package(Frozen, frozen=True):
     name: str
+    # This is empty if the package names no default and has several channels.
     default_channel: str
     channels: dict[str, Channel]
     bundles: dict[str, Bundle]
@@ -112,4 +132,7 @@ class LoadedCatalog:
     catalog: Catalog | None
     # If the latest load failed, this says why.
     problem: str = ""
-    in_cluster: bool = False
+    # This is the name of the ClusterCatalog, and empty for a source that a flag names.
+    cluster_name: str = ""
+    # This is True while a ClusterCatalog has newer content than we have loaded, or may have.
+    outdated: bool = False

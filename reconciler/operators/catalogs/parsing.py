@@ -8,48 +8,28 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from reconciler.operators.catalogs.batches import read_in_batches
 from reconciler.operators.catalogs.files import catalog_files
 from reconciler.operators.catalogs.model import (
-    Api,
     Bundle,
     Catalog,
     CatalogError,
     Channel,
+    EmptyCatalogError,
     Entry,
     Frozen,
     Package,
-    Requirement,
 )
-from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
+from reconciler.operators.catalogs.properties import read_bundle
+from reconciler.operators.catalogs.versions import VersionError
 from reconciler.util.decoding import UndecodableError, convert
-from reconciler.util.documents import Document, DocumentError, read_documents
+from reconciler.util.documents import Document, DocumentError
 from reconciler.util.text import plural
 
 
 class _Package(Frozen, frozen=True):
     name: str
     default_channel: str = ""
-
-
-class _Property(Frozen, frozen=True):
-    type: str
-    value: Any = None
-
-
-class _Bundle(Frozen, frozen=True):
-    name: str
-    image: str = ""
-    properties: tuple[_Property, ...] = ()
-
-
-class _Release(Frozen, frozen=True):
-    version: str
-
-
-class _Gvk(Frozen, frozen=True):
-    version: str
-    kind: str
-    group: str = ""
 
 
 class _Reference(Frozen, frozen=True):
@@ -75,7 +55,6 @@ class _Part(NamedTuple):
     line: int
 
 
-T = TypeVar("T")
 Named = TypeVar("Named", _Package, Channel, Bundle)
 _SCHEMAS = ("olm.package", "olm.channel", "olm.bundle", "olm.deprecations")
 
@@ -105,7 +84,7 @@ def read_stream(file: IO[bytes], source: str) -> Catalog:
 
 
 def _parts(file: IO[bytes], source: str) -> Iterator[_Part]:
-    for document in read_documents(file, source):
+    for document in read_in_batches(file, source):
         # `jq --slurp` puts the documents in a list.
         for value in document.value if isinstance(document.value, list) else [document.value]:
             if part := _part(value, document):
@@ -136,41 +115,9 @@ def _content(schema: str, value: Any) -> _Package | Channel | Bundle | _Deprecat
     if schema == "olm.deprecations":
         return convert(value, _Deprecations)
     if schema == "olm.bundle":
-        return _bundle(convert(value, _Bundle))
+        return read_bundle(value)
     entries = convert(value.get("entries") or [], tuple[Entry, ...])
-    for entry in entries:
-        if entry.skip_range:
-            parse_range(entry.skip_range)
     return Channel(convert(value, _Package).name, entries)
-
-
-def _bundle(bundle: _Bundle) -> Bundle:
-    def values(kind: str, shape: type[T]) -> list[T]:
-        try:
-            return [convert(item.value, shape) for item in bundle.properties if item.type == kind]
-        except UndecodableError as error:
-            raise UndecodableError(f"property {kind}: {error}") from None
-
-    def apis(kind: str) -> tuple[Api, ...]:
-        return tuple(sorted({Api(g.group, g.version, g.kind) for g in values(kind, _Gvk)}))
-
-    versions = {release.version for release in values("olm.package", _Release)}
-    if len(versions) != 1:
-        raise VersionError("it needs exactly one olm.package property, which gives its version")
-    version = versions.pop()
-    parse_version(version)
-    requirements = tuple(values("olm.package.required", Requirement))
-    for requirement in requirements:
-        parse_range(requirement.version_range)
-    return Bundle(
-        bundle.name,
-        version.removeprefix("v"),
-        bundle.image.strip(),
-        next(iter(values("olm.bundle.mediatype", str)), ""),
-        apis("olm.gvk"),
-        requirements,
-        apis("olm.gvk.required"),
-    )
 
 
 def _assemble(
@@ -179,8 +126,10 @@ def _assemble(
     by_package: dict[str, list[_Part]] = defaultdict(list)
     for part in parts:
         by_package[part.package].append(part)
+    if not by_package and not unreadable:
+        raise EmptyCatalogError(f"{source}: not a catalog: it holds no packages")
     if not by_package:
-        first, *others = unreadable.values() or [f"{source}: not a catalog: it holds no packages"]
+        first, *others = unreadable.values()
         more = f" (and {plural(len(others), 'more file')})" if others else ""
         raise CatalogError(first + more)
     packages, broken = {}, {}
@@ -210,7 +159,7 @@ def _package(name: str, parts: list[_Part]) -> Package:
         raise DocumentError(parts[0].file, problem)
     default = heads[name].default_channel or (next(iter(channels)) if len(channels) == 1 else "")
     for part in parts:
-        if fault := _dangling(part, default, channels, bundles):
+        if fault := _dangling(part, bundles):
             raise DocumentError(part.file, f"package {name}: {fault}", part.line)
     return Package(
         name,
@@ -231,13 +180,9 @@ def _by_name(parts: list[_Part], shape: type[Named]) -> dict[str, Named]:
     return found
 
 
-def _dangling(
-    part: _Part, default: str, channels: dict[str, Channel], bundles: dict[str, Bundle]
-) -> str | None:
+def _dangling(part: _Part, bundles: dict[str, Bundle]) -> str | None:
     """Find a reference to something missing, which shows that valid YAML has been cut off."""
     content = part.content
-    if isinstance(content, _Package) and default not in channels:
-        return f"its defaultChannel {default!r} is none of its channels"
     if isinstance(content, Channel):
         if not content.entries:
             return f"channel {content.name} has no entries"

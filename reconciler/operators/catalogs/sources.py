@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +12,7 @@ import structlog
 from reconciler.operators.catalogs.download import Download, is_url, public_name
 from reconciler.operators.catalogs.files import fingerprint
 from reconciler.operators.catalogs.loader import LoaderError, load
-from reconciler.operators.catalogs.model import Catalog, LoadedCatalog
+from reconciler.operators.catalogs.model import Catalog, EmptyCatalogError, LoadedCatalog
 from reconciler.operators.model import ClusterCatalog
 from reconciler.settings import Settings
 from reconciler.telemetry.metrics import Metrics, Sample
@@ -55,8 +56,9 @@ class Directory:
 
 class Poller:
     def __init__(
-        self, source: LoadedCatalog, fetcher: Fetcher, changed: Callable[[], None]
+        self, source: LoadedCatalog, fetcher: Fetcher | None, changed: Callable[[], None]
     ) -> None:
+        """A ClusterCatalog that isn't serving has no fetcher, and only keeps its rank."""
         self.source = source
         self._fetcher = fetcher
         self._changed = changed
@@ -65,35 +67,47 @@ class Poller:
     async def run(self) -> None:
         failures = 0
         interval = PATH_POLL_SECONDS if isinstance(self._fetcher, Directory) else URL_POLL_SECONDS
-        while True:
-            began = time.monotonic()
-            try:
-                if catalog := await self._fetcher.fetch():
-                    self._take(catalog, time.monotonic() - began)
-                failures = 0
-            except ReconcilerError as error:
-                self._fail(str(error))
-                failures += 1
+        while self._fetcher:
+            failures = 0 if await self.poll() else failures + 1
             await asyncio.sleep(RETRY.delay(failures - 1) if failures else interval)
+
+    async def poll(self) -> bool:
+        """Take in the source's content if it has changed, and return whether that worked."""
+        began = time.monotonic()
+        try:
+            if catalog := await self._fetch():
+                self._take(catalog, time.monotonic() - began)
+        except ReconcilerError as error:
+            self._fail(str(error))
+            return False
+        return True
+
+    async def _fetch(self) -> Catalog | None:
+        try:
+            return await self._fetcher.fetch() if self._fetcher else None
+        except EmptyCatalogError:
+            # catalogd serves only finished content, but a directory may still be filling up.
+            if not self.source.cluster_name:
+                raise
+            return Catalog()
 
     def _take(self, catalog: Catalog, seconds: float) -> None:
         earlier = self.source.catalog or Catalog()
         catalog = catalog.over(earlier)
-        if self._update(catalog, ""):
+        if self._update(replace(self.source, catalog=catalog, problem="", outdated=False)):
             self._log.info("loaded", packages=len(catalog.packages), seconds=round(seconds, 2))
             known = set(earlier.problems)
             for problem in [p for p in catalog.problems if p not in known][:_PROBLEMS_LOGGED]:
                 self._log.warning("part of a catalog is broken; the rest is used", error=problem)
 
     def _fail(self, problem: str) -> None:
-        if self._update(self.source.catalog, problem):
+        if self._update(replace(self.source, problem=problem)):
             consequence = (
-                "its last good content stays" if self.source.catalog else "going on without it"
+                "its last good content stays" if self.source.catalog else "lesser ones wait for it"
             )
             self._log.warning(f"can't load a catalog; {consequence}", error=problem)
 
-    def _update(self, catalog: Catalog | None, problem: str) -> bool:
-        source = LoadedCatalog(self.source.name, catalog, problem, self.source.in_cluster)
+    def _update(self, source: LoadedCatalog) -> bool:
         if source == self.source:
             return False
         self.source = source
@@ -124,12 +138,9 @@ class CatalogSet:
     def follow(self, name: str, catalog: ClusterCatalog | None) -> None:
         """Start, update or stop polling a ClusterCatalog. `catalog` is None once it is deleted."""
         known, poller = self._served.pop(name, (None, None))
-        if catalog and catalog.url:
+        if catalog and catalog.enabled:
             if not (known and poller) or known.content != catalog.content:
-                label = f"ClusterCatalog {name}"
-                source = poller.source if poller else LoadedCatalog(label, None, in_cluster=True)
-                download = Download(catalog.url, label, self._ca, self._parser, proxied=False)
-                poller = Poller(source, download, self._publish)
+                poller = self._from_cluster(name, catalog, poller.source if poller else None)
             self._served[name] = catalog, poller
         self._pollers_changed.set()
         self._publish()
@@ -154,6 +165,18 @@ class CatalogSet:
         name = public_name(location)
         download = Download(location, name, self._ca, self._parser)
         return Poller(LoadedCatalog(name, None), download, self._publish)
+
+    def _from_cluster(
+        self, name: str, catalog: ClusterCatalog, earlier: LoadedCatalog | None
+    ) -> Poller:
+        label = f"ClusterCatalog {name}"
+        content = earlier.catalog if earlier else None
+        if not catalog.url:
+            source = LoadedCatalog(label, content, f"{label}: {catalog.delay}", name, outdated=True)
+            return Poller(source, None, self._publish)
+        download = Download(catalog.url, label, self._ca, self._parser, proxied=False)
+        source = LoadedCatalog(label, content, "", name, outdated=True)
+        return Poller(source, download, self._publish)
 
     def _pollers(self) -> list[Poller]:
         ranked = [(0, poller) for poller in self._flagged]

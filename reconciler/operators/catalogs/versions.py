@@ -3,7 +3,6 @@
 import functools
 import math
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 import semver
@@ -19,6 +18,13 @@ _TERM = re.compile(
 _COMPARISONS = {"": "=", "==": "=", **{sign: sign for sign in ("=", "!=", ">", "<", ">=", "<=")}}
 _MASTERMINDS = _COMPARISONS | {"=>": ">=", "=<": "<=", "~": "~", "~>": "~", "^": "^"}
 _BLANG = _COMPARISONS | {"!": "!="}
+# blang/semver takes no `v`, no `*`, and no short version unless it ends in `x`.
+_NUMBER = r"(?:0|[1-9]\d*)"
+_STRICT_VERSION = rf"{_NUMBER}\.(?:x|x\.x|{_NUMBER}\.(?:x|{_NUMBER}(?:[-+][-+.0-9A-Za-z]+)?))"
+_STRICT_WORD = re.compile(rf"[=!<>]*(?:{_STRICT_VERSION})?|\|\|", re.ASCII)
+
+# A term is an operator, the numbers before any wildcard, and a prerelease.
+_Term = tuple[str, list[int], str | None]
 
 
 class VersionError(ValueError):
@@ -35,15 +41,26 @@ class Version(NamedTuple):
     prerelease: tuple[tuple[bool, int, str], ...] = ()
 
 
-_Test = Callable[[Version], bool]
+_BELOW_ALL, _ABOVE_ALL = Version(-1), Version(math.inf)
+
+
+class Span(NamedTuple):
+    """The versions from `low` up to, but not including, `end`."""
+
+    low: Version
+    end: Version
+    with_prereleases: bool = True
 
 
 class Range:
-    def __init__(self, groups: list[list[_Test]]) -> None:
-        self._groups = groups
+    def __init__(self, spans: list[Span]) -> None:
+        self.spans = spans
 
     def __contains__(self, version: Version) -> bool:
-        return any(all(test(version) for test in group) for group in self._groups)
+        return any(
+            low <= version < end and (with_prereleases or version.released)
+            for low, end, with_prereleases in self.spans
+        )
 
 
 @functools.lru_cache(_CACHED)
@@ -58,22 +75,30 @@ def parse_version(text: str) -> Version:
 @functools.lru_cache(_CACHED)
 def parse_constraint(text: str) -> Range:
     """Read `spec.version`, in the dialect of Masterminds/semver."""
-    groups = []
+    spans = []
     for group in text.split("||"):
         spelled_out = re.sub(r"([^\s,]+)\s+-\s+([^\s,]+)", r">=\1 <=\2", group).replace(",", " ")
         terms = _terms(spelled_out, _MASTERMINDS, text)
-        tests = [_test(*term, below_prereleases=True) for term in terms]
-        if not any(prerelease for *_, prerelease in terms):
-            tests.append(lambda version: version.released)
-        groups.append(tests)
-    return Range(groups)
+        named = any(prerelease for *_, prerelease in terms)
+        spans += [Span(low, end, named) for low, end, _ in _all_of(terms, below_prereleases=True)]
+    return Range(spans)
 
 
 @functools.lru_cache(_CACHED)
 def parse_range(text: str) -> Range:
-    """Read `skipRange` or `versionRange`, in the dialect of blang/semver."""
+    """Read `versionRange`, in the dialect of blang/semver, but allowing short versions."""
     groups = (_terms(group, _BLANG, text) for group in text.split("||"))
-    return Range([[_test(*term, below_prereleases=False) for term in terms] for terms in groups])
+    return Range([span for terms in groups for span in _all_of(terms, below_prereleases=False)])
+
+
+def parse_skip_range(text: str) -> Range | None:
+    """Return None for a `skipRange` that OLM can't parse, since it would refuse that upgrade."""
+    if not text or not all(map(_STRICT_WORD.fullmatch, text.split(" "))):
+        return None
+    try:
+        return parse_range(text)
+    except VersionError:
+        return None
 
 
 def first_named(constraint: str) -> Version:
@@ -82,9 +107,7 @@ def first_named(constraint: str) -> Version:
     return _version(_numbers(match["numbers"]), match["prerelease"]) if match else Version(0)
 
 
-def _terms(
-    group: str, operators: dict[str, str], whole: str
-) -> list[tuple[str, list[int], str | None]]:
+def _terms(group: str, operators: dict[str, str], whole: str) -> list[_Term]:
     terms = []
     for word in re.sub(r"(?<=[=!<>~^])\s+(?![\s=!<>~^])", "", group).split() or [""]:
         match = _TERM.fullmatch(word)
@@ -110,9 +133,18 @@ def _version(numbers: list[int], prerelease: str | None = None) -> Version:
     return Version(major, minor, patch, not prerelease, identifiers)
 
 
-def _test(
+def _all_of(terms: list[_Term], *, below_prereleases: bool) -> list[Span]:
+    spans = [Span(_BELOW_ALL, _ABOVE_ALL)]
+    for term in terms:
+        allowed = _spans(*term, below_prereleases=below_prereleases)
+        overlaps = (Span(max(a.low, b.low), min(a.end, b.end)) for a in spans for b in allowed)
+        spans = [span for span in overlaps if span.low < span.end]
+    return spans
+
+
+def _spans(
     operator: str, numbers: list[int], prerelease: str | None, *, below_prereleases: bool
-) -> _Test:
+) -> list[Span]:
     """A term names the versions from `low` up to `end`; its operator says which side counts."""
     low = _version(numbers, prerelease)
     fixed = numbers
@@ -121,16 +153,18 @@ def _test(
     elif operator == "^":
         fixed = numbers[: next((i + 1 for i, number in enumerate(numbers) if number), 3)]
     if not fixed:
-        end = Version(math.inf)
+        end = _ABOVE_ALL
     elif len(numbers) == 3 and operator not in "~^":
-        end = low._replace(prerelease=(*low.prerelease, (False, -1, "")))  # None lies between.
+        # No real version sorts between `low` and this one.
+        end = low._replace(prerelease=(*low.prerelease, (False, -1, "")))
     else:
         end = _version([*fixed[:-1], fixed[-1] + 1])._replace(released=not below_prereleases)
-    tests: dict[str, _Test] = {
-        "<": lambda version: version < low,
-        "<=": lambda version: version < end,
-        ">": lambda version: version >= end,
-        ">=": lambda version: version >= low,
-        "!=": lambda version: not low <= version < end,
+    below, above = Span(_BELOW_ALL, low), Span(end, _ABOVE_ALL)
+    sides = {
+        "<": [below],
+        "<=": [Span(_BELOW_ALL, end)],
+        ">": [above],
+        ">=": [Span(low, _ABOVE_ALL)],
+        "!=": [below, above],
     }
-    return tests.get(operator, lambda version: low <= version < end)
+    return sides.get(operator, [Span(low, end)])

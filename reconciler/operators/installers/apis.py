@@ -1,15 +1,23 @@
 """Describes each installer API: the spec that we write, and how we read its status."""
 
 import abc
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from reconciler.model.objects import Resource
 from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers import ready
-from reconciler.operators.installers.ready import Readiness
+from reconciler.operators.installers.extension import judge_extension
+from reconciler.operators.installers.ready import Readiness, Tentative
 from reconciler.operators.model import OperatorSpec, Owned
+from reconciler.operators.resolution.placement import Placement
 from reconciler.operators.resolution.resolve import PROVISIONERS
+
+# catalogd gives every ClusterCatalog this label, with its name as the value.
+_CATALOG_NAME_LABEL = "olm.operatorframework.io/metadata.name"
+# Catalogs allow any channel name, but the ClusterExtension CRD takes only these.
+_VALID_CHANNEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class InstallRequest:
     bundle: Bundle
     namespace: str
     service_account: str = ""
+    placement: Placement | None = None
 
 
 class Installer(abc.ABC):
@@ -36,17 +45,19 @@ class Installer(abc.ABC):
         """Say whether an object's spec names this bundle."""
 
     @abc.abstractmethod
-    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness: ...
+    def _judge_status(
+        self, owned: Owned, bundle: Bundle, settled: int
+    ) -> Readiness | Tentative: ...
 
     def namespace(self, owned: Owned) -> str:
         return ""
 
-    def judge(self, owned: Owned | None, bundle: Bundle) -> Readiness:
+    def judge(self, owned: Owned | None, bundle: Bundle, settled: int = 0) -> Readiness | Tentative:
         if owned is None or not self.asks_for(owned, bundle):
             return ready.not_seen(bundle.name)
         if owned.metadata.deletion_timestamp:
             return ready.unknown(f"{bundle.name} is being removed, and will be installed again")
-        return self._judge_status(owned, bundle)
+        return self._judge_status(owned, bundle, settled)
 
 
 class BundleDeploymentV1alpha1(Installer):
@@ -60,7 +71,7 @@ class BundleDeploymentV1alpha1(Installer):
     def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
         return covers(owned.spec, {"template": {"spec": {"source": _source(bundle)}}})
 
-    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness:
+    def _judge_status(self, owned: Owned, bundle: Bundle, settled: int) -> Readiness:
         return ready.judge_deployment(owned, bundle.name)
 
 
@@ -77,7 +88,7 @@ class BundleDeploymentV1alpha2(Installer):
     def namespace(self, owned: Owned) -> str:
         return str(owned.spec.get("installNamespace", ""))
 
-    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness:
+    def _judge_status(self, owned: Owned, bundle: Bundle, settled: int) -> Readiness:
         return ready.judge_deployment(owned, bundle.name, keeps_old_failures=True)
 
 
@@ -90,11 +101,15 @@ class ClusterExtension(Installer):
 
     def spec(self, request: InstallRequest) -> dict[str, Any]:
         policy = "SelfCertified" if request.spec.ignores_edges else "CatalogProvided"
-        catalog = {
+        catalog: dict[str, Any] = {
             "packageName": request.spec.package_name,
             "version": request.bundle.version,
             "upgradeConstraintPolicy": policy,
         }
+        if placement := request.placement:
+            valid = _VALID_CHANNEL.fullmatch(placement.channel)
+            catalog["channels"] = [placement.channel] if valid else []
+            catalog["selector"] = {"matchLabels": {_CATALOG_NAME_LABEL: placement.catalog}}
         spec = {
             "namespace": request.namespace,
             "source": {"sourceType": "Catalog", "catalog": catalog},
@@ -108,8 +123,8 @@ class ClusterExtension(Installer):
     def namespace(self, owned: Owned) -> str:
         return str(owned.spec.get("namespace", ""))
 
-    def _judge_status(self, owned: Owned, bundle: Bundle) -> Readiness:
-        return ready.judge_extension(owned, bundle.name, bundle.version)
+    def _judge_status(self, owned: Owned, bundle: Bundle, settled: int) -> Readiness | Tentative:
+        return judge_extension(owned, bundle, settled)
 
 
 # `--installer auto` tries the installers in this order, which puts the newest first.
@@ -123,13 +138,27 @@ INSTALLERS: tuple[Installer, ...] = (
 def covers(actual: Any, wanted: Any) -> bool:
     """Installers and CRDs add defaults to a spec, so only the fields that we set are compared."""
     if not isinstance(wanted, dict):
-        return bool(actual == wanted)
-    return isinstance(actual, dict) and all(covers(actual.get(k), v) for k, v in wanted.items())
+        return bool(actual == wanted or (actual is None and wanted == []))
+    # A selector is compared whole, because any term that is added to it selects other catalogs.
+    return isinstance(actual, dict) and all(
+        actual.get(key) == value if key == "selector" else covers(actual.get(key), value)
+        for key, value in wanted.items()
+    )
+
+
+def package_name(owned: Owned) -> str:
+    """Return a ClusterExtension's package. A BundleDeployment names none."""
+    return _text_at(owned.spec, "source", "catalog", "packageName")
 
 
 def service_account(owned: Owned) -> str:
-    account = owned.spec.get("serviceAccount")
-    return str(account.get("name", "")) if isinstance(account, dict) else ""
+    return _text_at(owned.spec, "serviceAccount", "name")
+
+
+def _text_at(value: Any, *keys: str) -> str:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return str(value or "")
 
 
 def _source(bundle: Bundle) -> dict[str, Any]:

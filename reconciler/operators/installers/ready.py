@@ -17,6 +17,14 @@ class Readiness(NamedTuple):
     message: str
 
 
+class Tentative(NamedTuple):
+    """A report that an installer also gives in passing, so it counts only once it has lasted."""
+
+    meanwhile: Readiness
+    lasting: Readiness
+    seconds: float
+
+
 def unknown(message: str) -> Readiness:
     return Readiness("Unknown", "InstallationStatusUnknown", message)
 
@@ -33,6 +41,10 @@ def not_seen(bundle: str) -> Readiness:
     return unknown(f"waiting for the installer to take up {bundle}")
 
 
+def words(condition: Condition) -> str:
+    return condition.message or f"the installer reports {condition.reason or 'a failure'}"
+
+
 def judge_deployment(owned: Owned, bundle: str, *, keeps_old_failures: bool = False) -> Readiness:
     if owned.status.observed_generation != owned.metadata.generation:
         return not_seen(bundle)
@@ -45,24 +57,10 @@ def judge_deployment(owned: Owned, bundle: str, *, keeps_old_failures: bool = Fa
         return unknown(f"{bundle} is being unpacked")
     for kind in (*_UNPACK_TYPES, "Installed"):
         if failure := find(conditions, kind, "False"):
-            return failed(_words(failure))
+            return failed(words(failure))
     if find(conditions, "Installed", "True"):
         return succeeded(bundle)
     return unknown(f"{bundle} is being installed")
-
-
-def judge_extension(owned: Owned, bundle: str, version: str) -> Readiness:
-    generation = owned.metadata.generation
-    conditions = tuple(c for c in owned.status.conditions if c.observed_generation == generation)
-    installed, progressing = find(conditions, "Installed"), find(conditions, "Progressing")
-    # Installed stays True through a failed upgrade, so the installed version must match too.
-    if installed and installed.status == "True" and owned.status.install.bundle.version == version:
-        return succeeded(bundle)
-    if progressing and progressing.reason in ("Retrying", "Blocked"):
-        return failed(_words(progressing))
-    if installed and installed.reason == "Failed":
-        return failed(_words(installed))
-    return unknown(f"{bundle} is being installed") if conditions else not_seen(bundle)
 
 
 def _outdated(condition: Condition, installed: Condition | None) -> bool:
@@ -74,7 +72,3 @@ def _outdated(condition: Condition, installed: Condition | None) -> bool:
 
 def _since(condition: Condition) -> datetime:
     return condition.last_transition_time or LONG_AGO
-
-
-def _words(condition: Condition) -> str:
-    return condition.message or f"the installer reports {condition.reason or 'a failure'}"

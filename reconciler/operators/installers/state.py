@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,14 +12,13 @@ from reconciler.model.objects import find
 from reconciler.operators.catalogs.model import Bundle, Frozen
 from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
 from reconciler.operators.installers import ready
-from reconciler.operators.installers.apis import Installer, InstallRequest, covers, service_account
-from reconciler.operators.installers.ready import Readiness
-from reconciler.operators.model import ADOPT, INSTALLED, OPERATORS, REQUESTED, Operator, Owned
+from reconciler.operators.installers.apis import Installer, package_name
+from reconciler.operators.installers.extension import deployed_bundle, is_deployed
+from reconciler.operators.installers.ready import Readiness, Tentative
+from reconciler.operators.model import ADOPT, Operator, Owned
+from reconciler.operators.resolution.placement import Placement
 
 T = TypeVar("T")
-
-# A bundle may provide thousands of APIs, but an object's annotations hold only 256 KiB in all.
-_APIS_NOTED = 200
 
 
 class Request(Frozen, frozen=True):
@@ -32,6 +32,10 @@ class Request(Frozen, frozen=True):
     namespace: str = ""
     # This bundle was installed when the owned object was deleted. The next install clears it.
     lost: Bundle | None = None
+    placement: Placement | None = None
+    # The bundle was already installed at this generation of the object, when we changed only how
+    # the spec names it. That generation's status still counts, so Ready doesn't flap.
+    settled: int = 0
 
 
 class InstallRecord(Frozen, frozen=True):
@@ -51,6 +55,10 @@ class InstallState:
     record: InstallRecord
     # When this is set, nothing may be applied, and it says why.
     blocker: Readiness | None = None
+    # The installer's report has been tentative for this many seconds.
+    waited: float = 0
+    # If the installer reports a failure, this may name the way out.
+    remedy: str = ""
 
     @property
     def requested(self) -> Bundle | None:
@@ -58,9 +66,29 @@ class InstallState:
 
     @property
     def progress(self) -> Readiness | None:
-        if self.blocker or not (self.installer and self.requested):
+        report = self._report
+        if isinstance(report, Tentative):
+            report = report.meanwhile if self.recheck_in else report.lasting
+        if report and report.status == "False" and self.remedy:
+            return report._replace(message=f"{report.message}; {self.remedy}")
+        return report
+
+    @property
+    def tentative(self) -> Tentative | None:
+        return self._report if isinstance(self._report, Tentative) else None
+
+    @property
+    def recheck_in(self) -> float | None:
+        """Return the seconds until a tentative report will have lasted long enough to count."""
+        left = self.tentative.seconds - self.waited if self.tentative else 0
+        return left if left > 0 else None
+
+    @cached_property
+    def _report(self) -> Readiness | Tentative | None:
+        request = self.record.request
+        if self.blocker or not (self.installer and request):
             return self.blocker
-        return self.installer.judge(self.owned, self.requested)
+        return self.installer.judge(self.owned, request.bundle, request.settled)
 
 
 def read_request(owned: Owned) -> Request | None:
@@ -74,6 +102,10 @@ def is_ours(operator: Operator, owned: Owned) -> bool:
     if controller:
         return controller.uid == operator.metadata.uid
     return owned.metadata.annotations.adopt == "true"
+
+
+def has_other_package(operator: Operator, owned: Owned) -> bool:
+    return package_name(owned) not in ("", operator.spec.package_name)
 
 
 def assess(
@@ -90,8 +122,8 @@ def assess(
         else:
             request = _from_status(operator, known)
         return InstallState(installer, None, _complete(InstallRecord(request), known))
-    if not is_ours(operator, owned):
-        return InstallState(installer, owned, InstallRecord(), _foreign(installer, owned))
+    if blocker := _foreign(operator, installer, owned):
+        return InstallState(installer, owned, InstallRecord(), blocker)
     request = read_request(owned) or remembered.request
     if request is None:
         bundle = next((bundle for bundle in known if installer.asks_for(owned, bundle)), None)
@@ -99,82 +131,27 @@ def assess(
     installed = _decode(owned.metadata.annotations.installed, Bundle)
     if not (installed and _is_valid(installed)):
         installed = remembered.installed
-    reported = owned.status.install.bundle
-    if request and installer.judge(owned, request.bundle).status == "True":
+    if deployed := deployed_bundle(owned):
+        # The same name may be in several catalogs, so without an image the noted bundle is best.
+        asked = request.bundle if request else None
+        guesses = (asked, *known, installed) if deployed.image else (installed, asked, *known)
+        installed = next((b for b in guesses if b and is_deployed(b, deployed)), deployed)
+    elif request and installer.judge(owned, request.bundle) == ready.succeeded(request.bundle.name):
         installed = request.bundle
-    elif reported.version and not (installed and installed.version == reported.version):
-        named = Bundle(reported.name, reported.version)
-        installed = next(
-            (b for b in known if b.name == named.name), named if _is_valid(named) else None
-        )
     if installed and not request:
         request = Request(installed)
     return InstallState(installer, owned, _complete(InstallRecord(request, installed), known))
 
 
-def ask_for(
-    operator: Operator, state: InstallState, bundle: Bundle, namespace: str
-) -> InstallRecord:
-    """Return the record as it is once `bundle` has been applied."""
-    installer, owned, earlier = state.installer, state.owned, state.record.request
-    assert installer
-    # The first namespace is kept, so that a changed --install-namespace moves nothing.
-    settled = (earlier and earlier.namespace) or (owned and installer.namespace(owned))
-    generation = operator.metadata.generation
-    request = Request(
-        bundle,
-        earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
-        installer.resource.api_version,
-        operator.spec.install_namespace or settled or namespace,
-        None if state.record.installed else state.record.origin,
-    )
-    return InstallRecord(request, state.record.installed)
-
-
-def manifest(
-    operator: Operator, state: InstallState, record: InstallRecord, account: str
-) -> dict[str, Any] | None:
-    """Return the object to apply, or None if the one in the cluster already matches it."""
-    installer, owned, request = state.installer, state.owned, record.request
-    assert installer and request
-    account = (owned and service_account(owned)) or account  # OLM lets nobody change it.
-    spec = installer.spec(InstallRequest(operator.spec, request.bundle, request.namespace, account))
-    lost = _brief(request.lost) if request.lost else None
-    requested = _encode(replace(request, bundle=_brief(request.bundle), lost=lost))
-    installed = _encode(_brief(record.installed)) if record.installed else ""
-    if owned and owned.metadata.controller and covers(owned.spec, spec):
-        noted = owned.metadata.annotations
-        if (noted.requested, noted.installed) == (requested, installed):
-            return None
-    owner = {
-        "apiVersion": OPERATORS.api_version,
-        "kind": OPERATORS.kind,
-        "name": operator.metadata.name,
-        "uid": operator.metadata.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-    metadata = {
-        "name": operator.metadata.name,
-        "annotations": {REQUESTED: requested, INSTALLED: installed},
-        "ownerReferences": [owner],
-        # The server ignores resourceVersion when an apply creates the object. No object has
-        # version 1, so if one exists that our cache hasn't seen, the apply fails as a conflict.
-        "resourceVersion": owned.metadata.resource_version if owned else "1",
-    }
-    if owned:
-        metadata["uid"] = owned.metadata.uid
-    resource = installer.resource
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": metadata,
-        "spec": spec,
-    }
-
-
-def _foreign(installer: Installer, owned: Owned) -> Readiness:
+def _foreign(operator: Operator, installer: Installer, owned: Owned) -> Readiness | None:
     what = f"{installer.resource.kind} {owned.metadata.name}"
+    if has_other_package(operator, owned):
+        return ready.failed(
+            f"{what} installs another package, {package_name(owned)}, and that can't be changed;"
+            " give this Operator another name"
+        )
+    if is_ours(operator, owned):
+        return None
     if controller := owned.metadata.controller:
         return ready.failed(
             f"{what} belongs to another {controller.kind}, {controller.name};"
@@ -197,7 +174,7 @@ def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
 
 
 def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
-    """Replace the record's bundles with the catalog's, which have what `_brief` leaves out."""
+    """Replace the record's bundles with the catalog's, since the annotations are shortened."""
     request, installed = record.request, record.installed
     if request:
         request = replace(
@@ -208,11 +185,6 @@ def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
     return InstallRecord(request, installed)
 
 
-def _brief(bundle: Bundle) -> Bundle:
-    """Shorten a bundle for an annotation. Its APIs stay, as it owns them while installed."""
-    return replace(bundle, provides=bundle.provides[:_APIS_NOTED], deprecation="")
-
-
 def _is_valid(bundle: Bundle) -> bool:
     try:
         parse_version(bundle.version)
@@ -221,10 +193,6 @@ def _is_valid(bundle: Bundle) -> bool:
     except VersionError:
         return False
     return True
-
-
-def _encode(value: Frozen) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _decode(text: str, shape: type[T]) -> T | None:

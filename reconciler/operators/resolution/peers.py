@@ -25,6 +25,11 @@ class Claim:
     def seniority(self) -> tuple[bool, bool, datetime, str]:
         return not self.installed, not self.held, self.created, self.name
 
+    @property
+    def move(self) -> Bundle | None:
+        """Return the wanted bundle, unless the installer has been asked for it already."""
+        return self.wanted if self.wanted and not self.wanted.same_as(self.held) else None
+
 
 # A Providers function returns the packages in the catalogs that provide an API.
 Providers = Callable[[Api], Iterable[str]]
@@ -46,7 +51,8 @@ def obstacles(
         proposal = _Proposal(ordered, found.keys())
         # Impossible moves are withdrawn first, so that their requirements block no other move.
         more = (
-            proposal.taking_held_apis()
+            proposal.unchecked()
+            or proposal.taking_held_apis()
             or proposal.unmet(served, providers)
             or proposal.breaking()
             or proposal.colliding()
@@ -90,9 +96,9 @@ class _Proposal:
     def __init__(self, claims: list[Claim], withdrawn: Collection[str]) -> None:
         self._claims = claims
         self._moves = {
-            claim.name: claim.wanted
+            claim.name: move
             for claim in claims
-            if claim.wanted and claim.name not in withdrawn and not claim.wanted.same_as(claim.held)
+            if (move := claim.move) and claim.name not in withdrawn
         }
         self._movers = [claim for claim in claims if claim.name in self._moves]
         # This lists the Operators that might meet a need, by package name and by API.
@@ -117,8 +123,22 @@ class _Proposal:
             ]
             if lacking:
                 remedies = "; and ".join(self._remedies(lacking, providers))
-                found[claim.name] = f"{bundle.name} requires {remedies}"
+                messages = {
+                    f" (its olm.constraint says: {each.message})": None
+                    for each in bundle.constraints
+                    if each.message and (each.package or each.api) in lacking
+                }
+                found[claim.name] = f"{bundle.name} requires {remedies}{''.join(messages)}"
         return found
+
+    def unchecked(self) -> dict[str, str]:
+        """Find moves to a bundle with an `olm.constraint` that we can't check."""
+        return {
+            name: f"{bundle.name} is held back by its olm.constraint; set spec.version to another"
+            " bundle, or install the package without an Operator"
+            for name, bundle in self._moves.items()
+            if any(constraint.unchecked for constraint in bundle.constraints)
+        }
 
     def breaking(self) -> dict[str, str]:
         for dependant in self._claims:

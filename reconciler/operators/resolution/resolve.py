@@ -10,10 +10,11 @@ from reconciler.operators.catalogs.versions import (
     VersionError,
     first_named,
     parse_constraint,
+    parse_skip_range,
     parse_version,
 )
 from reconciler.operators.model import OperatorSpec
-from reconciler.operators.resolution.upgrades import Path, rank, reachable
+from reconciler.operators.resolution.upgrades import Path, Upgrades, follows, is_same_version, rank
 
 PROVISIONERS = {
     "": "core-rukpak-io-registry",
@@ -80,6 +81,11 @@ def allows(spec: OperatorSpec, bundle: Bundle) -> bool:
         return False
 
 
+def satisfies(spec: OperatorSpec, source: LoadedCatalog) -> bool:
+    package = source.catalog.packages.get(spec.package_name) if source.catalog else None
+    return package is not None and bool(_candidates(spec, package))
+
+
 def bundles_of(package: str, sources: Iterable[LoadedCatalog]) -> Iterable[Bundle]:
     for source in sources:
         if source.catalog and package in source.catalog.packages:
@@ -89,9 +95,9 @@ def bundles_of(package: str, sources: Iterable[LoadedCatalog]) -> Iterable[Bundl
 def _channels(spec: OperatorSpec, package: Package) -> list[Channel]:
     if spec.channel:
         return [package.channels[spec.channel]] if spec.channel in package.channels else []
-    default = package.channels[package.default_channel]
-    others = [channel for channel in package.channels.values() if channel is not default]
-    return [default, *others] if spec.version else [default]
+    default = [c for c in package.channels.values() if c.name == package.default_channel]
+    others = [c for c in package.channels.values() if c.name != package.default_channel]
+    return default if package.default_channel and not spec.version else default + others
 
 
 def _offered(spec: OperatorSpec, package: Package) -> list[Bundle]:
@@ -113,31 +119,61 @@ def _choose(spec: OperatorSpec, package: Package, installed: Bundle | None) -> C
     if installed is None or spec.ignores_edges:
         arrived = installed is not None and best.name == installed.name
         return _choice(spec, package, best, () if arrived else (best,))
-    paths = reachable(package, _channels(spec, package), installed)
-    if within_reach := [bundle for bundle in candidates if bundle.name in paths]:
+    upgrades = Upgrades(package, _channels(spec, package), installed)
+    if within_reach := list(filter(upgrades.reach, candidates)):
         goal = max(within_reach, key=rank)
-        path = paths[goal.name]
-        choice = _choice(spec, package, path[0] if path else goal, path)
+        path = upgrades.path_to(goal)
+        choice = _choice(spec, package, path[0] if path else goal, path, installed)
         if goal is best:
             return choice
-        return _noted(choice, [f"no upgrade edge leads on to {best.version}"])
+        problem = f"no upgrade edge leads on to {best.version}{_dropped_edge(spec, package, best)}"
+        return _noted(choice, [problem])
     problem = (
         f"no upgrade edge leads from the installed {installed.version} to {best.version}"
-        f" in {_scope(spec, package)}; upgradeConstraintPolicy Ignore allows any move"
+        f" in {_scope(spec, package)}{_dropped_edge(spec, package, best)};"
+        " upgradeConstraintPolicy Ignore allows any move"
     )
-    # A missing edge is a failure only if the spec asks for the move, not if the catalog changed.
-    return Unresolved(problem) if listed and spec.channel else _stay(spec, installed, problem)
+    # A missing edge is a failure only if the spec asks for the move. It doesn't if the catalog has
+    # changed, or if OLM has installed another channel's rebuild of a version in this one.
+    rebuilt = any(is_same_version(installed, bundle) for bundle in candidates)
+    asked = listed and spec.channel and not rebuilt
+    return Unresolved(problem) if asked else _stay(spec, installed, problem)
 
 
-def _choice(spec: OperatorSpec, package: Package, bundle: Bundle, path: Path) -> Choice:
-    holding = (c for c in _channels(spec, package) if any(e.name == bundle.name for e in c.entries))
+def _choice(
+    spec: OperatorSpec, package: Package, bundle: Bundle, path: Path, start: Bundle | None = None
+) -> Choice:
+    # OLM follows only the edges of the channel that it is given, so that one must have the edge.
+    holding = (
+        channel
+        for channel in _channels(spec, package)
+        for entry in channel.entries
+        if entry.name == bundle.name and (not (start and path) or follows(entry, start))
+    )
     channel = min(holding, key=lambda channel: bool(channel.deprecation))
-    notes = tuple(
+    notes = [
         f"{kind} {item.name} is deprecated: {item.deprecation}"
         for kind, item in (("package", package), ("channel", channel), ("bundle", bundle))
         if item.deprecation
-    )
-    return Choice(bundle, path, channel.name, notes=notes)
+    ]
+    notes += [
+        f"{bundle.name} has an olm.constraint that can't be checked, as {constraint.unchecked}"
+        + (f" (its message is: {constraint.message})" if constraint.message else "")
+        for constraint in bundle.constraints
+        if constraint.unchecked
+    ]
+    return Choice(bundle, path, channel.name, notes=tuple(dict.fromkeys(notes)))
+
+
+def _dropped_edge(spec: OperatorSpec, package: Package, bundle: Bundle) -> str:
+    for entry in (entry for channel in _channels(spec, package) for entry in channel.entries):
+        if (
+            entry.name == bundle.name
+            and entry.skip_range
+            and not parse_skip_range(entry.skip_range)
+        ):
+            return f" (OLM can't parse its skipRange {entry.skip_range!r}, so that is no edge)"
+    return ""
 
 
 def _stay(spec: OperatorSpec, installed: Bundle | None, problem: str) -> Choice | Unresolved:
@@ -177,8 +213,12 @@ def _no_package(name: str, sources: Sequence[LoadedCatalog]) -> str:
 def _no_candidate(spec: OperatorSpec, package: Package) -> str:
     if not (offered := _offered(spec, package)):
         channels = f"its channels are {_list(sorted(package.channels))}"
-        default = f"the default is {package.default_channel}"
-        return f"package {package.name} has no channel {spec.channel}; {channels}, and {default}"
+        if not spec.channel:
+            problem = f"its defaultChannel {package.default_channel!r} is none of its channels"
+            return f"package {package.name}: {problem}; name a channel; {channels}"
+        default = f", and the default is {package.default_channel}"
+        problem = f"package {package.name} has no channel {spec.channel}; {channels}"
+        return problem + default if package.default_channel in package.channels else problem
     versions = sorted({bundle.version for bundle in offered}, key=lambda v: (parse_version(v), v))
     place = bisect.bisect(versions, first_named(spec.version), key=parse_version)
     nearest = versions[max(0, place - _NEAREST) : place + _NEAREST]
@@ -199,7 +239,7 @@ def _no_candidate(spec: OperatorSpec, package: Package) -> str:
 
 
 def _scope(spec: OperatorSpec, package: Package) -> str:
-    if spec.version and not spec.channel:
+    if not spec.channel and (spec.version or not package.default_channel):
         return "any channel"
     return f"channel {spec.channel or package.default_channel}"
 
