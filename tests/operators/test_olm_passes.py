@@ -108,6 +108,38 @@ def test_a_recorded_pass(olm, name):
         olm.expect(name, "False", "has this package too; to adopt it")
 
 
+def test_an_extension_deleted_while_we_were_down_comes_back_at_its_version(olm):
+    name = "deleted-while-down"
+    olm.unpack("main", package(name, **USUAL))
+    olm.restore(name, 7)
+    olm.api.delete(olm.owned(name))
+    olm.start()
+    olm.report(name, 14)
+    olm.expect(name, "True", "v1.1.0 is installed")
+    assert olm.request(name) == ("1.1.0", "main", "stable")
+
+
+def test_ready_stays_true_while_the_only_catalog_goes_and_comes_back(olm):
+    name, catalog = "catalog-deleted", stub(OLM, "ClusterCatalog", "main")
+    olm.unpack("main", package(name, **USUAL))
+    olm.restore(name, 7)
+    olm.start()
+    eventually(lambda: olm.request(name), ("1.0.0", "main", "stable"))
+    olm.api.patch(catalog, {"spec": {"availabilityMode": "Unavailable"}})
+    olm.expect(name, "Unknown", "none is serving", "Resolved")
+    olm.report(name, 12)
+    olm.api.delete(catalog)
+    olm.report(name, 14)
+    olm.add_catalog("main")
+    olm.expect(name, "Unknown", "ClusterCatalog main: it isn't serving yet", "Resolved")
+    assert olm.transitions(name) == []
+    olm.edit(name, version="1.1.0")
+    olm.expect(name, "Unknown", "isn't serving yet")
+    olm.unpack("main", package(name, **USUAL))
+    olm.report(name, 25)
+    olm.expect(name, "True", "v1.1.0 is installed")
+
+
 def test_an_object_of_the_first_release_is_carried_over_and_stays_ready(olm):
     name = "first-install"
     olm.unpack("main", package(name, **USUAL))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -147,7 +148,8 @@ WITH_APIS = st.none() | st.builds(
     APIS,
     APIS,
 )
-CHANGES = st.tuples(st.sampled_from("123456"), st.sampled_from("abcde-"), WITH_APIS, WITH_APIS)
+ACTIONS = st.sampled_from([*"abcde", "delete", "apply", "apply", "apply"])
+CHANGES = st.tuples(st.sampled_from("123456"), ACTIONS, WITH_APIS, WITH_APIS)
 
 
 @settings(max_examples=300)
@@ -156,12 +158,24 @@ def test_rechecking_only_what_a_change_affects_gives_the_same_obstacles(rounds):
     claims, current, before = Claims(), {}, {}
     for changes in rounds:
         for name, package, wanted, has in changes:
-            current[name] = (
-                claim(name, wanted, has=has, package=package) if package != "-" else None
-            )
+            old = current.get(name)
+            if package == "apply":
+                current[name] = old and replace(old, held=old.wanted or old.held)
+            elif package == "delete":
+                current[name] = None
+            else:
+                current[name] = claim(name, wanted, has=has, package=package)
             claims.update(name, current[name])
         changed = claims.check((), lambda _: ())
         expected = obstacles(filter(None, current.values()), ())
         assert claims.obstacles == expected
         assert {name for name in expected if expected[name] != before.get(name)} <= set(changed)
         before = expected
+
+
+def test_applying_a_granted_move_takes_the_package_from_an_unresolved_twin():
+    claims = Claims()
+    claims.update("twin", claim("twin", package="db"))
+    for state, expected in [(claim("db", bundle(1)), []), (claim("db", has=bundle(1)), ["twin"])]:
+        claims.update("db", state)
+        assert claims.check((), lambda _: ()) == expected

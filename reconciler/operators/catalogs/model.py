@@ -69,11 +69,10 @@ class Bundle(Frozen, frozen=True):
 
     def same_as(self, other: "Bundle | None") -> bool:
         """Say whether an installer would be asked for the same thing for both bundles."""
-        return other is not None and self._identity == other._identity
-
-    @property
-    def _identity(self) -> tuple[str, ...]:
-        return self.name, self.version, self.image, self.media_type
+        if other is None or other.name != self.name:
+            return False
+        same_content = self.image == other.image and self.media_type == other.media_type
+        return same_content and self.version == other.version
 
 
 class Entry(Frozen, frozen=True):

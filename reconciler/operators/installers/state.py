@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -19,6 +19,9 @@ from reconciler.operators.model import ADOPT, Operator, Owned
 from reconciler.operators.resolution.placement import Placement
 
 T = TypeVar("T")
+
+# An annotation is read at every plan, and changes only once for each step.
+_CACHED_ANNOTATIONS = 1024
 
 
 class Request(Frozen, frozen=True):
@@ -92,9 +95,7 @@ class InstallState:
 
 
 def read_request(owned: Owned) -> Request | None:
-    request = _decode(owned.metadata.annotations.requested, Request)
-    valid = request and all(map(_is_valid, filter(None, (request.bundle, request.lost))))
-    return request if valid else None
+    return _parse_request(owned.metadata.annotations.requested)
 
 
 def is_ours(operator: Operator, owned: Owned) -> bool:
@@ -128,9 +129,7 @@ def assess(
     if request is None:
         bundle = next((bundle for bundle in known if installer.asks_for(owned, bundle)), None)
         request = Request(bundle) if bundle else None
-    installed = _decode(owned.metadata.annotations.installed, Bundle)
-    if not (installed and _is_valid(installed)):
-        installed = remembered.installed
+    installed = _parse_bundle(owned.metadata.annotations.installed) or remembered.installed
     if deployed := deployed_bundle(owned):
         # The same name may be in several catalogs, so without an image the noted bundle is best.
         asked = request.bundle if request else None
@@ -183,6 +182,19 @@ def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
     if installed:
         installed = next(filter(installed.same_as, known), installed)
     return InstallRecord(request, installed)
+
+
+@lru_cache(_CACHED_ANNOTATIONS)
+def _parse_request(text: str) -> Request | None:
+    request = _decode(text, Request)
+    valid = request and all(map(_is_valid, filter(None, (request.bundle, request.lost))))
+    return request if valid else None
+
+
+@lru_cache(_CACHED_ANNOTATIONS)
+def _parse_bundle(text: str) -> Bundle | None:
+    bundle = _decode(text, Bundle)
+    return bundle if bundle and _is_valid(bundle) else None
 
 
 def _is_valid(bundle: Bundle) -> bool:

@@ -48,7 +48,8 @@ class Claims:
                 index[topic].add(name)
         else:
             self.obstacles.pop(name, None)
-        self._changed += filter(None, (old, claim))
+        if not (old and claim and self._goes_as_granted(old, claim)):
+            self._changed += filter(None, (old, claim))
 
     def recheck_moves(self) -> None:
         """Mark every move as stale, because the served APIs or the catalogs have changed."""
@@ -56,36 +57,52 @@ class Claims:
 
     def check(self, served: Collection[Api], providers: Providers) -> list[str]:
         """Update the obstacles, and return the names of the Operators whose obstacle changed."""
-        affected, involved = self._spread()
-        found = obstacles((self._claims[name] for name in involved), served, providers)
-        changed = [name for name in affected if found.get(name) != self.obstacles.get(name)]
-        for name in changed:
-            if name in found:
-                self.obstacles[name] = found[name]
-            else:
-                del self.obstacles[name]
+        changes: dict[str, list[Claim]] = defaultdict(list)
+        for claim in self._changed:
+            changes[claim.name].append(claim)
+        self._changed, changed = [], []
+        while changes:
+            affected, involved = self._spread(changes)
+            found = obstacles((self._claims[name] for name in involved), served, providers)
+            for name in affected:
+                if self.obstacles.pop(name, None) != found.get(name):
+                    changed.append(name)
+                if name in found:
+                    self.obstacles[name] = found[name]
         return changed
 
-    def _spread(self) -> tuple[Collection[str], Collection[str]]:
-        """Return the claims whose obstacle may have changed, and all those that bear on them.
+    def _goes_as_granted(self, old: Claim, new: Claim) -> bool:
+        """Say whether a claim has only carried out a move that nothing nearby objected to."""
+        if self.stale or (old.package, old.created) != (new.package, new.created):
+            return False
+        shared = len(self._suppliers[new.package]) > 1
+        if shared or new.move or new.held != (old.move or old.held):
+            return False
+        return self.obstacles.keys().isdisjoint({old.name, *self._neighbours(old)})
+
+    def _spread(self, changes: dict[str, list[Claim]]) -> tuple[set[str], set[str]]:
+        """Take one change, and return the claims that it affects and all that bear on those.
 
         A change spreads to the moves that share a topic with it. It stops at an Operator that
         wants no move, because nothing can change what that Operator holds.
         """
-        queue, self._changed = self._changed, []
-        affected = {claim.name for claim in queue if claim.name in self._claims}
+        name, queue = changes.popitem()
+        affected = {name} & self._claims.keys()
         involved = affected.copy()
         for claim in queue:
-            supplied = _supplied(claim)
-            groups = [self._suppliers.get(topic, ()) for topic in (*supplied, *_needed(claim))]
-            groups += [self._dependants.get(topic, ()) for topic in supplied]
-            for name in {name for group in groups for name in group} - affected:
+            for name in self._neighbours(claim) - affected:
                 involved.add(name)
                 other = self._claims[name]
-                if other.move or other.package == claim.package:
+                if other.move or name in changes or other.package == claim.package:
                     affected.add(name)
-                    queue.append(other)
+                    queue += changes.pop(name, [other])
         return affected, involved
+
+    def _neighbours(self, claim: Claim) -> set[str]:
+        supplied = _supplied(claim)
+        groups = [self._suppliers.get(topic, ()) for topic in (*supplied, *_needed(claim))]
+        groups += [self._dependants.get(topic, ()) for topic in supplied]
+        return set().union(*groups)
 
     def _entries(self, claim: Claim) -> list[tuple[dict[_Topic, set[str]], _Topic]]:
         supplied = [(self._suppliers, topic) for topic in _supplied(claim)]

@@ -47,19 +47,15 @@ def obstacles(
     """
     ordered = sorted(claims, key=lambda claim: claim.seniority)
     found = _second_holders(ordered)
+    proposal = _Proposal(ordered, found.keys())
+    # Impossible moves are withdrawn first, so that their requirements block no other move.
+    more = proposal.taking_held_apis() | proposal.unchecked()
     while True:
-        proposal = _Proposal(ordered, found.keys())
-        # Impossible moves are withdrawn first, so that their requirements block no other move.
-        more = (
-            proposal.unchecked()
-            or proposal.taking_held_apis()
-            or proposal.unmet(served, providers)
-            or proposal.breaking()
-            or proposal.colliding()
-        )
+        found |= more
+        proposal.withdraw(more)
+        more = proposal.unmet(served, providers) or proposal.breaking() or proposal.colliding()
         if not more:
             return found
-        found |= more
 
 
 def _second_holders(ordered: list[Claim]) -> dict[str, str]:
@@ -81,6 +77,10 @@ def _needs(bundle: Bundle) -> tuple[Requirement | Api, ...]:
     return *bundle.required_packages, *bundle.required_apis
 
 
+def _subject(need: Requirement | Api) -> str | Api:
+    return need if isinstance(need, Api) else need.package_name
+
+
 def _meets(claim: Claim, bundle: Bundle | None, need: Requirement | Api) -> bool:
     if bundle is None:
         return False
@@ -100,19 +100,34 @@ class _Proposal:
             for claim in claims
             if (move := claim.move) and claim.name not in withdrawn
         }
-        self._movers = [claim for claim in claims if claim.name in self._moves]
-        # This lists the Operators that might meet a need, by package name and by API.
+        # These list the Operators that might meet a need, and the moves that have that need.
         self._suppliers: dict[str | Api, list[Claim]] = defaultdict(list)
+        self._askers: dict[str | Api, list[Claim]] = defaultdict(list)
         for claim in claims:
-            bundles = filter(None, (claim.held, self._moves.get(claim.name)))
+            move = self._moves.get(claim.name)
             self._suppliers[claim.package].append(claim)
-            for api in {api for bundle in bundles for api in bundle.provides}:
+            for api in {api for bundle in (claim.held, move) if bundle for api in bundle.provides}:
                 self._suppliers[api].append(claim)
+            for need in _needs(move) if move else ():
+                self._askers[_subject(need)].append(claim)
+        self._packages = {claim.name: claim.package for claim in claims}
+        # `unmet` has yet to check these moves, or a move that they rely on has been withdrawn.
+        self._to_check = {claim.name: claim for claim in self._movers}
+
+    @property
+    def _movers(self) -> list[Claim]:
+        return [claim for claim in self._claims if claim.name in self._moves]
+
+    def withdraw(self, names: Iterable[str]) -> None:
+        for name in names:
+            subjects: list[str | Api] = [self._packages[name], *self._moves.pop(name).provides]
+            self._to_check |= {c.name: c for each in subjects for c in self._askers.get(each, ())}
 
     def unmet(self, served: Collection[Api], providers: Providers) -> dict[str, str]:
         """Find moves with an unmet need. `breaking` handles needs that another move would undo."""
         found = {}
-        for claim in self._movers:
+        to_check, self._to_check = self._to_check, {}
+        for claim in (claim for claim in to_check.values() if claim.name in self._moves):
             bundle = self._moves[claim.name]
             lacking = [
                 need
@@ -192,8 +207,7 @@ class _Proposal:
         return self._moves.get(claim.name) or claim.held
 
     def _others(self, asker: Claim | None, need: Requirement | Api) -> list[Claim]:
-        key = need if isinstance(need, Api) else need.package_name
-        return [claim for claim in self._suppliers.get(key, ()) if claim is not asker]
+        return [claim for claim in self._suppliers.get(_subject(need), ()) if claim is not asker]
 
     def _met_after(self, need: Requirement | Api) -> bool:
         return any(_meets(claim, self._after(claim), need) for claim in self._others(None, need))
