@@ -1,7 +1,7 @@
 """Plays OLM's part on a real API server, from recordings of operator-controller and catalogd.
 
-A recording holds the watch events of Operators, ClusterExtensions and ClusterCatalogs. Its Operators
-were handled by the first release of this controller, so they show that release's faults too.
+A recording holds the watch events of Operators, ClusterExtensions and ClusterCatalogs. The first
+release of this controller handled its Operators, so they show that release's faults too.
 """
 
 import hashlib
