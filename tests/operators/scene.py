@@ -19,7 +19,7 @@ OLM = "olm.operatorframework.io/v1"
 _OURS = {
     "operators": crds.operator_crd,
     "v1alpha1": lambda: crds.BUNDLE_DEPLOYMENT,
-    "extensions": lambda: crds.open_crd(OLM, "ClusterExtension", "Cluster"),
+    "extensions": lambda: _with_atomic_selector(crds.open_crd(OLM, "ClusterExtension", "Cluster")),
     "catalogs": lambda: crds.open_crd(OLM, "ClusterCatalog", "Cluster"),
     "queues": lambda: crds.open_crd("example.com/v1", "Queue"),
     "both-versions": lambda: _also_in_v1alpha2(crds.BUNDLE_DEPLOYMENT),
@@ -49,6 +49,17 @@ def _also_in_v1alpha2(crd):
     [first] = crd["spec"]["versions"]
     versions = [first, first | {"name": "v1alpha2", "storage": False}]
     return crd | {"spec": crd["spec"] | {"versions": versions}}
+
+
+def _with_atomic_selector(crd):
+    """In OLM's own CRD an apply replaces the whole selector, rather than merging into it."""
+    schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    for field in ("spec", "source", "catalog", "selector"):
+        inner = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        schema["properties"] = {field: inner}
+        schema = inner
+    schema["x-kubernetes-map-type"] = "atomic"
+    return crd
 
 
 def stub(api_version, kind, name, **metadata):

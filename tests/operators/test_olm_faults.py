@@ -140,9 +140,7 @@ def test_a_missing_account_names_the_flag(olm):
     name = "clusterextensions.olm.operatorframework.io"
     crd = olm.stage.find(stub("apiextensions.k8s.io/v1", "CustomResourceDefinition", name))
     versions = crd["spec"]["versions"]
-    fields = versions[0]["schema"]["openAPIV3Schema"].setdefault("properties", {})
-    open_spec = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    fields.setdefault("spec", open_spec)["required"] = ["serviceAccount"]
+    versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["required"] = ["serviceAccount"]
     olm.api.patch(crd, {"spec": {"versions": versions}})
     try:
         olm.unpack("main", package("discovery", "2.0.0"))
