@@ -1,4 +1,4 @@
-"""What we read of Operators, of the objects that install them, and of ClusterCatalogs."""
+"""The fields that we read from Operators, their installer objects and ClusterCatalogs."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ class Operator(Object):
     status: OperatorStatus = msgspec.field(default_factory=OperatorStatus)
 
     def current(self, kind: str) -> ObservedCondition | None:
-        """Return a condition if it speaks of the spec as it is now."""
+        """Return the condition, unless it was written for an earlier generation of the spec."""
         condition = find(self.status.conditions, kind)
         fresh = condition and condition.observed_generation == self.metadata.generation
         return condition if fresh else None
@@ -78,6 +78,11 @@ class _OwnedMetadata(_Generational):
 class _InstalledBundle(Slim):
     name: str = ""
     version: str = ""
+    release: str = ""
+
+
+class _Revision(Slim):
+    conditions: tuple[ObservedCondition, ...] = ()
 
 
 class _Install(Slim):
@@ -86,16 +91,18 @@ class _Install(Slim):
 
 class _OwnedStatus(Slim):
     conditions: tuple[ObservedCondition, ...] = ()
-    # BundleDeployments have the first, and ClusterExtensions the second.
+    # Only BundleDeployments have `observedGeneration`, and only ClusterExtensions have `install`.
     observed_generation: int = 0
     install: _Install = msgspec.field(default_factory=_Install)
+    # Only OLM's experimental runtime lists revisions. It has several during a rollout.
+    active_revisions: tuple[_Revision, ...] = ()
 
 
 class Owned(Object):
-    """A BundleDeployment or a ClusterExtension."""
+    """The BundleDeployment or ClusterExtension that installs an Operator's bundle."""
 
     metadata: _OwnedMetadata
-    # Plain values, since it is only ever compared with what we would apply.
+    # The spec stays untyped, because we only compare it with the one that we would apply.
     spec: dict[str, Any] = msgspec.field(default_factory=dict)
     status: _OwnedStatus = msgspec.field(default_factory=_OwnedStatus)
 
@@ -128,18 +135,28 @@ class ClusterCatalog(Object):
     status: _CatalogStatus = msgspec.field(default_factory=_CatalogStatus)
 
     @property
-    def url(self) -> str | None:
-        """Where its content is, for as long as it is to be used."""
-        base = self.status.urls.base
-        serving = find(self.status.conditions, "Serving", "True")
-        if base and serving and self.spec.availability_mode != "Unavailable":
-            return f"{base.rstrip('/')}/api/v1/all"
-        return None
+    def enabled(self) -> bool:
+        """Say whether the catalog is meant to be used, even if it isn't serving just now."""
+        return self.spec.availability_mode != "Unavailable" and not self.metadata.deletion_timestamp
 
     @property
-    def content(self) -> tuple[str | None, str]:
-        """Changes when there is something new to fetch."""
-        return self.url, self.status.resolved_source.image.ref
+    def url(self) -> str | None:
+        """Return the address of the content, or None if the catalog isn't serving."""
+        base = self.status.urls.base
+        serving = find(self.status.conditions, "Serving", "True")
+        return f"{base.rstrip('/')}/api/v1/all" if base and serving else None
+
+    @property
+    def delay(self) -> str:
+        """Say why the catalog isn't serving, in catalogd's words if it has given any."""
+        progressing = find(self.status.conditions, "Progressing")
+        failing = progressing and progressing.reason != "Succeeded" and progressing.message
+        return f"it isn't serving yet: {failing}" if failing else "it isn't serving yet"
+
+    @property
+    def content(self) -> tuple[str, str]:
+        """Return a value that changes when there is new content to fetch, or a new delay."""
+        return self.url or self.delay, self.status.resolved_source.image.ref
 
 
 OPERATORS = Resource("operators.operatorframework.io/v1alpha1", "Operator", "operators", Operator)

@@ -10,12 +10,13 @@ from reconciler.kube.client import APPLY_PATCH
 from reconciler.kube.errors import ApiError
 from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers.apis import BundleDeploymentV1alpha1
-from reconciler.operators.installers.state import InstallRecord, InstallState, ask_for, manifest
+from reconciler.operators.installers.manifest import ask_for, manifest
+from reconciler.operators.installers.state import InstallRecord, InstallState
 from reconciler.operators.model import Operator
 from reconciler.sandbox.api import path_of
 from reconciler.util.decoding import convert
 from tests.operators.catalogs import ALIAS_BOMB, as_json, gvk, image, needs, package
-from tests.operators.scene import OLM, V1ALPHA1, V1ALPHA2, Scene, Stage, condition, stub
+from tests.operators.scene import OLM, V1ALPHA1, V1ALPHA2, Scene, condition, stub
 from tests.support.upstream import upstream
 from tests.support.waiting import eventually
 
@@ -23,14 +24,6 @@ OURS = ("operators", "v1alpha1")
 UPSTREAM = ("operators-2023-12", "bundledeployments-v1alpha1")
 DB = package("db", "1.0.0", "1.1.0", "1.2.0", "1.3.0")
 IDLE = {"reconciles": 1}
-
-
-@pytest.fixture(scope="module")
-def stage(new_cluster):
-    with new_cluster(
-        flags=["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]
-    ) as c:
-        yield Stage(c)
 
 
 @pytest.fixture
@@ -57,9 +50,9 @@ def test_our_crd_refuses_changes_that_cannot_be_carried_out(scene):
 
 def test_a_first_apply_never_overwrites_what_the_cache_has_not_seen(scene):
     operator = convert(scene.create("db"), Operator)
-    install_state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
-    record = ask_for(operator, install_state, Bundle("db.v1.0.0", "1.0.0", "image"), "default")
-    body = manifest(operator, install_state, record, "")
+    state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
+    record = ask_for(operator, state, Bundle("db.v1.0.0", "1.0.0", "image"), "default")
+    body = manifest(operator, state, record, "")
     scene.api.create(stub(V1ALPHA1, "BundleDeployment", "db") | {"spec": {"theirs": True}})
     with pytest.raises(ApiError, match="HTTP 409"):
         scene.api.call("PATCH", f"{path_of(body)}?fieldManager=x&force=true", body, APPLY_PATCH)
@@ -410,7 +403,13 @@ def test_a_life_on_cluster_extensions(scene, serve):
     unpack("1")
     report("1.0.0", "1.0.0")
     scene.expect("db", "True")
-    pinned = {"packageName": "db", "version": "1.0.0", "upgradeConstraintPolicy": "CatalogProvided"}
+    pinned = {
+        "packageName": "db",
+        "version": "1.0.0",
+        "upgradeConstraintPolicy": "CatalogProvided",
+        "channels": ["stable"],
+        "selector": {"matchLabels": {"olm.operatorframework.io/metadata.name": "main"}},
+    }
     assert scene.owned("db")["spec"] == {
         "namespace": "data",
         "serviceAccount": {"name": "installer"},
@@ -448,11 +447,9 @@ def test_installers_that_come_later_and_one_that_refuses(scene):
     scene.api.delete(scene.operator("db"))
     scene.api.delete(scene.owned("db"))
     operator = convert(scene.create("db", version="1.0.0"), Operator)
-    install_state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
-    record = ask_for(
-        operator, install_state, Bundle("db.v1.0.0", "1.0.0", image("db", "1.0.0")), "x"
-    )
-    body = manifest(operator, install_state, record, "")
+    state = InstallState(BundleDeploymentV1alpha1(), None, InstallRecord())
+    record = ask_for(operator, state, Bundle("db.v1.0.0", "1.0.0", image("db", "1.0.0")), "x")
+    body = manifest(operator, state, record, "")
     scene.api.call("PATCH", f"{path_of(body)}?fieldManager=reconciler", body, APPLY_PATCH)
     scene.publish(DB, package("web", "1.0.0"), package("banned", "1.0.0"))
     crd = stub(

@@ -2,12 +2,15 @@ import asyncio
 import gc
 import gzip
 import os
+import ssl
 import sys
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from reconciler.operators.catalogs import download, loader, sources
 from reconciler.operators.catalogs.download import Download, public_name
@@ -26,7 +29,7 @@ DB = as_json(package("db", "1.0.0"))
 
 @asynccontextmanager
 async def running(*catalogs):
-    """Yield a library, and a function that waits for its shelves to change."""
+    """Yield a CatalogSet, and a function that waits for its first source to change."""
     changed, metrics = asyncio.Event(), Metrics()
     catalog_set = CatalogSet(Settings(catalogs=tuple(map(str, catalogs))), metrics, changed.set)
     catalog_set.metrics = metrics
@@ -34,7 +37,7 @@ async def running(*catalogs):
     async def change():
         changed.clear()
         await asyncio.wait_for(changed.wait(), 60)
-        return catalog_set.loaded_catalogs[0]
+        return catalog_set.sources[0]
 
     task = asyncio.create_task(catalog_set.run())
     try:
@@ -51,13 +54,13 @@ async def test_a_file_that_breaks_keeps_its_content_until_it_is_mended(tmp_path,
     async with running(file) as (catalog_set, change):
         good = (await change()).catalog
         file.write_text(ALIAS_BOMB)
-        loaded = await change()
-        assert loaded.catalog is good
-        assert loaded.problem.startswith(f"{file}, line")
+        source = await change()
+        assert source.catalog is good
+        assert source.problem.startswith(f"{file}, line")
         assert f'catalog_up{{source="{file}"}} 0.0' in catalog_set.metrics.render().decode()
         file.write_text(as_json(package("web", "1.0.0")))
-        loaded = await change()
-        assert (list(loaded.catalog.packages), loaded.problem) == (["web"], "")
+        source = await change()
+        assert (list(source.catalog.packages), source.problem) == (["web"], "")
         assert f'catalog_up{{source="{file}"}} 1.0' in catalog_set.metrics.render().decode()
 
 
@@ -84,11 +87,11 @@ async def test_a_url_that_breaks_keeps_its_content_and_its_secrets(serve, monkey
         monkeypatch.setattr(download, "SILENCE_SECONDS", 0.3)
         monkeypatch.setattr(documents, "MAX_BYTES", 2**20)
         for words, server.misbehave in FAULTS.items():
-            while words not in (loaded := await change()).problem:
+            while words not in (source := await change()).problem:
                 pass
-            assert loaded.catalog is good
-            assert loaded.problem.startswith(f"{server.url}/all: ")
-            assert "secret" not in loaded.problem + catalog_set.metrics.render().decode()
+            assert source.catalog is good
+            assert source.problem.startswith(f"{server.url}/all: ")
+            assert "secret" not in source.problem + catalog_set.metrics.render().decode()
     assert "secret" not in "".join(capsys.readouterr())
 
 
@@ -100,6 +103,32 @@ async def test_https_needs_the_private_ca_and_unchanged_content_is_not_sent_agai
     assert list((await trusting.fetch()).packages) == ["db"]
     assert await trusting.fetch() is None
     assert await trusting.fetch() is None
+
+
+def without_key_usage(authority):
+    """Return a CA's certificate as older tools made it, with the same name and key."""
+    modern = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    dates = modern.not_valid_before_utc, modern.not_valid_after_utc
+    builder = x509.CertificateBuilder(modern.issuer, modern.subject, key.public_key(), 1, *dates)
+    builder = builder.add_extension(x509.BasicConstraints(True, None), critical=False)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+async def test_an_old_style_ca_works_under_the_defaults_of_python_3_13(serve, monkeypatch):
+    def strict_context(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    server = serve(DB, tls=True)
+    server.ca.write_bytes(without_key_usage(server.authority))
+    strict = strict_context(cafile=server.ca)
+    with pytest.raises(ssl.SSLCertVerificationError):
+        await asyncio.open_connection(*server.server_address, ssl=strict)
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    catalog = await Download(server.url, "c", server.ca, asyncio.Lock()).fetch()
+    assert list(catalog.packages) == ["db"]
 
 
 @pytest.mark.parametrize(
@@ -153,12 +182,13 @@ def test_priority_then_flags_then_name():
         catalog_set.follow(
             name, convert({"metadata": {}, "spec": spec, "status": status}, ClusterCatalog)
         )
-    assert [loaded.name.split()[-1] for loaded in catalog_set.loaded_catalogs] == [
+    assert [source.name.split()[-1] for source in catalog_set.sources] == [
         "high",
         "z",
         "y",
         "a",
         "b",
+        "unpacking",
         "low",
     ]
 

@@ -1,4 +1,4 @@
-"""What we keep of a file-based catalog."""
+"""The parts of a file-based catalog that we keep in memory."""
 
 import sys
 from dataclasses import dataclass
@@ -12,8 +12,12 @@ class CatalogError(ReconcilerError):
     """A whole source can't be loaded."""
 
 
+class EmptyCatalogError(CatalogError):
+    """A source was read without any fault, and holds no packages."""
+
+
 class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
-    """Compared by value, and safe to share."""
+    """An immutable struct, which is compared by value and is safe to share."""
 
 
 class Api(Frozen, frozen=True, order=True):
@@ -22,7 +26,7 @@ class Api(Frozen, frozen=True, order=True):
     kind: str
 
     def __post_init__(self) -> None:
-        # Each release repeats the APIs of the last, and those are most of a catalog's strings.
+        # Interning saves memory, because each bundle repeats the APIs of the one before it.
         for field in self.__struct_fields__:
             msgspec.structs.force_setattr(self, field, sys.intern(getattr(self, field)))
 
@@ -38,6 +42,17 @@ class Requirement(Frozen, frozen=True):
         return f"package {self.package_name} {self.version_range}"
 
 
+class Constraint(Frozen, frozen=True):
+    """One part of an `olm.constraint`: a package, an API, or a rule that we can't check."""
+
+    # This is the `failureMessage` that the bundle's author wrote.
+    message: str = ""
+    package: Requirement | None = None
+    api: Api | None = None
+    # If we can't check the rule, this says why.
+    unchecked: str = ""
+
+
 class Bundle(Frozen, frozen=True):
     name: str
     version: str
@@ -47,14 +62,17 @@ class Bundle(Frozen, frozen=True):
     required_packages: tuple[Requirement, ...] = ()
     required_apis: tuple[Api, ...] = ()
     deprecation: str = ""
+    # Newer catalogs number a version's rebuilds here, and not in its `+build` part.
+    release: str = ""
+    # The packages and APIs that these name are among the required ones too.
+    constraints: tuple[Constraint, ...] = ()
 
     def same_as(self, other: "Bundle | None") -> bool:
-        """Whether an installer would be asked for the same thing."""
-        return other is not None and self._identity == other._identity
-
-    @property
-    def _identity(self) -> tuple[str, ...]:
-        return self.name, self.version, self.image, self.media_type
+        """Say whether an installer would be asked for the same thing for both bundles."""
+        if other is None or other.name != self.name:
+            return False
+        same_content = self.image == other.image and self.media_type == other.media_type
+        return same_content and self.version == other.version
 
 
 class Entry(Frozen, frozen=True):
@@ -72,6 +90,7 @@ class Channel(Frozen, frozen=True):
 
 class Package(Frozen, frozen=True):
     name: str
+    # This is empty if the package names no default and has several channels.
     default_channel: str
     channels: dict[str, Channel]
     bundles: dict[str, Bundle]
@@ -81,7 +100,7 @@ class Package(Frozen, frozen=True):
 
 class Catalog(Frozen, frozen=True):
     packages: dict[str, Package] = {}
-    # What is wrong, by package and by file. Each text names the file.
+    # `broken` holds problems by package, and `unreadable` by file. Each message names the file.
     broken: dict[str, str] = {}
     unreadable: dict[str, str] = {}
     empty_files: tuple[str, ...] = ()
@@ -93,7 +112,7 @@ class Catalog(Frozen, frozen=True):
     def over(self, earlier: "Catalog") -> "Catalog":
         """Return this catalog, with the last good content of whatever has broken since."""
         packages, broken = dict(self.packages), dict(self.broken)
-        # A file that is being rewritten is empty for a moment.
+        # An empty file counts as broken, because a file is briefly empty while it is rewritten.
         empty = "the file is empty; delete it if that is meant"
         faults = {file: f"{file}: {empty}" for file in self.empty_files} | self.unreadable
         for name, package in earlier.packages.items():
@@ -105,11 +124,14 @@ class Catalog(Frozen, frozen=True):
 
 @dataclass(frozen=True)
 class LoadedCatalog:
-    """One source, as the resolver sees it."""
+    """The current content of one catalog source, as the resolver sees it."""
 
     name: str
-    # None until it has loaded once.
+    # The catalog is None until the source has loaded once.
     catalog: Catalog | None
-    # Why the latest load failed, if it did.
+    # If the latest load failed, this says why.
     problem: str = ""
-    in_cluster: bool = False
+    # This is the name of the ClusterCatalog, and empty for a source that a flag names.
+    cluster_name: str = ""
+    # This is True while a ClusterCatalog has newer content than we have loaded, or may have.
+    outdated: bool = False

@@ -1,8 +1,9 @@
-"""Where an Operator stands with its installer, and the object that keeps that record."""
+"""Tracks an Operator's requested and installed bundles in the owned object's annotations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,27 +12,33 @@ from reconciler.model.objects import find
 from reconciler.operators.catalogs.model import Bundle, Frozen
 from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
 from reconciler.operators.installers import ready
-from reconciler.operators.installers.apis import Installer, InstallRequest, covers, service_account
-from reconciler.operators.installers.ready import Readiness
-from reconciler.operators.model import ADOPT, INSTALLED, OPERATORS, REQUESTED, Operator, Owned
+from reconciler.operators.installers.apis import Installer, package_name
+from reconciler.operators.installers.extension import deployed_bundle, is_deployed
+from reconciler.operators.installers.ready import Readiness, Tentative
+from reconciler.operators.model import ADOPT, Operator, Owned
+from reconciler.operators.resolution.placement import Placement
 
 T = TypeVar("T")
 
-# A bundle may provide thousands, and an object's annotations hold 256 KiB in all.
-_APIS_NOTED = 200
+# An annotation is read at every plan, and changes only once for each step.
+_CACHED_ANNOTATIONS = 1024
 
 
 class Request(Frozen, frozen=True):
-    """What an installer was asked for. It outlives the catalog that the bundle came from."""
+    """What an installer was asked for. We store it because the bundle may leave its catalog."""
 
     bundle: Bundle
-    # The Operator's, at the time. A later one may abandon the step.
+    # This is the Operator's generation when we asked. Only a later one may abandon the step.
     generation: int = 0
-    # A cluster may serve the same BundleDeployment in two versions.
+    # We note the API version because a cluster may serve one BundleDeployment in two.
     api_version: str = ""
     namespace: str = ""
-    # What was installed when the object was deleted, until something is installed again.
+    # This bundle was installed when the owned object was deleted. The next install clears it.
     lost: Bundle | None = None
+    placement: Placement | None = None
+    # The bundle was already installed at this generation of the object, when we changed only how
+    # the spec names it. That generation's status still counts, so Ready doesn't flap.
+    settled: int = 0
 
 
 class InstallRecord(Frozen, frozen=True):
@@ -40,7 +47,7 @@ class InstallRecord(Frozen, frozen=True):
 
     @property
     def origin(self) -> Bundle | None:
-        """Where upgrade edges start. Restoring a deleted object is no occasion to skip them."""
+        """Return the bundle that upgrades start from, even if its object has been deleted."""
         return self.installed or (self.request.lost if self.request else None)
 
 
@@ -49,8 +56,12 @@ class InstallState:
     installer: Installer | None
     owned: Owned | None
     record: InstallRecord
-    # Why nothing may be applied, if that is so.
+    # When this is set, nothing may be applied, and it says why.
     blocker: Readiness | None = None
+    # The installer's report has been tentative for this many seconds.
+    waited: float = 0
+    # If the installer reports a failure, this may name the way out.
+    remedy: str = ""
 
     @property
     def requested(self) -> Bundle | None:
@@ -58,15 +69,33 @@ class InstallState:
 
     @property
     def progress(self) -> Readiness | None:
-        if self.blocker or not (self.installer and self.requested):
+        report = self._report
+        if isinstance(report, Tentative):
+            report = report.meanwhile if self.recheck_in else report.lasting
+        if report and report.status == "False" and self.remedy:
+            return report._replace(message=f"{report.message}; {self.remedy}")
+        return report
+
+    @property
+    def tentative(self) -> Tentative | None:
+        return self._report if isinstance(self._report, Tentative) else None
+
+    @property
+    def recheck_in(self) -> float | None:
+        """Return the seconds until a tentative report will have lasted long enough to count."""
+        left = self.tentative.seconds - self.waited if self.tentative else 0
+        return left if left > 0 else None
+
+    @cached_property
+    def _report(self) -> Readiness | Tentative | None:
+        request = self.record.request
+        if self.blocker or not (self.installer and request):
             return self.blocker
-        return self.installer.judge(self.owned, self.requested)
+        return self.installer.judge(self.owned, request.bundle, request.settled)
 
 
 def read_request(owned: Owned) -> Request | None:
-    request = _decode(owned.metadata.annotations.requested, Request)
-    sound = request and all(map(_sound, filter(None, (request.bundle, request.lost))))
-    return request if sound else None
+    return _parse_request(owned.metadata.annotations.requested)
 
 
 def is_ours(operator: Operator, owned: Owned) -> bool:
@@ -76,6 +105,10 @@ def is_ours(operator: Operator, owned: Owned) -> bool:
     return owned.metadata.annotations.adopt == "true"
 
 
+def has_other_package(operator: Operator, owned: Owned) -> bool:
+    return package_name(owned) not in ("", operator.spec.package_name)
+
+
 def assess(
     operator: Operator,
     installer: Installer,
@@ -83,102 +116,41 @@ def assess(
     remembered: InstallRecord,
     known: Sequence[Bundle],
 ) -> InstallState:
-    """Believe the object's annotations, else our memory, else what the catalogs recognise."""
+    """Work out the state from the annotations, or else our memory, or else the catalogs."""
     if owned is None:
         if remembered.request:
             request: Request | None = replace(remembered.request, lost=remembered.origin)
         else:
             request = _from_status(operator, known)
         return InstallState(installer, None, _complete(InstallRecord(request), known))
-    if not is_ours(operator, owned):
-        return InstallState(installer, owned, InstallRecord(), _foreign(installer, owned))
+    if blocker := _foreign(operator, installer, owned):
+        return InstallState(installer, owned, InstallRecord(), blocker)
     request = read_request(owned) or remembered.request
     if request is None:
         bundle = next((bundle for bundle in known if installer.asks_for(owned, bundle)), None)
         request = Request(bundle) if bundle else None
-    installed = _decode(owned.metadata.annotations.installed, Bundle)
-    if not (installed and _sound(installed)):
-        installed = remembered.installed
-    reported = owned.status.install.bundle
-    if request and installer.judge(owned, request.bundle).status == "True":
+    installed = _parse_bundle(owned.metadata.annotations.installed) or remembered.installed
+    if deployed := deployed_bundle(owned):
+        # The same name may be in several catalogs, so without an image the noted bundle is best.
+        asked = request.bundle if request else None
+        guesses = (asked, *known, installed) if deployed.image else (installed, asked, *known)
+        installed = next((b for b in guesses if b and is_deployed(b, deployed)), deployed)
+    elif request and installer.judge(owned, request.bundle) == ready.succeeded(request.bundle.name):
         installed = request.bundle
-    elif reported.version and not (installed and installed.version == reported.version):
-        named = Bundle(reported.name, reported.version)
-        installed = next(
-            (b for b in known if b.name == named.name), named if _sound(named) else None
-        )
     if installed and not request:
         request = Request(installed)
     return InstallState(installer, owned, _complete(InstallRecord(request, installed), known))
 
 
-def ask_for(
-    operator: Operator, install_state: InstallState, bundle: Bundle, namespace: str
-) -> InstallRecord:
-    """Return the record as it is once `bundle` has been applied."""
-    installer, owned, earlier = (
-        install_state.installer,
-        install_state.owned,
-        install_state.record.request,
-    )
-    assert installer
-    # A changed flag must not move what is installed.
-    settled = (earlier and earlier.namespace) or (owned and installer.namespace(owned))
-    generation = operator.metadata.generation
-    request = Request(
-        bundle,
-        earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
-        installer.resource.api_version,
-        operator.spec.install_namespace or settled or namespace,
-        None if install_state.record.installed else install_state.record.origin,
-    )
-    return InstallRecord(request, install_state.record.installed)
-
-
-def manifest(
-    operator: Operator, install_state: InstallState, record: InstallRecord, account: str
-) -> dict[str, Any] | None:
-    """Return the object to apply, or None if the one in the cluster says as much already."""
-    installer, owned, request = install_state.installer, install_state.owned, record.request
-    assert installer and request
-    account = (owned and service_account(owned)) or account  # it is immutable
-    spec = installer.spec(InstallRequest(operator.spec, request.bundle, request.namespace, account))
-    lost = _brief(request.lost) if request.lost else None
-    requested = _encode(replace(request, bundle=_brief(request.bundle), lost=lost))
-    installed = _encode(_brief(record.installed)) if record.installed else ""
-    if owned and owned.metadata.controller and covers(owned.spec, spec):
-        noted = owned.metadata.annotations
-        if (noted.requested, noted.installed) == (requested, installed):
-            return None
-    owner = {
-        "apiVersion": OPERATORS.api_version,
-        "kind": OPERATORS.kind,
-        "name": operator.metadata.name,
-        "uid": operator.metadata.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
-    metadata = {
-        "name": operator.metadata.name,
-        "annotations": {REQUESTED: requested, INSTALLED: installed},
-        "ownerReferences": [owner],
-        # An apply that creates ignores the version. No object has this one, so an apply that
-        # meets an object which our cache has yet to see is a conflict, and overwrites nothing.
-        "resourceVersion": owned.metadata.resource_version if owned else "1",
-    }
-    if owned:
-        metadata["uid"] = owned.metadata.uid
-    resource = installer.resource
-    return {
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": metadata,
-        "spec": spec,
-    }
-
-
-def _foreign(installer: Installer, owned: Owned) -> Readiness:
+def _foreign(operator: Operator, installer: Installer, owned: Owned) -> Readiness | None:
     what = f"{installer.resource.kind} {owned.metadata.name}"
+    if has_other_package(operator, owned):
+        return ready.failed(
+            f"{what} installs another package, {package_name(owned)}, and that can't be changed;"
+            " give this Operator another name"
+        )
+    if is_ours(operator, owned):
+        return None
     if controller := owned.metadata.controller:
         return ready.failed(
             f"{what} belongs to another {controller.kind}, {controller.name};"
@@ -191,7 +163,7 @@ def _foreign(installer: Installer, owned: Owned) -> Readiness:
 
 
 def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
-    """The object was deleted while we were away."""
+    """Recover the request from the status, for an object deleted while we weren't running."""
     image, said = operator.status.installed_bundle_resource, operator.status.conditions
     resolved = find(said, "Resolved")
     bundle = next((bundle for bundle in known if image and bundle.image == image), None)
@@ -201,7 +173,7 @@ def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
 
 
 def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
-    """Put back what `_brief` left out."""
+    """Replace the record's bundles with the catalog's, since the annotations are shortened."""
     request, installed = record.request, record.installed
     if request:
         request = replace(
@@ -212,12 +184,20 @@ def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
     return InstallRecord(request, installed)
 
 
-def _brief(bundle: Bundle) -> Bundle:
-    """Its APIs are noted too: they remain its own after it has left the catalog."""
-    return replace(bundle, provides=bundle.provides[:_APIS_NOTED], deprecation="")
+@lru_cache(_CACHED_ANNOTATIONS)
+def _parse_request(text: str) -> Request | None:
+    request = _decode(text, Request)
+    valid = request and all(map(_is_valid, filter(None, (request.bundle, request.lost))))
+    return request if valid else None
 
 
-def _sound(bundle: Bundle) -> bool:
+@lru_cache(_CACHED_ANNOTATIONS)
+def _parse_bundle(text: str) -> Bundle | None:
+    bundle = _decode(text, Bundle)
+    return bundle if bundle and _is_valid(bundle) else None
+
+
+def _is_valid(bundle: Bundle) -> bool:
     try:
         parse_version(bundle.version)
         for requirement in bundle.required_packages:
@@ -225,10 +205,6 @@ def _sound(bundle: Bundle) -> bool:
     except VersionError:
         return False
     return True
-
-
-def _encode(value: Frozen) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _decode(text: str, shape: type[T]) -> T | None:

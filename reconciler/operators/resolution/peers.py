@@ -1,4 +1,4 @@
-"""What Operators need of each other, and what they can't share."""
+"""Checks Operators against each other for unmet requirements and for collisions."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,12 +11,12 @@ from reconciler.operators.catalogs.versions import parse_range, parse_version
 
 @dataclass(frozen=True)
 class Claim:
-    """What one Operator has, and what it would move to."""
+    """The bundle that one Operator holds, and the bundle that it wants."""
 
     name: str
     package: str
     created: datetime
-    # What its installer has been asked for, and whether it has ever installed anything.
+    # `held` is what the installer was asked for. `installed` says if any install has succeeded.
     held: Bundle | None = None
     installed: bool = False
     wanted: Bundle | None = None
@@ -25,10 +25,15 @@ class Claim:
     def seniority(self) -> tuple[bool, bool, datetime, str]:
         return not self.installed, not self.held, self.created, self.name
 
+    @property
+    def move(self) -> Bundle | None:
+        """Return the wanted bundle, unless the installer has been asked for it already."""
+        return self.wanted if self.wanted and not self.wanted.same_as(self.held) else None
 
-# The packages in the catalogs that provide an API.
+
+# A Providers function returns the packages in the catalogs that provide an API.
 Providers = Callable[[Api], Iterable[str]]
-# Operators' names by group and kind. The versions of a kind share a CRD, and so a provider.
+# This maps a group and kind to Operators' names. It omits the version, as versions share one CRD.
 _Owners = defaultdict[tuple[str, str], list[str]]
 
 
@@ -42,18 +47,15 @@ def obstacles(
     """
     ordered = sorted(claims, key=lambda claim: claim.seniority)
     found = _second_holders(ordered)
+    proposal = _Proposal(ordered, found.keys())
+    # Impossible moves are withdrawn first, so that their requirements block no other move.
+    more = proposal.taking_held_apis() | proposal.unchecked()
     while True:
-        world = _World(ordered, found.keys())
-        # What can't be had in any case goes first, so that its needs hold nobody back.
-        more = (
-            world.trespassing()
-            or world.unmet(served, providers)
-            or world.breaking()
-            or world.colliding()
-        )
+        found |= more
+        proposal.withdraw(more)
+        more = proposal.unmet(served, providers) or proposal.breaking() or proposal.colliding()
         if not more:
             return found
-        found |= more
 
 
 def _second_holders(ordered: list[Claim]) -> dict[str, str]:
@@ -75,6 +77,10 @@ def _needs(bundle: Bundle) -> tuple[Requirement | Api, ...]:
     return *bundle.required_packages, *bundle.required_apis
 
 
+def _subject(need: Requirement | Api) -> str | Api:
+    return need if isinstance(need, Api) else need.package_name
+
+
 def _meets(claim: Claim, bundle: Bundle | None, need: Requirement | Api) -> bool:
     if bundle is None:
         return False
@@ -84,29 +90,44 @@ def _meets(claim: Claim, bundle: Bundle | None, need: Requirement | Api) -> bool
     return in_range and claim.package == need.package_name
 
 
-class _World:
+class _Proposal:
     """The cluster as it would be after every move that has not been withdrawn."""
 
     def __init__(self, claims: list[Claim], withdrawn: Collection[str]) -> None:
         self._claims = claims
         self._moves = {
-            claim.name: claim.wanted
+            claim.name: move
             for claim in claims
-            if claim.wanted and claim.name not in withdrawn and not claim.wanted.same_as(claim.held)
+            if (move := claim.move) and claim.name not in withdrawn
         }
-        self._movers = [claim for claim in claims if claim.name in self._moves]
-        # Who might meet a need, by package or by API.
+        # These list the Operators that might meet a need, and the moves that have that need.
         self._suppliers: dict[str | Api, list[Claim]] = defaultdict(list)
+        self._askers: dict[str | Api, list[Claim]] = defaultdict(list)
         for claim in claims:
-            bundles = filter(None, (claim.held, self._moves.get(claim.name)))
+            move = self._moves.get(claim.name)
             self._suppliers[claim.package].append(claim)
-            for api in {api for bundle in bundles for api in bundle.provides}:
+            for api in {api for bundle in (claim.held, move) if bundle for api in bundle.provides}:
                 self._suppliers[api].append(claim)
+            for need in _needs(move) if move else ():
+                self._askers[_subject(need)].append(claim)
+        self._packages = {claim.name: claim.package for claim in claims}
+        # `unmet` has yet to check these moves, or a move that they rely on has been withdrawn.
+        self._to_check = {claim.name: claim for claim in self._movers}
+
+    @property
+    def _movers(self) -> list[Claim]:
+        return [claim for claim in self._claims if claim.name in self._moves]
+
+    def withdraw(self, names: Iterable[str]) -> None:
+        for name in names:
+            subjects: list[str | Api] = [self._packages[name], *self._moves.pop(name).provides]
+            self._to_check |= {c.name: c for each in subjects for c in self._askers.get(each, ())}
 
     def unmet(self, served: Collection[Api], providers: Providers) -> dict[str, str]:
-        """A need that is met only until another Operator moves is left to `breaking`."""
+        """Find moves with an unmet need. `breaking` handles needs that another move would undo."""
         found = {}
-        for claim in self._movers:
+        to_check, self._to_check = self._to_check, {}
+        for claim in (claim for claim in to_check.values() if claim.name in self._moves):
             bundle = self._moves[claim.name]
             lacking = [
                 need
@@ -117,8 +138,22 @@ class _World:
             ]
             if lacking:
                 remedies = "; and ".join(self._remedies(lacking, providers))
-                found[claim.name] = f"{bundle.name} requires {remedies}"
+                messages = {
+                    f" (its olm.constraint says: {each.message})": None
+                    for each in bundle.constraints
+                    if each.message and (each.package or each.api) in lacking
+                }
+                found[claim.name] = f"{bundle.name} requires {remedies}{''.join(messages)}"
         return found
+
+    def unchecked(self) -> dict[str, str]:
+        """Find moves to a bundle with an `olm.constraint` that we can't check."""
+        return {
+            name: f"{bundle.name} is held back by its olm.constraint; set spec.version to another"
+            " bundle, or install the package without an Operator"
+            for name, bundle in self._moves.items()
+            if any(constraint.unchecked for constraint in bundle.constraints)
+        }
 
     def breaking(self) -> dict[str, str]:
         for dependant in self._claims:
@@ -133,13 +168,13 @@ class _World:
                         return {claim.name: f"{self._moves[claim.name].name} {problem}"}
         return {}
 
-    def trespassing(self) -> dict[str, str]:
-        """Moves to an API that another Operator holds already."""
+    def taking_held_apis(self) -> dict[str, str]:
+        """Find moves to a bundle that provides an API which another Operator already holds."""
         owners = self._owners()
         return {c.name: clash for c in self._movers if (clash := self._clash(c, owners))}
 
     def colliding(self) -> dict[str, str]:
-        """Moves to a package or an API that a senior Operator moves to as well."""
+        """Find moves to a package or an API that a more senior Operator is also moving to."""
         found = {}
         packages: dict[str, Claim] = {}
         owners = self._owners()
@@ -172,26 +207,25 @@ class _World:
         return self._moves.get(claim.name) or claim.held
 
     def _others(self, asker: Claim | None, need: Requirement | Api) -> list[Claim]:
-        key = need if isinstance(need, Api) else need.package_name
-        return [claim for claim in self._suppliers.get(key, ()) if claim is not asker]
+        return [claim for claim in self._suppliers.get(_subject(need), ()) if claim is not asker]
 
     def _met_after(self, need: Requirement | Api) -> bool:
         return any(_meets(claim, self._after(claim), need) for claim in self._others(None, need))
 
     def _remedies(self, needs: list[Requirement | Api], providers: Providers) -> Iterator[str]:
-        """Name each package once, and not again for every API that would come with it."""
+        """Say how to meet the needs, naming each package once however many APIs it provides."""
         named = {need.package_name for need in needs if isinstance(need, Requirement)}
-        orphans = []
+        missing = []
         for need in needs:
             if isinstance(need, Requirement):
                 yield f"{need}: {self._remedy(need.package_name)}"
             elif not (packages := sorted(providers(need))):
-                orphans.append(str(need))
+                missing.append(str(need))
             elif named.isdisjoint(packages):
                 named.add(packages[0])
                 yield f"the API {need}: {self._remedy(packages[0])}"
-        if orphans:
-            yield f"what no Operator provides and the cluster does not serve: {', '.join(orphans)}"
+        if missing:
+            yield f"what no Operator provides and the cluster does not serve: {', '.join(missing)}"
 
     def _remedy(self, package: str) -> str:
         claims = self._suppliers.get(package)

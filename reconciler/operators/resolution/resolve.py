@@ -1,4 +1,4 @@
-"""Which bundle a spec asks for, and the way there. Other Operators have no say in this."""
+"""Chooses the bundle for one spec and the upgrade path to it, ignoring other Operators."""
 
 import bisect
 import difflib
@@ -10,10 +10,11 @@ from reconciler.operators.catalogs.versions import (
     VersionError,
     first_named,
     parse_constraint,
+    parse_skip_range,
     parse_version,
 )
 from reconciler.operators.model import OperatorSpec
-from reconciler.operators.resolution.upgrades import Path, rank, reachable
+from reconciler.operators.resolution.upgrades import Path, Upgrades, follows, is_same_version, rank
 
 PROVISIONERS = {
     "": "core-rukpak-io-registry",
@@ -26,9 +27,9 @@ _LISTED = 12
 
 @dataclass(frozen=True)
 class Choice:
-    # The next step, or the installed bundle where there is none to take.
+    # This is the next bundle to install, or the installed one when no upgrade is due.
     bundle: Bundle
-    # Every step still to take, that one first.
+    # The path lists every bundle still to install, starting with the next one.
     path: Path = ()
     channel: str = ""
     source: str = ""
@@ -42,7 +43,7 @@ class Unresolved:
 
 
 def resolve(
-    spec: OperatorSpec, loaded_catalogs: Sequence[LoadedCatalog], installed: Bundle | None = None
+    spec: OperatorSpec, sources: Sequence[LoadedCatalog], installed: Bundle | None = None
 ) -> Choice | Unresolved:
     """Choose from the first catalog that offers what the spec asks for."""
     try:
@@ -50,33 +51,27 @@ def resolve(
     except VersionError as error:
         return Unresolved(f"version {error}")
     name = spec.package_name
-    missing = [
-        f"a catalog is not loaded: {s.problem}" for s in loaded_catalogs if s.catalog is None
-    ]
+    missing = [f"a catalog is not loaded: {s.problem}" for s in sources if s.catalog is None]
     offers: list[tuple[LoadedCatalog, Package]] = []
-    for loaded in loaded_catalogs:
-        if loaded.catalog and name in loaded.catalog.packages:
-            offers.append((loaded, loaded.catalog.packages[name]))
-        elif loaded.catalog and name in loaded.catalog.broken and not offers:
-            # Going on to a lesser catalog would install what its owner meant to override.
-            problem = f"package {name} is broken: {loaded.catalog.broken[name]}"
+    for source in sources:
+        if source.catalog and name in source.catalog.packages:
+            offers.append((source, source.catalog.packages[name]))
+        elif source.catalog and name in source.catalog.broken and not offers:
+            # We stop here, because a lesser catalog holds the package that this one overrides.
+            problem = f"package {name} is broken: {source.catalog.broken[name]}"
             return _noted(_stay(spec, installed, problem), missing)
     if not offers:
-        unreadable = [
-            p for s in loaded_catalogs if s.catalog for p in s.catalog.unreadable.values()
-        ]
-        outdated = [s.problem for s in loaded_catalogs if s.catalog and s.problem]
+        unreadable = [p for s in sources if s.catalog for p in s.catalog.unreadable.values()]
+        outdated = [s.problem for s in sources if s.catalog and s.problem]
         faults = [f"can't read {problem}" for problem in [*outdated, *unreadable][:_NEAREST]]
-        return _noted(
-            _stay(spec, installed, _no_package(name, loaded_catalogs)), [*missing, *faults]
-        )
-    loaded, package = next((o for o in offers if _candidates(spec, o[1])), offers[0])
-    outcome = _choose(spec, package, installed)
-    if isinstance(outcome, Choice):
-        outcome = _unusable(outcome) or replace(outcome, source=loaded.name)
-    fault = loaded.problem or (loaded.catalog and loaded.catalog.broken.get(name))
+        return _noted(_stay(spec, installed, _no_package(name, sources)), [*missing, *faults])
+    source, package = next((o for o in offers if _candidates(spec, o[1])), offers[0])
+    result = _choose(spec, package, installed)
+    if isinstance(result, Choice):
+        result = _unusable(result) or replace(result, source=source.name)
+    fault = source.problem or (source.catalog and source.catalog.broken.get(name))
     stale = [f"using the catalog's last good content: {fault}"] if fault else []
-    return _noted(outcome, [*stale, *missing])
+    return _noted(result, [*stale, *missing])
 
 
 def allows(spec: OperatorSpec, bundle: Bundle) -> bool:
@@ -86,18 +81,23 @@ def allows(spec: OperatorSpec, bundle: Bundle) -> bool:
         return False
 
 
-def bundles_of(package: str, loaded_catalogs: Iterable[LoadedCatalog]) -> Iterable[Bundle]:
-    for loaded in loaded_catalogs:
-        if loaded.catalog and package in loaded.catalog.packages:
-            yield from loaded.catalog.packages[package].bundles.values()
+def satisfies(spec: OperatorSpec, source: LoadedCatalog) -> bool:
+    package = source.catalog.packages.get(spec.package_name) if source.catalog else None
+    return package is not None and bool(_candidates(spec, package))
+
+
+def bundles_of(package: str, sources: Iterable[LoadedCatalog]) -> Iterable[Bundle]:
+    for source in sources:
+        if source.catalog and package in source.catalog.packages:
+            yield from source.catalog.packages[package].bundles.values()
 
 
 def _channels(spec: OperatorSpec, package: Package) -> list[Channel]:
     if spec.channel:
         return [package.channels[spec.channel]] if spec.channel in package.channels else []
-    default = package.channels[package.default_channel]
-    others = [channel for channel in package.channels.values() if channel is not default]
-    return [default, *others] if spec.version else [default]
+    default = [c for c in package.channels.values() if c.name == package.default_channel]
+    others = [c for c in package.channels.values() if c.name != package.default_channel]
+    return default if package.default_channel and not spec.version else default + others
 
 
 def _offered(spec: OperatorSpec, package: Package) -> list[Bundle]:
@@ -119,31 +119,61 @@ def _choose(spec: OperatorSpec, package: Package, installed: Bundle | None) -> C
     if installed is None or spec.ignores_edges:
         arrived = installed is not None and best.name == installed.name
         return _choice(spec, package, best, () if arrived else (best,))
-    paths = reachable(package, _channels(spec, package), installed)
-    if within_reach := [bundle for bundle in candidates if bundle.name in paths]:
+    upgrades = Upgrades(package, _channels(spec, package), installed)
+    if within_reach := list(filter(upgrades.reach, candidates)):
         goal = max(within_reach, key=rank)
-        path = paths[goal.name]
-        choice = _choice(spec, package, path[0] if path else goal, path)
+        path = upgrades.path_to(goal)
+        choice = _choice(spec, package, path[0] if path else goal, path, installed)
         if goal is best:
             return choice
-        return _noted(choice, [f"no upgrade edge leads on to {best.version}"])
+        problem = f"no upgrade edge leads on to {best.version}{_dropped_edge(spec, package, best)}"
+        return _noted(choice, [problem])
     problem = (
         f"no upgrade edge leads from the installed {installed.version} to {best.version}"
-        f" in {_scope(spec, package)}; upgradeConstraintPolicy Ignore allows any move"
+        f" in {_scope(spec, package)}{_dropped_edge(spec, package, best)};"
+        " upgradeConstraintPolicy Ignore allows any move"
     )
-    # Nobody asked for the move when it is the catalog that changed.
-    return Unresolved(problem) if listed and spec.channel else _stay(spec, installed, problem)
+    # A missing edge is a failure only if the spec asks for the move. It doesn't if the catalog has
+    # changed, or if OLM has installed another channel's rebuild of a version in this one.
+    rebuilt = any(is_same_version(installed, bundle) for bundle in candidates)
+    asked = listed and spec.channel and not rebuilt
+    return Unresolved(problem) if asked else _stay(spec, installed, problem)
 
 
-def _choice(spec: OperatorSpec, package: Package, bundle: Bundle, path: Path) -> Choice:
-    holding = (c for c in _channels(spec, package) if any(e.name == bundle.name for e in c.entries))
+def _choice(
+    spec: OperatorSpec, package: Package, bundle: Bundle, path: Path, start: Bundle | None = None
+) -> Choice:
+    # OLM follows only the edges of the channel that it is given, so that one must have the edge.
+    holding = (
+        channel
+        for channel in _channels(spec, package)
+        for entry in channel.entries
+        if entry.name == bundle.name and (not (start and path) or follows(entry, start))
+    )
     channel = min(holding, key=lambda channel: bool(channel.deprecation))
-    notes = tuple(
+    notes = [
         f"{kind} {item.name} is deprecated: {item.deprecation}"
         for kind, item in (("package", package), ("channel", channel), ("bundle", bundle))
         if item.deprecation
-    )
-    return Choice(bundle, path, channel.name, notes=notes)
+    ]
+    notes += [
+        f"{bundle.name} has an olm.constraint that can't be checked, as {constraint.unchecked}"
+        + (f" (its message is: {constraint.message})" if constraint.message else "")
+        for constraint in bundle.constraints
+        if constraint.unchecked
+    ]
+    return Choice(bundle, path, channel.name, notes=tuple(dict.fromkeys(notes)))
+
+
+def _dropped_edge(spec: OperatorSpec, package: Package, bundle: Bundle) -> str:
+    for entry in (entry for channel in _channels(spec, package) for entry in channel.entries):
+        if (
+            entry.name == bundle.name
+            and entry.skip_range
+            and not parse_skip_range(entry.skip_range)
+        ):
+            return f" (OLM can't parse its skipRange {entry.skip_range!r}, so that is no edge)"
+    return ""
 
 
 def _stay(spec: OperatorSpec, installed: Bundle | None, problem: str) -> Choice | Unresolved:
@@ -154,7 +184,7 @@ def _stay(spec: OperatorSpec, installed: Bundle | None, problem: str) -> Choice 
 
 def _unusable(choice: Choice) -> Unresolved | None:
     bundle = choice.bundle
-    if not choice.channel:  # it is installed already, and not from this catalog
+    if not choice.channel:  # The bundle is installed already, and isn't from this catalog.
         return None
     if not bundle.image:
         return Unresolved(f"bundle {bundle.name} has no image in the catalog", "BundleLookupFailed")
@@ -165,16 +195,14 @@ def _unusable(choice: Choice) -> Unresolved | None:
     return None
 
 
-def _noted(outcome: Choice | Unresolved, notes: Sequence[str]) -> Choice | Unresolved:
-    if isinstance(outcome, Choice):
-        return replace(outcome, notes=(*outcome.notes, *notes))
-    return replace(outcome, message="; ".join([outcome.message, *notes]))
+def _noted(result: Choice | Unresolved, notes: Sequence[str]) -> Choice | Unresolved:
+    if isinstance(result, Choice):
+        return replace(result, notes=(*result.notes, *notes))
+    return replace(result, message="; ".join([result.message, *notes]))
 
 
-def _no_package(name: str, loaded_catalogs: Sequence[LoadedCatalog]) -> str:
-    names = sorted(
-        {n for loaded in loaded_catalogs if loaded.catalog for n in loaded.catalog.packages}
-    )
+def _no_package(name: str, sources: Sequence[LoadedCatalog]) -> str:
+    names = sorted({n for source in sources if source.catalog for n in source.catalog.packages})
     similar = difflib.get_close_matches(name.lower(), names, _NEAREST, cutoff=0.75)
     similar = similar or [other for other in names if name.lower() in other][:_NEAREST]
     if similar:
@@ -185,8 +213,12 @@ def _no_package(name: str, loaded_catalogs: Sequence[LoadedCatalog]) -> str:
 def _no_candidate(spec: OperatorSpec, package: Package) -> str:
     if not (offered := _offered(spec, package)):
         channels = f"its channels are {_list(sorted(package.channels))}"
-        default = f"the default is {package.default_channel}"
-        return f"package {package.name} has no channel {spec.channel}; {channels}, and {default}"
+        if not spec.channel:
+            problem = f"its defaultChannel {package.default_channel!r} is none of its channels"
+            return f"package {package.name}: {problem}; name a channel; {channels}"
+        default = f", and the default is {package.default_channel}"
+        problem = f"package {package.name} has no channel {spec.channel}; {channels}"
+        return problem + default if package.default_channel in package.channels else problem
     versions = sorted({bundle.version for bundle in offered}, key=lambda v: (parse_version(v), v))
     place = bisect.bisect(versions, first_named(spec.version), key=parse_version)
     nearest = versions[max(0, place - _NEAREST) : place + _NEAREST]
@@ -207,7 +239,7 @@ def _no_candidate(spec: OperatorSpec, package: Package) -> str:
 
 
 def _scope(spec: OperatorSpec, package: Package) -> str:
-    if spec.version and not spec.channel:
+    if not spec.channel and (spec.version or not package.default_channel):
         return "any channel"
     return f"channel {spec.channel or package.default_channel}"
 
