@@ -5,7 +5,7 @@ import sys
 
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import scratch_folder
-from tests.benchmarks import at_the_limit, beside_kopf, reading
+from tests.benchmarks import at_the_limit, beside_kopf, diagnosing, evidence, operators, reading
 from tests.benchmarks.measuring import Figures
 
 
@@ -57,6 +57,9 @@ PARTS = {
     "steady": (at_the_limit.steady, prompt),
     "jobsets": (at_the_limit.jobsets, by_pod),
     "reading": (reading.run, quick_answers),
+    "evidence": (evidence.run, evidence.targets),
+    "diagnosing": (diagnosing.run, diagnosing.targets),
+    "operators": (operators.run, operators.targets),
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
