@@ -49,6 +49,11 @@ class Failure(Culprit, frozen=True, kw_only=True):
 
     attempt: int
     others: tuple[Culprit, ...] = ()
+    # Whether `one` pod is to blame, `all` failed alike, or that is `unknown`.
+    scope: str | None = None
+    # The one line that says what happened, and how the culprit was told from the victims.
+    summary: str | None = None
+    why: str | None = None
 
 
 class Row(Value, Generic[D], frozen=True, kw_only=True):

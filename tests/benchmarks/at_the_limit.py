@@ -195,5 +195,5 @@ def _judging_each(pods):
     )
     cost = play(subjects.restart(pods))
     [entry] = engine.buffer.entries.values()
-    assert entry.record.row.state == ("Running", "Running", 1, False)
+    assert entry.record.row.state == ("Running", "Running", 1, False, None, False)
     return cost

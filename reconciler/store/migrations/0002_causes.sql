@@ -14,7 +14,10 @@ ALTER TABLE reconciler.history
     ADD COLUMN stuck boolean NOT NULL DEFAULT false;
 
 ALTER TABLE reconciler.failures
-    ADD COLUMN cause text;
+    ADD COLUMN cause   text,
+    ADD COLUMN scope   text,
+    ADD COLUMN summary text,
+    ADD COLUMN why     text;
 
 CREATE OR REPLACE VIEW reconciler.notebooks AS
 SELECT cluster, uid, namespace, name, labels, created_by, image, gpus, phase, reason, message,
@@ -60,7 +63,8 @@ CREATE OR REPLACE VIEW reconciler.jobset_failures AS
 SELECT cluster, uid, attempt, pod, replicated_job, job_index, completion_index, node, container,
        exit_code, reason, message, error_kind, failed_at, others,
        coalesce(cause, reason) AS cause,
-       nullif(concat_ws('/', nullif(replicated_job, ''), job_index, completion_index), '') AS rank
+       nullif(concat_ws('/', nullif(replicated_job, ''), job_index, completion_index), '') AS rank,
+       coalesce(scope, 'unknown') AS scope, summary, why
 FROM reconciler.failures;
 
 CREATE OR REPLACE VIEW reconciler.transitions AS
