@@ -30,13 +30,25 @@ def _instant(text: str) -> datetime:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 @click.option("--at", type=options.Parsed("time", _instant), help="Judge the end at this time.")
+@click.option(
+    "--logs",
+    "log_folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Also read POD.CONTAINER.log or POD.log from this folder.",
+)
 @reading.whole_history
 @options.user_key
 @options.pull_grace
 @options.create_grace
 @options.stuck_after
+@options.silent_after
 def explain(
-    files: tuple[str, ...], output: str, at: datetime | None, whole: bool, **given: Any
+    files: tuple[str, ...],
+    output: str,
+    at: datetime | None,
+    log_folder: Path | None,
+    whole: bool,
+    **given: Any,
 ) -> None:
     """Judge saved objects or watch events, with no cluster and no database.
 
@@ -44,12 +56,14 @@ def explain(
     kubectl get jobset,job,pod,event -o yaml | reconciler explain -
     kubectl get notebook,pod,event -o yaml | reconciler explain -
     """
+    from reconciler.cli.log_folder import LogFolder
     from reconciler.explain.files import explain as explain_documents
 
     _point_to_why(files)
-    settings = Settings(**given)
+    settings = Settings(logs=log_folder is not None, **given)
+    read_log = LogFolder(log_folder).read if log_folder else None
     documents = (document for name in files for document in _read(name))
-    items, ended_at = explain_documents(documents, settings, utcnow(), at)
+    items, ended_at = explain_documents(documents, settings, utcnow(), at, read_log)
     if not items:
         places = ", ".join("standard input" if name == "-" else name for name in files)
         raise ReconcilerError(

@@ -24,7 +24,7 @@ def story(item: ViewRow, now: datetime, *, whole: bool = False) -> str:
     facts = [(label, value) for label, value in _facts(item, now) if value]
     lines += [f"{label + ':':<14}{cell(value)}" for label, value in facts]
     if item.get("failures"):
-        lines += ["", *_failures(item["failures"], whole)]
+        lines += ["", *_failures(item["failures"], whole), *_evidence(item["failures"][-1])]
     return "\n".join([*lines, "", *_timeline(item, now, whole)])
 
 
@@ -85,6 +85,18 @@ def _timeline(item: ViewRow, now: datetime, whole: bool) -> list[str]:
         title = f"Timeline (the last {_LATEST_STEPS} of {len(rows)} rows; --all shows them all):"
         rows = rows[-_LATEST_STEPS:]
     return [title, *Table(("TIME", "FOR", "PHASE", "REASON", "MESSAGE"), "  ").lines(rows)]
+
+
+def _evidence(failure: ViewRow) -> list[str]:
+    """Say how the last failure's culprit was found, and quote its log if we may."""
+    lines = []
+    if failure["why"] and failure["pod"]:
+        who = {"one": failure["rank"] or failure["pod"], "all": "no one rank"}
+        blamed = f"{who[failure['scope']]} is to blame" if failure["scope"] in who else "unclear"
+        lines += ["", f"Attempt {failure['attempt']}: {cell(blamed)}. {cell(failure['why'])}"]
+    if excerpt := failure.get("excerpt"):
+        lines += ["", *(f"    {printable(line)}" for line in excerpt.split("\n"))]
+    return lines
 
 
 def _failures(failures: list[ViewRow], whole: bool) -> list[str]:

@@ -27,6 +27,8 @@ from reconciler.util.times import utcnow
 @options.pull_grace
 @options.create_grace
 @options.stuck_after
+@options.silent_after
+@click.option("--logs/--no-logs", default=True, help="Read the pods' logs, if you may.")
 def why(
     words: tuple[str, ...], namespace: str | None, output: str, whole: bool, **given: Any
 ) -> None:

@@ -20,6 +20,7 @@ class ClusterReader:
         # The watches whose objects we have asked for and got, and why we didn't get others.
         self.read: set[Watch] = set()
         self.refused: dict[Watch, str] = {}
+        self.logs_refused = False
 
     async def list(self, watch: Watch, labels: str = "", fields: str = "") -> list[Sighting]:
         """Return the watch's objects that also match these selectors."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from reconciler.explain.playback import Playback
+from reconciler.explain.playback import Playback, ReadLog
 from reconciler.explain.sightings import Sighting
 from reconciler.kinds import KINDS
 from reconciler.model.kinds import ViewRow
@@ -26,13 +26,17 @@ _NEWER_EVENT_FIELDS = {
 
 
 def explain(
-    documents: Iterable[Document], settings: Settings, now: datetime, at: datetime | None = None
+    documents: Iterable[Document],
+    settings: Settings,
+    now: datetime,
+    at: datetime | None = None,
+    read_log: ReadLog | None = None,
 ) -> tuple[list[ViewRow], datetime]:
     """Return each object's view row and history in order of first sight, and the end's time."""
     sightings = [sighting for document in documents for sighting in sightings_in(document)]
     # If the input has no object of some kind, the user probably didn't ask kubectl for that kind.
     present = {sighting.kind for sighting in sightings}
-    playback = Playback(KINDS, settings, lambda watch: watch.resource.kind in present)
+    playback = Playback(KINDS, settings, lambda watch: watch.resource.kind in present, read_log)
     ended_at = playback.play(sightings, now, at)
     return playback.report(), ended_at
 

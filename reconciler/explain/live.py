@@ -9,6 +9,7 @@ from typing import Any
 
 from reconciler.explain.cluster_reader import ClusterReader
 from reconciler.explain.earlier_attempts import add_earlier_attempts
+from reconciler.explain.live_logs import read_logs
 from reconciler.explain.playback import Playback
 from reconciler.explain.sightings import Sighting, field_of
 from reconciler.kube.client import Client
@@ -67,8 +68,12 @@ async def _ask(
         if watch not in _ON_DEMAND
     )
     sightings += await _all((_nodes(reader, sightings), _kueue(reader, subjects, watches, name)))
+    asked_for = {field_of(each.value, "metadata.uid") for each in subjects}
     playback = Playback(found, settings, reader.read.__contains__)
-    playback.play(_once_each(sightings), utcnow(), None)
+    now = utcnow()
+    playback.observe(_once_each(sightings), now)
+    await read_logs(reader, playback, [uid for uid in playback.pending if uid in asked_for], now)
+    playback.judge_pending(now)
     items = [item for item in playback.report() if name in (None, item["name"])]
     add_earlier_attempts(items, sightings)
     is_well = {kind.title: kind.presentation.is_well for kind in kinds}
@@ -137,6 +142,8 @@ def _gaps(reader: ClusterReader, any_unwell: bool) -> list[str]:
             lost = f", so this can't tell {watch.if_missing}" if watch.optional else ""
             if told not in gaps or (lost and not watch.needs):
                 gaps[told] = told + lost
+    if reader.logs_refused and any_unwell:
+        gaps["logs"] = "not allowed to read pods/log, so this can't tell what the ranks printed"
     return list(gaps.values())
 
 

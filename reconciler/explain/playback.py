@@ -9,10 +9,14 @@ from typing import Any
 from reconciler.engine.core import Engine
 from reconciler.explain.sightings import Sighting, decode, is_selected
 from reconciler.model.kinds import Kind, ViewRow, Watch
+from reconciler.model.log_requests import LogRequest, ReadsLogs, due_requests
 from reconciler.model.objects import Change, Object
 from reconciler.model.rows import Record, Stored
 from reconciler.reading.views import failure_view, object_view, transition_view
 from reconciler.settings import Settings
+
+# Gives a log's tail as it was at a time, or None if there is no such log.
+ReadLog = Callable[[LogRequest, datetime], str | None]
 
 
 @dataclass
@@ -31,7 +35,9 @@ class Playback:
         kinds: Sequence[Kind[Any]],
         settings: Settings,
         is_visible: Callable[[Watch], bool] = lambda _: True,
+        read_log: ReadLog | None = None,
     ) -> None:
+        self.read_log = read_log
         self.settings = settings
         self.is_visible = is_visible
         self.engines = {kind.name: self.new_engine(kind) for kind in kinds}
@@ -101,6 +107,10 @@ class Playback:
             history.transitions += write.transitions
             history.updated_at = now
 
+    def log_reader(self, uid: str) -> ReadsLogs | None:
+        tracker = self.engines[self.histories[uid].kind.name].tracker
+        return tracker if isinstance(tracker, ReadsLogs) else None
+
     def report(self) -> list[ViewRow]:
         """Return each object as its view would show it, with its transitions and failures."""
         items = []
@@ -112,7 +122,12 @@ class Playback:
             item["transitions"] = [names | transition_view(step) for step in history.transitions]
             if kind.is_run:
                 owner = {"cluster": cluster, "uid": uid}
-                item["failures"] = [owner | failure_view(f) for f in record.row.failures]
+                failures = [owner | failure_view(f) for f in record.row.failures]
+                if self.settings.logs and (reader := self.log_reader(uid)):
+                    excerpts = {each.attempt: each.text for each in reader.excerpts(uid)}
+                    for view, failure in zip(failures, record.row.failures, strict=True):
+                        view["excerpt"] = excerpts.get(failure.attempt)
+                item["failures"] = failures
             items.append(item)
         return items
 
@@ -129,6 +144,11 @@ class Playback:
 
     def _judge(self, uid: str, now: datetime) -> None:
         engine = self.engines[self.histories[uid].kind.name]
+        if self.read_log and (reader := self.log_reader(uid)):
+            while requests := due_requests(reader, uid, now):
+                for plan, request in requests:
+                    plan.note_log(request, self.read_log(request, now), now)
+                reader.note_logs_read(uid, now)
         due = engine.judge(uid, now)
         if due is None or due <= now:
             self.rechecks.pop(uid, None)

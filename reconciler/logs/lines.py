@@ -257,6 +257,12 @@ def stamped_at(lines: list[Line]) -> datetime | None:
     return next((parse_time(line.stamp) for line in reversed(lines) if line.stamp), None)
 
 
+def last_stamp(text: str) -> datetime | None:
+    """Return the kubelet's time for the last line of a log."""
+    stamps = re.findall(rf"(?m)^{STAMP}", text)
+    return parse_time(stamps[-1]) if stamps else None
+
+
 def printed_at(lines: list[Line]) -> datetime | None:
     """Return the first time that the program itself wrote. Most loggers leave out the year."""
     for line in lines:

@@ -12,7 +12,7 @@ from reconciler.logs.names import Directory
 from reconciler.util.text import plural
 
 # Exits are known only to the second, and the clocks of nodes differ a little.
-_TIE = timedelta(seconds=1)
+TIE = timedelta(seconds=1)
 # With logs unread, fewer ranks than this that failed alike could all be on one bad node.
 _SAMPLE_FOR_ALL = 16
 # An error in words that no table knows may be a complaint if it has one of these.
@@ -50,6 +50,12 @@ def in_order(endings: Sequence[Ending]) -> list[Ending]:
         key=lambda pair: (pair[0].timestamp() if pair[0] else float("inf"), pair[1].name),
     )
     return [ending for _, ending in timed]
+
+
+def is_about_peers(ending: Ending) -> bool:
+    """Say whether an ending is a complaint, or may be one in words that no table knows."""
+    unknown_words = ending.cause in ("Exception", "Unknown")
+    return ending.victim or (unknown_words and bool(_OF_PEERS.search(ending.summary)))
 
 
 class _Ranks:
@@ -94,7 +100,7 @@ def _earliest(endings: Sequence[Ending]) -> Ending | None:
     if not (times := _times(endings)):
         return None
     first, second, *_ = sorted(times)
-    return endings[times.index(first)] if second - first > _TIE else None
+    return endings[times.index(first)] if second - first > TIE else None
 
 
 def _one(culprit: Ending, why: str) -> Verdict:
@@ -244,7 +250,7 @@ def _blame(culprit: Ending, victim: Ending, why: str) -> Verdict:
     cause = victim.cause
     if cause in ("PeerLost", "Network", "Unknown") and not culprit.running:
         exited, complained = culprit.exited_at, victim.failed_at
-        outlived = exited and complained and exited - complained > 2 * _TIE
+        outlived = exited and complained and exited - complained > 2 * TIE
         if culprit.role is Role.STOPPED and victim.absent_share is None:
             if _earliest([victim, culprit]) is not victim:
                 return _one(culprit, why)
@@ -278,8 +284,8 @@ def _by_exit(ranks: _Ranks) -> Verdict | None:
     if not exits or not ranks.complete or any(not (e.exited_at or e.running) for e in ranks.all):
         return None
     at, _, first = exits[0]
-    tied = len(exits) > 1 and exits[1][0] - at <= _TIE
-    complained = any(e.failed_at and at - e.failed_at > _TIE for e in ranks.all)
+    tied = len(exits) > 1 and exits[1][0] - at <= TIE
+    complained = any(e.failed_at and at - e.failed_at > TIE for e in ranks.all)
     if tied or complained or first.role is not Role.QUIET:
         return None
     why = "It was the first to exit, before any rank had complained."

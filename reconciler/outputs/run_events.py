@@ -9,6 +9,7 @@ from reconciler.recording.listener import Listener
 from reconciler.runs import rules
 from reconciler.runs.details import Details, restart_of
 from reconciler.runtime.event_poster import EventPoster
+from reconciler.util.times import utcnow
 
 
 class RunEvents(Listener[Details]):
@@ -19,13 +20,31 @@ class RunEvents(Listener[Details]):
     def changed(self, before: Row[Details] | None, after: Row[Details], at: datetime) -> None:
         if after.phase in rules.FAILURES and not (before and before.phase in rules.FAILURES):
             self._post(after, f"failed/{after.attempt}", after.reason, after.message, at)
+        elif before and after.phase in rules.FAILURES and _blamed(after) != _blamed(before):
+            occasion = f"failed/{after.attempt}/{_blamed(after)}"
+            self._post(after, occasion, after.reason, after.message, utcnow())
         # Restarts from before we first saw the run are not announced.
         if before and restart_of(after) > restart_of(before):
-            cause = f": {rules.tell(after.failures[-1])}" if after.failures else ""
-            message = f"restarting (attempt {after.attempt}){cause}"
-            self._post(after, f"restart/{restart_of(after)}", "Restarting", message, at)
+            self._announce_restart(after, "", at)
+        elif before and _corrects_announced_restart(before, after):
+            self._announce_restart(after, f"/{_blamed(after)}", utcnow())
+
+    def _announce_restart(self, row: Row[Details], correction: str, at: datetime) -> None:
+        cause = f": {rules.tell(row.failures[-1])}" if row.failures else ""
+        message = f"restarting (attempt {row.attempt}){cause}"
+        self._post(row, f"restart/{restart_of(row)}{correction}", "Restarting", message, at)
 
     def _post(
         self, row: Row[Details], occasion: str, reason: str, message: str, at: datetime
     ) -> None:
         self._poster.post(warning_on(self._kind.resource, row, occasion, reason, message, at))
+
+
+def _blamed(row: Row[Details]) -> str:
+    """An Event is followed by another if later evidence changes any of this."""
+    return "/".join(f"{last.attempt}/{last.pod}/{last.cause}" for last in row.failures[-1:])
+
+
+def _corrects_announced_restart(before: Row[Details], after: Row[Details]) -> bool:
+    last = [row.failures[-1].attempt + 1 for row in (before, after) if row.failures]
+    return last == [after.attempt] * 2 and _blamed(before) != _blamed(after)

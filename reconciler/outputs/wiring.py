@@ -3,6 +3,8 @@
 from typing import Any
 
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.outputs.excerpt_writer import ExcerptWriter
+from reconciler.outputs.log_fetcher import LogFetcher
 from reconciler.outputs.notebook_metrics import NotebookMetrics
 from reconciler.outputs.run_events import RunEvents
 from reconciler.outputs.run_metrics import RunMetrics
@@ -12,6 +14,18 @@ from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context, Part
 from reconciler.runtime.event_poster import EventPoster
 from reconciler.store.database import Database
+
+
+def attach_logs(
+    controllers: list[KindController[Any]], context: Context, database: Database
+) -> list[Part]:
+    writer = ExcerptWriter(context, database)
+    if not context.settings.logs:
+        return [writer]
+    fetcher = LogFetcher(context, writer)
+    for controller in controllers:
+        fetcher.follow(controller)
+    return [fetcher, writer]
 
 
 def attach_outputs(

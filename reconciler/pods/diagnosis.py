@@ -10,6 +10,7 @@ from reconciler.model.objects import find
 from reconciler.pods import events
 from reconciler.pods.model import ContainerStatus, Pod, Terminated
 from reconciler.pods.problems import SYSTEM, USER, PodProblem, names_gpu_hook, quote, whose
+from reconciler.pods.termination_messages import gist_of
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO
 
@@ -211,7 +212,7 @@ def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
         cause = "GpuUnavailable" if names_gpu_hook(end.message) else None
     return PodProblem(
         reason=reason,
-        message=quote(f"container {status.name} {what}", end.message),
+        message=quote(f"container {status.name} {what}", gist_of(end.message)),
         error_kind=kind,
         container=status.name,
         exit_code=end.exit_code,

@@ -63,6 +63,13 @@ class ContainerStatus(Slim):
     state: ContainerState = msgspec.field(default_factory=ContainerState)
     last_state: ContainerState = msgspec.field(default_factory=ContainerState)
 
+    def __post_init__(self) -> None:
+        if self.last_state == _NO_STATE:  # most containers have none, so they share one
+            self.last_state = _NO_STATE
+
+
+_NO_STATE = ContainerState()
+
 
 class PodStatus(Slim):
     phase: str = ""
@@ -73,6 +80,8 @@ class PodStatus(Slim):
     container_statuses: tuple[ContainerStatus, ...] = ()
     # The latest change of any condition. It is worked out here, not sent by the server.
     changed_at: Time | None = None
+    # Peers name a pod by its IP when they lose it.
+    pod_ip: str = msgspec.field(name="podIP", default="")
 
     def __post_init__(self) -> None:
         times = (condition.last_transition_time for condition in self.conditions)

@@ -160,6 +160,10 @@ async def listen(connection: Connection, wake: Callable[[], None]) -> None:
         await connection.listen("reconciler", wake)
 
 
+_MAY_READ_LOGS = "SELECT has_table_privilege('reconciler.failure_logs', 'SELECT')"
+_EXCERPTS = "SELECT attempt, excerpt FROM reconciler.failure_logs WHERE cluster = $1 AND uid = $2"
+
+
 async def history(connection: Connection, row: ViewRow) -> ViewRow:
     """Return a row with its `transitions` and `failures`, oldest first."""
     found = {}
@@ -169,6 +173,11 @@ async def history(connection: Connection, row: ViewRow) -> ViewRow:
     ):
         query = f"SELECT * FROM reconciler.{view} WHERE cluster = $1 AND uid = $2 ORDER BY {order}"
         found[key] = list(map(_plain, await connection.fetch(query, row["cluster"], row["uid"])))
+    if found["failures"] and await connection.value(_MAY_READ_LOGS):
+        texts = dict(map(tuple, await connection.fetch(_EXCERPTS, row["cluster"], row["uid"])))
+        for failure in found["failures"]:
+            if failure["attempt"] in texts:
+                failure["excerpt"] = texts[failure["attempt"]]
     return row | found
 
 

@@ -27,6 +27,7 @@ def failure_view(failure: Failure) -> dict[str, Any]:
         "others": msgspec.to_builtins(failure.others),
         "cause": failure.cause or failure.reason,
         "rank": failure.rank or None,
+        "scope": failure.scope or "unknown",
     }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Generic
@@ -49,6 +49,8 @@ class KindController(Generic[D]):
         settings, metrics = context.settings, context.metrics
         self.kind = kind
         self.listeners: list[Listener[D]] = []
+        # Each is given the UID of every object that has been judged, whether or not it changed.
+        self.after_judging: list[Callable[[str], None]] = []
         self.engine = Engine(kind, settings, self._is_visible, self._has_caught_up)
         self._context = context
         self._database = database
@@ -83,6 +85,9 @@ class KindController(Generic[D]):
     def counts(self) -> Iterable[tuple[Any, int]]:
         """Return how many live rows there are of each of the tracker's tallies, if we lead."""
         return self.engine.buffer.counts.items() if self.sync.leads else ()
+
+    def rejudge(self, uid: str) -> None:
+        self._queue.add(uid)
 
     def health(self) -> Iterable[Check]:
         yield f"{self.kind.name}/workers", self._workers.problem()
@@ -147,6 +152,8 @@ class KindController(Generic[D]):
         if self.sync.may_write and (entry := self.engine.buffer.entries.get(uid)):
             self._report(entry)
             self.sync.wake()
+        for hook in self.after_judging:
+            hook(uid)
         return (recheck_at - now).total_seconds() if recheck_at else None
 
     def _report(self, entry: Entry[D]) -> None:

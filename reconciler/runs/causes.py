@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterable
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from reconciler.model.log_requests import Excerpt
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Failure
+from reconciler.pods.containers import all_statuses
 from reconciler.pods.model import Pod
 from reconciler.pods.problems import USER, PodProblem
 from reconciler.runs.details import tell_rank
+from reconciler.runs.findings import Finding
 from reconciler.runs.model import Placement
 from reconciler.runs.suspects import Suspect, Suspects
 from reconciler.util.text import NAME_LIMIT, storable
@@ -20,6 +25,7 @@ class RootCauses:
         self._failures: dict[int, Failure] = {}
         self._in_order: tuple[Failure, ...] = ()
         self._changed: set[int] = set()
+        self._excerpts: dict[int, str] = {}
 
     @property
     def attempts(self) -> Collection[int]:
@@ -28,6 +34,13 @@ class RootCauses:
     def root(self, attempt: int) -> Culprit | None:
         suspects = self._suspects.get(attempt)
         return suspects.root if suspects else None
+
+    def of(self, attempt: int) -> Suspects | None:
+        return self._suspects.get(attempt)
+
+    def by_status(self, attempt: int) -> Culprit | None:
+        suspects = self._suspects.get(attempt)
+        return suspects.by_status if suspects else None
 
     def root_uid(self, attempt: int) -> str | None:
         suspects = self._suspects.get(attempt)
@@ -43,9 +56,26 @@ class RootCauses:
             self._in_order = tuple(self._failures[key] for key in sorted(self._failures))
         return self._in_order
 
-    def note(self, attempt: int, culprit: Culprit, pod: Pod, *, retried: bool) -> None:
-        suspect = Suspect(culprit, pod.metadata.uid, pod.metadata.creation_timestamp, retried)
-        self._change(attempt).note(suspect, by_kubelet=bool(pod.status.reason))
+    def take_excerpts(self) -> list[Excerpt]:
+        """An excerpt waits until its attempt has failed, and we don't keep it after that."""
+        taken = []
+        for attempt in [each for each in self._excerpts if self._suspects[each].failed]:
+            text, root = self._excerpts.pop(attempt), self._suspects[attempt].root
+            taken.append(Excerpt(attempt, (root and root.pod) or "", text))
+        return taken
+
+    def note(self, attempt: int, culprit: Culprit, pod: Pod, ranks: int, *, retried: bool) -> None:
+        meta, suspects = pod.metadata, self._change(attempt)
+        ends = (status.state.terminated for status in all_statuses(pod))
+        ended_at = max((end.finished_at for end in ends if end and end.finished_at), default=None)
+        suspect = Suspect(culprit, meta.uid, meta.creation_timestamp, retried, ended_at=ended_at)
+        suspects.ranks = ranks
+        suspects.note(suspect, by_kubelet=bool(pod.status.reason))
+
+    def note_finding(self, attempt: int, finding: Finding, *, keep_excerpt: bool) -> None:
+        suspects = self._change(attempt)
+        if suspects.note_finding(replace(finding, excerpt="")) and finding.excerpt and keep_excerpt:
+            self._excerpts[attempt] = finding.excerpt
 
     def note_replacement(self, place: Placement, pod: Pod) -> None:
         suspects, meta = self._suspects.get(place.attempt), pod.metadata
@@ -73,6 +103,7 @@ class RootCauses:
             suspects = self._change(failure.attempt)
             suspects.failed = True
             suspects.restore([root, *failure.others], retried=False)
+            suspects.restore_finding(root, failure)
 
     def _change(self, attempt: int) -> Suspects:
         self._changed.add(attempt)

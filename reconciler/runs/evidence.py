@@ -15,11 +15,13 @@ from reconciler.pods.nodes import Nodes
 from reconciler.runs.attempts import Attempt
 from reconciler.runs.causes import RootCauses, blame_condition, blame_pod
 from reconciler.runs.details import Details, FailedGroup
+from reconciler.runs.inquiry import Inquiry
 from reconciler.runs.jobs import MemberJob
 from reconciler.runs.kueue.model import Workload
 from reconciler.runs.kueue.queues import Preemption, Queues, merged, preemption_after
 from reconciler.runs.members import CAUSES_IN_ORDER, RUNNING, Members, TroubledPod, is_due
 from reconciler.runs.model import Placement, Run, RunAdapter
+from reconciler.runs.silence import NO_PROGRESS, Silence
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO
 
@@ -58,6 +60,10 @@ class Evidence:
         self.number = 0
         self._attempts = {0: Attempt(shared.graces)}
         self.causes = RootCauses()
+        self.inquiry = Inquiry(
+            shared.adapter, self.members, shared.nodes, self.causes, shared.settings.logs
+        )
+        self.silence = Silence(shared.settings.silent_after, self._running_pods)
         self.stored = _NOTHING_STORED
         # When its first pod started, and when we saw anything else show that it had started.
         self.first_pod_ran_at: datetime | None = None
@@ -91,7 +97,18 @@ class Evidence:
 
     @property
     def culprit_exists(self) -> bool:
+        culprit, incident = self.culprit, self.inquiry.incidents.get(self.number)
+        if peer := culprit and incident and incident.peers.get(culprit.pod or ""):
+            return not peer.gone
         return self.causes.root_uid(self.number) in self.members.pods
+
+    @property
+    def may_be_silent(self) -> bool:
+        """We look for silence in a run whose ranks all run."""
+        run, settings = self.run, self.shared.settings
+        if not (settings.logs and settings.silent_after and run) or run.ending or self.gone:
+            return False
+        return self.members.count(self.number, run.groups, RUNNING) >= max(1, run.ranks)
 
     @property
     def sees_pods(self) -> bool:
@@ -130,8 +147,11 @@ class Evidence:
         watched = self.members.note_pod(pod, place, gone, now) is not None
         if since := pod.running_since or (now if pod.status.phase == "Running" else None):
             self.first_pod_ran_at = min(since, self.first_pod_ran_at or since)
+            self.silence.start_over(since)
         self._note_trouble(pod, place, gone, watched, now)
         culprit = self._note_blame(pod, place, reports, now)
+        if self.run:
+            self.inquiry.note_pod(pod, place, gone, self.run, now)
         if place.attempt < self.number:
             return
         attempt, zero = self._attempt(place.attempt), self.run.rank_zero if self.run else None
@@ -161,6 +181,7 @@ class Evidence:
         reported, failed = run.reported, any(self.attempt.failed_groups(run))
         if failed:
             self.causes.fail(self.number)
+        self.inquiry.conclude(run, is_last_failure=self._is_last_failure(run, failed))
         blindly_active = reported.active and not self.sees_pods
         if failed or reported.ran or blindly_active or any(self.restart):
             self.start_noticed_at = self.start_noticed_at or now
@@ -179,6 +200,8 @@ class Evidence:
         self.preemption = merged(stored.preemption, self.preemption)
         if self.run and self.run.suspended:
             self.last_trouble = stored.last_trouble or self.last_trouble
+        if row.cause == NO_PROGRESS and self.shared.settings.logs:
+            self.silence.since = stored.cause_since
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
             self.start_noticed_at = self.start_noticed_at or now
         self.causes.restore(number, stored.suspect, row.failures)
@@ -187,6 +210,20 @@ class Evidence:
         elif number == self.number:
             self._restore_attempt(stored, now)
         self.note_progress(now)
+
+    def _is_last_failure(self, run: Run, failed: bool) -> bool:
+        return bool(run.ending) or (failed and run.budget.used >= run.budget.limit)
+
+    def _running_pods(self) -> list[Pod]:
+        if (run := self.run) is None:
+            return []
+        placed = [
+            (place.rank != run.rank_zero, place.rank, uid)
+            for uid, pod in self.members.pods.items()
+            if (place := self.shared.adapter.locate(pod.metadata)) and place.attempt == self.number
+            if pod.status.phase == RUNNING and not pod.deleting
+        ]
+        return [self.members.pods[uid] for *_, uid in sorted(placed)]
 
     def _restore_attempt(self, stored: Details, now: datetime) -> None:
         if stored.recovered:
@@ -211,7 +248,8 @@ class Evidence:
                 self.causes.clear_recovered(place.attempt, pod.metadata.name)
             return None
         culprit = blame_pod(pod, place, diagnosis.with_probe(problem, reports), now)
-        self.causes.note(place.attempt, culprit, pod, retried=retried)
+        ranks = self.run.ranks if self.run else 0
+        self.causes.note(place.attempt, culprit, pod, ranks, retried=retried)
         if place.attempt < self.number:
             self.causes.fail(place.attempt)
         return culprit

@@ -1,6 +1,6 @@
 """A run's phase. The functions follow the order of the table in docs/jobsets.md."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -8,12 +8,14 @@ from reconciler.model.rows import DELETED, Culprit, Row, Value
 from reconciler.pods import starting
 from reconciler.pods.model import STREAM_SKEW
 from reconciler.pods.problems import SYSTEM, USER
+from reconciler.pods.troubles import CRASH_LOOP
 from reconciler.runs import holdups
 from reconciler.runs.budget import Outcome
 from reconciler.runs.case import Case
 from reconciler.runs.details import BlockedPod, Cause, Details
 from reconciler.runs.kueue.model import WORKLOADS
 from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED
+from reconciler.runs.silence import NO_PROGRESS
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, format_time, soonest
 
@@ -148,7 +150,8 @@ def running(case: Case) -> Verdict | None:
     still_starting = case.count(PENDING) or not case.count(RUNNING, SUCCEEDED, FAILED)
     if evidence.turned_at and evidence.sees_pods and still_starting:
         message = f"starting: {case.count(RUNNING)} of {plural(case.run.ranks, 'rank')} running"
-    if culprit := evidence.culprit:
+    suspects = evidence.causes.of(evidence.number)
+    if suspects and (culprit := suspects.root) and not (suspects.is_history and not still_starting):
         undecided = case.outcome is Outcome.UNKNOWN
         message += f"; waiting for the {case.run.kind}'s failure policy" if undecided else ""
         message += f"; {tell(culprit)}"
@@ -215,7 +218,12 @@ def _failure(case: Case, *, by_rule: bool) -> Verdict:
 def _with_holdup(verdict: Verdict, case: Case) -> Verdict:
     """Lead with what holds the run up. No event marks the end of a grace, so we look again then."""
     cause, recheck_at = holdups.of_pods(case)
+    cause = cause or _no_progress(case)
     parts = [cause.message] if cause else []
+    suspects = case.evidence.causes.of(case.evidence.number)
+    error = cause and cause.word == CRASH_LOOP and suspects and suspects.last_error
+    if error and error not in parts[0]:
+        parts.append(f"last error: {error}")
     if blocked := case.evidence.attempt.blocked.first():
         deadline = case.evidence.attempt.deadline(blocked)
         recheck_at = soonest(case.now, recheck_at, deadline)
@@ -223,6 +231,21 @@ def _with_holdup(verdict: Verdict, case: Case) -> Verdict:
     if not cause or verdict.reason == "Restarting":
         parts.append(verdict.message)
     return _replace(verdict, message="; ".join(parts), cause=cause, recheck_at=recheck_at)
+
+
+def _no_progress(case: Case) -> Cause | None:
+    evidence = case.evidence
+    if not (evidence.may_be_silent and (since := evidence.silence.since)):
+        return None
+    zero, gpus = evidence.attempt.lowest_started(case.run), case.gpus_running
+    held = f"; it holds {plural(gpus, 'GPU')}" if gpus else ""
+    return Cause(
+        word=NO_PROGRESS,
+        message=f"its ranks run, but have printed nothing since {format_time(since)}{held}",
+        since=since,
+        stuck_after=timedelta(),
+        pod=zero.name if zero else None,
+    )
 
 
 def _tell_suspension(case: Case) -> str:

@@ -6,18 +6,31 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from reconciler.logs.weighing import TIE
 from reconciler.model.rows import Culprit, Failure
 from reconciler.pods.diagnosis import DISRUPTIONS
 from reconciler.pods.problems import SYSTEM
+from reconciler.runs.findings import ALL, ONE, UNKNOWN, Basis, Finding
 from reconciler.util.times import LONG_AGO
 
 MOST_OTHERS = 10
 _MOST_KEPT = 2 * (MOST_OTHERS + 1)
 
 # Ranks that take each other down fail within this time. A failure before that was survived.
-_ONE_COLLAPSE = timedelta(minutes=2)
+ONE_COLLAPSE = timedelta(minutes=2)
+# Where the kernel kills only a worker, its launcher exits later than that worker's victims.
+_LAUNCHER_EXITS_WITHIN = timedelta(seconds=5)
 # A Job counts a crash when the container restarts, which a back-off delays by up to five minutes.
 _COUNTED_WITHIN = timedelta(minutes=6)
+
+_CRASH, _OOM = "ContainerFailed", "OOMKilled"
+_REPORTED = "Kubernetes itself reports how this pod ended."
+_ALONE = "No other pod failed by itself."
+_FIRST = "It was the first to exit. Its peers' logs could still show another culprit."
+_TIED = "Several pods failed at the same time, and no log tells them apart."
+_ALL_ALIKE = "Every rank ended in the same way."
+_NO_POD = "No pod was seen to fail."
+_BY_EXITS = (None, _REPORTED, _ALONE, _FIRST, _TIED, _ALL_ALIKE, _NO_POD)
 
 
 class Suspect(msgspec.Struct, gc=False):
@@ -29,6 +42,8 @@ class Suspect(msgspec.Struct, gc=False):
     retried: bool = False
     # Another pod has taken its place.
     replaced: bool = False
+    # When the pod's last container ended. A sidecar may keep a job from counting it until then.
+    ended_at: datetime | None = None
 
 
 class Suspects:
@@ -40,21 +55,99 @@ class Suspects:
         self.failed = False
         # Those who may have ended the attempt, the root cause first.
         self._ranked: list[Suspect] = []
+        self._finding: Finding | None = None
+        self._is_stored = False
+        self.ranks = 0
 
     @property
-    def root(self) -> Culprit | None:
+    def by_status(self) -> Culprit | None:
+        """The root cause, as far as the pods' own status tells."""
         return self._ranked[0].culprit if self._ranked else self._fallback
 
     @property
+    def finding(self) -> Finding | None:
+        """A finding holds for as long as it is about the failure that the status points to."""
+        first, found = self.by_status, self._finding
+        if first is None or found is None or not first.pod:
+            return None
+        if first.reason != _CRASH and found.culprit.reason == _CRASH:
+            return None  # the cluster's word comes first
+        return found if abs(found.culprit.failed_at - first.failed_at) <= ONE_COLLAPSE else None
+
+    @property
+    def last_error(self) -> str | None:
+        """What a pod that keeps crashing last said, though that may be some crashes ago."""
+        first, found = self.by_status, self._finding
+        return found.summary if first and found and found.culprit.pod == first.pod else None
+
+    @property
+    def root(self) -> Culprit | None:
+        return found.culprit if (found := self.finding) else self.by_status
+
+    @property
+    def is_history(self) -> bool:
+        """The pod that failed has been replaced, and the attempt goes on."""
+        return bool(self._ranked) and self._ranked[0].replaced and not self.failed
+
+    @property
     def root_uid(self) -> str | None:
-        return self._ranked[0].uid if self._ranked else None
+        root = self.root
+        return next((s.uid for s in self._ranked if root and s.culprit.pod == root.pod), None)
 
     def failure(self, attempt: int) -> Failure | None:
         if (root := self.root) is None or not self.failed:
             return None
-        others = (suspect.culprit for suspect in self._ranked[1 : MOST_OTHERS + 1])
-        brief = tuple(msgspec.structs.replace(other, message="") for other in others)
-        return Failure(**msgspec.structs.asdict(root), attempt=attempt, others=brief)
+        found = self.finding or self._by_exits(root)
+        others = [s.culprit for s in self._ranked[bool(found.basis is Basis.EXITS) :]]
+        others = [o for o in others if found.basis is Basis.EXITS or o.pod != root.pod]
+        return Failure(
+            **msgspec.structs.asdict(root),
+            attempt=attempt,
+            others=tuple(msgspec.structs.replace(o, message="") for o in others[:MOST_OTHERS]),
+            scope=found.scope,
+            summary=found.summary,
+            why=found.why,
+        )
+
+    def note_finding(self, finding: Finding) -> bool:
+        """Return whether it is the best that we have. New logs undo no stored culprit."""
+        known = self.finding
+        if known and finding.basis < known.basis:
+            return False
+        if known and self._is_stored and finding.scope == UNKNOWN and finding.basis == known.basis:
+            return False
+        self._finding, self._is_stored = finding, False
+        return True
+
+    def restore_finding(self, root: Culprit, stored: Failure) -> None:
+        """The logs behind a stored failure are gone, so it is all that we have of them."""
+        if stored.scope == ALL:
+            self.ranks = self.ranks or 1 + len(stored.others)
+        if stored.why in _BY_EXITS:
+            return
+        scope = stored.scope or UNKNOWN
+        basis = Basis.TERMINATION_MESSAGES if scope == UNKNOWN else Basis.LOGS
+        basis = basis if root.reason == _CRASH else Basis.CLUSTER
+        known = self.finding
+        if known is None or self._is_stored or known.basis < max(basis, Basis.LOGS):
+            self._is_stored = True
+            self._finding = Finding(
+                culprit=root, scope=scope, why=stored.why, basis=basis, summary=stored.summary
+            )
+
+    def _by_exits(self, root: Culprit) -> Finding:
+        others = [suspect.culprit for suspect in self._ranked[1:]]
+        alike = [other for other in others if _weight(other) == _weight(root)]
+        tied = [o for o in alike if o.failed_at - root.failed_at <= TIE]
+        if not root.pod:
+            scope, why = UNKNOWN, _NO_POD
+        elif root.reason == _OOM and 1 < self.ranks <= len(alike) + 1:
+            scope, why = ALL, _ALL_ALIKE
+        elif tied and not (root.reason in DISRUPTIONS and {o.node for o in tied} == {root.node}):
+            scope, why = UNKNOWN, _TIED
+        else:
+            scope, why = ONE, _REPORTED if root.reason != _CRASH else _FIRST if others else _ALONE
+        return Finding(culprit=root, scope=scope, why=why, basis=Basis.EXITS, summary=root.message)
 
     def note_fallback(self, culprit: Culprit) -> None:
         known = self._fallback
@@ -72,7 +165,7 @@ class Suspects:
             again = suspect.retried and in_time
             known.culprit = _merge(known.culprit, suspect.culprit, by_kubelet, again)
             known.uid, known.created_at = suspect.uid or known.uid, suspect.created_at
-            known.retried = suspect.retried
+            known.retried, known.ended_at = suspect.retried, suspect.ended_at
         self._rank()
 
     def note_replacement(self, rank: str, uid: str, created_at: datetime) -> bool:
@@ -105,7 +198,7 @@ class Suspects:
                 self.note(Suspect(culprit, retried=retried))
             else:
                 self.note_fallback(culprit)
-        root = self.root
+        root = self.by_status
         for suspect in seen:
             # Whoever stored the row saw this earlier failure too, and saw it retried.
             earlier = root is not None and suspect.culprit.failed_at < root.failed_at
@@ -119,10 +212,17 @@ class Suspects:
         self._suspects.sort(key=_order)
         standing = [each for each in self._suspects if not self._is_ruled_out(each)]
         self._ranked = _last_collapse(standing, self._fallback) or standing[-1:]
+        self._put_late_oom_kill_first()
         if len(self._suspects) > _MOST_KEPT:
             kept = self._ranked[: MOST_OTHERS + 1]
             others = [each for each in self._suspects if not any(each is one for one in kept)]
             self._suspects = sorted((*kept, *others[-MOST_OTHERS:]), key=_order)
+
+    def _put_late_oom_kill_first(self) -> None:
+        first = self._ranked[0].culprit if self._ranked else None
+        if first and first.reason == _CRASH and not first.cause:
+            until = first.failed_at + _LAUNCHER_EXITS_WITHIN
+            self._ranked.sort(key=lambda s: s.culprit.reason != _OOM or s.culprit.failed_at > until)
 
     def _is_ruled_out(self, suspect: Suspect) -> bool:
         """Say whether the job's own account of its end shows that this was not the cause."""
@@ -135,10 +235,12 @@ class Suspects:
             return False
         # A pod failure policy names the pod that it matched. Earlier failures that were unlike it
         # matched no such rule.
-        names = re.findall(r"pod \S+/([-\w.]+)", end.message)
+        names = re.findall(r"[Pp]od \S+/([-\w.]+)", end.message)
         named = next((s.culprit for s in self._suspects if s.culprit.pod in names), None)
         if named is None:
-            return culprit.failed_at < end.failed_at - _COUNTED_WITHIN
+            if "FailedIndexes" in end.reason:  # the Job ends only when its other indexes have
+                return suspect.replaced
+            return (suspect.ended_at or culprit.failed_at) < end.failed_at - _COUNTED_WITHIN
         unlike = (culprit.reason, culprit.exit_code) != (named.reason, named.exit_code)
         return unlike and culprit.failed_at <= named.failed_at
 
@@ -150,7 +252,7 @@ def _last_collapse(suspects: list[Suspect], end: Culprit | None) -> list[Suspect
     in_time = [s for s in suspects if not end or s.culprit.failed_at <= end.failed_at] or suspects
     last_failure = max(each.culprit.failed_at for each in in_time)
     last_creation = max(each.created_at or LONG_AGO for each in in_time)
-    survived_until = max(last_failure - _ONE_COLLAPSE, last_creation)
+    survived_until = max(last_failure - ONE_COLLAPSE, last_creation)
     return [
         each
         for each in suspects
@@ -166,10 +268,21 @@ def _is_same_pod(one: Suspect, other: Suspect) -> bool:
     return one.culprit.pod == other.culprit.pod and not (replaces and other.retried)
 
 
-def _order(suspect: Suspect) -> tuple[datetime, bool, bool]:
+def _order(suspect: Suspect) -> tuple[datetime, int]:
     """Ties are common: times are whole seconds, and the other ranks die right after the first."""
-    culprit = suspect.culprit
-    return culprit.failed_at, culprit.error_kind != SYSTEM, culprit.reason != "OOMKilled"
+    return suspect.culprit.failed_at, _weight(suspect.culprit)
+
+
+def _weight(culprit: Culprit) -> int:
+    """A lower weight is less likely a victim's. NCCL aborts a victim, and a teardown ends one."""
+    code = culprit.exit_code or 0
+    by_signal = 128 < code < 160
+    signs = (
+        culprit.error_kind == SYSTEM,
+        culprit.reason == _OOM,
+        by_signal and code not in (134, 143),
+    )
+    return (*signs, by_signal, True).index(True)
 
 
 def _merge(known: Culprit, later: Culprit, by_kubelet: bool, may_crash_again: bool) -> Culprit:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from reconciler.model.kinds import IsVisible, Judgement
+from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import Identity, LabelledObject, Object
 from reconciler.model.rows import Row
 from reconciler.pods.events import EarlyReports, Event, report_of
@@ -64,7 +65,8 @@ class RunTracker:
         verdict = rules.judge(case)
         row = rows.open_row(case, verdict, self._shared.settings.user_key)
         stuck_at = verdict.cause.stuck_at if verdict.cause and not verdict.final else None
-        return Judgement(row, verdict.began, soonest(now, verdict.recheck_at, stuck_at))
+        look_at = evidence.silence.look_at if evidence.may_be_silent else None
+        return Judgement(row, verdict.began, soonest(now, verdict.recheck_at, stuck_at, look_at))
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         return rows.closed_row(row, reason, at)
@@ -80,7 +82,25 @@ class RunTracker:
         if evidence.members:  # the run may only have left our selector
             self._unclaimed[meta.namespace, uid] = evidence
 
+    def log_plans(self, uid: str) -> Iterable[LogPlan]:
+        evidence = self._evidence.get(uid)
+        if evidence is None or evidence.run is None:
+            return ()
+        incidents = evidence.inquiry.incidents.values()
+        return (*incidents, evidence.silence) if evidence.may_be_silent else tuple(incidents)
+
+    def note_logs_read(self, uid: str, now: datetime) -> None:
+        if evidence := self._evidence.get(uid):
+            evidence.note_progress(now)
+
+    def excerpts(self, uid: str) -> Iterable[Excerpt]:
+        evidence = self._evidence.get(uid)
+        return evidence.causes.take_excerpts() if evidence else ()
+
     def expire(self, now: datetime) -> None:
+        for evidence in self._evidence.values():
+            if evidence.inquiry.incidents:
+                evidence.inquiry.expire(now)
         for place, evidence in list(self._unclaimed.items()):
             if not evidence.members and now - evidence.heard_at > _UNCLAIMED_FOR:
                 del self._unclaimed[place]

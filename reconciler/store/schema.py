@@ -8,7 +8,7 @@ from reconciler import __version__
 from reconciler.store.connection import Connection, RejectedError, SetupError, quote_name
 
 VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions", "writers")
-_TABLES = ("objects", "history", "failures", "scopes")
+_TABLES = ("objects", "history", "failures", "excerpts", "scopes")
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
 # A migration gets enough time to index a large table.
@@ -91,6 +91,11 @@ def _script(migration: Migration) -> str:
         VALUES ({migration.number}, {migration.oldest_program}, '{__version__}');
         {migration.sql}
     """
+
+
+async def grant_logs(connection: Connection, role: str) -> None:
+    grants = ("USAGE ON SCHEMA reconciler", "SELECT ON reconciler.failure_logs")
+    await connection.script("; ".join(f"GRANT {what} TO {quote_name(role)}" for what in grants))
 
 
 async def grant(connection: Connection, role: str, *, write: bool) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from reconciler.kinds.notebook.last_error import LastError
 from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Details, Notebook
 from reconciler.model.objects import find
 from reconciler.model.rows import Row
@@ -33,6 +34,7 @@ class Evidence(msgspec.Struct, gc=False):
     start_at: datetime | None = None
     reports: Reports | None = None
     last_crash: PodProblem | None = None
+    last_error: LastError | None = None
 
     def note_notebook(self, notebook: Notebook, now: datetime) -> None:
         before, self.notebook = self.notebook, notebook
@@ -43,7 +45,9 @@ class Evidence(msgspec.Struct, gc=False):
 
     def note_pod(self, pod: Pod, now: datetime) -> None:
         if self.pod is None or self.pod.metadata.uid != pod.metadata.uid:
-            self.ready_at = self.pod_deleted_at = None
+            self.ready_at = self.pod_deleted_at = self.last_error = None
+        if self.last_error:
+            self.last_error.pod = pod
         self.pod, self.pod_seen = pod, True
         if ready := pod.ready:
             self.ready_at = ready.last_transition_time or self.ready_at or now
@@ -55,13 +59,14 @@ class Evidence(msgspec.Struct, gc=False):
             for crash in diagnosis.crashes(pod):
                 if crash.reason not in diagnosis.CRASHES:
                     continue
+                self.last_error = self.last_error or LastError(pod)
                 if crash.at and crash.at >= ((self.last_crash and self.last_crash.at) or LONG_AGO):
                     self.last_crash = crash
 
     def note_pod_removed(self, pod: Pod, now: datetime) -> None:
         if not diagnosis.disrupted(pod):
             self.pod_deleted_at = self.pod_deleted_at or now
-        self.pod, self.pod_seen, self.ready_at = None, True, None
+        self.pod, self.pod_seen, self.ready_at, self.last_error = None, True, None, None
         self.start_at = now.replace(microsecond=0)
 
     def note_report(self, report: Report) -> None:

@@ -36,7 +36,7 @@ def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]
         gpus=template.gpus,
         phase=verdict.phase,
         reason=verdict.reason,
-        message=storable(verdict.message),
+        message=storable(_with_last_error(case, verdict)),
         cause=trouble.cause if trouble else None,
         stuck=stuck_at is not None and case.now >= stuck_at,
         last_failure_reason=failure_reason,
@@ -62,6 +62,14 @@ def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         deleted_at=at,
         details=Details(claimed_at=row.details.claimed_at),
     )
+
+
+def _with_last_error(case: Case, verdict: Verdict) -> str:
+    error, cause = case.evidence.last_error, verdict.trouble and verdict.trouble.cause
+    crashes = cause in (troubles.CRASH_LOOP, "ContainerFailed")
+    if crashes and error and error.summary and error.summary not in verdict.message:
+        return f"{verdict.message}; last error: {error.summary}"
+    return verdict.message
 
 
 def _cause_since(case: Case, verdict: Verdict) -> datetime | None:

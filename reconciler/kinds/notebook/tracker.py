@@ -7,6 +7,7 @@ from reconciler.kinds.notebook import rows, rules
 from reconciler.kinds.notebook.evidence import Evidence
 from reconciler.kinds.notebook.model import NAME_LABEL, Details, Notebook, NotebookPod
 from reconciler.model.kinds import IsVisible, Judgement, Watch
+from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import LabelledObject, Object, Resource
 from reconciler.model.rows import Row
 from reconciler.pods import events
@@ -94,6 +95,16 @@ class NotebookTracker:
 
     def forget(self, uid: str) -> None:
         del self._evidence[uid]
+
+    def log_plans(self, uid: str) -> Iterable[LogPlan]:
+        evidence = self._evidence.get(uid)
+        return (evidence.last_error,) if evidence and evidence.last_error else ()
+
+    def note_logs_read(self, uid: str, now: datetime) -> None:
+        """A Notebook has one log, so there is nothing to weigh."""
+
+    def excerpts(self, uid: str) -> Iterable[Excerpt]:
+        return ()
 
     def expire(self, now: datetime) -> None:
         """Early pods are dropped when the cluster drops them, and early Events are bounded."""

@@ -71,3 +71,32 @@ CREATE OR REPLACE VIEW reconciler.transitions AS
 SELECT id, xid, cluster, kind, uid, namespace, name, phase, reason, message, attempt, gpus, final,
        at, cause, stuck
 FROM reconciler.history;
+
+-- The lines of a log that show why an attempt failed. They may hold secrets, so the view has a
+-- grant of its own.
+CREATE TABLE IF NOT EXISTS reconciler.excerpts (
+    cluster text NOT NULL,
+    uid     text NOT NULL,
+    attempt integer NOT NULL,
+    pod     text NOT NULL,
+    excerpt text NOT NULL,
+    at      timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (uid, cluster, attempt)
+);
+CREATE INDEX IF NOT EXISTS excerpts_at ON reconciler.excerpts (at);
+
+CREATE OR REPLACE VIEW reconciler.failure_logs AS
+SELECT cluster, uid, attempt, pod, excerpt, at FROM reconciler.excerpts;
+
+-- Roles that were given --grant-write before this table existed need no new grant.
+DO $$
+DECLARE writer text;
+BEGIN
+    FOR writer IN
+        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = 'reconciler.failures'::regclass AND privilege_type = 'INSERT'
+    LOOP
+        EXECUTE 'GRANT SELECT, INSERT, UPDATE, DELETE ON reconciler.excerpts TO ' || writer;
+    END LOOP;
+END $$;

@@ -1,0 +1,106 @@
+"""Fetches the logs that a kind's rules ask for, and stores the excerpts that come of them."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+import structlog
+
+from reconciler.kube.errors import ApiError
+from reconciler.kube.pod_logs import read_log
+from reconciler.model.log_requests import LogPlan, LogRequest, ReadsLogs, due_requests
+from reconciler.outputs.excerpt_writer import ExcerptWriter
+from reconciler.recording.controller import KindController
+from reconciler.runtime.controller import Context
+from reconciler.runtime.probes import Check
+from reconciler.util.times import utcnow
+
+log = structlog.get_logger()
+
+# With each holding at most 128 KiB of its log, these take 8 MiB.
+MOST_AT_ONCE = 64
+# Where reading is forbidden, we ask again only this often.
+_FORBIDDEN_SECONDS = 60
+
+
+class LogFetcher:
+    """All kinds share one, so that its bounds hold for the whole process."""
+
+    def __init__(self, context: Context, excerpts: ExcerptWriter) -> None:
+        self._context = context
+        self._excerpts = excerpts
+        self._clock = asyncio.get_running_loop().time
+        # The first number puts a failure's logs, which soon go, before a look for silence.
+        self._waiting: asyncio.PriorityQueue[tuple[bool, int, _Fetch]] = asyncio.PriorityQueue()
+        self._asked = 0
+        # When reading was last forbidden, by namespace.
+        self._forbidden: dict[str, float] = {}
+        self._outcomes = context.metrics.counter(
+            "reconciler_log_requests_total", "Requests for pods' logs.", "result"
+        )
+
+    def follow(self, controller: KindController[Any]) -> None:
+        controller.after_judging.append(lambda uid: self._look_at(controller, uid))
+
+    def health(self) -> Iterable[Check]:
+        return ()
+
+    def readiness(self) -> Iterable[Check]:
+        return ()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(MOST_AT_ONCE):
+                tasks.create_task(self._work())
+
+    async def drain(self) -> None:
+        """A log may be followed for longer than we may take to stop, so we wait for none."""
+
+    def _look_at(self, controller: KindController[Any], uid: str) -> None:
+        reader = controller.engine.tracker
+        if not (self._context.leadership.held and isinstance(reader, ReadsLogs)):
+            return
+        for plan, request in due_requests(reader, uid, utcnow()):
+            self._asked += 1
+            fetch = controller, uid, plan, request
+            self._waiting.put_nowait((request.lines == 1, self._asked, fetch))
+        self._excerpts.offer(uid, reader.excerpts(uid))
+
+    async def _work(self) -> None:
+        while True:
+            *_, fetch = await self._waiting.get()
+            _deliver(fetch, await self._read(fetch))
+
+    async def _read(self, fetch: "_Fetch") -> str | None:
+        request = fetch[-1]
+        refused_at = self._forbidden.get(request.namespace)
+        if refused_at is not None and self._clock() < refused_at + _FORBIDDEN_SECONDS:
+            return None
+        try:
+            text = await read_log(
+                self._context.client, request, lambda t: _deliver(fetch, t), self._waiting.empty
+            )
+        except ApiError:
+            if not self._forbidden:
+                log.warning(
+                    "not allowed to read logs, so failures are judged without them; "
+                    "grant `get` on pods/log, or drop --logs",
+                    namespace=request.namespace,
+                )
+            self._forbidden[request.namespace] = self._clock()
+            self._outcomes.labels("forbidden").inc()
+            return None
+        self._outcomes.labels("missed" if text is None else "read").inc()
+        return text
+
+
+_Fetch = tuple[KindController[Any], str, LogPlan, LogRequest]
+
+
+def _deliver(fetch: _Fetch, text: str | None) -> None:
+    controller, uid, plan, request = fetch
+    reader, now = controller.engine.tracker, utcnow()
+    assert isinstance(reader, ReadsLogs)
+    plan.note_log(request, text, now)
+    reader.note_logs_read(uid, now)
+    controller.rejudge(uid)

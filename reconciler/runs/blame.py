@@ -1,0 +1,123 @@
+"""Weighs an incident's evidence: first the cluster's word, and then the logs."""
+
+from msgspec.structs import replace
+
+from reconciler.logs.diagnosis import diagnose
+from reconciler.logs.model import Diagnosis, Ending, Role
+from reconciler.logs.weighing import TIE, is_about_peers
+from reconciler.model.rows import Culprit
+from reconciler.pods.problems import USER, PodProblem, quote
+from reconciler.runs.causes import blame_pod
+from reconciler.runs.findings import ONE, UNKNOWN, Basis, Finding
+from reconciler.runs.incidents import Incident, Peer
+from reconciler.util.text import storable
+
+_CRASH = "ContainerFailed"
+
+
+def weigh(incident: Incident, first: Culprit, ranks: int) -> Finding | None:
+    """`first` is the root cause by the pods' status alone, and `ranks` is how many should run."""
+    if first.reason != _CRASH or first.cause:
+        return None
+    endings = _endings(incident)
+    found = diagnose(endings, complete=len(endings) >= max(ranks, len(incident.peers)))
+    absent = incident.lost or incident.unstarted
+    if absent and not _failed_by_itself(endings):
+        return _of_absence(incident, first)
+    return _of_logs(incident, first, found) if found else None
+
+
+def _endings(incident: Incident) -> list[Ending]:
+    """A log is read while its pod may still run, so we add how the pod has ended since."""
+    endings = []
+    for name, ending in (incident.messages | incident.logs).items():
+        peer = incident.peers[name]
+        exited_at = peer.end.finished_at if peer.end else None
+        endings.append(
+            replace(ending, exited_at=exited_at, exit_code=peer.exit_code, running=not peer.end)
+        )
+    return endings
+
+
+def _failed_by_itself(endings: list[Ending]) -> bool:
+    """A bug in the program is not the doing of a peer that happens to be late."""
+    return any(
+        each.error_kind == USER and each.cause != "NativeCrash" and not is_about_peers(each)
+        for each in endings
+    )
+
+
+def _of_absence(incident: Incident, first: Culprit) -> Finding:
+    absent = incident.lost or incident.unstarted
+    peers = sorted((incident.peers[name] for name in absent), key=lambda peer: peer.place.rank)
+    problem = absent[peers[0].name]
+    # Several pods that were lost with one node have one cause between them.
+    one_node = bool(incident.lost) and len({peer.pod.spec.node_name for peer in peers}) == 1
+    what = "had lost its node" if incident.lost else "had not started"
+    if len(peers) == 1 or one_node:
+        culprit = blame_pod(peers[0].pod, peers[0].place, problem, first.failed_at)
+        why = f"It {what} when its peers failed, so they waited for it in vain."
+        return Finding(
+            culprit=culprit, scope=ONE, why=why, basis=Basis.CLUSTER, summary=problem.message
+        )
+    summary = storable(
+        f"{len(peers)} pods were missing, such as {peers[0].name}: {problem.message}"
+    )
+    culprit = replace(
+        first,
+        cause=problem.cause or problem.reason,
+        error_kind=problem.error_kind,
+        message=quote(_how_it_ended(first), summary),
+    )
+    why = "Several pods were missing when the others failed, so no one rank is to blame."
+    return Finding(culprit=culprit, scope=UNKNOWN, why=why, basis=Basis.CLUSTER, summary=summary)
+
+
+def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding | None:
+    peer = incident.peers.get(found.culprit or "")
+    if found.scope == UNKNOWN and not incident.logs:
+        if (own := incident.messages.get(first.pod or "")) is None:
+            return None
+        if own.role is Role.FAULT and _exited_alone(incident, first):
+            why = "It was the first to exit, with an error of its own."
+            found = Diagnosis(
+                ONE, own.name, own.cause, own.error_kind, own.summary, own.excerpt, why
+            )
+    culprit = _blame(peer, first) if peer and peer.name != first.pod else first
+    culprit = replace(
+        culprit,
+        message=quote(_how_it_ended(culprit), _after_a_colon(found.summary)),
+        cause=None if found.cause == "Unknown" else found.cause,
+        error_kind=found.error_kind or culprit.error_kind,
+    )
+    return Finding(
+        culprit=culprit,
+        scope=found.scope,
+        why=storable(found.why),
+        basis=Basis.LOGS if incident.logs else Basis.TERMINATION_MESSAGES,
+        summary=storable(found.summary),
+        excerpt=storable(found.excerpt),
+    )
+
+
+def _exited_alone(incident: Incident, first: Culprit) -> bool:
+    ends = (peer.end for peer in incident.peers.values() if peer.name != first.pod)
+    return not any(e and e.finished_at and e.finished_at <= first.failed_at + TIE for e in ends)
+
+
+def _blame(peer: Peer, first: Culprit) -> Culprit:
+    """The attempt failed with its first exit, whenever the culprit came to an end."""
+    problem = PodProblem(
+        reason=_CRASH, message="", container=peer.container, exit_code=peer.exit_code
+    )
+    return blame_pod(peer.pod, peer.place, problem, first.failed_at)
+
+
+def _how_it_ended(culprit: Culprit) -> str:
+    if culprit.exit_code is None:
+        return f"container {culprit.container} outlived its peers"
+    return f"container {culprit.container} exited with code {culprit.exit_code}"
+
+
+def _after_a_colon(summary: str) -> str:
+    return f"it{summary[2:]}" if summary.startswith("It ") else summary

@@ -1,0 +1,175 @@
+"""The pods of an attempt from its first failure on, and what their logs say."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import chain, islice
+
+import msgspec
+
+from reconciler.logs.diagnosis import named_peers, read_ending
+from reconciler.logs.model import Ending, RankLog, Role
+from reconciler.logs.names import normal
+from reconciler.model.log_requests import LogRequest
+from reconciler.model.objects import Condition
+from reconciler.model.rows import Culprit
+from reconciler.pods.containers import main_container, status_of
+from reconciler.pods.events import Reports
+from reconciler.pods.model import Pod, Terminated
+from reconciler.pods.problems import PodProblem
+from reconciler.runs import absences
+from reconciler.runs.model import Placement
+
+# No more logs than this are read for one failure, and no more termination messages.
+MOST_LOGS = 64
+# Of a larger run we first read this many pods that failed, and as many that still run.
+_SAMPLE = 16
+# A container that was restarted in place took part in the failure if it ended this near to it.
+_NEAR = timedelta(minutes=2)
+# The kubelet ends a pod that is torn down with one of these codes.
+_KILLS = (137, 143)
+
+
+class Peer(msgspec.Struct, gc=False):
+    pod: Pod
+    place: Placement
+    container: str
+    # How its container ended, if it has.
+    end: Terminated | None = None
+    # It was being torn down before we saw it end.
+    torn_down: bool = False
+    gone: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.pod.metadata.name
+
+    @property
+    def exit_code(self) -> int | None:
+        """The code of the kill that ends a pod's teardown says nothing about the pod."""
+        code = self.end.exit_code if self.end else None
+        return None if self.torn_down and code in _KILLS else code
+
+    @property
+    def was_restarted(self) -> bool:
+        status = status_of(self.pod, self.container)
+        return bool(self.end and status and not status.state.terminated)
+
+
+class Incident:
+    def __init__(self, first: Culprit, started_at: datetime | None, now: datetime) -> None:
+        self.first = first
+        self.opened_at = now
+        # Logs are read only if this is set, since a crash loop has an incident at every turn.
+        self.reads_logs = False
+        # Whoever weighs the evidence clears the first, and sets the second once it is enough.
+        self.changed, self.decided = True, False
+        self.peers: dict[str, Peer] = {}
+        self.lost: dict[str, PodProblem] = {}
+        self.unstarted: dict[str, PodProblem] = {}
+        # The endings of logs and of termination messages, by the pod's name.
+        self.logs: dict[str, Ending] = {}
+        self.messages: dict[str, Ending] = {}
+        self._started_at = started_at
+        self._by_address: dict[str, Peer] = {}
+        self._failed: dict[str, Peer] = {}
+        self._running: dict[str, Peer] = {}
+        self._asked: dict[tuple[str, bool], Peer] = {}
+        self._wanted: list[Peer] = []
+        self._may_ask = True
+
+    def note_pod(
+        self, pod: Pod, place: Placement, gone: bool, reports: Reports, node: Condition | None
+    ) -> None:
+        name, at = pod.metadata.name, self.first.failed_at
+        peer = self.peers.get(name)
+        if (pod.metadata.creation_timestamp or at) > at:
+            return  # it is a replacement, and took no part
+        if peer is None:
+            peer = self.peers[name] = Peer(pod, place, main_container(pod, self.first.container))
+            self.changed |= bool(self.logs or self.messages)
+        elif peer.pod.metadata.uid != pod.metadata.uid:
+            return
+        peer.pod, peer.gone = pod, gone
+        self._note_absence(peer, reports, node)
+        self._note_end(peer)
+        for address in filter(None, (pod.status.pod_ip, name, name.rpartition("-")[0])):
+            self._by_address[normal(address)] = peer
+        if peer.end or gone:
+            self._running.pop(name, None)
+        elif pod.running_since:
+            self._running[name] = peer
+        self._may_ask = True
+
+    def next_requests(self, now: datetime) -> list[LogRequest]:
+        if not (self.reads_logs and self._may_ask):
+            return []
+        self._may_ask, requests = False, []
+        for peer in self._in_order_of_worth():
+            key = peer.name, peer.was_restarted
+            if len(self._asked) < MOST_LOGS and key not in self._asked and self._has_log(peer):
+                self._asked[key] = peer
+                namespace, follow = peer.pod.metadata.namespace, peer.end is None
+                requests.append(LogRequest(namespace, peer.name, peer.container, key[1], follow))
+        return requests
+
+    def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
+        peer = self._asked[request.pod, request.previous]
+        if text is None or (not request.previous and (peer.name, True) in self._asked):
+            return
+        self.logs[peer.name] = self._read(peer, text)
+        named = map(self._by_address.get, named_peers(list(self.logs.values())))
+        self._wanted = list(filter(None, named))
+        self.changed = self._may_ask = True
+
+    def _in_order_of_worth(self) -> Iterator[Peer]:
+        """A rank that hangs or exits slowly is among the last to run, so those are all read."""
+        if len(self._asked) >= MOST_LOGS:
+            return iter(())
+        if len(self.peers) <= MOST_LOGS:
+            return chain(self._failed.values(), self._running.values())
+        if self.decided:
+            return iter(())
+        few_run = len(self._running) <= MOST_LOGS - len(self._asked)
+        sampled = sum(peer.end is None for peer in self._asked.values())
+        has_sample = len(self._asked) >= _SAMPLE or sampled
+        running = islice(self._running.values(), None if few_run else 0 if has_sample else _SAMPLE)
+        return chain(islice(self._failed.values(), _SAMPLE), self._wanted, running)
+
+    def _has_log(self, peer: Peer) -> bool:
+        ran = peer.end or peer.name in self._running
+        return bool(ran) and not peer.gone and peer.name not in self.lost
+
+    def _note_absence(self, peer: Peer, reports: Reports, node: Condition | None) -> None:
+        """What we saw first stands: a pod gets its node once its peers have given theirs up."""
+        pod, at = peer.pod, self.first.failed_at
+        if peer.name in self.lost or peer.name == self.first.pod:
+            return
+        if problem := absences.lost_node(pod, node, at):
+            self.lost[peer.name], self.changed = problem, True
+        elif peer.name not in self.unstarted and (
+            problem := absences.never_started(pod, reports, self._started_at, at)
+        ):
+            self.unstarted[peer.name], self.changed = problem, True
+
+    def _note_end(self, peer: Peer) -> None:
+        status = status_of(peer.pod, peer.container)
+        if peer.end or status is None:
+            return
+        last = status.last_state.terminated
+        near = last and last.finished_at and last.finished_at >= self.first.failed_at - _NEAR
+        peer.end = status.state.terminated or (last if near else None)
+        peer.torn_down = peer.pod.deleting
+        if peer.end is None or peer.name in self.unstarted:
+            return
+        self._failed[peer.name] = peer
+        self.changed |= peer.name in self.logs
+        if peer.end.message and len(self.messages) < MOST_LOGS:
+            # A tail may hold no more than a launcher's report, which reads the same in every pod.
+            ending = self._read(peer, peer.end.message)
+            if ending.role in (Role.FAULT, Role.VICTIM) or ending.cause != "Unknown":
+                self.messages[peer.name], self.changed = ending, True
+
+    def _read(self, peer: Peer, text: str) -> Ending:
+        aliases = (peer.pod.status.pod_ip,) if peer.pod.status.pod_ip else ()
+        exited_at = peer.end.finished_at if peer.end else None
+        return read_ending(RankLog(peer.name, text, aliases, exited_at, peer.exit_code))

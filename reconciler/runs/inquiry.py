@@ -1,0 +1,109 @@
+"""Follows up a run's failures: opens an incident for each, and hands on what it shows."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+from reconciler.model.rows import Culprit
+from reconciler.pods.containers import status_of
+from reconciler.pods.model import Pod
+from reconciler.pods.nodes import Nodes
+from reconciler.runs import blame
+from reconciler.runs.causes import RootCauses
+from reconciler.runs.findings import UNKNOWN
+from reconciler.runs.incidents import Incident
+from reconciler.runs.members import Members
+from reconciler.runs.model import Placement, Run, RunAdapter
+from reconciler.runs.suspects import ONE_COLLAPSE
+from reconciler.util.times import LONG_AGO
+
+# By this time the logs have been read, and a lost node has been marked.
+_OPEN_FOR = timedelta(minutes=5)
+# A run's logs are read for this many failures in a row, and then for one in each interval.
+_BURST, _INTERVAL = 5, timedelta(minutes=5)
+
+
+class Inquiry:
+    def __init__(
+        self,
+        adapter: RunAdapter[Any],
+        members: Members,
+        nodes: Nodes,
+        causes: RootCauses,
+        logs: bool,
+    ) -> None:
+        self._logs = logs
+        self.incidents: dict[int, Incident] = {}
+        self._adapter = adapter
+        self._members = members
+        self._nodes = nodes
+        self._causes = causes
+        # The attempt of the last incident that was opened, and the time of its first failure.
+        self._last = -1, LONG_AGO
+        # By this time the run has earned back all the reads that it has used.
+        self._rested_at: datetime | None = None
+
+    def note_pod(self, pod: Pod, place: Placement, gone: bool, run: Run, now: datetime) -> None:
+        first = self._causes.by_status(place.attempt)
+        if first and first.pod == pod.metadata.name and self._is_new(place.attempt, first):
+            self._open(first, pod, place, run, now)
+        self._add(pod, place, gone, run)
+
+    def conclude(self, run: Run, is_last_failure: bool) -> None:
+        for attempt, incident in self.incidents.items():
+            incident.reads_logs |= is_last_failure and attempt == run.attempt
+            if incident.changed and (first := self._causes.by_status(attempt)):
+                incident.changed = False
+                group = run.group(first.replicated_job or "")
+                ranks = group.pods if group and group.runs_first else run.ranks
+                finding = blame.weigh(incident, first, ranks)
+                incident.decided = bool(finding and finding.scope != UNKNOWN and incident.logs)
+                if finding:
+                    self._causes.note_finding(attempt, finding, keep_excerpt=self._logs)
+
+    def expire(self, now: datetime) -> None:
+        for attempt, incident in list(self.incidents.items()):
+            if now - incident.opened_at > _OPEN_FOR:
+                del self.incidents[attempt]
+
+    def _is_new(self, attempt: int, first: Culprit) -> bool:
+        """In a snapshot the pods come in any order, so an earlier failure may be seen later."""
+        number, at = self._last
+        is_much_earlier = attempt == number and first.failed_at < at - ONE_COLLAPSE
+        return (attempt, first.failed_at) > self._last or is_much_earlier
+
+    def _open(self, first: Culprit, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
+        status = status_of(pod, first.container or "")
+        end = status and (status.state.terminated or status.last_state.terminated)
+        incident = Incident(first, end.started_at if end else None, now)
+        incident.reads_logs = first.reason == "ContainerFailed" and self._may_read(now)
+        self._last = place.attempt, first.failed_at
+        # Only the last attempt's pods can still be there beside this one's.
+        kept = {n: each for n, each in self.incidents.items() if n == place.attempt - 1}
+        self.incidents = kept | {place.attempt: incident}
+        for other, theirs in self._placed():
+            if theirs.attempt == place.attempt:
+                self._add(other, theirs, False, run)
+
+    def _placed(self) -> Iterable[tuple[Pod, Placement]]:
+        for pod in self._members.pods.values():
+            if place := self._adapter.locate(pod.metadata):
+                yield pod, place
+
+    def _add(self, pod: Pod, place: Placement, gone: bool, run: Run) -> None:
+        incident = self.incidents.get(place.attempt)
+        if incident and _work_together(run, incident.first.replicated_job or "", place.rank[0]):
+            reports = self._members.reports_of(pod.metadata.uid)
+            incident.note_pod(pod, place, gone, reports, self._nodes.fault_of(pod.spec.node_name))
+
+    def _may_read(self, now: datetime) -> bool:
+        rested_at = max(self._rested_at or now, now)
+        if rested_at - now >= _BURST * _INTERVAL:
+            return False
+        self._rested_at = rested_at + _INTERVAL
+        return True
+
+
+def _work_together(run: Run, one: str, other: str) -> bool:
+    groups = filter(None, (run.group(one), run.group(other)))
+    return one == other or not any(group.runs_first for group in groups)
