@@ -1,5 +1,6 @@
 """JobSets, in the terms that all runs share."""
 
+from collections.abc import Iterator
 from sys import intern
 
 import msgspec
@@ -59,10 +60,15 @@ class _Coordinator(Slim):
     pod_index: int = 0
 
 
+class _StartupPolicy(Slim):
+    startup_policy_order: str = ""
+
+
 class _Spec(Slim):
     replicated_jobs: tuple[_ReplicatedJob, ...] = ()
     failure_policy: _FailurePolicy = msgspec.field(default_factory=_FailurePolicy)
     coordinator: _Coordinator | None = None
+    startup_policy: _StartupPolicy | None = None
     suspend: bool = False
     managed_by: str = ""
 
@@ -127,7 +133,7 @@ class _Pod(Pod):
 class JobSetAdapter:
     def describe(self, job: JobSet) -> Run:
         spec, status = job.spec, job.status
-        groups = _groups(spec)
+        groups = _groups(spec, status)
         return Run(
             kind="JobSet",
             metadata=job.metadata,
@@ -156,13 +162,34 @@ class JobSetAdapter:
         return Placement(labels.name, labels.uid, rank, *attempts)
 
 
-def _groups(spec: _Spec) -> tuple[Group, ...]:
+def _groups(spec: _Spec, status: _Status) -> tuple[Group, ...]:
     jobs = spec.replicated_jobs
     awaited = {each.name for job in jobs for each in job.depends_on if each.status == "Complete"}
-    return tuple(
-        job.template.spec.as_group(job.name, job.replicas, runs_first=job.name in awaited)
-        for job in jobs
-    )
+    groups = []
+    for job, due in zip(jobs, _jobs_due(spec, status), strict=True):
+        group = job.template.spec.as_group(job.name, job.replicas, runs_first=job.name in awaited)
+        group_due = job.template.spec.as_group(job.name, due)
+        groups.append(msgspec.structs.replace(group, pods_not_due=group.pods - group_due.pods))
+    return tuple(groups)
+
+
+def _jobs_due(spec: _Spec, status: _Status) -> Iterator[int]:
+    """Yield how many Jobs of each group should have pods now."""
+    counts = {each.name: each for each in status.replicated_jobs_status}
+    in_order = spec.startup_policy and spec.startup_policy.startup_policy_order == "InOrder"
+    reached: set[tuple[str, str]] = set()
+    earlier_are_ready = True
+    for job in spec.replicated_jobs:  # a group can only depend on those before it
+        count = counts.get(job.name) or _JobCounts()
+        may_start = all((each.name, each.status) in reached for each in job.depends_on)
+        may_start = may_start and (earlier_are_ready or not in_order)
+        yield job.replicas - max(0, count.succeeded + count.failed) if may_start else 0
+        if count.succeeded >= job.replicas:
+            reached.add((job.name, "Complete"))
+        if count.ready + count.succeeded + count.failed >= job.replicas:
+            reached.add((job.name, "Ready"))
+        else:
+            earlier_are_ready = False
 
 
 def _rank_zero(coordinator: _Coordinator | None, groups: tuple[Group, ...]) -> Rank:

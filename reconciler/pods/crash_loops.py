@@ -1,10 +1,11 @@
 """Whether a container keeps failing, and since when."""
 
 import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from reconciler.model.rows import Value
-from reconciler.pods import diagnosis
+from reconciler.pods import diagnosis, events
 from reconciler.pods.model import ContainerStatus, Pod, Terminated
 from reconciler.util.times import LONG_AGO
 
@@ -33,13 +34,23 @@ def find_crash_loop(pod: Pod) -> CrashLoop | None:
     return min(filter(None, loops), key=lambda loop: loop.until is not None, default=None)
 
 
+def long_runs(pod: Pod) -> Iterator[events.Report]:
+    """Yield the end of each long run. No crash loop goes back further, whatever the count says."""
+    for status in pod.status.init_container_statuses + pod.status.container_statuses:
+        end = status.last_state.terminated
+        if end and (at := end.finished_at) and _ran_for(end) >= _HEALTHY_RUN:
+            yield events.Report(events.LONG_RUN, "", at, at, container=status.name)
+
+
 def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
     state, last = status.state, status.last_state.terminated
     if state.waiting and state.waiting.reason == "CrashLoopBackOff":
         failures = _failures_behind(state.waiting.message) or status.restart_count + 1
         return CrashLoop(status, last, _began(pod, last, failures)) if failures > 1 else None
-    # A container that exits 0 is restarted too, in a notebook.
-    if not last or not (diagnosis.is_crash(last) or last.reason == "Completed"):
+    # A container that exits 0 is restarted too, in a notebook. An init container is meant to exit
+    # 0, and runs again whenever the pod gets a new sandbox.
+    completed = last and last.reason == "Completed" and status in pod.status.container_statuses
+    if not last or not (diagnosis.is_crash(last) or completed):
         return None
     if end := state.terminated:
         failed = diagnosis.is_crash(end) or (end.exit_code == last.exit_code == 0)

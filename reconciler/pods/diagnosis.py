@@ -40,8 +40,8 @@ _NOT_FOUND = "ContainerStatusUnknown"
 # The kubelet reports a crash a second or two late. If a pod turns unready longer than this after
 # its container started, it must have been ready in between.
 _REPORTING_LAG = timedelta(seconds=10)
-# A container that a probe kills ends within the default grace of 30 s, and a probe's period.
-_KILL_TAKES = timedelta(seconds=45)
+# A container that a probe kills ends within its grace, and these seconds for the probe's period.
+_KILL_LAG = 15
 
 
 def crashed(pod: Pod, last_ready: datetime | None = None) -> PodProblem | None:
@@ -109,7 +109,7 @@ def disrupted(pod: Pod) -> PodProblem | None:
         exit_code=end.exit_code if end else None,
         at=(target and target.last_transition_time)
         or (end and end.finished_at)
-        or status.changed_at,
+        or _last_change(pod),
     )
 
 
@@ -127,7 +127,7 @@ def rejected(pod: Pod) -> PodProblem | None:
         reason=reason or "ContainerFailed",
         message=quote(f"the pod {what}", status.message),
         error_kind=SYSTEM if no_room or (refused and reason not in _REFUSALS_OF_THE_SPEC) else USER,
-        at=(end and end.finished_at) or status.changed_at,
+        at=(end and end.finished_at) or _last_change(pod),
     )
 
 
@@ -153,18 +153,28 @@ def blame(pod: Pod, *, newest: bool = False, helpers_count: bool = False) -> Pod
     return (rejected(pod) if status.reason else None) or crash or rejected(pod)
 
 
-def with_probe(problem: PodProblem, reports: events.Reports) -> PodProblem:
+def with_probe(problem: PodProblem, pod: Pod, reports: events.Reports) -> PodProblem:
     """Say so if an exit was the work of a liveness or startup probe."""
     if problem.reason != "ContainerFailed" or not (at := problem.at) or not reports:
         return problem
-    failure, kill = (
-        report if report and report.first_at <= at <= report.at + _KILL_TAKES else None
-        for report in map(reports.get, (events.PROBE_FAILED, events.PROBE_KILL))
-    )
+    reports, started_at = events.about(reports, problem.container or ""), problem.started_at
+    kill_takes = pod.spec.termination_grace_period_seconds + _KILL_LAG
+
+    def during_this_run(topic: str) -> events.Report | None:
+        report = events.latest(reports, topic)
+        in_time = report and report.first_at <= at and report.at > (started_at or LONG_AGO)
+        return report if in_time else None
+
+    def is_just_before(report: events.Report | None) -> bool:
+        return report is not None and (at - report.at).total_seconds() <= kill_takes
+
+    failure, kill = during_this_run(events.PROBE_FAILED), during_this_run(events.PROBE_KILL)
+    # A kill ends the run that it falls in, however long the grace, which a probe may set itself.
+    killed = kill is not None and (started_at is not None or is_just_before(kill))
     # Probes also fail while a program crashes by itself, so without word of a kill we need an exit
     # code that a kill would give.
-    report = (failure or kill) if kill or problem.exit_code in (0, 137, 143) else None
-    if report is None:
+    killed = killed or (is_just_before(failure) and problem.exit_code in (0, 137, 143))
+    if not (killed and (report := failure or kill)):
         return problem
     message = quote(f"container {problem.container} was killed by a probe", report.words)
     return msgspec.structs.replace(problem, cause=events.PROBE_FAILED, message=message)
@@ -217,7 +227,13 @@ def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
         exit_code=end.exit_code,
         at=end.finished_at,
         cause=cause,
+        started_at=end.started_at,
     )
+
+
+def _last_change(pod: Pod) -> datetime | None:
+    """A pod that the kubelet refuses may have no conditions, and is refused as it arrives."""
+    return pod.status.changed_at if pod.running_since else pod.changed_at
 
 
 def _first_ended(pod: Pod) -> tuple[str | None, Terminated | None]:

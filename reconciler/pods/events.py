@@ -20,6 +20,9 @@ MOUNT_TIMEOUT = "MountTimeout"
 SANDBOX = "SandboxFailed"
 PULLING, PULLED, PULL_FAILED = "Pulling", "Pulled", "PullFailed"
 UNREADY, PROBE_FAILED, PROBE_KILL = "Unhealthy", "ProbeFailed", "ProbeKill"
+# No Event has this topic. The pod's own status shows it, but only until the container's next exit.
+LONG_RUN = "LongRun"
+_PROBES = (UNREADY, PROBE_FAILED, PROBE_KILL)
 
 # Each reason has the topic of the first pattern that its message matches.
 _TOPICS: dict[str, tuple[tuple[str, str], ...]] = {
@@ -45,6 +48,10 @@ _TOPICS: dict[str, tuple[tuple[str, str], ...]] = {
     "Killing": (("failed (liveness|startup) probe", PROBE_KILL),),
 }
 _REISSUED = re.compile(r"^Reissued from \S+: ")
+# A probe's Event names its container in its field path. Kubeflow's copy has only the message.
+_CONTAINER = re.compile(r"(?:[cC]ontainers\{|^(?:Init c|C)ontainer )([a-z0-9-]{1,63})[} ]")
+# No real pod has this many topics, even counted for each of its containers.
+_MOST_REPORTS = 100
 # The kubelet keeps an Event's message far shorter than this.
 _WORDS_BYTES = 4096
 # Few Events arrive before their object does, and the kubelet repeats those that matter.
@@ -55,6 +62,7 @@ class Subject(Slim):
     kind: str = ""
     name: str = ""
     uid: str = ""
+    field_path: str = ""
 
 
 class _Series(Slim):
@@ -89,6 +97,8 @@ class Report(Value, frozen=True):
     at: datetime
     # Times are whole seconds, so the order of writing breaks ties.
     order: int = 0
+    # The container that it is about, if the topic is kept for each container and the Event says.
+    container: str = ""
 
 
 Reports = dict[str, Report]
@@ -103,18 +113,30 @@ def report_of(event: Event, now: datetime) -> Report | None:
     if topic is None:
         return None
     first_at, at = event.first_timestamp or event.event_time, event.at or now
-    return Report(topic, words, min(first_at or at, at), at, event.metadata.version)
+    named = _CONTAINER.search(event.involved_object.field_path) or _CONTAINER.match(words)
+    container = named[1] if named and topic in _PROBES else ""
+    return Report(topic, words, min(first_at or at, at), at, event.metadata.version, container)
 
 
 def add_report(reports: Reports, report: Report) -> None:
-    known = reports.get(report.topic, report)
+    key = f"{report.topic}/{report.container}" if report.container else report.topic
+    if report.container and key not in reports and len(reports) >= _MOST_REPORTS:
+        return
+    known = reports.get(key, report)
     newest = max(report, known, key=_recency)
     first_at = min(known.first_at, report.first_at)
-    reports[report.topic] = msgspec.structs.replace(newest, first_at=first_at)
+    reports[key] = msgspec.structs.replace(newest, first_at=first_at)
 
 
 def latest(reports: Reports, *topics: str) -> Report | None:
-    return max((reports[t] for t in topics if t in reports), key=_recency, default=None)
+    return max((r for r in reports.values() if r.topic in topics), key=_recency, default=None)
+
+
+def about(reports: Reports, *containers: str) -> Reports:
+    """Leave out the reports on other containers, and unnamed ones that may be copies of those."""
+    named = {report.container for report in reports.values() if report.topic in _PROBES} - {""}
+    wanted = containers if named and named.isdisjoint(containers) else (*containers, "")
+    return {key: report for key, report in reports.items() if report.container in wanted}
 
 
 def lasting(report: Report | None, stored: Report | None) -> Report | None:

@@ -62,6 +62,8 @@ class ContainerStatus(Slim):
     restart_count: int = 0
     state: ContainerState = msgspec.field(default_factory=ContainerState)
     last_state: ContainerState = msgspec.field(default_factory=ContainerState)
+    # This is false for a running container until its startup probe has passed.
+    started: bool | None = None
 
 
 class PodStatus(Slim):
@@ -91,6 +93,7 @@ class PodSpec(Slim):
     node_name: str = ""
     containers: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
+    termination_grace_period_seconds: int = 30
 
 
 class Pod(Object):

@@ -32,6 +32,8 @@ class PodProblem(Value, frozen=True, kw_only=True):
     vague: bool = False
     # A finer word than `reason`, where there is one.
     cause: str | None = None
+    # When the container that has exited was started.
+    started_at: datetime | None = None
 
 
 def whose(runtime_words: str) -> str:

@@ -52,7 +52,21 @@ def find_trouble(
         or cannot_start(pod, reports, now)
         or cannot_set_up(pod, reports)
         or crash_loop(pod, reports, now)
+        or sidecar_not_started(pod, reports)
+        or outlived(pod)
         or not_ready(pod, reports)
+    )
+
+
+def before_its_deletion(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
+    """Find a trouble that a terminating pod still shows, and that its deletion can't have made."""
+    states = (s.state for s in pod.status.init_container_statuses + pod.status.container_statuses)
+    backs_off = any(s.waiting and s.waiting.reason == "CrashLoopBackOff" for s in states)
+    return (
+        unscheduled(pod, now)
+        or cannot_start(pod, reports, now)
+        or cannot_set_up(pod, reports)
+        or (crash_loop(pod, reports, now) if backs_off else None)
     )
 
 
@@ -84,6 +98,14 @@ def unscheduled(pod: Pod, now: datetime) -> Trouble | None:
     return None
 
 
+def began_unstamped(cause: str, cause_before: str | None) -> bool:
+    """Say whether a pod passes to this cause with no timestamp, so only a watcher knows when."""
+    return cause in CANNOT_START or (cause_before, cause) == (
+        starting.GATED,
+        starting.UNSCHEDULABLE,
+    )
+
+
 def cannot_start(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
     if problem := starting.cannot_start(pod, pull_error(reports)):
         return Trouble(cause=problem.reason, message=problem.message, since=pod.changed_at or now)
@@ -92,6 +114,15 @@ def cannot_start(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
 
 def pull_error(reports: Reports) -> str:
     return reports[events.PULL_FAILED].words if events.PULL_FAILED in reports else ""
+
+
+def pull_under_way(pod: Pod | None, reports: Reports) -> Report | None:
+    """We may not hear that a pull has ended, but an init container that started since shows it."""
+    report = events.latest(reports, events.PULLING, events.PULLED)
+    if report is None or report.topic != events.PULLING:
+        return None
+    states = (status.state.running for status in pod.status.init_container_statuses) if pod else ()
+    return None if any(s and s.started_at and s.started_at > report.at for s in states) else report
 
 
 def cannot_set_up(pod: Pod | None, reports: Reports) -> Trouble | None:
@@ -115,10 +146,40 @@ def crash_loop(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
         return None
     cause, message = CRASH_LOOP, f"container {loop.status.name} keeps crashing"
     if loop.last_exit:
-        last = diagnosis.with_probe(diagnosis.exit_of(loop.status, loop.last_exit), reports)
+        last = diagnosis.with_probe(diagnosis.exit_of(loop.status, loop.last_exit), pod, reports)
         cause = events.PROBE_FAILED if last.cause == events.PROBE_FAILED else cause
         message = f"after {plural(loop.status.restart_count, 'restart')}, {last.message}"
-    return Trouble(cause=cause, message=message, since=loop.since or now, until=loop.until)
+    since = loop.since or now
+    if long_run := events.latest(events.about(reports, loop.status.name), events.LONG_RUN):
+        since = max(since, long_run.at)
+    return Trouble(cause=cause, message=message, since=since, until=loop.until)
+
+
+def sidecar_not_started(pod: Pod, reports: Reports) -> Trouble | None:
+    """The main containers wait until each sidecar has passed its startup probe."""
+    for status in pod.status.init_container_statuses if pod.status.phase == "Pending" else ():
+        since = status.state.running and status.state.running.started_at
+        if since and status.started is False:
+            report = events.latest(events.about(reports, status.name), events.PROBE_FAILED)
+            what = f"container {status.name} is running but not ready, and the others wait for it"
+            message = quote(what, report.words if report else "")
+            return Trouble(
+                cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS, report=report
+            )
+    return None
+
+
+def outlived(pod: Pod) -> Trouble | None:
+    """A pod fails only once all its containers have ended, so its Job never hears of this crash."""
+    statuses = pod.status.container_statuses
+    alive = ", ".join(status.name for status in statuses if status.state.running)
+    for status in statuses if alive else ():
+        end = status.state.terminated
+        if end and diagnosis.is_crash(end) and (since := end.finished_at or pod.changed_at):
+            message = f"the pod is kept running by {alive}, though "
+            message += diagnosis.exit_of(status, end).message
+            return Trouble(cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS)
+    return None
 
 
 def not_ready(pod: Pod, reports: Reports) -> Trouble | None:
@@ -129,8 +190,13 @@ def not_ready(pod: Pod, reports: Reports) -> Trouble | None:
     if not pod.unready_containers and unready.reason != "ReadinessGatesNotReady":
         return None  # a container has ended, which is no matter of readiness
     since = max(started_at, unready.last_transition_time or started_at)
-    message = unreadiness(pod, events.latest(reports, events.UNREADY, events.PROBE_FAILED))
+    message = unreadiness(pod, failed_probe(pod, reports))
     return Trouble(cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS)
+
+
+def failed_probe(pod: Pod, reports: Reports) -> Report | None:
+    reports = events.about(reports, *pod.unready_containers)
+    return events.latest(reports, events.UNREADY, events.PROBE_FAILED)
 
 
 def unreadiness(pod: Pod, report: Report | None) -> str:

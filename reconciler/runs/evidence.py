@@ -210,7 +210,7 @@ class Evidence:
             if not (ended or diagnosis.restarts_all_containers(pod)):
                 self.causes.clear_recovered(place.attempt, pod.metadata.name)
             return None
-        culprit = blame_pod(pod, place, diagnosis.with_probe(problem, reports), now)
+        culprit = blame_pod(pod, place, diagnosis.with_probe(problem, pod, reports), now)
         self.causes.note(place.attempt, culprit, pod, retried=retried)
         if place.attempt < self.number:
             self.causes.fail(place.attempt)
@@ -222,6 +222,9 @@ class Evidence:
         uid = pod.metadata.uid
         if gone or pod.deleting or place.attempt != self.number:
             self._remember(self.members.clear_trouble(uid), now)
+        if pod.deleting and self.run and self.run.suspended:  # we may not have seen it before
+            shown = troubles.before_its_deletion(pod, self.members.reports_of(uid), now)
+            self._remember(TroubledPod(pod, place.rank, shown) if shown else None, now)
         if not gone and (pod.deleting or place.attempt == self.number):
             fault = self.shared.nodes.fault_of(pod.spec.node_name)
             self.members.diagnose(pod, place.rank, fault, watched, now)

@@ -38,6 +38,10 @@ def of_pods(case: Case) -> tuple[Cause | None, datetime | None]:
             return _of_pod(case, *found), soonest(case.now, look_again, trouble.until)
         look_again = soonest(case.now, look_again, trouble.counts_from(stuck_after))
     cause = _no_pod(case)
+    if cause is None and (since := _short_of_pods_since(case)):
+        if case.now < since + stuck_after:
+            return None, soonest(case.now, look_again, since + stuck_after)
+        cause = _job_without_pod(case, since)
     if cause and not cause.is_stuck(case.now):  # until then, its pods are only on their way
         return None, soonest(case.now, look_again, cause.stuck_at)
     return cause, look_again
@@ -51,6 +55,8 @@ def of_queue(case: Case) -> Cause | None:
     wait = Wait(
         *(workload, shared.queues, shared.is_visible, case.preemption),
         *(evidence.last_trouble, shared.settings.stuck_after, case.now),
+        cause_before=case.previous.cause if case.previous else None,
+        since_before=case.previous.details.cause_since if case.previous else None,
     )
     return why_it_waits(wait)
 
@@ -95,7 +101,7 @@ def _of_pod(case: Case, troubled: TroubledPod, count: int) -> Cause:
 def _refused(case: Case) -> Cause | None:
     turned_at, previous = case.turned_at or LONG_AGO, case.previous
     report = case.evidence.members.refusal(turned_at)
-    missing = case.run.pods - case.count(PENDING, RUNNING, SUCCEEDED)
+    missing = _missing_pods(case)
     if report is None or case.run.suspended or (case.run.pods and missing <= 0):
         return None
     # Each refusal is an Event of its own, and the first ones expire.
@@ -120,17 +126,59 @@ def _no_pod(case: Case) -> Cause | None:
     failed_at = case.failures[-1].failed_at if case.failures else None
     if case.evidence.number and not failed_at:
         return None  # nothing says when the restart began, so it may only just have
-    if any(job.is_suspended for job in present.jobs.values()):
-        owed = "its Jobs are suspended though it is not; check what manages them, such as Kueue"
-    else:
-        owner = "Job" if present.jobs else run.kind
-        owed = f"no Event says why; check that the {owner} controller is running"
     return Cause(
         word=troubles.NO_POD,
-        message=f"no pod has been created, and {owed}",
+        message=f"no pod has been created, and {_who_owes(case)}",
         since=max(case.turned_at, present.newest, present.last_removal, failed_at or LONG_AGO),
         stuck_after=case.evidence.shared.settings.stuck_after,
     )
+
+
+def _missing_pods(case: Case) -> int:
+    """Count the pods that should exist by now, and don't."""
+    present, number = case.evidence.members, case.evidence.number
+    return sum(
+        max(0, g.pods - g.pods_not_due - present.count(number, [g], PENDING, RUNNING, SUCCEEDED))
+        for g in case.run.groups
+    )
+
+
+def _short_of_pods_since(case: Case) -> datetime | None:
+    present = case.evidence.members
+    if case.run.suspended or not (present.jobs and case.evidence.sees_pods and _missing_pods(case)):
+        return None
+    return max(case.turned_at or LONG_AGO, present.newest, present.last_removal)
+
+
+def _job_without_pod(case: Case, since: datetime) -> Cause | None:
+    """Find a Job that has no pod although other Jobs of the run have, or had."""
+    present, locate = case.evidence.members, case.evidence.shared.adapter.locate
+    places = filter(None, (locate(pod.metadata) for pod in present.pods.values()))
+    with_pods = {place.job for place in places if place.attempt == case.evidence.number}
+    names = [
+        job.metadata.name
+        for job in present.jobs.values()
+        if job.reports_no_pod and not job.metadata.deletion_timestamp
+        if (place := locate(job.metadata)) and place.attempt == case.evidence.number
+        if place.job not in with_pods and (group := case.run.group(place.job[0])) and group.pods
+    ]
+    if not names:
+        return None
+    which = f"{len(names)} Jobs, such as {min(names)}, have" if names[1:] else f"Job {names[0]} has"
+    return Cause(
+        word=troubles.NO_POD,
+        message=f"{_what_runs(case, case.count(RUNNING))}{which} no pod, and {_who_owes(case)}",
+        since=since,
+        stuck_after=case.evidence.shared.settings.stuck_after,
+    )
+
+
+def _who_owes(case: Case) -> str:
+    jobs = case.evidence.members.jobs
+    if any(job.is_suspended for job in jobs.values()):
+        return "its Jobs are suspended though it is not; check what manages them, such as Kueue"
+    owner = "Job" if jobs else case.run.kind
+    return f"no Event says why; check that the {owner} controller is running"
 
 
 def _what_runs(case: Case, healthy: int) -> str:

@@ -38,6 +38,9 @@ class JobSpec(Slim):
 
 class JobStatus(Slim):
     conditions: tuple[Condition, ...] = ()
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
 
     @property
     def failure(self) -> Condition | None:
@@ -50,6 +53,13 @@ class MemberJob(Object):
     """A Job that belongs to a run. Each kind adds the labels that tie it to its owner."""
 
     status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+    @property
+    def reports_no_pod(self) -> bool:
+        """It has not ended, and counts no pod, past or present."""
+        status = self.status
+        ended = status.failure or find(status.conditions, "Complete", "True")
+        return not (ended or status.active or status.succeeded or status.failed)
 
     @property
     def is_suspended(self) -> bool:

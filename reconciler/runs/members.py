@@ -8,7 +8,7 @@ import msgspec
 
 from reconciler.model.objects import Condition, Identity
 from reconciler.model.rows import Value
-from reconciler.pods import events, starting, troubles
+from reconciler.pods import crash_loops, events, starting, troubles
 from reconciler.pods.events import Report, Reports
 from reconciler.pods.model import Pod
 from reconciler.pods.troubles import Trouble
@@ -100,14 +100,17 @@ class Members:
     ) -> None:
         """Note a pod's trouble, if it has one. If we `watched` it, it began just now."""
         uid = pod.metadata.uid
+        for report in crash_loops.long_runs(pod):
+            self.note_report(uid, report)
         trouble = troubles.find_trouble(pod, self.reports_of(uid), node_fault, now)
         known = self.clear_trouble(uid)
         if trouble is None:
             return
-        if known and known.trouble.cause == trouble.cause:
+        cause_before = known.trouble.cause if known else None
+        if known and cause_before == trouble.cause:
             trouble = msgspec.structs.replace(trouble, since=known.trouble.since)
-        elif watched and trouble.cause in troubles.CANNOT_START:
-            trouble = msgspec.structs.replace(trouble, since=now)  # the pod doesn't say when
+        elif watched and troubles.began_unstamped(trouble.cause, cause_before):
+            trouble = msgspec.structs.replace(trouble, since=now)
         order = -trouble.until.timestamp() if trouble.until else trouble.since.timestamp()
         pods = self._troubled.setdefault(_key(trouble), MinByKey())
         pods.put(uid, (order, rank), TroubledPod(pod, rank, trouble))

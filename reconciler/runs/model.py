@@ -24,6 +24,8 @@ class Group(Value, frozen=True, kw_only=True):
     counts_restarts: bool = False
     # Other groups start only when this one has finished, as after fetching a data set.
     runs_first: bool = False
+    # How many of its pods aren't wanted now, as they wait for another group or their job is over.
+    pods_not_due: int = 0
 
 
 class Ending(Value, frozen=True, kw_only=True):

@@ -101,15 +101,6 @@ TROUBLES = {
 }
 
 
-@pytest.fixture(params=["notebook", "jobset"])
-def subject(request):
-    """Return a player that has seen the owner, and a function that makes the owner's pod."""
-    if request.param == "notebook":
-        return Player(NOTEBOOK).see(notebook()), pod
-    run = jobset(jobs=[replicated(pods=1, backoffLimit=99)])
-    return Player(JOBSET).see(run), lambda status, **meta: worker(0, status, **meta)
-
-
 def cause_of(player):
     return player.row.cause, player.row.stuck
 
@@ -178,12 +169,11 @@ def test_one_crash_is_no_loop(subject):
     assert cause_of(player.see(make_pod(up), seconds=102)) == (None, False)
 
 
-def test_a_slow_pull_after_a_failed_mount_is_no_trouble():
-    item = worker(0, CREATING)
+def test_a_slow_pull_after_a_failed_mount_is_no_trouble(subject):
+    player, make_pod = subject
+    item = make_pod(CREATING)
     pull = warning(item, "Pulling", "Pulling image", 20, kind="Normal")
-    assert cause_of(
-        Player(JOBSET).see(jobset(), item, warning(item, *MOUNT), pull, seconds=900)
-    ) == (None, False)
+    assert cause_of(player.see(item, warning(item, *MOUNT), pull, seconds=900)) == (None, False)
 
 
 def test_the_kubelets_word_of_a_kill_counts_whatever_the_exit_code():
@@ -253,6 +243,18 @@ WAITS = {
     "affinity": ([refused(ASSIGN + "flavor a doesn't match node affinity")], "ExceedsQuota!"),
     "the new reason alone": ([refused("Bypassed scheduling", "ExceedsMaxQuota")], "ExceedsQuota!"),
     "a topology": ([refused(ASSIGN + 'topology "t" allows to fit only 2')], "WaitingForQuota"),
+    "a flavor that is named after one": (
+        [refused(ASSIGN + SMALL.format("h100-topology"))],
+        "ExceedsQuota!",
+    ),
+    "a taint that is named after one": (
+        [refused(ASSIGN + "untolerated taint {topology.io/pool v NoSchedule} in flavor topology")],
+        "ExceedsQuota!",
+    ),
+    "another flavor only lacks room in its topology": (
+        [refused(f'{ASSIGN}{SMALL.format("a")}, topology "t" allows to fit only 2')],
+        "WaitingForQuota",
+    ),
     "a LimitRange": ([refused("resources didn't satisfy LimitRange constraints")], "ExceedsQuota!"),
     "no queue": ([refused("LocalQueue gpu doesn't exist", "Misconfigured")], "QueueUnavailable"),
     "a stopped queue": (

@@ -99,7 +99,7 @@ def test_a_crash_loop_takes_its_cause_from_the_last_state():
         convert(pod(pod_status(waiting("CrashLoopBackOff"), last=last)), Pod)
     )
     assert summary(trouble) == ("OOMKilled", "USER", 137)
-    assert trouble.message.endswith(": " + "x" * 4096)
+    assert trouble.message.endswith(": " + "x" * 1024 + " ... " + "x" * 3072)
 
 
 def test_an_init_container_that_has_completed_is_forgiven():

@@ -146,5 +146,5 @@ class Evidence(msgspec.Struct, gc=False):
         report = row.details.report
         if report is None and row.reason in _FROM_EVENTS:  # format 1 kept only the message
             report = Report(row.reason, row.message, at, at)
-        if report and report.topic not in self.current_reports():
+        if report and not events.latest(self.current_reports(), report.topic):
             self.note_report(report)

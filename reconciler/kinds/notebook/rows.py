@@ -72,8 +72,8 @@ def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
         return trouble.since
     if previous.cause == trouble.cause and previous.details.cause_since:
         return previous.details.cause_since
-    # A pod doesn't say when its pull began to fail, but we have just seen that happen.
-    just_seen = pod and trouble.cause in troubles.CANNOT_START and previous.phase != "failed"
+    unstamped = troubles.began_unstamped(trouble.cause, previous.cause)
+    just_seen = pod and unstamped and previous.phase != "failed"
     return case.now if just_seen else trouble.since
 
 

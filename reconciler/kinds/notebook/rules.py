@@ -10,7 +10,7 @@ from reconciler.kinds.notebook.model import SUBMARINE_PHASES, Details
 from reconciler.model.objects import Condition, find
 from reconciler.model.rows import Row, Value
 from reconciler.pods import diagnosis, events, starting, troubles
-from reconciler.pods.events import Report, Reports
+from reconciler.pods.events import Reports
 from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.pods.problems import PodProblem
 from reconciler.pods.troubles import Trouble
@@ -60,6 +60,7 @@ def judge(case: Case) -> Verdict:
         or unschedulable(case)
         or refused(case)
         or cannot_set_up(case)
+        or sidecar_not_started(case)
         or pulling(case)
         or not_ready(case)
         or no_pod(case)
@@ -166,7 +167,7 @@ def broken(case: Case) -> Verdict | None:
         return msgspec.structs.replace(kept, trouble=loop or kept.trouble)
     if problem is None:
         return None
-    problem = diagnosis.with_probe(problem, case.reports)
+    problem = diagnosis.with_probe(problem, pod, case.reports)
     trouble = loop or _trouble_of(problem, case)
     # A notebook that was ready between its crashes has been failed only since the last of them.
     began = max(trouble.since, pod.unready_since or trouble.since)
@@ -195,9 +196,17 @@ def cannot_set_up(case: Case) -> Verdict | None:
     return _troubled("waiting", msgspec.structs.replace(trouble, since=since))
 
 
+def sidecar_not_started(case: Case) -> Verdict | None:
+    if not (trouble := case.pod and troubles.sidecar_not_started(case.pod, case.reports)):
+        return None
+    if case.now < (due := trouble.counts_from(case.stuck_after)):
+        return msgspec.structs.replace(creating(case), recheck_at=due)
+    return _troubled("waiting", trouble)
+
+
 def pulling(case: Case) -> Verdict | None:
-    report = events.latest(case.reports, events.PULLING, events.PULLED)
-    if report and report.topic == events.PULLING and not _has_started(case.pod):
+    report = troubles.pull_under_way(case.pod, case.reports)
+    if report and not _has_started(case.pod):
         return Verdict("pulling", report.topic, report.words, report.at)
     return None
 
@@ -215,7 +224,7 @@ def not_ready(case: Case) -> Verdict | None:
         message = "the notebook has started and is not ready yet"
         until = started_at + troubles.FIRST_READINESS
         return Verdict("creating", "Creating", message, case.started_at, until)
-    report: Report | None = events.latest(case.reports, events.UNREADY, events.PROBE_FAILED)
+    report = troubles.failed_probe(pod, case.reports)
     if report and ready_at and report.at < ready_at:
         report = None
     since = max(filter(None, (started_at, pod.unready_since)), default=case.now)

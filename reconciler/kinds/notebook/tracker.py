@@ -9,8 +9,8 @@ from reconciler.kinds.notebook.model import NAME_LABEL, Details, Notebook, Noteb
 from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.objects import LabelledObject, Object, Resource
 from reconciler.model.rows import Row
-from reconciler.pods import events
-from reconciler.pods.events import WARNINGS, EarlyReports, Event
+from reconciler.pods import crash_loops, events
+from reconciler.pods.events import POD_PROGRESS, WARNINGS, EarlyReports, Event
 from reconciler.pods.model import Pod
 from reconciler.pods.nodes import NODES, Node, Nodes
 from reconciler.settings import Settings
@@ -33,6 +33,7 @@ WATCHES = (
     ),
     WARNINGS,
     NODES,
+    POD_PROGRESS,
 )
 
 
@@ -158,7 +159,8 @@ class NotebookTracker:
 
         if pod := max(filter(is_ours, reversed(self._pods.get(place, ()))), key=rank, default=None):
             evidence.note_pod(pod, now)
-            for report in self._early.take(place[0], pod.metadata.uid):
+            early = self._early.take(place[0], pod.metadata.uid)
+            for report in (*early, *crash_loops.long_runs(pod)):
                 evidence.note_report(report)
         elif current:
             evidence.note_pod_removed(last_state or current, now)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
+from reconciler.pods.model import STREAM_SKEW
 from reconciler.pods.problems import quote
 from reconciler.runs.details import Cause
 from reconciler.runs.kueue.model import CLUSTER_QUEUES, LOCAL_QUEUES, ClusterQueue, Workload
@@ -14,6 +15,7 @@ from reconciler.util.text import plural
 from reconciler.util.times import format_duration, format_time
 
 _AT_ONCE = timedelta()
+_QUEUE_UNAVAILABLE = "QueueUnavailable"
 _UNAVAILABLE = re.compile(
     r"^(Local|Cluster)Queue \S+ (doesn't exist|is inactive|is stopped|is terminating)"
     r"|doesn't match ClusterQueue selector"
@@ -25,6 +27,8 @@ _HOPELESS_FLAVOR = re.compile(
     r"insufficient quota for \S+ in flavor ([^\s,]+), [^;]{0,200}?maximum capacity"
     r"|untolerated taint .{0,300}? in flavor ([^\s,]+)|flavor ([^\s,]+) doesn't match node affinity"
 )
+# A flavor that has quota may still lack room in its topology for now.
+_TOPOLOGY = re.compile(r'\btopology (?:"|domains)')
 _NO_QUOTA = re.compile(r"resource \S+ unavailable in ClusterQueue")
 _PREAMBLE = re.compile(r"couldn't assign flavors to pod set ")
 _SAYS_NOTHING = ("Bypassed scheduling", "Workload is pending evaluation", "Workload no longer fits")
@@ -42,6 +46,9 @@ class Wait:
     pods_trouble: str
     stuck_after: timedelta
     now: datetime
+    # The cause in the run's last row, and when it began.
+    cause_before: str | None = None
+    since_before: datetime | None = None
 
     @property
     def evicted(self) -> Condition | None:
@@ -122,9 +129,9 @@ def unavailable(wait: Wait) -> Cause | None:
     if not words:
         return None
     return Cause(
-        word="QueueUnavailable",
+        word=_QUEUE_UNAVAILABLE,
         message=quote("can't be admitted", words),
-        since=wait.since(condition),
+        since=wait.since(condition) if condition else _unavailable_since(wait),
         stuck_after=wait.stuck_after,
     )
 
@@ -193,14 +200,23 @@ def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:
     if not inactive.reason.startswith("ClusterQueue"):
         return f"LocalQueue {name} is inactive ({inactive.reason}): {inactive.message}", inactive
     unseen = not wait.is_visible(CLUSTER_QUEUES.name)
-    return f"ClusterQueue {cluster_name} is inactive" if unseen else "", inactive
+    return (f"ClusterQueue {cluster_name} is inactive", inactive) if unseen else ("", None)
+
+
+def _unavailable_since(wait: Wait) -> datetime:
+    """A Workload's condition keeps its time when only its message changes, so we go by our own."""
+    earliest = wait.since()
+    if wait.cause_before == _QUEUE_UNAVAILABLE:
+        return max(earliest, wait.since_before or earliest)
+    waited_for_another_reason = wait.cause_before and wait.now > earliest + STREAM_SKEW
+    return wait.now if waited_for_another_reason else earliest
 
 
 def _never_fits(words: str) -> bool:
     """Waiting can't help if some pod set has no flavor that is merely busy."""
     for pod_set in words.split("; "):
         hopeless = {name for names in _HOPELESS_FLAVOR.findall(pod_set) for name in names if name}
-        may_fit = set(_BUSY_FLAVOR.findall(pod_set)) - hopeless or "topology" in pod_set
+        may_fit = set(_BUSY_FLAVOR.findall(pod_set)) - hopeless or _TOPOLOGY.search(pod_set)
         if _NO_QUOTA.search(pod_set) or (hopeless and not may_fit):
             return True
     return False
