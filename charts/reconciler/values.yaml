@@ -48,6 +48,12 @@ operator:
     secret: ""
     key: ca.crt
 
+# Records OLM's ClusterExtensions, and only reads them. Unless you give it an `enabled`, it is on
+# when `namespaces` is empty, rbac.create is true, and notebook or jobset is on.
+extension:
+  # A label selector.
+  selector: ""
+
 database:
   # A Secret in the release's namespace with a PostgreSQL URL, such as CloudNativePG's CLUSTER-app.
   # With none, the chart runs the PostgreSQL below.

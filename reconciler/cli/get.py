@@ -123,7 +123,7 @@ def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) ->
     own = wanted.kind.presentation.columns
     columns = [
         *([Column("cluster")] if many_clusters else []),
-        *([] if wanted.namespace else [Column("namespace")]),
+        *([] if wanted.namespace or wanted.kind.cluster_scoped else [Column("namespace")]),
         *(Column("name"), Column("phase"), _REASON),
         *(column for column in own if not column.wide),
         *(_SINCE, _AGE),

@@ -18,6 +18,11 @@ PHASE_COLOURS = {
     **dict.fromkeys(("failed", "RetryableFailure", "PermanentFailure", "False"), "red"),
     **dict.fromkeys(("waiting", "Queued", "terminating", "Aborted", "Unknown"), "yellow"),
     **dict.fromkeys(("creating", "pulling", "Initializing"), "cyan"),
+    "Installed": "green",
+    "Failed": "red",
+    "Degraded": "red",
+    "Deleting": "yellow",
+    **dict.fromkeys(("Installing", "Updating"), "cyan"),
 }
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from reconciler.cli.output import Table, cell, paint
 from reconciler.kinds import KINDS
+from reconciler.kinds.extension import OPERATOR
+from reconciler.kinds.extension.model import INSTALLED
 from reconciler.model.kinds import Presentation, ViewRow
 from reconciler.util.text import printable
 from reconciler.util.times import format_duration, format_time
@@ -43,7 +45,7 @@ def answer(item: ViewRow, now: datetime) -> str:
 
 
 def _presentation(item: ViewRow) -> Presentation[Any]:
-    return next(kind.presentation for kind in KINDS if kind.title == item["kind"])
+    return next(kind.presentation for kind in (*KINDS, OPERATOR) if kind.title == item["kind"])
 
 
 def _facts(item: ViewRow, now: datetime) -> Iterator[tuple[str, object]]:
@@ -67,8 +69,12 @@ def _timeline(item: ViewRow, now: datetime, whole: bool) -> list[str]:
     def label(step: ViewRow) -> tuple[str, str]:
         return step["phase"], (step["cause"] or step["reason"]) + " (stuck)" * step["stuck"]
 
+    def likeness(step: ViewRow) -> tuple[object, ...]:
+        """An extension's upgrade shows only in its message."""
+        return *label(step), step["phase"] == INSTALLED and step["message"]
+
     # Transitions that would look alike, as when only `final` has changed, make one row.
-    spans = [list(steps) for _, steps in groupby(item["transitions"], label)]
+    spans = [list(steps) for _, steps in groupby(item["transitions"], likeness)]
     last_end = None if item["final"] or item["deleted_at"] else now
     ends = [*(span[0]["at"] for span in spans[1:]), last_end]
     rows = [

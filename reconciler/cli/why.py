@@ -10,10 +10,13 @@ from reconciler.cli import options, reading
 from reconciler.cli.output import as_json, warn
 from reconciler.cli.story import answer, story
 from reconciler.kinds import KINDS
+from reconciler.kinds.extension import OPERATOR
 from reconciler.model.kinds import Kind
 from reconciler.settings import Settings
 from reconciler.util.text import plural, printable
 from reconciler.util.times import utcnow
+
+_OPERATOR_WORDS = (OPERATOR.name, OPERATOR.resource.plural, OPERATOR.resource.name)
 
 
 @click.command()
@@ -37,6 +40,8 @@ def why(
     \b
     kubectl why train
     kubectl why jobset/train -n research
+    kubectl why extensions
+    kubectl why operator/model-registry
     """
     from reconciler.explain import live
     from reconciler.telemetry.logs import configure_logs
@@ -52,7 +57,7 @@ def why(
         click.echo("\n\n".join(answer(item, utcnow()) for item in found.items))
     else:
         counts = ", ".join(plural(count, kind) for kind, count in found.counts.items())
-        where = f"in namespace {printable(found.namespace)}"
+        where = f"in {printable(found.place)}"
         click.echo(f"No trouble seen in {counts} {where}." if counts else f"Found nothing {where}.")
     for gap in found.gaps:
         warn(gap)
@@ -61,8 +66,14 @@ def why(
 def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
     if not words:
         return KINDS, None
+    subject, _, name = words[0].partition("/")
+    names_a_kind = name or words[1:] or subject.startswith(OPERATOR.resource.plural)
+    if names_a_kind and subject.lower() in _OPERATOR_WORDS:
+        if len(given := list(filter(None, (name, *words[1:])))) > 1:
+            raise click.UsageError("give at most one name")
+        return (OPERATOR,), next(iter(given), None)
     if len(words) == 1 and "/" not in words[0] and not _is_plural_kind(words[0]):
-        return KINDS, words[0]
+        return (*KINDS, OPERATOR), words[0]
     kind, names = reading.parse_subject(words[0], words[1:])
     if len(names) > 1:
         raise click.UsageError("give at most one name")
@@ -71,4 +82,4 @@ def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
 
 def _is_plural_kind(word: str) -> bool:
     """`why jobsets` asks about a kind. A singular may well be an object's name."""
-    return any(word == kind.resource.plural for kind in KINDS)
+    return any(word in (kind.resource.plural, kind.view) for kind in KINDS)

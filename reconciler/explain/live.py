@@ -30,7 +30,8 @@ _ON_DEMAND = (NODES, WORKLOADS, LOCAL_QUEUES, CLUSTER_QUEUES)
 
 @dataclass(frozen=True)
 class Findings:
-    namespace: str
+    # Where we looked: a namespace, or the cluster.
+    place: str
     # The object that was named or, with no name, those that aren't well.
     items: list[ViewRow]
     # How many objects of each kind were judged.
@@ -56,7 +57,15 @@ async def _ask(
     reader: ClusterReader, settings: Settings, kinds: Sequence[Kind[Any]], name: str | None
 ) -> Findings:
     named = f"metadata.name={_escaped(name)}" if name else ""
+    namespaced = [kind for kind in kinds if not kind.cluster_scoped]
+    cluster_wide, kinds = [kind for kind in kinds if kind.cluster_scoped], namespaced or kinds
     subjects = await _all(reader.list(kind.watches[0], fields=named) for kind in kinds)
+    if name and namespaced and not subjects:
+        # Few users may read these kinds, so a reader of its own keeps their refusals quiet.
+        quiet = ClusterReader(reader.client, reader.namespace)
+        subjects = await _all(quiet.list(kind.watches[0], fields=named) for kind in cluster_wide)
+        if subjects:
+            reader, kinds = quiet, cluster_wide
     if not subjects:
         await _explain_absence(reader, kinds, name)
     found = [kind for kind in kinds if any(each.kind == kind.title for each in subjects)]
@@ -75,7 +84,7 @@ async def _ask(
     unwell = [item for item in items if not is_well[item["kind"]](item)]
     counts = Counter(item["kind"] for item in items)
     return Findings(
-        reader.namespace, items if name else unwell, counts, _gaps(reader, bool(unwell))
+        _place(reader, kinds), items if name else unwell, counts, _gaps(reader, bool(unwell))
     )
 
 
@@ -83,13 +92,14 @@ async def _explain_absence(
     reader: ClusterReader, kinds: Sequence[Kind[Any]], name: str | None
 ) -> None:
     """Raise the error that says why nothing was found, unless there simply is nothing."""
-    where, refused = f"namespace {reader.namespace}", "; ".join(reader.refused.values())
+    where, refused = _place(reader, kinds), "; ".join(reader.refused.values())
     if refused and not reader.read:
-        raise ReconcilerError(f"in {where} you are {refused}; check -n, or ask for get and list")
+        check = "" if kinds[0].cluster_scoped else "check -n, or "
+        raise ReconcilerError(f"in {where} you are {refused}; {check}ask for get and list")
     if not reader.read:
         wanted = ", ".join(kind.resource.name for kind in kinds)
         raise ReconcilerError(f"the cluster serves none of {wanted}; check --context")
-    if await reader.namespace_is_absent():
+    if not kinds[0].cluster_scoped and await reader.namespace_is_absent():
         raise ReconcilerError(f"there is no {where}")
     if name is None:
         return
@@ -100,6 +110,10 @@ async def _explain_absence(
     hint = f"; did you mean {' or '.join(f'{known[n]}/{n}' for n in near)}?" if near else ""
     unseen = f"\nYou are {refused}." if refused else ""
     raise ReconcilerError(f"{what} named {name} in {where}{hint}{unseen}")
+
+
+def _place(reader: ClusterReader, kinds: Sequence[Kind[Any]]) -> str:
+    return "the cluster" if kinds[0].cluster_scoped else f"namespace {reader.namespace}"
 
 
 async def _nodes(reader: ClusterReader, sightings: list[Sighting]) -> list[Sighting]:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from reconciler.kinds.extension import EXTENSION
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.kinds import Kind
 
-KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET)
+KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET, EXTENSION)

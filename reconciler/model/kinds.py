@@ -117,6 +117,12 @@ class Kind(Generic[D]):
     aliases: tuple[str, ...] = ()
     # A run has attempts, and a root cause for each attempt that failed.
     is_run: bool = False
+    # The controller's name, where it isn't the kind's own in lower case.
+    short_name: str = ""
+
+    @property
+    def cluster_scoped(self) -> bool:
+        return self.watches[0].cluster_scoped
 
     @property
     def resource(self) -> Resource[Any]:
@@ -130,7 +136,7 @@ class Kind(Generic[D]):
     @property
     def name(self) -> str:
         """The controller's name, such as `jobset`."""
-        return self.title.lower()
+        return self.short_name or self.title.lower()
 
     def watches_for(self, settings: Settings) -> tuple[Watch, ...]:
         """Return the watches, with the user's selector added to that of the kind itself."""

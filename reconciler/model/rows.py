@@ -85,9 +85,11 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
         return self.deleted_at is not None and self.reason != UNWATCHED
 
     @property
-    def state(self) -> tuple[str, str, int | None, bool, str | None, bool]:
-        """A change to this is a transition."""
-        return self.phase, self.reason, self.attempt, self.final, self.cause, self.stuck
+    def state(self) -> tuple[object, ...]:
+        """A change to this is a transition. A kind's details may add a `milestone` to it."""
+        state = self.phase, self.reason, self.attempt, self.final, self.cause, self.stuck
+        milestone = getattr(self.details, "milestone", None)
+        return (*state, milestone) if milestone else state
 
 
 class Record(Value, Generic[D], frozen=True):

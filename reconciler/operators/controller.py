@@ -7,6 +7,8 @@ from typing import Any
 
 import structlog
 
+from reconciler.kinds.extension.model import OperatorStatus
+from reconciler.kinds.extension.status import ObservedCondition
 from reconciler.kube.client import APPLY_PATCH, MERGE_PATCH
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.kube.events import NewEvent
@@ -16,7 +18,7 @@ from reconciler.operators import status
 from reconciler.operators.installers import remedies
 from reconciler.operators.installers.manifest import ask_for, manifest
 from reconciler.operators.installers.state import InstallState
-from reconciler.operators.model import OPERATORS, ObservedCondition, Operator, OperatorStatus
+from reconciler.operators.model import OPERATORS, Operator
 from reconciler.operators.planner import Plan, Planner
 from reconciler.runtime.controller import Context, informer_checks
 from reconciler.runtime.event_poster import EventPoster

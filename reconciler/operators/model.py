@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from reconciler.kinds.extension.model import OperatorStatus
+from reconciler.kinds.extension.status import ExtensionStatus, ObservedCondition
 from reconciler.model.objects import (
     Condition,
     Identity,
@@ -20,10 +22,6 @@ INSTALLED = "reconciler/installed-bundle"
 REQUESTED = "reconciler/requested-bundle"
 
 
-class ObservedCondition(Condition):
-    observed_generation: int = 0
-
-
 class OperatorSpec(Frozen, frozen=True):
     package_name: str
     channel: str = ""
@@ -34,14 +32,6 @@ class OperatorSpec(Frozen, frozen=True):
     @property
     def ignores_edges(self) -> bool:
         return self.upgrade_constraint_policy == "Ignore"
-
-
-class OperatorStatus(Slim):
-    conditions: tuple[ObservedCondition, ...] = ()
-    resolved_bundle_resource: str = ""
-    resolved_bundle_version: str = ""
-    installed_bundle_resource: str = ""
-    installed_bundle_version: str = ""
 
 
 class _Generational(Identity):
@@ -75,27 +65,9 @@ class _OwnedMetadata(_Generational):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
-class _InstalledBundle(Slim):
-    name: str = ""
-    version: str = ""
-    release: str = ""
-
-
-class _Revision(Slim):
-    conditions: tuple[ObservedCondition, ...] = ()
-
-
-class _Install(Slim):
-    bundle: _InstalledBundle = msgspec.field(default_factory=_InstalledBundle)
-
-
-class _OwnedStatus(Slim):
-    conditions: tuple[ObservedCondition, ...] = ()
-    # Only BundleDeployments have `observedGeneration`, and only ClusterExtensions have `install`.
+class _OwnedStatus(ExtensionStatus):
+    # Only BundleDeployments have this. Of the rest, they have only the conditions.
     observed_generation: int = 0
-    install: _Install = msgspec.field(default_factory=_Install)
-    # Only OLM's experimental runtime lists revisions. It has several during a rollout.
-    active_revisions: tuple[_Revision, ...] = ()
 
 
 class Owned(Object):

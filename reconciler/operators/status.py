@@ -7,12 +7,14 @@ from typing import Any
 
 import msgspec
 
+from reconciler.kinds.extension.model import OperatorStatus
+from reconciler.kinds.extension.status import ObservedCondition
 from reconciler.model.objects import find
 from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers import ready
 from reconciler.operators.installers.ready import Readiness
 from reconciler.operators.installers.state import InstallState, has_other_package
-from reconciler.operators.model import ObservedCondition, Operator, OperatorSpec, OperatorStatus
+from reconciler.operators.model import Operator, OperatorSpec
 from reconciler.operators.resolution.resolve import Choice, Unresolved, allows
 from reconciler.operators.resolution.waiting import Undecided
 from reconciler.util.text import plural, storable

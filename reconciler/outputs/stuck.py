@@ -29,6 +29,7 @@ class StuckReporter(Listener[Any]):
         if (
             after.stuck
             and after.cause
+            and after.namespace  # we have no right to write about cluster-scoped objects
             and not (before and before.stuck and before.cause == after.cause)
         ):
             occasion = f"stuck/{after.cause}/{after.details.cause_since}"

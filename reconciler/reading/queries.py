@@ -31,7 +31,7 @@ FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
 # A reader may not see the table of migrations, so we look for the newest column that we need.
 _IS_CURRENT = """
 SELECT EXISTS (SELECT FROM pg_attribute AS a JOIN pg_class AS c ON c.oid = a.attrelid
-               WHERE c.relnamespace = to_regnamespace('reconciler') AND c.relname = 'transitions'
+               WHERE c.relnamespace = to_regnamespace('reconciler') AND c.relname = 'extensions'
                    AND a.attname = 'stuck')
 """
 _STALE_WRITERS = """
@@ -77,9 +77,10 @@ class _Conditions:
         """`state` is the alias of the row whose phase and cause count: `v`, or a transition."""
         self.arguments: list[object] = []
         self.terms = ["true"]
-        for column, value in (("cluster", wanted.cluster), ("namespace", wanted.namespace)):
-            if value:
-                self.add(f"v.{column} = {{}}", value)
+        if wanted.cluster:
+            self.add("v.cluster = {}", wanted.cluster)
+        if wanted.namespace:  # as in kubectl, it doesn't hide cluster-scoped objects
+            self.add("v.namespace IN ({}, '')", wanted.namespace)
         if wanted.names:
             self.add("v.name = ANY({})", wanted.names)
         for requirement in wanted.selector:

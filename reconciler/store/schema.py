@@ -7,7 +7,7 @@ from importlib.resources import files
 from reconciler import __version__
 from reconciler.store.connection import Connection, RejectedError, SetupError, quote_name
 
-VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions", "writers")
+VIEWS = ("notebooks", "jobsets", "jobset_failures", "extensions", "transitions", "writers")
 _TABLES = ("objects", "history", "failures", "scopes")
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
@@ -49,8 +49,12 @@ def known_migrations() -> list[Migration]:
 
 async def applied(connection: Connection) -> int:
     """Return the schema's version, or refuse a schema that this program is too old for."""
+    return max(await _numbers_applied(connection), default=0)
+
+
+async def _numbers_applied(connection: Connection) -> set[int]:
     if not await connection.value("SELECT to_regclass('reconciler.migrations') IS NOT NULL"):
-        return 0
+        return set()
     rows = await connection.fetch(
         "SELECT number, oldest_program, applied_by FROM reconciler.migrations ORDER BY number"
     )
@@ -60,18 +64,18 @@ async def applied(connection: Connection) -> int:
                 f"the schema (version {number}) is too new for reconciler {__version__}; "
                 f"upgrade to {applied_by} or later"
             )
-    return int(rows[-1][0]) if rows else 0
+    return {number for number, _, _ in rows}
 
 
 async def migrate(connection: Connection) -> int:
     """Apply what is missing and return how many that was. A current schema needs no DDL."""
-    count = 0
-    for migration in known_migrations()[await applied(connection) :]:
+    count, done = 0, await _numbers_applied(connection)
+    for migration in (each for each in known_migrations() if each.number not in done):
         try:
             await connection.script(_script(migration), _MIGRATION_SECONDS)
             count += 1
         except RejectedError:
-            if await applied(connection) < migration.number:  # else another replica was first
+            if migration.number not in await _numbers_applied(connection):  # else another was first
                 raise
         except SetupError as error:
             raise SetupError(

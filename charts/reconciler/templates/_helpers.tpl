@@ -70,14 +70,27 @@ app.kubernetes.io/component: {{ last . }}
 {{- $enabled = append $enabled . }}
 {{- end }}
 {{- end }}
+{{- if include "reconciler.extension" . }}
+{{- $enabled = append $enabled "extension" }}
+{{- end }}
 {{- join "," $enabled | required "no controller is on; set notebook.enabled, jobset.enabled or operator.enabled" }}
 {{- end }}
 
 {{/* "existing", "own", or nothing when only the operator controller runs. */}}
 {{- define "reconciler.database" -}}
-{{- if or .Values.notebook.enabled .Values.jobset.enabled }}
+{{- if or .Values.notebook.enabled .Values.jobset.enabled (include "reconciler.extension" .) }}
 {{- empty .Values.database.existingSecret | ternary "own" "existing" }}
 {{- end }}
+{{- end }}
+
+{{/*
+Not empty if ClusterExtensions are recorded. Left unset, they are wherever that brings neither a
+release's first ClusterRole or database, nor a right that someone must grant by hand.
+*/}}
+{{- define "reconciler.extension" -}}
+{{- $chosen := (.Values.extension | default dict).enabled }}
+{{- $fits := and .Values.rbac.create (empty .Values.namespaces) (or .Values.notebook.enabled .Values.jobset.enabled) }}
+{{- if kindIs "bool" $chosen | ternary $chosen $fits }}on{{ end }}
 {{- end }}
 
 {{- define "reconciler.clusterName" -}}

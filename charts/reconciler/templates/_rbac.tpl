@@ -55,6 +55,10 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{- define "reconciler.rules.extensions" -}}
+- {apiGroups: [olm.operatorframework.io], resources: [clusterextensions], verbs: [list, watch]}
+{{- end }}
+
 {{/* An ownerReference with blockOwnerDeletion takes `update` on the owner's finalizers. */}}
 {{- define "reconciler.rules.operators" -}}
 - {apiGroups: [operators.operatorframework.io], resources: [operators], verbs: [list, watch]}

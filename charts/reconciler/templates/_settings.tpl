@@ -66,6 +66,9 @@ same database and cluster name.
 {{- end }}
 {{- end }}
 {{- end }}
+{{- if include "reconciler.extension" . }}
+{{- $_ := set $flags "extension-selector" (.Values.extension | default dict).selector }}
+{{- end }}
 {{- range $flag, $value := $flags }}
 {{- if $value }}
 - {{ printf "--%s=%s" $flag $value | quote }}

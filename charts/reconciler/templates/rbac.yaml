@@ -8,6 +8,9 @@
 {{- include "reconciler.grant" (list . "cluster-evidence" "") }}
 {{- end }}
 {{- end }}
+{{- if include "reconciler.extension" . }}
+{{- include "reconciler.grant" (list . "extensions" "") }}
+{{- end }}
 {{- if .Values.operator.enabled }}
 {{- include "reconciler.grant" (list . "operators" "") }}
 {{- /* The Events of cluster-scoped objects live in `default`. */}}

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from reconciler.kinds.extension.status import words
 from reconciler.model.objects import Condition, find
 from reconciler.operators.model import Owned
 from reconciler.util.times import LONG_AGO
@@ -39,10 +40,6 @@ def succeeded(bundle: str) -> Readiness:
 
 def not_seen(bundle: str) -> Readiness:
     return unknown(f"waiting for the installer to take up {bundle}")
-
-
-def words(condition: Condition) -> str:
-    return condition.message or f"the installer reports {condition.reason or 'a failure'}"
 
 
 def judge_deployment(owned: Owned, bundle: str, *, keeps_old_failures: bool = False) -> Readiness:

@@ -1,0 +1,36 @@
+"""OLM's ClusterExtensions, whoever made them. We only read them."""
+
+from functools import partial
+
+from reconciler.kinds.extension import operator_rules, rules
+from reconciler.kinds.extension.model import ClusterExtension, Details, OperatorReport
+from reconciler.kinds.extension.presentation import presentation
+from reconciler.kinds.extension.tracker import InstallTracker
+from reconciler.model.kinds import Kind, Watch
+from reconciler.model.objects import Resource
+
+_EXTENSIONS = Resource(
+    "olm.operatorframework.io/v1", "ClusterExtension", "clusterextensions", ClusterExtension
+)
+_OPERATORS = Resource(
+    "operators.operatorframework.io/v1alpha1", "Operator", "operators", OperatorReport
+)
+
+EXTENSION = Kind(
+    watches=(Watch("extensions", _EXTENSIONS, cluster_scoped=True),),
+    details=Details,
+    tracker=partial(InstallTracker, rules.read),
+    view="extensions",
+    presentation=presentation("clusterextension"),
+    aliases=("clusterextension",),
+    short_name="extension",
+)
+
+# Only `why` uses this kind. An Operator is not recorded, because its own status holds its verdict.
+OPERATOR = Kind(
+    watches=(Watch("operators", _OPERATORS, cluster_scoped=True),),
+    details=Details,
+    tracker=partial(InstallTracker, operator_rules.read),
+    view="",
+    presentation=presentation(_OPERATORS.name),
+)

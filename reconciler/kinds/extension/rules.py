@@ -1,0 +1,153 @@
+"""A ClusterExtension's phase and cause. The functions follow the table in docs/operators.md."""
+
+import re
+from datetime import datetime, timedelta
+
+from reconciler.kinds.extension import model
+from reconciler.kinds.extension.model import ClusterExtension, Details, Install, Reading, Verdict
+from reconciler.kinds.extension.status import (
+    CATALOG_UNREADABLE,
+    RETRY_SECONDS,
+    TRANSITION_SECONDS,
+    Conditions,
+    failure_among,
+    is_retry,
+    rollout_words,
+    words,
+)
+from reconciler.model.objects import Condition, find
+
+_OLM = "OLM's operator-controller"
+# OLM gives the reason `Retrying` for nearly every failure. The first match gives a finer word.
+_CAUSES = {
+    "CatalogUnavailable": CATALOG_UNREADABLE,
+    "BundleNotFound": "no bundles found",
+    "AmbiguousCatalogs": "in multiple catalogs with the same priority",
+    "ServiceAccountNotFound": r'(service account|serviceaccounts) "[^"]*" not found',
+    "NamespaceNotFound": r'namespaces "[^"]*" not found',
+    "BundlePullFailed": "error creating image source|error copying image|reading manifest ",
+    "Forbidden": " is forbidden: |pre-authorization failed",
+    "AlreadyExists": "already exists in namespace",
+    "UnsafeCRDUpgrade": "validating upgrade for CRD",
+    "UnsupportedBundle": "unsupported bundle|is currently not supported",
+}
+_RESOLVED = re.compile(r'for resolved bundle "([^"]+)"')
+_EXACT_VERSION = re.compile(r"v?(\d+\.\d+\.\d+(?:-[\w.-]+)?)(?:\+[\w.-]+)?")
+
+
+def read(extension: ClusterExtension) -> Install:
+    meta, status, request = extension.metadata, extension.status, extension.spec.source.catalog
+    # A status that was written by hand may name no generation.
+    conditions = status.conditions_of(meta.generation) or status.conditions_of(0)
+    reading = (
+        model.being_deleted(meta, _OLM)
+        or (None if conditions else model.not_taken_up(meta, status.installed_version, _OLM))
+        or _failing(extension, conditions)
+        or _unavailable(extension, conditions)
+        or _under_way(extension, conditions)
+        or Reading(verdict=_installed(extension), dated=_installed_at(conditions))
+    )
+    details = Details(
+        package=request.package_name or None,
+        requested_version=request.version or None,
+        installed_version=status.installed_version or None,
+        install_namespace=extension.spec.namespace or None,
+    )
+    return Install(reading, details, status.installed_image)
+
+
+def _failing(extension: ClusterExtension, conditions: Conditions) -> Reading | None:
+    if (failure := failure_among(conditions)) is None:
+        return None
+    said, seconds = words(failure), 0.0
+    if is_retry(failure) and CATALOG_UNREADABLE in said:
+        seconds = TRANSITION_SECONDS
+    elif is_retry(failure) and _has_what_it_wants(extension, said):
+        seconds = RETRY_SECONDS
+    given_up = failure.type == "Progressing" and not is_retry(failure)
+    finer = (cause for cause, pattern in _CAUSES.items() if re.search(pattern, said))
+    cause = None if given_up else next(finer, None)
+    meanwhile = _installed(extension) if extension.status.installed_version else None
+    return Reading(
+        verdict=_failure(extension, failure, said, cause),
+        episode="failure",
+        dated=_failing_since(extension, failure),
+        meanwhile=meanwhile or _progress(extension, said),
+        delay=timedelta(seconds=seconds),
+        given_up=given_up,
+    )
+
+
+def _unavailable(extension: ClusterExtension, conditions: Conditions) -> Reading | None:
+    """The old revision fails its probes for a while in a healthy upgrade too."""
+    if (unavailable := find(conditions, "Available", "False")) is None:
+        return None
+    status = extension.status
+    said = rollout_words(status, conditions) or words(unavailable)
+    is_settled = status.installed_version and len(status.active_revisions) <= 1
+    return Reading(
+        verdict=_failure(extension, unavailable, said, None),
+        episode="failure",
+        dated=unavailable.last_transition_time,
+        meanwhile=_progress(extension, said),
+        delay=timedelta(seconds=0 if is_settled else TRANSITION_SECONDS),
+    )
+
+
+def _under_way(extension: ClusterExtension, conditions: Conditions) -> Reading | None:
+    said = rollout_words(extension.status, conditions)
+    if said is None and find(conditions, "Installed", "True"):
+        return None
+    advice = f"look at its Deployment in namespace {extension.spec.namespace}"
+    verdict = _progress(extension, said or "")
+    return model.slow(verdict, "RollingOut", advice, _status_changed_at(extension))
+
+
+def _installed(extension: ClusterExtension) -> Verdict:
+    status = extension.status
+    message = f"{status.install.bundle.name or 'its bundle'} is installed"
+    if deprecated := find(status.conditions, "Deprecated", "True"):
+        message += f"; it is deprecated: {'; '.join(deprecated.message.splitlines())}"
+    return Verdict(model.INSTALLED, "Succeeded", message)
+
+
+def _progress(extension: ClusterExtension, said: str) -> Verdict:
+    phase = model.UPDATING if extension.status.installed_version else model.INSTALLING
+    return Verdict(phase, "Progressing", said or "OLM is installing a bundle")
+
+
+def _failure(
+    extension: ClusterExtension, failure: Condition, said: str, cause: str | None
+) -> Verdict:
+    reason, version = failure.reason or "Failed", extension.status.installed_version
+    if version:
+        message = f"{said}; the installed version is {version}"
+        return Verdict(model.DEGRADED, reason, message, cause or reason)
+    return Verdict(model.FAILED, reason, said, cause or reason)
+
+
+def _has_what_it_wants(extension: ClusterExtension, said: str) -> bool:
+    """Say whether a bundle is installed, and nothing shows that OLM is after another."""
+    bundle = extension.status.install.bundle
+    if resolved := _RESOLVED.search(said):
+        return resolved[1] == bundle.name
+    pinned = _EXACT_VERSION.fullmatch(extension.spec.source.catalog.version)
+    return pinned[1] == bundle.version.partition("+")[0] if pinned else bool(bundle.version)
+
+
+def _failing_since(extension: ClusterExtension, failure: Condition) -> datetime | None:
+    """`Progressing` stays True from a success to a retry, so it dates only a first failure."""
+    is_first = extension.metadata.generation <= 1 and not extension.status.installed_version
+    if is_first or not is_retry(failure):
+        return failure.last_transition_time
+    return _status_changed_at(extension)
+
+
+def _status_changed_at(extension: ClusterExtension) -> datetime | None:
+    times = (condition.last_transition_time for condition in extension.status.conditions)
+    return extension.metadata.written_at("status") or max(filter(None, times), default=None)
+
+
+def _installed_at(conditions: Conditions) -> datetime | None:
+    installed = find(conditions, "Installed")
+    return installed.last_transition_time if installed else None
