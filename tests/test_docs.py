@@ -53,7 +53,11 @@ def test_views_and_queries(start, scene, api, db):
     }
     for view in VIEWS:
         shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
-        assert list(db.rows(f"TABLE reconciler.{view}")[0]) == shared + listed[view]
+        shared = listed["both of the next two"] if view == "extensions" else shared
+        query = (
+            "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass ORDER BY attnum"
+        )
+        assert [name for (name,) in db.tuples(query, f"reconciler.{view}")] == shared + listed[view]
 
     *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
     [mine], [startups], [latest], [failures], [lost] = map(db.rows, queries)

@@ -48,6 +48,7 @@ def cluster(new_cluster, audit_log):
         monitoring = "monitoring.coreos.com/v1"
         own.api.install(
             *(crds.NOTEBOOK, crds.JOBSET, *crds.KUEUE, crds.BUNDLE_DEPLOYMENT),
+            crds.EXTENSION,
             crds.open_crd("olm.operatorframework.io/v1", "ClusterCatalog", "Cluster"),
             crds.open_crd(monitoring, "ServiceMonitor"),
             crds.open_crd(monitoring, "PrometheusRule"),

@@ -34,11 +34,33 @@ def test_the_defaults(helm):
     items = helm.render()
     (container,) = pod_of(items)["containers"]
     assert container["image"] == f"reconciler:{__version__}"
-    assert {"--controllers=notebook,jobset", "--leader-elect"} <= set(container["args"])
+    assert {"--controllers=notebook,jobset,extension", "--leader-elect"} <= set(container["args"])
     assert only(items, "Deployment")["spec"]["replicas"] == 2
     assert only(items, "PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
     assert len(pod_of(items)["topologySpreadConstraints"]) == 2
     assert not every(items, "CustomResourceDefinition")
+
+
+@pytest.mark.parametrize(
+    ("values", "recorded"),
+    [
+        ({}, True),
+        ({"extension": OFF}, False),
+        ({"namespaces": ["a"]}, False),
+        ({"namespaces": ["a"], "extension": ON}, True),
+        ({"rbac": {"create": False}}, False),
+        ({"notebook": OFF, "jobset": OFF, "extension": ON}, True),
+    ],
+)
+def test_extensions_are_recorded_unless_that_needs_a_new_kind_of_right(helm, values, recorded):
+    items = helm.render(values)
+    [controllers] = [a for a in pod_of(items)["containers"][0]["args"] if "--controllers" in a]
+    verbs = {verb for _, resource, verb in grants(items) if resource == "clusterextensions"}
+    assert ("extension" in controllers, verbs) == (
+        recorded,
+        {"list", "watch"} if recorded else set(),
+    )
+    assert every(items, "StatefulSet")
 
 
 def test_the_crd_is_the_programs_own():

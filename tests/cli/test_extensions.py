@@ -38,7 +38,8 @@ def install(api):
     """`install()` serves the kind, and makes a healthy and a broken extension."""
 
     def install():
-        api.install(extension_crd())
+        if "olm.operatorframework.io" not in str(api.get("/apis")):
+            api.install(extension_crd())
         for item in (HEALTHY, BROKEN):
             api.create(item | {"metadata": {"name": item["metadata"]["name"]}})
             api.set_status(item, item["status"])
@@ -64,7 +65,8 @@ def test_they_are_recorded_once_their_crd_appears(start, install, api, db):
     assert row.split()[:3] == ["direct-broken", "Failed", "BundleNotFound,Stuck"]
     assert ask("get", "clusterextensions", "--node", "a", "-ojson") == "[]\n"
 
-    api.set_status(HEALTHY, {"install": {"bundle": {"name": "direct.v1.1.0", "version": "1.1.0"}}})
+    upgraded = {"install": {"bundle": {"name": "direct.v1.1.0", "version": "1.1.0"}}}
+    api.set_status(HEALTHY, HEALTHY["status"] | upgraded)
     eventually(lambda: db.tuples(query)[0][3], "1.1.0")
     api.delete(HEALTHY)
     eventually(lambda: db.tuples(query)[0][0], "Deleted")

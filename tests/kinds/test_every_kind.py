@@ -166,4 +166,4 @@ def test_the_chart_grants_it_what_it_watches_and_no_more(kind, helm):
         for watch in kind.watches
         for verb in ("list", "watch")
     }
-    assert granted == needed | {("", "events", "create")}
+    assert granted == needed | (set() if kind.cluster_scoped else {("", "events", "create")})

@@ -22,7 +22,7 @@ ENDINGS = {
     "same-package": (["AlreadyExists"], "Failed", None),
     "two-catalogs": (["AmbiguousCatalogs"], "Installed", "1.2.0"),
     "upgrade-crd-unsafe": (["UnsafeCRDUpgrade"], "Degraded", "1.0.0"),
-    "operator-deleted": ([], "Deleted", "2.0.0"),
+    "extension-deleted": ([], "Installed", "1.1.0"),
     "experimental-own-namespace": (["InvalidConfiguration"], "Failed", None),
     "experimental-release": (["Retrying"], "Installed", "1.0.0+2"),
     "experimental-upgrade": (["Retrying", "ProbeFailure"], "Degraded", "1.2.0"),

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from reconciler.kinds.extension.model import DEGRADED, FAILED, GONE, Details, Install
+from reconciler.kinds.extension.model import DEGRADED, FAILED, GONE, Details, Install, Verdict
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.objects import LabelledObject, Metadata, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
@@ -28,6 +28,28 @@ class _Evidence:
     install: Install
     # When the reading's episode began.
     since: datetime
+    stuck_after: timedelta
+    # The cause and time of the last failure before this reading, which no worker may have seen.
+    earlier_failure: tuple[str | None, datetime] | None = None
+
+    @property
+    def stuck_at(self) -> datetime:
+        return self.since if self.install.reading.given_up else self.since + self.stuck_after
+
+    @property
+    def counts_from(self) -> datetime:
+        delay = self.install.reading.delay
+        return self.stuck_at if delay is None else min(self.stuck_at, self.since + delay)
+
+    def verdict(self, now: datetime) -> Verdict:
+        meanwhile = self.install.reading.meanwhile
+        return meanwhile if meanwhile and now < self.counts_from else self.install.reading.verdict
+
+    def last_failure(self, now: datetime) -> tuple[str | None, datetime] | None:
+        verdict = self.verdict(now)
+        if verdict.phase not in (FAILED, DEGRADED):
+            return self.earlier_failure
+        return storable(verdict.cause or "", NAME_LIMIT), self.since
 
 
 class InstallTracker:
@@ -44,13 +66,13 @@ class InstallTracker:
     def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
         assert isinstance(item, LabelledObject)
         meta, install = item.metadata, self._read(item)
-        if (before := self._evidence.get(meta.uid)) is None:
-            since = min(now, install.reading.dated or now)
+        if before := self._evidence.get(meta.uid):
+            goes_on = before.install.reading.episode == install.reading.episode
+            since, failure = before.since if goes_on else now, before.last_failure(now)
         else:
-            since = (
-                before.since if before.install.reading.episode == install.reading.episode else now
-            )
-        self._evidence[meta.uid] = _Evidence(meta, install, since)
+            since, failure = min(now, install.reading.dated or now), None
+        stuck_after = self._settings.stuck_after
+        self._evidence[meta.uid] = _Evidence(meta, install, since, stuck_after, failure)
         return (meta.uid,)
 
     def early_versions(self, uid: str) -> Mapping[str, int]:
@@ -60,20 +82,16 @@ class InstallTracker:
         evidence = self._evidence[row.uid]
         if row.details.episode == evidence.install.reading.episode:
             evidence.since = row.details.episode_since or evidence.since
+        stored_at, seen = row.last_failure_at, evidence.earlier_failure
+        if stored_at and not (seen and seen[1] > stored_at):
+            evidence.earlier_failure = row.last_failure_reason, stored_at
 
     def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
         evidence = self._evidence[uid]
         meta, install, since = evidence.metadata, evidence.install, evidence.since
-        reading = install.reading
-        stuck_at = since if reading.given_up else since + self._settings.stuck_after
-        counts_from = stuck_at if reading.delay is None else min(stuck_at, since + reading.delay)
-        verdict = reading.meanwhile if reading.meanwhile and now < counts_from else reading.verdict
+        reading, verdict = install.reading, evidence.verdict(now)
         cause = verdict.cause and storable(verdict.cause, NAME_LIMIT)
-        last_failure = (
-            (previous.last_failure_reason, previous.last_failure_at) if previous else None
-        )
-        if verdict.phase in (FAILED, DEGRADED):
-            last_failure = cause, since
+        failure_reason, failure_at = evidence.last_failure(now) or (None, None)
         creator = meta.annotation_or_label(self._settings.user_key)
         row = Row(
             uid=meta.uid,
@@ -87,9 +105,9 @@ class InstallTracker:
             reason=storable(verdict.reason, NAME_LIMIT),
             message=storable(verdict.message),
             cause=cause,
-            stuck=bool(cause) and now >= stuck_at,
-            last_failure_reason=last_failure[0] if last_failure else None,
-            last_failure_at=last_failure[1] if last_failure else None,
+            stuck=bool(cause) and now >= evidence.stuck_at,
+            last_failure_reason=failure_reason,
+            last_failure_at=failure_at,
             created_at=meta.creation_timestamp or (previous.created_at if previous else now),
             details=replace(
                 _storable(install.details),
@@ -98,7 +116,9 @@ class InstallTracker:
                 episode_since=since if reading.episode else None,
             ),
         )
-        recheck_at = soonest(now, counts_from, stuck_at) if reading.episode else None
+        recheck_at = (
+            soonest(now, evidence.counts_from, evidence.stuck_at) if reading.episode else None
+        )
         return Judgement(row, since, recheck_at)
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
