@@ -29,7 +29,9 @@ def test_flags_and_their_defaults():
 def test_metrics(start, db):
     db.execute("""CREATE TABLE app (id text, notebook_status text, reason text,
                                     update_time timestamp, deleted_time timestamp)""")
-    running = start("--controllers", "notebook,jobset,operator", "--notebook-table", "app")
+    running = start(
+        "--controllers", "notebook,jobset,operator,extension", "--notebook-table", "app"
+    )
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]

@@ -53,8 +53,7 @@ def explain(
     if not items:
         places = ", ".join("standard input" if name == "-" else name for name in files)
         raise ReconcilerError(
-            f"{places}: no Notebook, JobSet or ClusterExtension to judge; "
-            "try `kubectl get jobset,job,pod -o yaml`"
+            f"{places}: no Notebook or JobSet to judge; try `kubectl get jobset,job,pod -o yaml`"
         )
     if output == "json":
         click.echo(as_json(items))

@@ -64,7 +64,7 @@ def test_an_upgrade_and_a_rollback(release, start, scene, api, db):
     new = start()
     scene.expect(scene.notebook("new"), phase="running")
     scene.settle(new, "jobset")
-    assert db.value("SELECT max(number) FROM reconciler.migrations") == len(known_migrations())
+    assert db.value("SELECT count(*) FROM reconciler.migrations") == len(known_migrations())
     assert_still_there(before, db)
     assert "OOMKilled" in scene.row(retrying)["message"]
     api.set_status(failing, {"conditions": [condition("Failed", "True", "FailedJobs")]})
