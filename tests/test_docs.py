@@ -29,7 +29,9 @@ def test_flags_and_their_defaults():
 def test_metrics(start, db):
     db.execute("""CREATE TABLE app (id text, notebook_status text, reason text,
                                     update_time timestamp, deleted_time timestamp)""")
-    running = start("--controllers", "notebook,jobset,operator", "--notebook-table", "app")
+    running = start(
+        "--controllers", "notebook,jobset,operator,extension", "--notebook-table", "app"
+    )
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]
@@ -53,7 +55,11 @@ def test_views_and_queries(start, scene, api, db):
     }
     for view in VIEWS:
         shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
-        assert list(db.rows(f"TABLE reconciler.{view}")[0]) == shared + listed[view]
+        shared = listed["both of the next two"] if view == "extensions" else shared
+        query = (
+            "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass ORDER BY attnum"
+        )
+        assert [name for (name,) in db.tuples(query, f"reconciler.{view}")] == shared + listed[view]
 
     *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
     [mine], [startups], [latest], [failures], [lost] = map(db.rows, queries)
