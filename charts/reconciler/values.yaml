@@ -28,6 +28,15 @@ jobset:
   # A label selector.
   selector: ""
 
+logs:
+  # Read the ends of pods' logs, to name the rank that really failed and to find silent hangs.
+  # This grants `get` on pods/log wherever the controller watches, and logs can hold secrets.
+  enabled: false
+  # How long all ranks may print nothing before a run is stuck. Empty means 30m; "0" turns it off.
+  silentAfter: ""
+  # How long excerpts are kept. Empty means 30d.
+  retention: ""
+
 operator:
   # An Operator installs whatever its package holds, RBAC included. This controller, and whoever
   # may create an Operator, is therefore cluster-admin in effect.

@@ -74,7 +74,7 @@ async def _watch(stage: "Stage", show: _Show, once: bool) -> None:
 
     async with Connection(parse_url(stage.settings.database_url)) as connection:
         await migrate(connection)  # or wait for the controller's doing so
-        playing = asyncio.gather(*scenes(stage.cluster.api))
+        playing = asyncio.gather(*scenes(stage.cluster.api, stage.kubelet))
         deadline = time.monotonic() + _PATIENCE_SECONDS
         try:
             while True:

@@ -14,6 +14,7 @@ from reconciler.model.kinds import ViewRow
 from reconciler.reading import queries
 from reconciler.sandbox import crds, scenes
 from reconciler.sandbox.cluster import Cluster
+from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import free_port, scratch_folder, write_secret
 from reconciler.sandbox.programs import find_program, require_extra
@@ -35,6 +36,7 @@ class Line:
 class Stage:
     folder: Path
     cluster: Cluster
+    kubelet: Kubelet
     postgres: Postgres
     settings: Settings
 
@@ -49,7 +51,7 @@ class Stage:
             "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,operators -A",
             "why": f"{command} why half-gang -n demo {shlex.join(kubectl[1:])} {stuck_after}",
             "psql": f"{self.postgres.programs / 'psql'} {url} -c 'TABLE reconciler.transitions'",
-            "describe": f"DATABASE_URL={url} {command} describe jobset oom-on-rank-2",
+            "describe": f"DATABASE_URL={url} {command} describe jobset bad-batch",
             "metrics": f"http://{host}:{port}/metrics",
             "log": str(self.folder / "reconciler.log"),
         }
@@ -83,6 +85,7 @@ def set_stage() -> Iterator[Stage]:
         scratch_folder() as folder,
         Postgres(folder / "postgres", settings=["fsync=off"]) as postgres,
         Cluster(folder / "cluster") as cluster,
+        Kubelet(cluster.api, scenes.NODE) as kubelet,
     ):
         cluster.api.install(
             crds.NOTEBOOK, crds.JOBSET, *crds.KUEUE, crds.BUNDLE_DEPLOYMENT, crds.operator_crd()
@@ -93,8 +96,9 @@ def set_stage() -> Iterator[Stage]:
             kubeconfig=str(cluster.kubeconfig),
             database_url=postgres.url(),
             stuck_after=scenes.STUCK_AFTER,
+            logs=True,
             catalogs=(str(scenes.CATALOG),),
             metrics_address=address,
             probe_address=address,
         )
-        yield Stage(folder, cluster, postgres, settings)
+        yield Stage(folder, cluster, kubelet, postgres, settings)

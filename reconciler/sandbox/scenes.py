@@ -9,7 +9,8 @@ from pathlib import Path
 from reconciler.kinds import KINDS
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox.api import Api, Json
-from reconciler.sandbox.replay import Replay, load_recording
+from reconciler.sandbox.kubelet import Kubelet
+from reconciler.sandbox.replay import Replay, load_logs, load_recording
 
 CATALOG = Path(__file__).parent / "catalog"
 OPERATORS = "/apis/operators.operatorframework.io/v1alpha1/operators"
@@ -22,6 +23,7 @@ WORKLOADS = {
     "notebook/stopped": [("culled", "stopped")],
     "jobset/v0.12/restart-then-success": [("restarts-once", "Success")],
     "jobset/v0.12/oom-on-rank-2": [("oom-on-rank-2", "RetryableFailure")],
+    "jobset/pytorch/slow-exit": [("bad-batch", "RetryableFailure")],
     "jobset/kueue/preempted-priority": [("preempted", "Success"), ("urgent", "Success")],
     "jobset/stuck/half-gang": [("half-gang", "Running")],
 }
@@ -30,24 +32,31 @@ STUCK_AFTER = timedelta(seconds=15)
 # The second is misspelt, to show what a failure says.
 PACKAGES = {"model-registry": "True", "model-registy": "False"}
 
+# The pods whose logs were recorded ran on this node.
+NODE = "node-7"
+
 _NAMESPACE = "demo"
 _LONGEST_PAUSE_SECONDS = 1.5
 _LONGEST_PLAY_SECONDS = 30
 _BUNDLE_DEPLOYMENTS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
 
 
-def scenes(api: Api) -> list[Awaitable[None]]:
-    plays = [_play(api, name, [each for each, _ in cast]) for name, cast in WORKLOADS.items()]
+def scenes(api: Api, kubelet: Kubelet) -> list[Awaitable[None]]:
+    plays = [
+        _play(api, kubelet, name, [each for each, _ in cast]) for name, cast in WORKLOADS.items()
+    ]
     return [*plays, _install(api)]
 
 
-async def _play(api: Api, recording: str, names: list[str]) -> None:
+async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) -> None:
     lines = load_recording(recording)
     objects = (line["object"] for line in lines)
     titles = {kind.title for kind in KINDS if recording.startswith(f"{kind.name}/")}
     recorded = dict.fromkeys(each["metadata"]["name"] for each in objects if each["kind"] in titles)
     renames = dict(zip(recorded, names, strict=True))
     replay = await asyncio.to_thread(Replay, api, lines, _NAMESPACE, renames)
+    for pod, log in load_logs(recording).items():
+        kubelet.logs[replay.renamed(pod)] = replay.renamed(log)
     pauses = _pauses(lines, _LONGEST_PAUSE_SECONDS)
     pace = min(1, _LONGEST_PLAY_SECONDS / sum(pauses))
     for pause, line in zip(pauses, lines, strict=True):

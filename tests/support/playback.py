@@ -45,9 +45,9 @@ def through_json(stored, kind):
 
 
 class Player(Playback):
-    def __init__(self, kind, **settings):
+    def __init__(self, kind, read_log=None, **settings):
         self.kind = kind
-        super().__init__([kind], Settings(**settings))
+        super().__init__([kind], Settings(logs=bool(read_log), **settings), read_log=read_log)
         self.now = T0
         self.cluster = {}
         self.writes = 0

@@ -41,9 +41,7 @@ STORIES = {
     "kueue/deactivated": {"train": Story("Running Deactivated Running Success", ("by request",))},
     "kueue/equivalent-pending": _SWEEP,
     "kueue/equivalent-pending-reasons": _SWEEP,
-    "kueue/jobset-fails": {
-        "train": Story("Running ContainerFailed", ("workers/0/1", "loss is NaN"))
-    },
+    "kueue/jobset-fails": {"train": Story("Running NonFiniteLoss", ("workers/0/1", "loss is NaN"))},
     "kueue/localqueue-missing": {
         "train": Story("QueueUnavailable Running Success", ("LocalQueue gpu doesn't exist",))
     },

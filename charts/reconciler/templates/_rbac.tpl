@@ -37,6 +37,9 @@ subjects:
 {{- define "reconciler.rules.workloads" -}}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+{{- if (.Values.logs).enabled }}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- end }}
 {{- if .Values.notebook.enabled }}
 - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [list, watch]}
 {{- end }}

@@ -45,6 +45,12 @@ same database and cluster name.
 {{- if include "reconciler.database" . }}
 {{- $_ := set $flags "retention" (toString .Values.database.retention) }}
 {{- end }}
+{{- if (.Values.logs).enabled }}
+- --logs
+{{- range $flag, $key := dict "silent-after" "silentAfter" "logs-retention" "retention" }}
+{{- $_ := set $flags $flag (get $.Values.logs $key | toString) }}
+{{- end }}
+{{- end }}
 {{- with .Values.notebook }}
 {{- if .enabled }}
 {{- $flags = merge $flags (dict "notebook-selector" .selector "owner-uid" .ownerUid "notebook-table" .table) }}

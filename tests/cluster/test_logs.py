@@ -1,0 +1,118 @@
+"""Logs through a real API server, which gets them from a stand-in for the kubelet."""
+
+import json
+import threading
+
+import pytest
+
+from reconciler.sandbox.kubelet import Kubelet
+from tests.support.accounts import Account
+from tests.support.logs import complaint, log, own_error
+from tests.support.objects import READY_POD, crashed, jobset, replicated, worker
+from tests.support.process import cli
+from tests.support.waiting import eventually
+
+WATCHED = ["jobsets", "jobs", "pods", "events", "notebooks"]
+
+
+@pytest.fixture
+def kubelet(api, namespace):
+    with Kubelet(api, f"node-of-{namespace}") as started:
+        yield started
+
+
+@pytest.fixture
+def train(scene, kubelet):
+    """`train(logs)` starts a run with one rank for each log, and gives the run and its pods."""
+
+    def train(*logs):
+        run, pods = scene.create(jobset(jobs=[replicated(pods=len(logs))])), []
+        for rank, text in enumerate(logs):
+            item = worker(rank, READY_POD, of=run, name=f"rank-{rank}")
+            item["spec"]["nodeName"] = kubelet.node
+            kubelet.logs[f"rank-{rank}"] = text
+            pods.append(scene.create(item))
+        return run, pods
+
+    return train
+
+
+def failure_of(db):
+    return db.tuples("SELECT pod, scope, cause FROM reconciler.jobset_failures")
+
+
+def test_a_rank_that_prints_its_error_late_is_named_and_quoted(start, scene, api, db, train):
+    may_print = threading.Event()
+
+    def slow(query):
+        yield log()
+        if query.get("follow") and may_print.wait(60):
+            yield own_error("ValueError: bad token=abcdef123456 \x1b[2J")
+
+    running = start("--logs", "--silent-after", "0")
+    run, pods = train(complaint(), complaint(), slow, None)
+    scene.expect(run, phase="Running", pods_running=4)
+    api.set_status(pods[0], crashed())
+    scene.expect(run, phase="RetryableFailure", cause="PeerLost", primary_pod="rank-0")
+    api.delete(pods[2])
+    may_print.set()
+    row = scene.expect(run, cause="Exception", primary_pod="rank-2")
+    assert "ValueError: bad token=***" in row["message"]
+    assert failure_of(db) == [("rank-2", "one", "Exception")]
+    eventually(lambda: db.tuples("SELECT pod FROM reconciler.failure_logs"), [("rank-2",)])
+    told = cli("describe", "jobset", "train", "--database-url", db.url).stdout
+    assert '    File "train.py", line 9' in told
+    assert "abcdef" not in told
+    assert "\x1b" not in told
+    events = f"/api/v1/namespaces/{scene.namespace}/events"
+    eventually(lambda: any("rank-2" in each["message"] for each in api.get(events)["items"]))
+    assert running.metric("reconciler_log_requests_total", result="missed") == 1
+
+
+def test_excerpts_go_at_their_own_age(start, api, db, train):
+    start("--logs", "--silent-after", "0", "--logs-retention", "1h")
+    api.set_status(train(own_error())[1][0], crashed())
+    eventually(lambda: len(db.tuples("TABLE reconciler.failure_logs")), 1)
+    start("--logs-retention", "1s", "--controllers", "notebook")
+    eventually(lambda: db.tuples("TABLE reconciler.failure_logs"), [])
+    assert failure_of(db) == [("rank-0", "one", "Exception")]
+
+
+def test_without_the_flag_no_log_is_read(start, scene, api, kubelet, train):
+    running = start()
+    run, pods = train(own_error())
+    api.set_status(pods[0], crashed())
+    scene.expect(run, cause="ContainerFailed")
+    scene.settle(running, "jobset")
+    assert kubelet.requests == []
+
+
+def test_without_the_right_it_says_so_once(start, scene, api, cluster, train, tmp_path):
+    account = Account(cluster, scene.namespace, tmp_path)
+    account.allow(["list", "watch"], WATCHED)
+    running = start("--logs", "--silent-after", "0", "--kubeconfig", account.kubeconfig)
+    run, pods = train(complaint(), own_error())
+    api.set_status(pods[0], crashed())
+    scene.expect(run, cause="ContainerFailed", primary_pod="rank-0")
+    eventually(lambda: running.metric("reconciler_log_requests_total", result="forbidden"))
+    assert running.output().count("not allowed to read logs") == 1
+    asked = cli("why", "train", "-n", scene.namespace, "--kubeconfig", account.kubeconfig)
+    assert "not allowed to read pods/log" in asked.stderr
+
+
+def test_a_silent_run_is_stuck_until_it_prints(start, scene, kubelet, train):
+    start("--logs", "--silent-after", "1s")
+    run, _ = train(log(), log())
+    scene.expect(run, cause="NoProgress", stuck=True)
+    kubelet.logs["rank-1"] = log(seconds=10**9)
+    scene.expect(run, cause=None, stuck=False)
+
+
+def test_why_reads_logs_with_the_users_rights(scene, api, cluster, train):
+    _, pods = train(complaint(), own_error())
+    api.set_status(pods[0], crashed())
+    words = "why", "train", "-n", scene.namespace, "--kubeconfig", cluster.kubeconfig, "-ojson"
+    [failure] = json.loads(cli(*words).stdout)[0]["failures"]
+    assert (failure["pod"], failure["cause"]) == ("rank-1", "Exception")
+    assert failure["excerpt"].startswith("Traceback")
+    assert json.loads(cli(*words, "--no-logs").stdout)[0]["failures"][0]["pod"] == "rank-0"
