@@ -11,7 +11,7 @@ UNKNOWN: Final = "unknown"
 
 
 class Basis(IntEnum):
-    """What a finding rests on. A later finding replaces one whose basis is no higher."""
+    """What a finding rests on. A stored finding yields only to one whose basis is no lower."""
 
     EXITS = 0
     TERMINATION_MESSAGES = 1

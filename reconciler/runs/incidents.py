@@ -56,7 +56,9 @@ class Peer(msgspec.Struct, gc=False):
 
 
 class Incident:
-    def __init__(self, first: Culprit, started_at: datetime | None, now: datetime) -> None:
+    def __init__(self, first: Culprit, pod: Pod, now: datetime) -> None:
+        status = status_of(pod, first.container or "")
+        end = status and (status.state.terminated or status.last_state.terminated)
         self.first = first
         self.opened_at = now
         # Logs are read only if this is set, since a crash loop has an incident at every turn.
@@ -69,7 +71,10 @@ class Incident:
         # The endings of logs and of termination messages, by the pod's name.
         self.logs: dict[str, Ending] = {}
         self.messages: dict[str, Ending] = {}
-        self._started_at = started_at
+        self._started_at = end.started_at if end else None
+        # Later pods are replacements. If the node's clock is far behind, ours has to do.
+        is_possible = first.failed_at >= (pod.metadata.creation_timestamp or first.failed_at)
+        self._created_by = first.failed_at if is_possible else now
         self._by_address: dict[str, Peer] = {}
         self._failed: dict[str, Peer] = {}
         self._running: dict[str, Peer] = {}
@@ -80,10 +85,10 @@ class Incident:
     def note_pod(
         self, pod: Pod, place: Placement, gone: bool, reports: Reports, node: Condition | None
     ) -> None:
-        name, at = pod.metadata.name, self.first.failed_at
+        name, at = pod.metadata.name, self._created_by
         peer = self.peers.get(name)
         if (pod.metadata.creation_timestamp or at) > at:
-            return  # it is a replacement, and took no part
+            return
         if peer is None:
             peer = self.peers[name] = Peer(pod, place, main_container(pod, self.first.container))
             self.changed |= bool(self.logs or self.messages)

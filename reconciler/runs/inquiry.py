@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from reconciler.model.rows import Culprit
-from reconciler.pods.containers import status_of
 from reconciler.pods.model import Pod
 from reconciler.pods.nodes import Nodes
 from reconciler.runs import blame
@@ -73,9 +72,7 @@ class Inquiry:
         return (attempt, first.failed_at) > self._last or is_much_earlier
 
     def _open(self, first: Culprit, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
-        status = status_of(pod, first.container or "")
-        end = status and (status.state.terminated or status.last_state.terminated)
-        incident = Incident(first, end.started_at if end else None, now)
+        incident = Incident(first, pod, now)
         incident.reads_logs = first.reason == "ContainerFailed" and self._may_read(now)
         self._last = place.attempt, first.failed_at
         # Only the last attempt's pods can still be there beside this one's.

@@ -111,10 +111,8 @@ class Suspects:
 
     def note_finding(self, finding: Finding) -> bool:
         """Return whether it is the best that we have. New logs undo no stored culprit."""
-        known = self.finding
-        if known and finding.basis < known.basis:
-            return False
-        if known and self._is_stored and finding.scope == UNKNOWN and finding.basis == known.basis:
+        stored = self.finding if self._is_stored else None
+        if stored and (finding.basis, finding.scope != UNKNOWN) < (stored.basis, True):
             return False
         self._finding, self._is_stored = finding, False
         return True

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from reconciler.sandbox.kubelet import Kubelet
+from reconciler.sandbox.postgres import USER
 from tests.support.accounts import Account
 from tests.support.logs import complaint, log, own_error
 from tests.support.objects import READY_POD, crashed, jobset, replicated, worker
@@ -95,7 +96,7 @@ def test_without_the_right_it_says_so_once(start, scene, api, cluster, train, tm
     api.set_status(pods[0], crashed())
     scene.expect(run, cause="ContainerFailed", primary_pod="rank-0")
     eventually(lambda: running.metric("reconciler_log_requests_total", result="forbidden"))
-    assert running.output().count("not allowed to read logs") == 1
+    assert running.output.count("not allowed to read logs") == 1
     asked = cli("why", "train", "-n", scene.namespace, "--kubeconfig", account.kubeconfig)
     assert "not allowed to read pods/log" in asked.stderr
 
@@ -116,3 +117,18 @@ def test_why_reads_logs_with_the_users_rights(scene, api, cluster, train):
     assert (failure["pod"], failure["cause"]) == ("rank-1", "Exception")
     assert failure["excerpt"].startswith("Traceback")
     assert json.loads(cli(*words, "--no-logs").stdout)[0]["failures"][0]["pod"] == "rank-0"
+
+
+def test_excerpts_need_a_grant_of_their_own(start, api, db, postgres, train):
+    start("--logs", "--silent-after", "0")
+    api.set_status(train(own_error())[1][0], crashed())
+    eventually(
+        lambda: (len(db.tuples("TABLE reconciler.failure_logs")), len(failure_of(db))), (1, 1)
+    )
+    role = f"reader_{db.value('SELECT current_database()')}"
+    db.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'pw'")
+    url = db.url.replace(f"{USER}:{postgres.password}", f"{role}:pw")
+    for grant, quoted in (("--grant-read", False), ("--grant-logs", True)):
+        assert cli("migrate", "--database-url", db.url, grant, role).returncode == 0
+        told = cli("describe", "jobset", "train", "--database-url", url).stdout
+        assert ("Target 17" in told, "Traceback" in told) == (True, quoted)

@@ -11,6 +11,7 @@ import trustme
 
 from reconciler.sandbox.postgres import USER, Postgres
 from reconciler.sandbox.processes import Server, free_port, scratch_folder, write_secret
+from reconciler.store.schema import known_migrations
 from tests.support.objects import copied, exited, jobset
 from tests.support.process import cli
 from tests.support.scene import Scene
@@ -144,7 +145,7 @@ def test_roles_that_may_not_do_ddl(start, scene, db, postgres):
     granted = cli(
         "migrate", "--database-url", db.url, "--grant-write", writer, "--grant-read", reader
     )
-    assert "Applied 1 migration" in granted.stdout
+    assert f"Applied {len(known_migrations())} migrations" in granted.stdout
     start("--database-url", url(writer))
     scene.expect(scene.notebook(), phase="running")
     for command in (("get", "notebooks"), ("describe", "notebook", "lab")):

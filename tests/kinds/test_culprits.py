@@ -64,7 +64,7 @@ def test_every_attempt_of_a_real_run_has_its_true_pod_and_cause(name, late, tmp_
 
 @pytest.mark.parametrize("name", ["silent-hang-torchrun", "healthy-plain"])
 def test_only_the_real_hang_makes_no_progress(name, tmp_path):
-    player = play(name, tmp_path, silent_after=timedelta(seconds=75))
+    player = play(name, tmp_path, silent_after=timedelta(seconds=60))
     hangs = name.startswith("silent")
     assert any(step.row.cause == "NoProgress" for step in player.transitions) == hangs
     assert player.row.stuck == hangs
