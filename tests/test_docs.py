@@ -30,7 +30,7 @@ def test_metrics(start, db):
     db.execute("""CREATE TABLE app (id text, notebook_status text, reason text,
                                     update_time timestamp, deleted_time timestamp)""")
     running = start(
-        "--controllers", "notebook,jobset,operator,extension", "--notebook-table", "app"
+        "--controllers", "notebook,jobset,operator,extension", "--notebook-table", "app", "--logs"
     )
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
@@ -53,7 +53,7 @@ def test_views_and_queries(start, scene, api, db):
         name.strip("` "): re.findall(r"`(\w+)`", rest)
         for name, rest in re.findall(r"^\|(.*?)\|(.*)\|", page("sql"), re.M)
     }
-    for view in VIEWS:
+    for view in (*VIEWS, "failure_logs"):
         shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
         shared = listed["both of the next two"] if view == "extensions" else shared
         query = (

@@ -25,7 +25,9 @@ def test_once_ends_with_the_final_table():
     assert "JobSet urgent: Queued/WaitingForQuota" in progress
     assert "JobSet preempted: Queued/Preempted" in progress
     assert "JobSet half-gang: Running/Unschedulable (stuck)" in progress
+    assert "node/0/1 (pod bad-batch-node-0-1-5mwrr on node-7) failed" in table
     assert [line.split()[1:4] for line in table.splitlines()[1:]] == [
+        ["bad-batch", "RetryableFailure", "Exception"],
         ["half-gang", "Running", "Unschedulable"],
         ["oom-on-rank-2", "RetryableFailure", "OOMKilled"],
         ["preempted", "Success", "Completed"],

@@ -118,7 +118,11 @@ CASES = {
         None,
         ("one", 0, "ContainerFailed"),
     ),
-    "a bug beside a late peer": ([died(), UNPLACED], Logs(own_error()), ("one", 0, "Exception")),
+    "a bug beside a late peer": (
+        [died(), UNPLACED],
+        Logs(own_error()),
+        ("unknown", 0, "Exception"),
+    ),
     "a wait for a late peer": (
         [died(), UNPLACED],
         Logs(log(TIMED_OUT)),
