@@ -1,20 +1,25 @@
 """Judges saved objects and watch events, with no cluster."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from reconciler.explain.playback import Playback
-from reconciler.explain.sightings import Sighting
+from reconciler.explain.pruning import Fields, fields_read, prune
+from reconciler.explain.sightings import Sighting, is_selected
 from reconciler.kinds import KINDS
 from reconciler.model.kinds import ViewRow
-from reconciler.model.objects import Change
+from reconciler.model.objects import Change, Resource
 from reconciler.settings import Settings
 from reconciler.util.documents import Document
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import parse_time
 
 _EVENT_TYPES = {"ADDED": Change.SEEN, "MODIFIED": Change.SEEN, "DELETED": Change.DELETED}
+# No watch selects an object of this API group.
+_UNWANTED = {"apiVersion": "-/v1"}
 # What the fields of a core Event are called in events.k8s.io.
 _NEWER_EVENT_FIELDS = {
     "involvedObject": "regarding",
@@ -29,7 +34,7 @@ def explain(
     documents: Iterable[Document], settings: Settings, now: datetime, at: datetime | None = None
 ) -> tuple[list[ViewRow], datetime]:
     """Return each object's view row and history in order of first sight, and the end's time."""
-    sightings = [sighting for document in documents for sighting in sightings_in(document)]
+    sightings = [_trimmed(each) for document in documents for each in sightings_in(document)]
     # If the input has no object of some kind, the user probably didn't ask kubectl for that kind.
     present = {sighting.kind for sighting in sightings}
     playback = Playback(KINDS, settings, lambda watch: watch.resource.kind in present)
@@ -40,6 +45,19 @@ def explain(
 def sightings_in(document: Document) -> Iterator[Sighting]:
     for value in document.value if isinstance(document.value, list) else [document.value]:
         yield from _unwrap(value, document.place)
+
+
+def _trimmed(sighting: Sighting) -> Sighting:
+    """Of an object that no watch would bring, only its kind and its time still matter."""
+    resources, fields = _watched(sighting.kind)
+    wanted = any(is_selected(sighting, resource) for resource in resources)
+    return replace(sighting, value=prune(sighting.value, fields) if wanted else _UNWANTED)
+
+
+@cache
+def _watched(kind: str) -> tuple[list[Resource[Any]], Fields]:
+    resources = [w.resource for each in KINDS for w in each.watches if w.resource.kind == kind]
+    return resources, fields_read(resources)
 
 
 def _unwrap(value: Any, place: str, kind: str = "") -> Iterator[Sighting]:

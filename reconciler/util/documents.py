@@ -1,25 +1,29 @@
-"""Reads the JSON and YAML files that people hand us, however they were saved."""
+"""Reads the JSON and YAML files that people hand us, however they were saved.
 
+A file is read piece by piece, so that only the document in hand is held in memory.
+"""
+
+import codecs
+import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import yaml
 
 from reconciler.util.errors import ReconcilerError
+from reconciler.util.json_values import BETWEEN_VALUES, CutOffError, json_values
+from reconciler.util.values import BadValueError, Found, too_deep
+from reconciler.util.yaml_values import yaml_values
 
 # The largest public catalog, as one file, is about half of this.
 MAX_BYTES = 256 * 2**20
-# CRD schemas, the deepest real documents, reach about 40.
-MAX_DEPTH = 200
-# What the aliases of one YAML file may expand to, beyond what is written out.
-MAX_ALIASED_VALUES = 1_000_000
-
-
-# Files joined with `cat` have marks in the middle; RFC 7464 and DOS add the control characters.
-_BETWEEN_JSON_VALUES = re.compile(r"[\s\ufeff\x1a\x1e]*")
+_CHUNK_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,12 @@ class Document:
     value: Any
     source: str
     line: int
+    # If the value was split off a list, this is its position there, from 1.
+    item: int = 0
 
     @property
     def place(self) -> str:
-        return f"{self.source}, line {self.line}"
+        return f"{self.source}, line {self.line}" + (f", item {self.item}" if self.item else "")
 
 
 class DocumentError(ReconcilerError):
@@ -38,135 +44,85 @@ class DocumentError(ReconcilerError):
         super().__init__(f"{source}, line {line}: {problem}" if line else f"{source}: {problem}")
 
 
-class _TextLoader(yaml.CSafeLoader):
-    """Leaves scalars as text, so that a channel 4.10 stays one. The structs know the types."""
-
-
-_TextLoader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-    for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-}
-
-
 def too_large(source: str) -> DocumentError:
     return DocumentError(source, f"larger than the limit of {MAX_BYTES // 2**20} MiB")
 
 
 def read_text(file: IO[bytes], source: str) -> str:
-    data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise too_large(source)
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        problem = f"not valid {encoding.removesuffix('-sig').upper()}; save it as UTF-8 text"
-        raise DocumentError(source, problem, line) from None
+    return "".join(_chunks(file, source))
 
 
-def read_documents(file: IO[bytes], source: str) -> Iterator[Document]:
-    """Yield each JSON value or YAML document that isn't empty; content tells which it is."""
-    text = read_text(file, source)
-    if text.lstrip().startswith(("```", "//", "/*")):
-        raise DocumentError(source, "remove the comment or Markdown fence that it begins with", 1)
-    if not re.match(_BETWEEN_JSON_VALUES.pattern + r"[{\[]", text):
-        yield from _yaml_documents(text, source)
-        return
-    count = 0
-    try:
-        for document in _json_documents(text, source):
-            yield document
-            count += 1
-    except DocumentError as as_json:
-        # YAML may begin with a brace as well, and may hold JSON between `---` lines.
+def read_documents(file: IO[bytes], source: str, *, split: bool = False) -> Iterator[Document]:
+    """Yield each JSON value or YAML document that isn't empty; content tells which it is.
+
+    With `split`, the items of an array or of a Kubernetes List come one by one, before the rest.
+    """
+    with ExitStack() as stack:
+        if not file.seekable():  # what is not JSON is read a second time, as YAML
+            pipe, file = file, stack.enter_context(SpooledTemporaryFile(16 * _CHUNK_BYTES))
+            while file.tell() <= MAX_BYTES and (data := pipe.read(_CHUNK_BYTES)):
+                file.write(data)
+        if file.seek(0, io.SEEK_END) > MAX_BYTES:
+            raise too_large(source)
+
+        def from_the_start() -> Iterator[str]:
+            file.seek(0)
+            return _chunks(file, source)
+
         try:
-            yield from list(_yaml_documents(text, source))[count:]
-        except DocumentError:
-            raise as_json from None
-
-
-def _json_documents(text: str, source: str) -> Iterator[Document]:
-    decoder = json.JSONDecoder()
-    line, start, end = 1, 0, 0
-    while (gap := _BETWEEN_JSON_VALUES.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            cut_off = error.pos >= len(text.rstrip()) or "Unterminated" in error.msg
-            problem = "the JSON is cut off" if cut_off else f"not valid JSON ({error.msg})"
-            raise DocumentError(source, problem, error.lineno) from None
-        except RecursionError:
-            raise _too_deep(source, line) from None
-        except ValueError:
-            raise DocumentError(source, "a number is too long", line) from None
-        if _depth(value) > MAX_DEPTH:
-            raise _too_deep(source, line)
-        yield Document(value, source, line)
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
-        depth += 1
-        level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]
-    return depth
-
-
-def _yaml_documents(text: str, source: str) -> Iterator[Document]:
-    text = text.replace("\n\ufeff", "\n").rstrip("\x1a")
-    loader = _TextLoader(text)
-    try:
-        _check_yaml_limits(text, source)
-        while loader.check_node():
-            node = loader.get_node()
-            if node and (value := loader.construct_document(node)) not in (None, ""):
-                yield Document(value, source, node.start_mark.line + 1)
-    except yaml.YAMLError as error:
-        raise yaml_error(error, source) from None
-    except (ValueError, KeyError, AttributeError):
-        raise DocumentError(source, "a value doesn't fit its YAML tag") from None
-    finally:
-        loader.dispose()
+            for found in _values(from_the_start, split):
+                yield Document(found.value, source, found.line, found.item)
+        except BadValueError as error:
+            raise DocumentError(source, str(error), error.line) from None
+        except yaml.YAMLError as error:
+            raise yaml_error(error, source) from None
 
 
 def yaml_error(error: yaml.YAMLError, source: str) -> DocumentError:
     """Say where and what, without quoting the file, which may hold secrets."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        line = error.problem_mark.line + 1
         if "nesting depth" in (error.problem or ""):  # the scanner reads ahead of our own count
-            return _too_deep(source, error.problem_mark.line + 1)
-        problem = f"not valid YAML ({error.problem})"
-        return DocumentError(source, problem, error.problem_mark.line + 1)
+            return DocumentError(source, str(too_deep(line)), line)
+        return DocumentError(source, f"not valid YAML ({error.problem})", line)
     return DocumentError(source, "not YAML or JSON: it holds control characters")
 
 
-def _check_yaml_limits(text: str, source: str) -> None:
-    """Measure the events before anything is built: the C loader recurses without a limit."""
-    sizes: dict[str | None, int] = {}
-    unclosed: list[tuple[str | None, int]] = []
-    written = aliased = 0
-    for event in yaml.parse(text, _TextLoader):
-        mark: Any = event.start_mark
-        if isinstance(event, yaml.ScalarEvent):
-            written += 1
-            sizes[event.anchor] = 1
-        elif isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append((event.anchor, written + aliased))
-            written += 1
-            sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias inside it would never end
-            if len(unclosed) > MAX_DEPTH:
-                raise _too_deep(source, mark.line + 1)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = unclosed.pop()
-            sizes[anchor] = written + aliased - before
-        elif isinstance(event, yaml.AliasEvent):
-            aliased += sizes.get(event.anchor, 1)
-            if aliased > MAX_ALIASED_VALUES:
-                problem = f"its aliases expand past the limit of {MAX_ALIASED_VALUES:,} values"
-                raise DocumentError(source, problem, mark.line + 1)
+def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
+    data = file.read(_CHUNK_BYTES)
+    encoding = json.detect_encoding(data)
+    decoder, size, line = codecs.getincrementaldecoder(encoding)(), 0, 1
+    while data:
+        if (size := size + len(data)) > MAX_BYTES:
+            raise too_large(source)
+        following = file.read(_CHUNK_BYTES)
+        try:
+            text = decoder.decode(data, final=not following)
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            problem = f"not valid {encoding.removesuffix('-sig').upper()}; save it as UTF-8 text"
+            raise DocumentError(source, problem, line) from None
+        line, data = line + text.count("\n"), following
+        yield text
 
 
-def _too_deep(source: str, line: int) -> DocumentError:
-    return DocumentError(source, f"nested deeper than the limit of {MAX_DEPTH} levels", line)
+def _values(chunks: Callable[[], Iterator[str]], split: bool) -> Iterator[Found]:
+    start = next((text for text in chunks() if not BETWEEN_VALUES.fullmatch(text)), "")
+    if start.lstrip().startswith(("```", "//", "/*")):
+        raise BadValueError("remove the comment or Markdown fence that it begins with", 1)
+    if not re.match(BETWEEN_VALUES.pattern + r"[{\[]", start):
+        yield from yaml_values(chunks(), split)
+        return
+    count = 0
+    try:
+        for found in json_values(chunks(), split):
+            yield found
+            count += 1
+    except CutOffError:
+        raise
+    except BadValueError as as_json:
+        # YAML may begin with a brace as well, and may hold JSON between `---` lines.
+        try:
+            yield from islice(yaml_values(chunks(), split), count, None)
+        except (BadValueError, yaml.YAMLError):
+            raise as_json from None
