@@ -66,10 +66,10 @@ def _read(name: str) -> Iterator["Document"]:
     from reconciler.util.documents import read_documents
 
     if name == "-":
-        yield from read_documents(sys.stdin.buffer, "standard input")
+        yield from read_documents(sys.stdin.buffer, "standard input", split=True)
         return
     try:
         with Path(name).open("rb") as file:
-            yield from read_documents(file, name)
+            yield from read_documents(file, name, split=True)
     except OSError as error:
         raise ReconcilerError(f"can't read {name}: {error.strerror}") from None

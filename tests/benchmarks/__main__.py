@@ -5,7 +5,7 @@ import sys
 
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import scratch_folder
-from tests.benchmarks import at_the_limit, beside_kopf, reading
+from tests.benchmarks import at_the_limit, beside_kopf, explaining, reading
 from tests.benchmarks.measuring import Figures
 
 
@@ -51,12 +51,20 @@ def quick_answers(m):
         yield f"{name}, s", m(f"{name}, s"), 1
 
 
+def large_files(m):
+    yield "explain, 2000 pods as YAML, CPU s", m("explain, 2000 pods as YAML: CPU, s"), 5
+    yield "explain, 20000 pods, MiB", m("explain, 20000 pods as YAML: peak memory, MiB"), 200
+    growth = m("explain, 10000 stuck JobSets: CPU, s") / m("explain, 1000 stuck JobSets: CPU, s")
+    yield "explain, ten times the stuck JobSets", growth, 11
+
+
 PARTS = {
     "kopf": (beside_kopf.run, against_kopf),
     "notebooks": (at_the_limit.notebooks, at_scale),
     "steady": (at_the_limit.steady, prompt),
     "jobsets": (at_the_limit.jobsets, by_pod),
     "reading": (reading.run, quick_answers),
+    "explain": (explaining.run, large_files),
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
