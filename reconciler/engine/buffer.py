@@ -1,17 +1,20 @@
 """Each object's row as we would have it, beside what the database is known to hold."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Generic
 
 import msgspec
+from msgspec.structs import replace
 
+from reconciler.engine.footprint import as_transition, storable_row, transition_bytes
 from reconciler.model.rows import D, Record, Row, Stored, Version, Write
 
-# While the database is away we keep this many transitions (about 60 MiB), and each object's newest.
-BACKLOG_LIMIT = 100_000
+# While the database is away, unwritten history may take this much memory. That is about 100,000
+# transitions with short messages. Each object's newest transition is kept in any case.
+BACKLOG_BYTES = 52 * 2**20
 # A batch holds this many transitions a row on average, so that a backlog can't make it time out.
 _TRANSITIONS_A_ROW = 5
 # Objects' timestamps are whole seconds, so our own clock is better unless we were this late.
@@ -37,7 +40,11 @@ class RowBuffer(Generic[D]):
         self.dirty: dict[str, float | None] = {}
         # Live rows are counted by `tally` as they change, so that a scrape need not walk them.
         self.counts: Counter[Hashable] = Counter()
-        self.backlog_size = 0
+        self.backlog_size = self.backlog_bytes = 0
+        # Unwritten rows of deleted objects have taken this much of the backlog's room.
+        self.reserved_bytes = 0
+        # A restore of the cluster has undone these objects' evidence, so their rows are rewritten.
+        self.undone: set[str] = set()
         self.on_dropped: Callable[[int], None] = lambda _: None
         self._tally = tally
 
@@ -52,10 +59,13 @@ class RowBuffer(Generic[D]):
         """Take a verdict. `began` is when its evidence says that it began to hold."""
         at = began if began and now - began > _LATE else now
         entry = self.entries.get(row.uid)
+        is_news = entry is None or row != entry.record.row
+        if is_news and (clean := storable_row(row)) is not row:
+            row, is_news = clean, entry is None or clean != entry.record.row
         if entry is None:
             entry = self.entries[row.uid] = Entry(Record(row, at, at, version))
             self._count(row, 1)
-        elif row != entry.record.row:
+        elif is_news or row.uid in self.undone:
             if entry.unread and entry.stored and row.state != entry.record.row.state:
                 # We made our last verdict before reading the stored row, so we take it back.
                 self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
@@ -69,14 +79,15 @@ class RowBuffer(Generic[D]):
 
     def forget(self, uid: str) -> None:
         self.dirty.pop(uid, None)
+        self.undone.discard(uid)
         if entry := self.entries.pop(uid, None):
             self._count(entry.record.row, -1)
             self._keep_backlog(entry, ())
 
-    def batch(self, size: int) -> list[Write[D]]:
+    def batch(self, size: int, without: Container[str] = ()) -> list[Write[D]]:
         """Return the oldest changes. They stay dirty until `committed` or `give_up`."""
         writes, room = [], _TRANSITIONS_A_ROW * size
-        for uid in islice(self.dirty, size):
+        for uid in islice((uid for uid in self.dirty if uid not in without), size):
             writes.append(self._write_for(self.entries[uid]))
             if (room := room - len(writes[-1].transitions)) <= 0:
                 break
@@ -86,6 +97,7 @@ class RowBuffer(Generic[D]):
         """Note a successful write, and return when we heard of its change."""
         record = write.record
         heard_at = self.dirty.pop(record.row.uid, None)
+        self.undone.discard(record.row.uid)
         if entry := self.entries.get(record.row.uid):
             seq = write.seq + len(write.transitions)
             entry.stored = Stored(record, seq, write.revision + 1, ours=True)
@@ -124,10 +136,53 @@ class RowBuffer(Generic[D]):
             if ended or not (entry.backlog or _is_ahead(entry.record, stored)):
                 self._replace(entry, theirs)
             elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
-                entry.record = msgspec.structs.replace(entry.record, since=theirs.since)
+                entry.record = replace(entry.record, since=theirs.since)
         entry.stored, entry.unread = stored, theirs.row
         self.dirty.pop(uid, None)
         return True
+
+    def fit_onto_first(self, stored: Stored[D], listed: Version) -> None:
+        """Prepare verdicts that were made before any row could be read, from lists at `listed`.
+
+        They lack the versions of evidence that was deleted before the lists, which would make them
+        look older than the row. Those that rest on nothing new only lack the row's memory.
+        """
+        theirs = stored.record
+        entry = self.entries.get(theirs.row.uid)
+        if entry is None or entry.stored:
+            return
+        floor = [n if n <= limit else 0 for n, limit in zip(theirs.version, listed, strict=False)]
+        steps = []
+        for step in (*(entry.backlog or ()), entry.record):
+            version = (*map(max, step.version, floor), *step.version[len(floor) :])
+            is_new = any(a > b for a, b in zip(version, theirs.version, strict=False))
+            if is_new and step.row.final >= theirs.row.final:
+                steps.append(replace(step, version=version))
+        if steps and steps[-1].row is entry.record.row:
+            self._keep_backlog(entry, steps[:-1])
+            entry.record = steps[-1]
+            if not entry.record.row.last_failure_at:
+                reason, at = theirs.row.last_failure_reason, theirs.row.last_failure_at
+                row = replace(entry.record.row, last_failure_reason=reason, last_failure_at=at)
+                entry.record = replace(entry.record, row=row)
+        else:
+            self.forget(theirs.row.uid)
+
+    def note_undone(self, uid: str) -> None:
+        """The versions of our unwritten history no longer say what came after what."""
+        if entry := self.entries.get(uid):
+            self.undone.add(uid)
+            steps = [*(entry.backlog or ()), entry.record]
+            *backlog, entry.record = (
+                replace(step, version=(0,) * len(step.version)) for step in steps
+            )
+            self._keep_backlog(entry, backlog)
+
+    def undone_attempts(self, row: Row[D]) -> list[int]:
+        """Return the attempts whose stored failures a restore has taken back."""
+        stored = self.entries[row.uid].stored if row.uid in self.undone else None
+        known = {failure.attempt for failure in stored.record.row.failures} if stored else set()
+        return sorted(known - {failure.attempt for failure in row.failures})
 
     def note_missing(self, uid: str) -> None:
         """The database has no such row, whatever we took it to have."""
@@ -144,6 +199,12 @@ class RowBuffer(Generic[D]):
                     self._keep_backlog(entry, [r for r in entry.backlog if r.changed_at >= before])
         return size - self.backlog_size
 
+    def make_room(self) -> None:
+        """Drop the oldest tenth of the backlog until it fits."""
+        while self.backlog_size and self.backlog_bytes + self.reserved_bytes > BACKLOG_BYTES:
+            times = sorted(r.changed_at for e in self.entries.values() for r in e.backlog or ())
+            self.on_dropped(self.trim(times[len(times) // 10] + _TICK))
+
     def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: Version) -> None:
         old = entry.record
         if row.state == old.row.state:
@@ -154,11 +215,10 @@ class RowBuffer(Generic[D]):
         self._replace(entry, Record(row, since, at, version or old.version))
         if entry.stored is None or entry.stored.record.changed_at != old.changed_at:
             entry.backlog = entry.backlog or []
-            entry.backlog.append(old)
+            entry.backlog.append(as_transition(old, (*entry.backlog[:1], old)[0].row))
             self.backlog_size += 1
-            if self.backlog_size > BACKLOG_LIMIT:
-                times = sorted(r.changed_at for e in self.entries.values() for r in e.backlog or ())
-                self.on_dropped(self.trim(times[len(times) // 10] + _TICK))
+            self.backlog_bytes += transition_bytes(old)
+            self.make_room()
 
     def _write_for(self, entry: Entry[D]) -> Write[D]:
         stored, record = entry.stored, entry.record
@@ -175,7 +235,7 @@ class RowBuffer(Generic[D]):
 
     def _differs(self, entry: Entry[D]) -> bool:
         stored, row = entry.stored, entry.record.row
-        if stored is None:
+        if stored is None or row.uid in self.undone:
             return True
         if not stored.ours and row.deleted_at is None:
             return True  # seeing an object claims its row
@@ -187,15 +247,18 @@ class RowBuffer(Generic[D]):
         entry.record = record
 
     def _keep_backlog(self, entry: Entry[D], kept: Iterable[Record[D]]) -> None:
-        self.backlog_size -= len(entry.backlog or ())
-        entry.backlog = list(kept) or None
-        self.backlog_size += len(entry.backlog or ())
+        before, after = entry.backlog or (), list(kept)
+        entry.backlog = after or None
+        self.backlog_size += len(after) - len(before)
+        self.backlog_bytes += sum(map(transition_bytes, after)) - sum(map(transition_bytes, before))
 
     def _pop_backlog(self, entry: Entry[D]) -> Record[D] | None:
         if not entry.backlog:
             return None
         self.backlog_size -= 1
-        return entry.backlog.pop()
+        self.backlog_bytes -= transition_bytes(entry.backlog[-1])
+        step = entry.backlog.pop()  # it has no details of its own, and the tally reads them
+        return replace(step, row=replace(step.row, details=entry.record.row.details))
 
     def _count(self, row: Row[D], step: int) -> None:
         if row.deleted_at is None:

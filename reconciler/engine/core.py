@@ -3,16 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Generic
 
-from reconciler.engine.buffer import Entry, RowBuffer
-from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end
+from msgspec.structs import replace
+
+from reconciler.engine.buffer import BACKLOG_BYTES, Entry, RowBuffer
+from reconciler.engine.footprint import ended_row_bytes
+from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end, was_undone
 from reconciler.model.kinds import IsVisible, Judgement, Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Version
 from reconciler.settings import Settings
 
 _CATCH_UP_POLL = timedelta(seconds=2)
+# Unwritten rows of deleted objects may take this much of the backlog's room.
+ENDED_ROWS_BYTES = BACKLOG_BYTES // 2
 
 
 @dataclass(slots=True)
@@ -28,6 +34,8 @@ class Removal:
     certain: bool
     # Its row belongs to a scope that has stopped, so it is ours to close.
     abandoned: bool = False
+    # Once its evidence has been dropped, this is the memory that its unwritten row takes.
+    held_bytes: int = 0
 
 
 class Engine(Generic[D]):
@@ -40,13 +48,18 @@ class Engine(Generic[D]):
     ) -> None:
         self.kind = kind
         self.watches = kind.watches_for(settings)
-        self.tracker = kind.tracker(settings, is_visible)
-        self.buffer = RowBuffer(self.tracker.tally)
+        self._new_tracker = partial(kind.tracker, settings, is_visible)
+        self.tracker = self._new_tracker()
+        self.buffer: RowBuffer[D] = RowBuffer(self._new_tracker().tally)
         self.removals: dict[str, Removal] = {}
         # Every object that we have seen has a version here.
         self.versions: dict[str, Version] = {}
         self._slots = {watch.name: slot for slot, watch in enumerate(self.watches)}
-        self._inherited = InheritedRows(list(self._slots), has_caught_up)
+        self.inherited = InheritedRows(list(self._slots), has_caught_up)
+        # If judging began before the stored rows could be read, the watches were this far then.
+        self.began_unread_at: Version | None = None
+        # The cluster has been restored to a time before what these objects' rows remember.
+        self._undone: set[str] = set()
 
     def observe(self, watch: str, change: Change, item: Object, now: datetime) -> Iterable[str]:
         """Take in one event, and return the UIDs that should be judged because of it."""
@@ -68,16 +81,18 @@ class Engine(Generic[D]):
         """Take in a stored row, and return whether it differs from what we took to be stored."""
         row, theirs = stored.record.row, stored.record.version
         seen = self.versions.get(row.uid)
+        if first and self.began_unread_at:
+            self.buffer.fit_onto_first(stored, self.began_unread_at)
         if not self.buffer.rebase(stored):
             return False
         if removal := self.removals.get(row.uid):
             removal.abandoned = False  # someone has written the row since
         elif seen is None:
             self.removals[row.uid] = Removal(row.namespace, row.name, now, VANISHED, False)
-        if row.has_ended or not (
-            first and self._inherited.streams_have_reached(stored.record, now)
-        ):
-            self._inherited.add(row.uid, now)
+        if row.has_ended or not (first and self.inherited.streams_have_reached(stored.record, now)):
+            self.inherited.add(row.uid, now)
+        elif row.uid not in self.removals and was_undone(stored.record, seen):
+            self.note_undone(row.uid)
         elif seen:  # we lack only the evidence that was deleted before our first lists
             self.versions[row.uid] = (*map(max, seen, theirs), *seen[len(theirs) :])
         return True
@@ -97,17 +112,22 @@ class Engine(Generic[D]):
         if entry and removal and _was_claimed_by_another(entry, removal):
             self.forget(uid)
             return None
-        if entry and entry.stored and uid in self._inherited:
+        if entry and entry.stored and uid in self.inherited:
             theirs, ours = entry.stored.record, self.versions.get(uid)
             if removal and removal.reason == VANISHED and saw_more_of_its_end(theirs, ours):
                 self._forget_evidence(uid)
-            elif self._inherited.is_ahead_of_us(theirs, ours, removal is not None):
+            elif self.inherited.is_ahead_of_us(theirs, ours, removal is not None):
                 return now + _CATCH_UP_POLL
-            self._inherited.discard(uid)
+            elif not removal and was_undone(theirs, ours):
+                self.note_undone(uid)
+            self.inherited.discard(uid)
         version = self.versions.get(uid)
         previous = entry.record.row if entry else None
         if version is not None:
-            if entry and entry.unread:
+            if previous and uid in self._undone:
+                self._undone.remove(uid)
+                previous = self._keep_what_still_holds(previous, now)
+            elif entry and entry.unread:
                 self.tracker.restore(entry.unread, now)
             verdict = self.tracker.judge(uid, previous, removal.at if removal else now)
         elif previous and removal:
@@ -118,6 +138,47 @@ class Engine(Generic[D]):
             verdict = Judgement(self._close(verdict.row, entry, removal))
         self.buffer.put(verdict.row, now, verdict.began, version or (), heard_at)
         return verdict.recheck_at
+
+    def note_undone(self, uid: str) -> None:
+        if uid not in self._undone:
+            self._undone.add(uid)
+            self.buffer.note_undone(uid)
+
+    def start_over(
+        self, cached: Iterable[tuple[str, Object]], changed: Iterable[str], now: datetime
+    ) -> None:
+        """The cluster has been restored. Gather the evidence anew, as a restart would."""
+        self.tracker, self.versions = self._new_tracker(), {}
+        for watch, item in cached:
+            self.observe(watch, Change.SEEN, item, now)
+        for uid in changed:
+            if uid in self.versions and uid in self.buffer.entries:
+                self.note_undone(uid)
+        for uid in self.removals.keys() - self.buffer.entries.keys():
+            self.forget(uid)
+        for uid, entry in self.buffer.entries.items():
+            if uid in self.versions and uid not in self._undone and not entry.unread:
+                self.tracker.restore(entry.record.row, now)
+
+    def release_removed(self, before: datetime) -> None:
+        """Let go of objects that went before a time. Unwritten rows stay while there is room."""
+        held = 0
+        for uid, removal in reversed(list(self.removals.items())):
+            entry = self.buffer.entries.get(uid)
+            if removal.at >= before or not (entry and entry.record.row.deleted_at):
+                continue
+            if self.is_settled(uid):
+                self.forget(uid)
+            elif uid not in self.inherited:
+                self._forget_evidence(uid)
+                removal.held_bytes = removal.held_bytes or ended_row_bytes(entry.record.row)
+                if held + removal.held_bytes <= ENDED_ROWS_BYTES:
+                    held += removal.held_bytes
+                else:  # if it has a row, that is closed as Vanished when we next read the rows
+                    self.buffer.on_dropped(1 + len(entry.backlog or ()))
+                    self.forget(uid)
+        self.buffer.reserved_bytes = held
+        self.buffer.make_room()
 
     def is_settled(self, uid: str) -> bool:
         """Say whether the database has the end of an object that is gone."""
@@ -130,8 +191,21 @@ class Engine(Generic[D]):
         self.removals.pop(uid, None)
         self._forget_evidence(uid)
 
+    def _keep_what_still_holds(self, row: Row[D], now: datetime) -> Row[D]:
+        """Of an undone row, only the failures from before the present attempt are still true."""
+        fresh = self.tracker.judge(row.uid, None, now).row
+        kept = replace(
+            fresh,
+            failures=tuple(f for f in row.failures if f.attempt < (fresh.attempt or 0)),
+            last_failure_reason=row.last_failure_reason,
+            last_failure_at=row.last_failure_at,
+        )
+        self.tracker.restore(kept, now)
+        return kept
+
     def _forget_evidence(self, uid: str) -> None:
-        self._inherited.discard(uid)
+        self._undone.discard(uid)
+        self.inherited.discard(uid)
         if self.versions.pop(uid, None) is not None:
             self.tracker.forget(uid)
 

@@ -24,6 +24,9 @@ class InheritedRows:
     def __contains__(self, uid: str) -> bool:
         return uid in self._inherited_at
 
+    def since(self, uid: str) -> datetime | None:
+        return self._inherited_at.get(uid)
+
     def add(self, uid: str, now: datetime) -> None:
         self._inherited_at[uid] = now
 
@@ -47,6 +50,11 @@ class InheritedRows:
             seen < needed and not self._has_caught_up(watch, row.namespace, needed, since)
             for watch, seen, needed in versions
         )
+
+
+def was_undone(theirs: Record[Any], ours: Version | None) -> bool:
+    """Once our streams have caught up, only a restore leaves an object older than its row."""
+    return ours is not None and (0,) < ours[:1] < theirs.version[:1]
 
 
 def saw_more_of_its_end(theirs: Record[Any], ours: Version | None) -> bool:

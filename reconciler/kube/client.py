@@ -1,6 +1,7 @@
 """Raw requests to the API server, each with a deadline."""
 
 import asyncio
+import math
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -12,9 +13,11 @@ import aiohttp
 import structlog
 
 from reconciler import __version__
-from reconciler.kube.credentials import REREAD_SECONDS, Credentials, load_credentials
+from reconciler.kube.credentials import Credentials, load_credentials
 from reconciler.kube.errors import ApiError, OverdueError, Status, UnreachableError
 from reconciler.kube.library import ApiClient
+from reconciler.kube.proxies import SOCKS_SCHEMES, SocksConnector
+from reconciler.kube.users import REREAD_SECONDS
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.decoding import Decoder, UndecodableError
 from reconciler.util.errors import ReconcilerError, describe
@@ -38,6 +41,8 @@ _STATUS = Decoder(Status)
 class Client:
     def __init__(self, kubeconfig: str | None, context: str | None, metrics: Metrics) -> None:
         self._source = (kubeconfig, context)
+        # When this process last woke from being frozen or held up, on the event loop's clock.
+        self.woke_at = -math.inf
         self._reloading = asyncio.Lock()
         self._renewal: asyncio.Task[None] | None = None
         # Clients whose certificates were replaced, and when. Their watches may still be running.
@@ -48,7 +53,9 @@ class Client:
 
     async def __aenter__(self) -> "Client":
         self._credentials = await load_credentials(*self._source)
-        self._api = _open(self._credentials)
+        # A later `kubectl config use-context` must not move us to another cluster.
+        self._source = (self._source[0], self._credentials.context)
+        self._api = await _open(self._credentials)
         self._loaded_at = time.monotonic()
         self._stale_at = self._loaded_at + self._credentials.good_for_seconds
         return self
@@ -67,6 +74,14 @@ class Client:
     @property
     def host(self) -> str:
         return str(urlsplit(self._credentials.configuration.host).netloc).rpartition("@")[2]
+
+    @property
+    def authorities(self) -> bytes:
+        """The CA certificates that the server is checked against, as PEM."""
+        return self._credentials.authorities
+
+    def note_stall(self) -> None:
+        self.woke_at = asyncio.get_running_loop().time()
 
     async def request(
         self,
@@ -105,11 +120,13 @@ class Client:
                     refusal = _refusal(response, await response.read())
         except (aiohttp.ClientError, OSError) as error:
             self._requests.labels("<error>", method, self.host).inc()
-            proxied = self._credentials.configuration.trust_env
+            proxied = self._credentials.configuration.proxy
             hint = " (a proxy is set; is this host in NO_PROXY?)" if proxied else ""
             # The text of this error is a dump of the headers received, so we use our own words.
             cut_short = isinstance(error, aiohttp.ServerDisconnectedError)
             cause = "the connection was closed" if cut_short else describe(error)
+            if isinstance(error, aiohttp.ClientHttpProxyError):  # its text has the proxy's password
+                cause = f"the proxy answered {error.status}"
             failure = OverdueError if isinstance(error, TimeoutError) else UnreachableError
             raise failure(f"{self.host}: {cause}{hint}") from None
         if refusal.code == 401:
@@ -151,18 +168,25 @@ class Client:
         if fresh.transport == self._credentials.transport:
             self._api.configuration.api_key = fresh.configuration.api_key
             return
-        retired, self._api, self._credentials = self._api, _open(fresh), fresh
+        retired, self._api, self._credentials = self._api, await _open(fresh), fresh
         self._retired.append((time.monotonic(), retired))
         while time.monotonic() > self._retired[0][0] + _RETIREMENT_SECONDS:
             await self._retired.pop(0)[1].close()
 
 
-def _open(credentials: Credentials) -> ApiClient:
+async def _open(credentials: Credentials) -> ApiClient:
     try:
         api = ApiClient(credentials.configuration)
     except ssl.SSLError as error:
         raise ReconcilerError(f"the kubeconfig has a bad certificate or key: {error}") from None
     api.user_agent = f"reconciler/{__version__}"
+    proxy = credentials.configuration.proxy or ""
+    if urlsplit(proxy).scheme in SOCKS_SCHEMES:
+        rest: Any = api.rest_client
+        direct = rest.pool_manager
+        connector = SocksConnector(proxy, direct.connector._ssl)
+        rest.proxy, rest.pool_manager = None, aiohttp.ClientSession(connector=connector)
+        await direct.close()
     return api
 
 

@@ -1,24 +1,20 @@
 """Finds the cluster and the way in, as kubectl would."""
 
 import asyncio
-import ipaddress
-import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import getproxies
 
 import yaml
 
 from reconciler.kube.library import Configuration, KubeConfigLoader, load_incluster_config
+from reconciler.kube.proxies import proxy_for
+from reconciler.kube.users import REREAD_SECONDS, resolve_user
 from reconciler.util.documents import read_text, yaml_error
 from reconciler.util.errors import ReconcilerError, describe
-from reconciler.util.times import utcnow
 
-# Token files are replaced well before they expire; client-go rereads them as often.
-REREAD_SECONDS = 60
 # An exec plugin gets this long. Cloud CLIs are slow, and one that asks for a password never ends.
 PLUGIN_SECONDS = 30
 
@@ -29,8 +25,11 @@ _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 @dataclass(frozen=True)
 class Credentials:
     configuration: Configuration
+    # The kubeconfig's context, if there is one.
+    context: str | None
     namespace: str
     good_for_seconds: float
+    authorities: bytes
     # The host and certificates that connections use. When these change, we must reconnect.
     transport: tuple[object, ...]
 
@@ -45,8 +44,8 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
             load_incluster_config(configuration, try_refresh_token=False)
             namespace, lifetime = _own_namespace(), float(REREAD_SECONDS)
         else:
-            namespace, lifetime = await _load_kubeconfig(source, context, configuration)
-        return _finish(configuration, namespace, lifetime)
+            context, namespace, lifetime = await _load_kubeconfig(source, context, configuration)
+        return _finish(configuration, context, namespace, lifetime)
     except ReconcilerError:
         raise
     except Exception as error:  # the library raises whatever a malformed file leads it to
@@ -59,15 +58,20 @@ def _own_namespace() -> str:
 
 async def _load_kubeconfig(
     paths: str, context: str | None, configuration: Configuration
-) -> tuple[str, float]:
-    loader = KubeConfigLoader(_merge(paths), active_context=context)
+) -> tuple[str, str, float]:
+    config = _merge(paths)
+    chosen = KubeConfigLoader(config, active_context=context).current_context or {}
+    names = chosen["context"]
+    user, cluster = (_entry(config, section, names.get(section)) for section in ("user", "cluster"))
     async with asyncio.timeout(PLUGIN_SECONDS):
-        await loader.load_and_set(configuration)
-    namespace = (loader.current_context or {})["context"].get("namespace") or "default"
-    if expiry := getattr(loader, "exec_plugin_expiry", None):
-        return namespace, max(1, 0.8 * (expiry - utcnow()).total_seconds())
-    runs_plugin = loader.provider or "exec" in (loader._user or ())
-    return namespace, math.inf if runs_plugin else REREAD_SECONDS
+        lifetime = await resolve_user(user, cluster)
+        await KubeConfigLoader(config, active_context=context).load_and_set(configuration)
+    return chosen["name"], names.get("namespace") or "default", lifetime
+
+
+def _entry(config: dict[str, Any], section: str, name: str | None) -> dict[str, Any]:
+    entries = (entry.get(section) for entry in config[f"{section}s"] if entry["name"] == name)
+    return next(entries, None) or {}
 
 
 def _merge(paths: str) -> dict[str, Any]:
@@ -114,7 +118,9 @@ def _anchor_paths(entry: dict[str, Any], folder: Path) -> None:
         entry["exec"]["command"] = str(folder / entry["exec"]["command"])
 
 
-def _finish(configuration: Configuration, namespace: str, lifetime: float) -> Credentials:
+def _finish(
+    configuration: Configuration, context: str | None, namespace: str, lifetime: float
+) -> Credentials:
     server = urlsplit(configuration.host)
     if server.scheme not in ("http", "https") or not server.hostname:
         raise ValueError(f"the server {configuration.host!r} is not an http(s) URL")
@@ -124,14 +130,9 @@ def _finish(configuration: Configuration, namespace: str, lifetime: float) -> Cr
     configuration.connection_pool_maxsize = 0
     # Python 3.13 would refuse the CAs of older clusters for lacking a key identifier.
     configuration.disable_strict_ssl_verification = True
-    configuration.trust_env = server.scheme in getproxies() and not _is_local(server.hostname)
+    configuration.trust_env = False
+    configuration.proxy = proxy_for(server, configuration.proxy)
     files = (configuration.ssl_ca_cert, configuration.cert_file)
-    transport = (configuration.host, *(file and Path(file).read_bytes() for file in files))
-    return Credentials(configuration, namespace, lifetime, transport)
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    authorities, certificate = (Path(file).read_bytes() if file else b"" for file in files)
+    transport = (configuration.host, configuration.proxy, authorities, certificate)
+    return Credentials(configuration, context, namespace, lifetime, authorities, transport)

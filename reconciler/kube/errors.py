@@ -40,3 +40,13 @@ class ApiError(KubeError):
     def version_is_lost(self) -> bool:
         """The version that we asked for was compacted away, or undone by an etcd restore."""
         return self.code == 410 or "Too large resource version" in self.message
+
+
+def explain(error: KubeError, right: str) -> str:
+    """Say what to do about an error. `right` is what the request needed."""
+    code = error.code if isinstance(error, ApiError) else 0
+    if code == 403:
+        return f"forbidden; grant {right}"
+    if code == 401:
+        return "the API server rejects our credentials; renew them, and they are read again"
+    return str(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Generic, TypeVar
@@ -42,6 +43,8 @@ class Informer(Generic[T]):
         self.on_served_change: Callable[[], None] = lambda: None
         # Called when an object that can't be read appears, changes or goes.
         self.on_unreadable: Callable[[Identity], None] = lambda _: None
+        # Called after a list has shown a restore, in the same turn as its changes are reported.
+        self.on_restored: list[Callable[[], None]] = []
         self.started = False
         self.ever_served = asyncio.Event()
         self.streams = [
@@ -54,6 +57,15 @@ class Informer(Generic[T]):
     def absent(self) -> bool:
         """The server has said that it doesn't serve this resource."""
         return all(stream.absent for stream in self.streams)
+
+    @property
+    def gone(self) -> bool:
+        """The resource's CRD is known to be gone."""
+        return all(stream.gone for stream in self.streams)
+
+    @property
+    def unfilled_namespaces(self) -> set[str]:
+        return {s.namespace for s in self.streams if not (s.synced or s.missing or s.gone)}
 
     @property
     def synced(self) -> bool:
@@ -77,7 +89,14 @@ class Informer(Generic[T]):
 
     def problem(self) -> str | None:
         """Say why the cache can't be trusted, if it can't."""
-        error = next((f": {stream.error}" for stream in self.streams if stream.error), "")
+        failing: dict[str, list[str]] = defaultdict(list)
+        for stream in self.streams:
+            failing[stream.error] += filter(None, [stream.namespace])
+        error = "".join(
+            f": {cause}" + (f" (namespace {', '.join(names)})" if names else "")
+            for cause, names in failing.items()
+            if cause
+        )
         if not self._settled and not self.absent:
             return f"not synced{error}"
         if self.silent_seconds > DEAF_AFTER_SECONDS:
@@ -94,7 +113,11 @@ class Informer(Generic[T]):
         """Report what the cache already holds to one more handler, and each change from now on."""
         self._handlers.append(handler)
         for stream in self.streams:
-            if self.resource.uncached and self.ever_served.is_set():
+            if (
+                self.resource.uncached
+                and self.ever_served.is_set()
+                and (stream.synced or not stream.error)
+            ):
                 await stream.report_again()
             for count, uid in enumerate(list(stream.cache), 1):
                 if item := stream.cache.get(uid):  # it may have changed during a pause
@@ -108,6 +131,15 @@ class Informer(Generic[T]):
             self._progress.clear()
             await self._progress.wait()
 
+    async def wait_usable(self) -> None:
+        """Wait until the cache is filled, but not for a namespace that fails while others work."""
+        while self.unfilled_namespaces and not (
+            any(s.synced for s in self.streams)
+            and all(s.synced or s.missing or s.error for s in self.streams)
+        ):
+            self._progress.clear()
+            await self._progress.wait()
+
     def report(self, change: Change, item: T, now: datetime) -> None:
         for handler in self._handlers:
             self._call(handler, change, item, now)
@@ -115,6 +147,13 @@ class Informer(Generic[T]):
     def note_progress(self) -> None:
         self._progress.set()
         self.on_served_change()
+
+    def note_failure(self) -> None:
+        self._progress.set()
+
+    def note_restore(self) -> None:
+        for callback in self.on_restored:
+            callback()
 
     @property
     def _settled(self) -> bool:

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import structlog
 
-from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError
+from reconciler.kube import relist
+from reconciler.kube.continuity import Continuity
+from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError, explain
 from reconciler.kube.watch import ListWatch, Undecodable
 from reconciler.model.objects import Change, Identity, Object
 from reconciler.util.backoff import Backoff
 from reconciler.util.errors import ReconcilerError
-from reconciler.util.times import utcnow
+from reconciler.util.times import LONG_AGO, utcnow
 
 if TYPE_CHECKING:
     from reconciler.kube.informer import Informer
@@ -28,8 +30,8 @@ BACKOFF = Backoff(first=0.8, longest=30)
 ABSENT_POLL_SECONDS = 5
 # A watch that ends sooner than this didn't work, whatever its status.
 SHORTEST_WATCH_SECONDS = 1
-# A watch that has run for this long has delivered whatever came this long ago.
-CATCH_UP_SECONDS = 10
+# A watch that breaks after this long did work, so the next one needn't wait any longer for it.
+_STEADY_WATCH_SECONDS = 3
 # If this many watches in a row are accepted and never end, a proxy is holding their events back.
 _MUTE_WATCHES = 2
 # Whatever Retry-After asks for, we try again before we would count as deaf.
@@ -54,34 +56,44 @@ class Stream(Generic[T]):
             self._log = self._log.bind(namespace=namespace)
         # The cache is keyed by UID, so a name that is used again is a deletion and an addition.
         self.cache: dict[str, T] = {}
-        # Unreadable objects still exist, so the cache keeps their last readable version.
         self.unreadable: dict[str, Undecodable] = {}
         self.synced = False
         # The server has said that it doesn't serve the resource.
         self.absent = False
+        # Its CRD is known to be gone, and so are its objects.
+        self.gone = False
         # The resource is optional, and we go on without it.
         self.missing = False
         self.contact_at = self._clock()
-        # Every change before this time has been delivered. Mere contact doesn't prove that.
-        self._complete_at = -math.inf
+        self._continuity = Continuity(self._clock)
         self.error = ""
         # Where to resume from; None calls for a list.
         self._version: str | None = None
+        # The resourceVersion up to which everything has been delivered.
+        self.position = 0
         self._failures = 0
         self._mute_watches = 0
+        # Since the doubt arose, a watch has had its chance to bring what we missed.
+        self._has_resumed = False
         self._listed_at = -math.inf
-
-    @property
-    def position(self) -> int:
-        """The resourceVersion up to which everything has been delivered."""
-        return Identity(resource_version=self._version or "").version
+        # The cluster's newest version, and when we asked for it.
+        self._newest = (0, LONG_AGO)
 
     @property
     def silent_seconds(self) -> float:
         return self._clock() - self.contact_at
 
     def has_delivered_all_before(self, moment: datetime) -> bool:
-        return self._clock() - self._complete_at < (utcnow() - moment).total_seconds()
+        ago = (utcnow() - moment).total_seconds()
+        return self._continuity.is_complete_until(self._clock() - ago)
+
+    async def was_undone(self, version: int, known_at: datetime) -> bool:
+        """Say whether the cluster is now behind a version that it had reached by some time."""
+        if version <= max(self.position, self._newest[0]) or not self.synced or self.missing:
+            return False
+        if self._newest[1] < known_at:
+            await self._ask_newest()
+        return 0 < self._newest[0] < version
 
     async def report_again(self) -> None:
         """List an uncached resource once more, for a handler that came after the first list."""
@@ -95,47 +107,75 @@ class Stream(Generic[T]):
     async def run(self) -> None:
         self.contact_at = self._clock()
         while True:
-            verb = "list" if self._version is None else "watch"
+            verb = "list"
             try:
-                await (self._list() if self._version is None else self._watch(self._version))
+                if version := await self._find_place():
+                    verb = "watch"
+                    await self._watch(version)
             except KubeError as error:
-                await asyncio.sleep(self._recover(error, verb))
+                await asyncio.sleep(await self._recover(error, verb))
+
+    async def _find_place(self) -> str | None:
+        """Return the version to watch from, once we are sure that the cache fits it."""
+        if self._version is None or self._continuity.needs_proof:
+            await self._list()
+            return self._version
+        asked_at = self._clock()
+        await self._ask_newest()
+        self._continuity.note_answer(asked_at, self._source.woke_at)
+        if 0 < self._newest[0] < self.position:
+            await self._list()
+        elif self._has_resumed:
+            await self._verify(self._version)
+        return self._version
+
+    async def _ask_newest(self) -> None:
+        asked_at = utcnow()
+        self._newest = await self._source.newest_version(), asked_at
+
+    async def _verify(self, version: str) -> None:
+        """Compare the cache with the objects at our own version, so that no event is skipped."""
+        try:
+            items = await self._source.list_at(version, self._take_page)
+        except ApiError as error:
+            if not error.version_is_lost and error.code not in (400, 422):
+                raise
+            await self._list()
+            return
+        if await self._replace_cache(items, version):
+            self._informer.note_progress()
+        self._has_resumed = self._continuity.in_doubt = False
 
     async def _list(self) -> None:
         began = self._clock()
         items, version = await self._source.list_all(self._take_page)
-        now = utcnow()
         if self.synced:
             self._informer.relists.inc()
-        before, self.cache = self.cache, {}
-        for item in items:
-            uid = item.metadata.uid
-            if not isinstance(item, Undecodable):
-                self.cache[uid] = item
-            elif uid in before:
-                self.cache[uid] = before[uid]
-        changes: list[tuple[Change, T | Undecodable]] = []
-        known: dict[str, T | Undecodable] = {**self.unreadable, **before}
-        for uid in known.keys() - {item.metadata.uid for item in items}:
-            known[uid].metadata.resource_version = version  # as the server stamps a deletion
-            changes.append((Change.VANISHED, known[uid]))
-        for item in items:
-            old = before.get(item.metadata.uid)
-            if old and old.metadata.resource_version == item.metadata.resource_version:
-                self.cache[item.metadata.uid] = old  # others hold this one; don't keep two
-            else:
-                changes.append((Change.SEEN, item))
-        for count, (change, item) in enumerate(changes, 1):
-            self._deliver(change, item, now)
-            if count % OBJECTS_A_TURN == 0:
-                await asyncio.sleep(0)
+        await self._replace_cache(items, version)
         if not self.synced or self.absent or self.missing:
             self._log.info("watching", objects=len(self.cache))
-        self._version, self.synced = version, True
-        self.absent = self.missing = False
+        self.synced = True
+        self.absent = self.gone = self.missing = self._has_resumed = False
         self._listed_at = self.contact_at = self._clock()
-        self._complete_at = began
+        self._continuity.note_listed(began)
         self._informer.note_progress()
+
+    async def _replace_cache(self, items: Sequence[T | Undecodable], version: str) -> bool:
+        """Report how a list differs from the cache, and return whether it does."""
+        now, before, after = utcnow(), self.position, Identity(resource_version=version).version
+        self.cache, changes = relist.compare(self.cache, self.unreadable, items, version)
+        restored = 0 < after < before or relist.rewrites_the_past(changes, before)
+        if restored:
+            self._log.warning("the cluster has gone back in time, as after an etcd restore")
+            self._newest = (0, LONG_AGO)
+        for count, (change, item) in enumerate(changes, 1):
+            self._deliver(change, item, now)
+            if count % OBJECTS_A_TURN == 0 and not restored:
+                await asyncio.sleep(0)
+        self._version, self.position = version, after
+        if restored:
+            self._informer.note_restore()
+        return bool(changes)
 
     def _take_page(self, items: Sequence[T | Undecodable]) -> None:
         self._informer.ever_served.set()
@@ -152,8 +192,9 @@ class Stream(Generic[T]):
 
     async def _watch(self, version: str) -> None:
         began, last_contact, accepted_at = self._clock(), self.contact_at, 0.0
+        may_verify = self._continuity.in_doubt
         try:
-            async with self._source.watch(version) as batches:
+            async with self._source.watch(version, brief=self._continuity.in_doubt) as batches:
                 accepted_at = self._clock()
                 if self._mute_watches < _MUTE_WATCHES:
                     self.contact_at = accepted_at
@@ -165,20 +206,27 @@ class Stream(Generic[T]):
             seconds = self._clock() - began
             if accepted_at and isinstance(error, OverdueError):
                 self._mute_watches += self._version == version
+                may_verify = False
             elif accepted_at and seconds >= BACKOFF.longest:
                 self._mute_watches = 0  # cut for idling, as a load balancer does to a quiet one
             if seconds < SHORTEST_WATCH_SECONDS and self._version == version:
                 self.contact_at = last_contact  # it was accepted, but we are no less deaf
-            elif seconds >= BACKOFF.longest and accepted_at:
+            elif seconds >= _STEADY_WATCH_SECONDS and accepted_at:
                 self._failures = 0
             raise
-        self._note_working(accepted_at)
+        else:
+            self._note_working(accepted_at)
+        finally:
+            if accepted_at and self._clock() - began >= SHORTEST_WATCH_SECONDS:
+                self._has_resumed = may_verify
+                self._continuity.note_watch_ended(self._version != version)
 
     async def _take_in(self, lines: list[bytes], accepted_at: float) -> None:
         now, version = utcnow(), self._version
         for line in filter(None, lines):
             self._apply(*self._source.decode(line), now)
         if self._version != version:
+            self.position = Identity(resource_version=self._version or "").version
             self._note_working(accepted_at)
         if len(lines) > 1:  # a full buffer never makes us wait, so offer a turn
             await asyncio.sleep(0)
@@ -220,19 +268,20 @@ class Stream(Generic[T]):
 
     def _note_working(self, accepted_at: float) -> None:
         self.contact_at, self._mute_watches = self._clock(), 0
-        if self.contact_at - accepted_at > CATCH_UP_SECONDS:
-            self._complete_at = self.contact_at - CATCH_UP_SECONDS
+        self._continuity.note_delivery(accepted_at)
         if self.error:
             self._log.info("the watch works again")
         self.error, self._failures = "", 0
 
-    def _recover(self, error: KubeError, verb: str) -> float:
+    async def _recover(self, error: KubeError, verb: str) -> float:
         """Decide how to go on after a failure, and return how long to wait first."""
         code = error.code if isinstance(error, ApiError) else 0
+        verbs = "verbs list and watch" if self._informer.if_missing else f"verb {verb}"
+        complaint = explain(error, f"the {verbs} on {self._informer.resource.name}")
         if self._informer.if_missing and self._can_do_without(code):
-            return self._go_on_without(self._explain(error, code, verb), code)
+            return self._go_on_without(complaint, code)
         if code == 404 and self._informer.resource.is_custom:
-            return self._note_absence()
+            return await self._note_absence()
         if code == 400 and not self.synced:
             raise ReconcilerError(f"can't {verb} {self._informer.resource.name}: {error}")
         if isinstance(error, ApiError) and error.version_is_lost and verb == "watch":
@@ -241,10 +290,11 @@ class Stream(Generic[T]):
             if self._clock() - self._listed_at > SHORTEST_WATCH_SECONDS:
                 return 0
         self._failures += 1
-        complaint = self._explain(error, code, verb)
+        self._continuity.note_failure(error)
         if complaint != self.error:
             self._log.warning(f"can't {verb}; will keep trying", error=complaint)
         self.error = complaint
+        self._informer.note_failure()
         wait = max(error.retry_after, BACKOFF.delay(self._failures - 1))
         return min(wait, LONGEST_WAIT_SECONDS)
 
@@ -255,8 +305,9 @@ class Stream(Generic[T]):
     def _go_on_without(self, complaint: str, code: int) -> float:
         """Drop what we have of an optional resource, since it would go stale unnoticed."""
         now, cached, self.cache = utcnow(), self.cache, {}
-        self._version, self._failures = None, self._failures + 1
-        self.contact_at = self._complete_at = self._clock()
+        self._version, self.position, self._failures = None, 0, self._failures + 1
+        self.contact_at = self._clock()
+        self._continuity.note_listed(self.contact_at)
         if not self.missing:
             self.missing, self.absent = True, code == 404
             report = self._log.info if self.absent else self._log.warning
@@ -267,22 +318,30 @@ class Stream(Generic[T]):
             self._informer.report(Change.VANISHED, item, now)
         return ABSENT_POLL_SECONDS if code == 404 else BACKOFF.delay(self._failures - 1)
 
-    def _note_absence(self) -> float:
-        self._version, self.error, self._failures = None, "", 0
-        self.contact_at = self._clock()
+    async def _note_absence(self) -> float:
+        self._version, self._failures = None, 0
+        # A server that is starting may not know its CRDs yet, so the first 404 proves nothing.
+        if self.absent and not self.gone:
+            await self._check_whether_gone()
         if not self.cache:  # if it holds objects, we have yet to hear what became of them
-            self._complete_at = self.contact_at
+            self.contact_at, self.error = self._clock(), ""
+        if self.gone:
+            self._continuity.note_listed(self.contact_at)
         if not self.absent:
             self._log.info("not served; idle until its CRD is installed")
             self.absent = True
             self._informer.note_progress()
         return ABSENT_POLL_SECONDS
 
-    def _explain(self, error: KubeError, code: int, verb: str) -> str:
-        if code == 403 and self._informer.if_missing:
-            return f"forbidden; grant the verbs list and watch on {self._informer.resource.name}"
-        if code == 403:
-            return f"forbidden; grant the verb {verb} on {self._informer.resource.name}"
-        if code == 401:
-            return "the API server rejects our credentials; renew them, and they are read again"
-        return str(error)
+    async def _check_whether_gone(self) -> None:
+        try:
+            versions = await self._source.served_as()
+        except KubeError as error:
+            self.error = f"it is not found, and we can't ask why: {error}"
+            return
+        if versions:
+            self.error = f"it is not found, though the server lists it in {', '.join(versions)}"
+            return
+        self.gone, self.position = True, 0
+        await self._replace_cache((), "")
+        self._informer.note_progress()

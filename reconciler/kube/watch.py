@@ -13,6 +13,7 @@ import msgspec
 import structlog
 
 from reconciler.kube.client import JSON, Client
+from reconciler.kube.discovery import versions_serving
 from reconciler.kube.errors import ApiError, Status, UnreachableError
 from reconciler.model.objects import Identity, Object, Resource, Slim
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
@@ -27,6 +28,8 @@ PAGE_SIZE = 500
 LIST_SECONDS = 65
 # Watches are short, because a clean end proves that the connection works. Bookmarks may not come.
 WATCH_SECONDS = (45, 75)
+# A brief watch has the time to bring what happened during an outage.
+BRIEF_WATCH_SECONDS = 3
 # A stream that outlasts its own timeout by this much is dead, though nobody said so.
 OVERDUE_SECONDS = 15
 # Waking up costs several times what an event does, so events this close together share a turn.
@@ -81,16 +84,35 @@ class ListWatch(Generic[T]):
         """
         for path in self._paths[:-1]:
             try:
-                return await self._list_at(path, on_page)
+                return await self._list_from(path, on_page)
             except ApiError as error:
                 if error.code != 404:
                     raise
-        return await self._list_at(self._paths[-1], on_page)
+        return await self._list_from(self._paths[-1], on_page)
+
+    async def list_at(self, version: str, on_page: OnPage[T]) -> list[T | Undecodable]:
+        """Return the objects as they were at a version."""
+        exactly = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        return (await self._list({"limit": str(PAGE_SIZE)} | exactly, on_page))[0]
+
+    async def newest_version(self) -> int:
+        """Ask how far the cluster has come. Without selectors the server reads only one object."""
+        body = await self._client.request("GET", self._path, query={"limit": "1"})
+        return Identity(resource_version=self._decode_page(body).metadata.resource_version).version
+
+    async def served_as(self) -> list[str]:
+        return await versions_serving(self._client, self._resource)
+
+    @property
+    def woke_at(self) -> float:
+        return self._client.woke_at
 
     @asynccontextmanager
-    async def watch(self, version: str) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+    async def watch(
+        self, version: str, *, brief: bool = False
+    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """Once the server has accepted the watch, yield its lines as they come."""
-        seconds = random.randint(*WATCH_SECONDS)
+        seconds = BRIEF_WATCH_SECONDS if brief else random.randint(*WATCH_SECONDS)
         query = self._resource.query | {
             "watch": "true",
             "resourceVersion": version,
@@ -118,7 +140,7 @@ class ListWatch(Generic[T]):
             return "UNKNOWN", Undecodable(Identity(), "the line is not a watch event")
         return kind, self._salvage(value)
 
-    async def _list_at(self, path: str, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
+    async def _list_from(self, path: str, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
         self._path = path
         for _ in range(2):
             try:
@@ -141,7 +163,9 @@ class ListWatch(Generic[T]):
                 items += page.items
             if not page.metadata.next_page:
                 return items, page.metadata.resource_version
-            query["continue"] = page.metadata.next_page
+            # The token holds the version, which the server refuses to be told twice.
+            more = {"limit": str(PAGE_SIZE), "continue": page.metadata.next_page}
+            query = self._resource.query | more
 
     def _decode_page(self, body: bytes) -> _Page[T | Undecodable]:
         try:

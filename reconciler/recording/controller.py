@@ -3,23 +3,25 @@
 import asyncio
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any, Generic
 
 import structlog
 
 from reconciler.engine.buffer import Entry
 from reconciler.engine.core import Engine, Removal
+from reconciler.kube.errors import KubeError
 from reconciler.kube.shared import SharedInformers
-from reconciler.kube.watch import OVERDUE_SECONDS, WATCH_SECONDS, look_up
-from reconciler.model.kinds import Kind, Watch
+from reconciler.kube.watch import look_up
+from reconciler.model.kinds import Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import UNWATCHED, D
 from reconciler.model.selectors import parse_selector
 from reconciler.recording.listener import Listener
 from reconciler.recording.sync import DatabaseSync
+from reconciler.recording.watches import KindWatches
 from reconciler.runtime.controller import Context, informer_checks
 from reconciler.runtime.probes import Check
 from reconciler.runtime.queue import WorkQueue
@@ -38,6 +40,7 @@ LINGER = timedelta(minutes=2)
 # A standby keeps what it saw for this long, in case the leader died before writing it.
 STANDBY_MEMORY = timedelta(minutes=5)
 _TIDY_SECONDS = 30
+_GONE_POLL_SECONDS = 1
 _SWEEP_SECONDS = 600
 _SWEEP_PAUSE_SECONDS = 0.1
 
@@ -49,13 +52,14 @@ class KindController(Generic[D]):
         settings, metrics = context.settings, context.metrics
         self.kind = kind
         self.listeners: list[Listener[D]] = []
-        self.engine = Engine(kind, settings, self._is_visible, self._has_caught_up)
+        self._watches = watches = KindWatches(kind.watches_for(settings), informers, self._hear)
+        self.engine = Engine(kind, settings, watches.is_visible, watches.has_caught_up)
         self._context = context
         self._database = database
-        self._shared = informers
-        self._informers = {w.name: informers.informer_for(w) for w in self.engine.watches}
-        self._subscribed: set[str] = set()
-        self._own = self._informers[kind.watches[0].name]
+        self._own = watches.own
+        self._restored = asyncio.Event()
+        for informer in watches.informers.values():
+            informer.on_restored.append(self._start_over)
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
         self._own.on_unreadable = lambda meta: self._queue.add(meta.uid)
         scope, connection = settings.scope(kind.name), Connection(database.url)
@@ -67,7 +71,7 @@ class KindController(Generic[D]):
             metrics,
             listeners=self.listeners,
             rejudge=self._queue.add,
-            in_contact=self._in_contact,
+            in_contact=watches.in_contact,
         )
         self._workers = Workers(self._queue, self._reconcile, settings.workers, metrics)
         self._clock = asyncio.get_running_loop().time
@@ -89,26 +93,22 @@ class KindController(Generic[D]):
 
     def readiness(self) -> Iterable[Check]:
         name = self.kind.name
-        yield from informer_checks(name, self._informers.values())
-        if self._own.synced:
+        yield from informer_checks(name, self._watches.informers.values())
+        if self._own.ever_served.is_set():
             yield f"{name}/rows", None if self.sync.loaded.is_set() else "not read yet"
 
     async def run(self) -> None:
-        own, *evidence = self.engine.watches
-        await self._subscribe(own)
-        await self._own.ever_served.wait()
-        # An uncached resource comes last, because what it says of an unknown object is lost.
-        for uncached in (False, True):
-            chosen = [w for w in evidence if w.resource.uncached == uncached and not w.needs]
-            await self._fill(own, *chosen)
-        dependent = [watch for watch in evidence if watch.needs]
-        await self._fill(*(watch for watch in dependent if self._is_visible(watch.needs)))
+        await self._watches.start()
+        await _first_of(self._own.ever_served.wait(), self._wait_for_rows_without_a_crd())
+        await self._watches.fill()
         async with asyncio.TaskGroup() as tasks:
-            for watch in dependent:
-                tasks.create_task(self._subscribe_when_of_use(watch))
+            tasks.create_task(self._watches.complete(self._judge_all))
+            tasks.create_task(self._follow_restores())
             tasks.create_task(self.sync.run())
             tasks.create_task(self._tidy())
-            await self.sync.loaded.wait()
+            await _first_of(self.sync.loaded.wait(), self._database.has_failed.wait())
+            if not self.sync.loaded.is_set():  # what happens during the outage is history too
+                self.engine.began_unread_at = self._watches.positions()
             tasks.create_task(self._workers.run())
             tasks.create_task(self._enforce_retention())
 
@@ -116,21 +116,35 @@ class KindController(Generic[D]):
         if self.sync.loaded.is_set():
             await self._queue.drain()
             await self.sync.flush()
+            await self.sync.sign_off()
 
-    async def _fill(self, *watches: Watch) -> None:
-        for watch in watches:
-            await self._subscribe(watch)
-        for watch in watches:
-            await self._informers[watch.name].wait_synced()
+    async def _wait_for_rows_without_a_crd(self) -> None:
+        """Return if the CRD went while we were away, and has left rows that we have to close."""
+        await self._database.prepared.wait()
+        while True:
+            await asyncio.sleep(_GONE_POLL_SECONDS)
+            if self._own.gone:
+                with suppress(DatabaseError):
+                    async with self.sync.store.connection:
+                        count, _ = await self.sync.store.sum_live()
+                    if count:
+                        return
+                    await asyncio.Event().wait()
 
-    async def _subscribe_when_of_use(self, watch: Watch) -> None:
-        await self._informers[watch.needs].ever_served.wait()
-        await self._subscribe(watch)
+    def _start_over(self) -> None:
+        # The list's changes were reported in this very turn, so their objects are still unjudged.
+        self.engine.start_over(self._watches.cached(), self._heard_at, utcnow())
+        self._judge_all()
+        self._restored.set()
 
-    async def _subscribe(self, watch: Watch) -> None:
-        if watch.name not in self._subscribed:
-            self._subscribed.add(watch.name)
-            await self._shared.subscribe(watch, partial(self._hear, watch.name))
+    async def _follow_restores(self) -> None:
+        while await self._restored.wait():
+            self._restored.clear()
+            await self._watches.report_uncached_again()
+
+    def _judge_all(self) -> None:
+        for uid in {*self.engine.versions, *self.engine.removals}:
+            self._queue.add(uid)
 
     def _hear(self, watch: str, change: Change, item: Object, now: datetime) -> None:
         for uid in self.engine.observe(watch, change, item, now):
@@ -139,6 +153,10 @@ class KindController(Generic[D]):
             self._queue.add(uid)
 
     async def _reconcile(self, uid: str) -> float | None:
+        if self._watches.unfilled and self._is_in_unfilled_namespace(uid):
+            return None
+        if since := self.engine.inherited.since(uid):
+            await self._look_for_restore(uid, since)
         removal = self.engine.removals.get(uid)
         if removal and not removal.certain and not await self._confirm(uid, removal):
             return _TIDY_SECONDS
@@ -148,6 +166,20 @@ class KindController(Generic[D]):
             self._report(entry)
             self.sync.wake()
         return (recheck_at - now).total_seconds() if recheck_at else None
+
+    def _is_in_unfilled_namespace(self, uid: str) -> bool:
+        unfilled, removal = self._watches.unfilled, self.engine.removals.get(uid)
+        if removal:
+            return removal.namespace in unfilled
+        return any(uid in s.cache for s in self._own.streams if s.namespace in unfilled)
+
+    async def _look_for_restore(self, uid: str, read_at: datetime) -> None:
+        """The cluster may have been restored since another process wrote the object's row."""
+        if stored := self.engine.buffer.entries[uid].stored:
+            theirs = stored.record
+            with suppress(KubeError):  # the row waits for our streams, and we will ask again
+                if await self._watches.was_undone(theirs.row.namespace, theirs.version, read_at):
+                    self.engine.note_undone(uid)
 
     def _report(self, entry: Entry[D]) -> None:
         before, after = entry.reported, entry.record.row
@@ -171,7 +203,7 @@ class KindController(Generic[D]):
         """Ask whether an object that we no longer see is gone; return whether its row may close."""
         resource = dataclasses.replace(self._own.resource, shape=LabelledObject)
         found = None
-        if not self._own.absent:  # if its CRD is gone, so is the object
+        if not self._own.gone:  # if its CRD is gone, so is the object
             found = await look_up(self._context.client, resource, removal.namespace, removal.name)
         if found and found.metadata.uid == uid:
             selector = parse_selector(resource.label_selector)
@@ -192,12 +224,12 @@ class KindController(Generic[D]):
             engine.tracker.expire(now)
             # Unwritten history is dropped only while another replica writes. When nobody can
             # write, ours may be the only copy.
-            standing_by = self.sync.another_writes
-            if standing_by:
-                engine.buffer.trim(now - STANDBY_MEMORY)
+            if not self.sync.another_writes:
+                engine.release_removed(now - LINGER)
+                continue
+            engine.buffer.trim(now - STANDBY_MEMORY)
             for uid, removal in list(engine.removals.items()):
-                expired = now - removal.at > (STANDBY_MEMORY if standing_by else LINGER)
-                if expired and (standing_by or engine.is_settled(uid)):
+                if now - removal.at > STANDBY_MEMORY:
                     engine.forget(uid)
 
     async def _enforce_retention(self) -> None:
@@ -208,34 +240,22 @@ class KindController(Generic[D]):
                 continue
             try:
                 async with Connection(self._database.url) as connection:
-                    while await sweep(connection, self.sync.store.token, retention):
+                    async for _ in sweep(connection, self.sync.store.token, retention):
                         await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
             except DatabaseError as error:
                 self._log.warning("can't remove old rows; will try later", error=str(error))
             await asyncio.sleep(min(_SWEEP_SECONDS, max(1, retention.total_seconds() / 2)))
-
-    def _is_visible(self, watch: str) -> bool:
-        informer = self._informers[watch]
-        return not informer.if_missing or informer.visible
-
-    def _has_caught_up(
-        self, watch: str, namespace: str, version: int | None, since: datetime
-    ) -> bool:
-        stream = self._informers[watch].stream_of(namespace)
-        if stream is None or stream.missing or watch not in self._subscribed:
-            return True
-        if version is not None and stream.position >= version:
-            return True
-        # After an etcd restore the stream may never reach the version, so time counts too.
-        return stream.has_delivered_all_before(since)
-
-    def _in_contact(self) -> bool:
-        longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS
-        informers = (informer for informer in self._informers.values() if informer.started)
-        return all(informer.silent_seconds < longest_silence for informer in informers)
 
     def _count_by_phase(self) -> Iterable[Sample]:
         counts: Counter[tuple[str, str]] = Counter()
         for (namespace, phase, *_), count in self.counts():
             counts[namespace, phase] += count
         return counts.items()
+
+
+async def _first_of(*waits: Coroutine[Any, Any, object]) -> None:
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(wait) for wait in waits]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()

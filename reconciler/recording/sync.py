@@ -9,10 +9,11 @@ from typing import Generic
 import structlog
 
 from reconciler.engine.core import Engine
-from reconciler.model.rows import D, Row, Stored, Write
+from reconciler.model.rows import D, Stored
+from reconciler.recording.commits import Committer
 from reconciler.recording.listener import Listener
 from reconciler.runtime.leadership import Leadership
-from reconciler.store.connection import DatabaseError, RejectedError, UnavailableError
+from reconciler.store.connection import Connection, DatabaseError, UnavailableError
 from reconciler.store.database import RETRY, Database
 from reconciler.store.scope import BATCH_SIZE, FencedError, ScopeStore
 from reconciler.telemetry.metrics import Metrics
@@ -57,12 +58,15 @@ class DatabaseSync(Generic[D]):
         # The term of leadership in which we last claimed the scope and read its rows.
         self._term = 0
         # Another instance watches the same scope under another Lease, or under none.
-        self._has_rival = False
+        self._has_rival = self._was_fenced = False
         self._failures = 0
         self._load_seconds = 0.0
-        self._rejected: set[str] = set()
+        # The database has been replaced under us, so our connection may lead to the old one.
+        self._replaced = False
+        self._committer = Committer(engine.kind.name, engine.buffer, store, listeners, metrics)
         self._log = log.bind(controller=engine.kind.name)
         store.connection.on_lost = self.wake
+        database.on_replaced.append(self._note_replaced)
         leadership.on_elected.append(self.wake)
         self._declare(engine.kind.name, metrics)
 
@@ -91,6 +95,13 @@ class DatabaseSync(Generic[D]):
             if self._buffer.dirty:
                 self._log.warning("stopping with rows unwritten", rows=len(self._buffer.dirty))
 
+    async def sign_off(self) -> None:
+        """Say that we have stopped. This has its own connection, as ours may be in use."""
+        if self.may_write and self._database.is_up:
+            with suppress(DatabaseError):
+                async with Connection(self._database.url) as connection:
+                    await self.store.sign_off(connection)
+
     async def run(self) -> None:
         await self._database.prepared.wait()
         async with self.store.connection:
@@ -106,16 +117,29 @@ class DatabaseSync(Generic[D]):
                     await asyncio.sleep(max(rest, RETRY.delay(self._failures)))
                     self._failures += 1
                 except FencedError:
-                    self._term, self._has_rival = 0, self._leadership.held
+                    self._term, self._was_fenced = 0, True
                     self._at_rest.set()
-                    self._log.warning("another process has taken over these rows; standing by")
+
+    def _note_replaced(self) -> None:
+        self._replaced = True
+        self.wake()
+
+    async def _wait_out_rival(self) -> None:
+        """We were fenced out by another process, unless a restore has only changed the token."""
+        while self._leadership.held and await self.store.is_tended(_RIVAL_PATIENCE):
+            if not self._has_rival:
+                self._log.warning("another process has taken over these rows; standing by")
+            self._has_rival = True
+            self._note_success()
+            await asyncio.sleep(_RIVAL_POLL_SECONDS)
+        self._has_rival = self._was_fenced = False
 
     async def _serve(self) -> None:
-        while self._has_rival and self._leadership.held:
-            await asyncio.sleep(_RIVAL_POLL_SECONDS)
-            self._has_rival = await self.store.is_tended(_RIVAL_PATIENCE)
-            self._note_success()
-        self._has_rival = False
+        if self._replaced:
+            self._replaced = False
+            await self.store.connection.close()
+        if self._was_fenced:
+            await self._wait_out_rival()
         self._wake.clear()
         term = self._leadership.term
         if self._leadership.held:
@@ -165,34 +189,40 @@ class DatabaseSync(Generic[D]):
     async def _write_while_allowed(self) -> None:
         heartbeat_at = commit_at = self._loop.time()
         just_loaded = True
-        while self.may_write:
+        committer = self._committer
+        while self.may_write and not self._replaced:
             self._wake.clear()
             if not self.store.connection.is_open:
                 raise UnavailableError("the connection to PostgreSQL was lost")
             # A heartbeat says that the rows are current, so it waits while they can't be written.
-            if self._loop.time() >= heartbeat_at and not (self._failures and self._buffer.dirty):
+            if self._loop.time() >= heartbeat_at and not (self._failures and committer.has_work):
                 heartbeat_at = self._loop.time() + HEARTBEAT_SECONDS
                 if not await self._beat() or not (just_loaded or await self._rows_add_up()):
                     return
                 just_loaded = False
-            elif self._buffer.dirty:
+            elif committer.locked and self._loop.time() >= committer.unlock_at:
+                await committer.retry_locked()
+            elif committer.has_work:
                 if len(self._buffer.dirty) < BATCH_SIZE and self._loop.time() < commit_at:
                     await asyncio.sleep(commit_at - self._loop.time())
                     commit_at = 0
                     continue
                 commit_at = self._loop.time() + COMMIT_PAUSE_SECONDS
-                await self._commit(self._buffer.batch(BATCH_SIZE))
+                conflicts = await committer.commit_next()
+                self._note_success()
+                await self._reload(conflicts)
             else:
                 self._note_success()
                 self._at_rest.set()
+                unlock_at = committer.unlock_at if committer.locked else heartbeat_at
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(heartbeat_at):
+                    async with asyncio.timeout_at(min(heartbeat_at, unlock_at)):
                         await self._wake.wait()
 
     async def _beat(self) -> bool:
-        for uid in self._rejected:
+        for uid in self._committer.rejected:
             self._rejudge(uid)
-        self._rejected &= self._buffer.entries.keys()
+        self._committer.rejected &= self._buffer.entries.keys()
         if not self._in_contact():
             return True
         if not await self.store.heartbeat():
@@ -203,62 +233,20 @@ class DatabaseSync(Generic[D]):
         return True
 
     async def _rows_add_up(self) -> bool:
-        """Another scope may have claimed or closed a row of ours, and nothing would tell us."""
+        """Another scope or a restore may have changed a row of ours, and nothing would tell us."""
         entries = self._buffer.entries.values()
         stored = (entry.stored for entry in entries if entry.stored and entry.stored.ours)
-        expected = sum(each.record.row.deleted_at is None for each in stored)
-        return await self.store.count_live() == expected
-
-    async def _commit(self, batch: list[Write[D]]) -> None:
-        try:
-            conflicts = await self.store.write(batch)
-        except RejectedError as error:
-            if len(batch) == 1:
-                self._reject(batch[0].record.row, error)
-            else:  # halve it until the row that is refused fails alone
-                await self._commit(batch[: len(batch) // 2])
-                await self._commit(batch[len(batch) // 2 :])
-            return
-        self._note_success()
-        self._batch_sizes.observe(len(batch))
-        now, refused = self._loop.time(), set(conflicts)
-        for write in batch:
-            row = write.record.row
-            if row.uid not in refused:
-                if heard_at := self._buffer.committed(write):
-                    self._latencies.observe(now - heard_at)
-                self._rejected.discard(row.uid)
-                for listener in self._listeners:
-                    listener.committed(row)
-        await self._reload(conflicts)
-
-    def _reject(self, row: Row[D], error: RejectedError) -> None:
-        self._buffer.give_up(row.uid)
-        self._rejections.inc()
-        if row.uid not in self._rejected:
-            self._rejected.add(row.uid)
-            self._log.error(
-                "a row was refused", namespace=row.namespace, name=row.name, error=str(error)
-            )
+        revisions = [each.revision for each in stored if each.record.row.deleted_at is None]
+        if await self.store.sum_live() == (len(revisions), sum(revisions)):
+            return True
+        self._log.info("the stored rows are not as we left them; reading them again")
+        return False
 
     def _note_success(self) -> None:
         self._failures = 0
         self._database.note_success(self)
 
     def _declare(self, name: str, metrics: Metrics) -> None:
-        self._batch_sizes = metrics.histogram(
-            "reconciler_database_batch_size",
-            "Rows a commit.",
-            buckets=(1, 3, 10, 30, 100, 300, 1000),
-        )
-        self._latencies = metrics.histogram(
-            "reconciler_event_to_commit_seconds",
-            "From reading a watch event to its commit.",
-            "controller",
-        ).labels(name)
-        self._rejections = metrics.counter(
-            "reconciler_database_rejected_rows_total", "Rows that PostgreSQL refused.", "controller"
-        ).labels(name)
         dropped = metrics.counter(
             "reconciler_transitions_dropped_total",
             "Transitions given up before they could be written.",

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
+from reconciler.kube.continuity import SHORTEST_RESTORE_SECONDS
 from reconciler.settings import Address, Settings
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.errors import ReconcilerError
@@ -26,7 +27,8 @@ _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 class LoopLag:
     """Measures how late the event loop runs what is due."""
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, on_stall: Callable[[], None]) -> None:
+        self._on_stall = on_stall
         self._lag = 0.0
         self._lags = metrics.histogram(
             "reconciler_event_loop_lag_seconds", "How late the event loop runs a timer."
@@ -45,6 +47,8 @@ class LoopLag:
             await asyncio.sleep(_LAG_PROBE_SECONDS)
             self._lag = max(0, clock() - due)
             self._lags.observe(self._lag)
+            if self._lag > SHORTEST_RESTORE_SECONDS:
+                self._on_stall()
 
 
 @asynccontextmanager

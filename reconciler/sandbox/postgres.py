@@ -76,6 +76,13 @@ class Postgres:
             self._server.stop(signal.SIGQUIT if crash else signal.SIGINT)
         self._server = None
 
+    def tool(self, name: str, *arguments: object) -> None:
+        """Run a client such as pg_dump, of the server's own release."""
+        command = [str(part) for part in (self.programs / name, *arguments)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            raise StartError(f"{name} failed: {' '.join(result.stderr.split())[:600]}")
+
     def _initialise(self) -> None:
         directory = os.open(self.data, os.O_RDONLY)
         # Through a pipe, as the file is only ours to read.

@@ -11,6 +11,9 @@ from reconciler.model.rows import D, Failure, Write
 # our commit. If we are the ones who waited, the token is checked again after the takeover.
 FENCE = "fence AS (SELECT id, cluster, kind FROM reconciler.scopes WHERE token = $1 FOR KEY SHARE)"
 
+# A restore gives the table a new file, though it may bring back our token.
+TABLE_FILE = "pg_relation_filenode('reconciler.objects')"
+
 # Columns and their types. A batch travels as one array a column, which is cheaper than JSON.
 _STEP = {
     "uid": "text",
@@ -53,15 +56,22 @@ def _unnest(columns: dict[str, str], first: int) -> str:
     return f"unnest({listed(arrays)}) AS batch({listed(columns)})"
 
 
+# A write waits this long for a row that someone has locked, as the whole batch waits with it.
+_LOCK_WAIT = "250ms"
 _REPLACE = "{0} = excluded.{0}"
 _DERIVED = ("scope_id", "updated_at", "cause_revision")
 # The statement returns whether it passed the fence, and the UIDs of the rows that it skipped
 # because they weren't at the revision that we expected.
 WRITE = f"""
 WITH {FENCE},
+-- The setting lasts for this statement, and comes after the fence, which may wait for a takeover.
+allowed AS MATERIALIZED (
+    SELECT *, set_config('lock_timeout', '{_LOCK_WAIT}', true) FROM fence
+    WHERE {TABLE_FILE} = ${3 + len(_OBJECT) + len(_TRANSITION)}
+),
 written AS (
     INSERT INTO reconciler.objects AS old (cluster, kind, {listed(_DERIVED)}, {listed(_OBJECT)})
-    SELECT cluster, kind, id, now(), revision, batch.* FROM fence, {_unnest(_OBJECT, 3)}
+    SELECT cluster, kind, id, now(), revision, batch.* FROM allowed, {_unnest(_OBJECT, 3)}
     ON CONFLICT (cluster, uid) DO UPDATE
         SET {listed([*_DERIVED, *(c for c in _OBJECT if c != "uid")], _REPLACE)}
         WHERE old.revision = excluded.revision - 1
@@ -84,13 +94,13 @@ blamed AS (
     WHERE run.key NOT IN (TABLE refused)
     ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {listed(_FAILURE, _REPLACE)}
 )
-SELECT EXISTS (SELECT FROM fence), ARRAY(TABLE refused),
+SELECT EXISTS (SELECT FROM allowed), ARRAY(TABLE refused),
        (SELECT count(pg_notify('reconciler', row_to_json(added)::text)) FROM added)
 """
 
 
 def arguments(batch: Sequence[Write[D]]) -> list[object]:
-    """Return the arguments of `WRITE` that follow the token."""
+    """Return the arguments of `WRITE` between the token and the table's file."""
     objects, steps = [], []
     for write in batch:
         record, seq = write.record, write.seq

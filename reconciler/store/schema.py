@@ -8,7 +8,7 @@ from reconciler import __version__
 from reconciler.store.connection import Connection, RejectedError, SetupError, quote_name
 
 VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions", "writers")
-_TABLES = ("objects", "history", "failures", "scopes")
+_TABLES = ("objects", "history", "failures", "scopes", "clusters")
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
 # A migration gets enough time to index a large table.

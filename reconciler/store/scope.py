@@ -7,10 +7,10 @@ from typing import Any, Generic
 
 from reconciler import __version__
 from reconciler.model.rows import D, Row, Stored, Write
-from reconciler.store.batch import WRITE, arguments, listed
+from reconciler.store.batch import FENCE, TABLE_FILE, WRITE, arguments, listed
 from reconciler.store.connection import Connection
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
-from reconciler.util.times import parse_time, utcnow
+from reconciler.util.times import LONG_AGO, parse_time, utcnow
 
 # A statement has enough rows to be worth its commit, and too few to hold up the event loop.
 BATCH_SIZE = 1000
@@ -50,21 +50,36 @@ WHERE deleted_at IS NULL AND scope_id = ANY(ARRAY(
 LIMIT {BATCH_SIZE}
 """
 
-_CLAIM = """
+_CLAIM = f"""
 INSERT INTO reconciler.scopes AS old
     (cluster, scope, kind, token, version, claimed_at, last_seen_at)
 VALUES ($1, $2, $3, $4, $5, now(), now())
 ON CONFLICT (cluster, md5(scope)) DO UPDATE
     SET token = excluded.token, version = excluded.version, claimed_at = now()
     WHERE old.token = $6
-RETURNING pg_postmaster_start_time()
+RETURNING pg_postmaster_start_time(), claimed_at, {TABLE_FILE}
 """
+# A claim that is older than our own is no rival's; a restore has brought it back.
 _IS_TENDED = """
-SELECT greatest(claimed_at, last_seen_at) > now() - $3::interval
+SELECT greatest(claimed_at, last_seen_at) > now() - $3::interval AND claimed_at > $4
 FROM reconciler.scopes WHERE cluster = $1 AND md5(scope) = md5($2)
 """
-_COUNT_LIVE = f"""
-SELECT count(*) FROM reconciler.objects WHERE scope_id = {_OUR_SCOPE} AND deleted_at IS NULL
+_SUM_LIVE = f"""
+SELECT count(*), coalesce(sum(revision), 0)::int8
+FROM reconciler.objects WHERE scope_id = {_OUR_SCOPE} AND deleted_at IS NULL
+"""
+_LOCKED_IN = """(
+    SELECT {0} FROM reconciler.{1} WHERE cluster = $1 AND uid = ANY($2) EXCEPT
+    SELECT * FROM (SELECT {0} FROM reconciler.{1} WHERE cluster = $1 AND uid = ANY($2)
+                   FOR NO KEY UPDATE SKIP LOCKED) AS free)"""
+_LOCKED = f"""
+SELECT uid FROM {_LOCKED_IN.format("uid", "objects")} AS o
+UNION SELECT uid FROM {_LOCKED_IN.format("uid, attempt", "failures")} AS f
+"""
+_FORGET_FAILURES = f"""
+WITH {FENCE}
+DELETE FROM reconciler.failures AS f USING fence
+WHERE f.cluster = fence.cluster AND f.uid = $2 AND f.attempt = ANY($3)
 """
 _HEARTBEAT = """
 UPDATE reconciler.scopes SET last_seen_at = now() WHERE token = $1
@@ -73,7 +88,7 @@ RETURNING pg_postmaster_start_time()
 
 
 class FencedError(Exception):
-    """Another process has taken over the scope, and nothing was written."""
+    """Another process has taken over the scope, or a restore has. Nothing was written."""
 
 
 class ScopeStore(Generic[D]):
@@ -85,6 +100,8 @@ class ScopeStore(Generic[D]):
         self._scope = (cluster, scope)
         self._kind = kind
         self._server_started: datetime | None = None
+        self._claimed_at = LONG_AGO
+        self._table_file = 0
         parameter: Any = details
         self._shape: type[Stored[D]] = Stored[parameter]
         self._decoder = Decoder(self._shape)
@@ -100,10 +117,17 @@ class ScopeStore(Generic[D]):
         if not entitled():
             return False
         self.token = uuid.uuid4()
-        self._server_started = await self.connection.value(
+        claims = await self.connection.fetch(
             _CLAIM, *self._scope, self._kind, self.token, __version__, current
         )
-        return self._server_started is not None
+        if claims:
+            self._server_started, self._claimed_at, self._table_file = claims[0]
+        return bool(claims)
+
+    async def sign_off(self, connection: Connection) -> None:
+        """Say that we have stopped, so that nobody need wait for our heartbeat to age."""
+        sql = "UPDATE reconciler.scopes SET stopped_at = now() WHERE token = $1"
+        await connection.fetch(sql, self.token)
 
     async def heartbeat(self) -> bool:
         """Return whether the server is still the same; a pooler can hide a failover."""
@@ -114,15 +138,24 @@ class ScopeStore(Generic[D]):
 
     async def is_tended(self, within: timedelta) -> bool:
         """Say whether whoever has the scope has given a sign of life lately."""
-        return bool(await self.connection.value(_IS_TENDED, *self._scope, within))
+        return bool(await self.connection.value(_IS_TENDED, *self._scope, within, self._claimed_at))
 
-    async def count_live(self) -> int:
-        return int(await self.connection.value(_COUNT_LIVE, *self._scope))
+    async def sum_live(self) -> tuple[int, int]:
+        """Return the number of our live rows, and the sum of their revisions."""
+        [(count, revisions)] = await self.connection.fetch(_SUM_LIVE, *self._scope)
+        return count, revisions
+
+    async def locked(self, uids: Sequence[str]) -> set[str]:
+        """Return those of the objects whose rows another connection has locked."""
+        return {uid for (uid,) in await self.connection.fetch(_LOCKED, self._scope[0], uids)}
+
+    async def forget_failures(self, uid: str, attempts: Sequence[int]) -> None:
+        await self.connection.fetch(_FORGET_FAILURES, self.token, uid, attempts)
 
     async def write(self, batch: Sequence[Write[D]]) -> list[str]:
         """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
         [(allowed, conflicts, _)] = await self.connection.fetch_often(
-            WRITE, self.token, *arguments(batch)
+            WRITE, self.token, *arguments(batch), self._table_file
         )
         if not allowed:
             raise FencedError

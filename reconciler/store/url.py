@@ -2,9 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from reconciler.store.security import refuse_lacking, system_roots
 from reconciler.util.errors import ReconcilerError
 
 _URL = re.compile(
@@ -23,12 +25,16 @@ _UNDERSTOOD = frozenset(
     }
 )
 _LIBPQ_VARIABLES = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
+_HOST = re.compile(r"\[?(?P<name>.*?)\]?(?::(?P<port>\d+))?")
+
+# A server's name, and its port if one was given.
+Host = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
 class DatabaseUrl:
-    # None leaves everything to the PG* variables.
-    dsn: str | None = field(repr=False)
+    # Whatever this leaves out comes from the PG* variables.
+    dsn: str = field(repr=False)
     # Safe to show.
     place: str
     secrets: tuple[str, ...] = field(repr=False)
@@ -36,6 +42,10 @@ class DatabaseUrl:
     application_name: str = "reconciler"
     # Parameters that were given, and have no effect.
     ignored: tuple[str, ...] = ()
+    # If there are several servers, all connections try them in this order, and keep it up to date.
+    hosts: list[Host] = field(default_factory=list, compare=False)
+    # This file is read for each new connection, so that its password can be rotated.
+    password_file: Path | None = None
 
     def redact(self, text: str) -> str:
         for secret in self.secrets:
@@ -45,7 +55,10 @@ class DatabaseUrl:
 
 def parse_url(url: str | None) -> DatabaseUrl:
     if not url:
-        return _from_environment()
+        if not any(map(os.getenv, _LIBPQ_VARIABLES)):
+            raise ReconcilerError("no database; pass --database-url, or set DATABASE_URL or PGHOST")
+        place = f"{os.getenv('PGHOST', 'localhost')}/{os.getenv('PGDATABASE', '')}"
+        return replace(parse_url("postgresql://"), place=place)
     url = url.strip()
     # JDBC puts the credentials among the parameters, where they may hold an @.
     head, mark, tail = url.partition("?")
@@ -62,30 +75,59 @@ def parse_url(url: str | None) -> DatabaseUrl:
         raise ReconcilerError(
             "the database URL can't be read; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
         )
-    given = dict(parse_qsl((found["query"] or "").replace("+", "%2B")))
+    given = _parameters(found["query"] or "")
     if ssl := given.pop("ssl", None):
         given.setdefault("sslmode", {"true": "verify-full", "false": "disable"}.get(ssl, ssl))
     seconds = given.pop("connect_timeout", "")
+    given |= system_roots(given)
+    for key in given.keys() & {"sslrootcert", "sslcert", "sslkey", "password_file"}:
+        if not os.access(given[key], os.R_OK):
+            raise ReconcilerError(f"can't read {given[key]}; check {key} in the database URL")
+    password_file = given.pop("password_file", "")
     kept = {key: value for key, value in given.items() if key in _UNDERSTOOD}
-    for key in kept.keys() & {"sslrootcert", "sslcert", "sslkey"}:
-        if not os.access(kept[key], os.R_OK):
-            raise ReconcilerError(f"can't read {kept[key]}; check {key} in the database URL")
+    ignored = {key: value for key, value in given.items() if key not in kept}
+    refuse_lacking(ignored)
     user, password = unquote(found["user"] or ""), unquote(found["password"] or "")
     login = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "")
     place = found["hosts"] + (found["path"] or "")
     secrets = (password, kept.get("password"), kept.get("sslpassword"), os.getenv("PGPASSWORD"))
+    place_shown = place if found["hosts"] else kept.get("host", "") + place
+    if hosts := _hosts(unquote(found["hosts"]), kept):
+        kept.pop("port", None)  # each server is given its own
     return DatabaseUrl(
         dsn=f"postgresql://{login and login + '@'}{place}?{urlencode(kept)}",
-        place=place if found["hosts"] else kept.get("host", "") + place,
+        place=place_shown,
         secrets=tuple(filter(None, secrets)),
         connect_seconds=(seconds.isdecimal() and int(seconds)) or DatabaseUrl.connect_seconds,
         application_name=kept.get("application_name", DatabaseUrl.application_name),
-        ignored=tuple(sorted(given.keys() - kept.keys())),
+        ignored=tuple(sorted(ignored)),
+        hosts=hosts,
+        password_file=Path(password_file) if password_file else None,
     )
 
 
-def _from_environment() -> DatabaseUrl:
-    if not any(map(os.getenv, _LIBPQ_VARIABLES)):
-        raise ReconcilerError("no database; pass --database-url, or set DATABASE_URL or PGHOST")
-    place = f"{os.getenv('PGHOST', 'localhost')}/{os.getenv('PGDATABASE', '')}"
-    return DatabaseUrl(None, place, tuple(filter(None, [os.getenv("PGPASSWORD")])))
+def _parameters(query: str) -> dict[str, str]:
+    """SQLAlchemy lists several servers by repeating `host`. Of other parameters the last counts."""
+    given: dict[str, str] = {}
+    for key, value in parse_qsl(query.replace("+", "%2B")):
+        given[key] = f"{given[key]},{value}" if key in given and key in ("host", "port") else value
+    return given
+
+
+def _hosts(listed: str, given: dict[str, str]) -> list[Host]:
+    """Return the servers if there are several. A single one is left to the driver."""
+    names = (listed or given.get("host") or os.getenv("PGHOST", "")).split(",")
+    if len(names) == 1:
+        return []
+    ports = (given.get("port") or os.getenv("PGPORT", "")).split(",")
+    ports *= len(names) if len(ports) == 1 else 1
+    if len(ports) != len(names) or not all(names) or not re.fullmatch(r"\d*", "".join(ports)):
+        raise ReconcilerError(
+            "the database's hosts and ports don't match; write HOST:PORT,HOST:PORT"
+        )
+    hosts: list[Host] = []
+    for found, default in zip(map(_HOST.fullmatch, names), ports, strict=True):
+        assert found
+        port = found["port"] or default
+        hosts.append((found["name"], int(port) if port else None))
+    return hosts

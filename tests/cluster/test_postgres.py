@@ -11,6 +11,7 @@ import trustme
 
 from reconciler.sandbox.postgres import USER, Postgres
 from reconciler.sandbox.processes import Server, free_port, scratch_folder, write_secret
+from reconciler.store.schema import known_migrations
 from tests.support.objects import copied, exited, jobset
 from tests.support.process import cli
 from tests.support.scene import Scene
@@ -36,6 +37,10 @@ def test_tls_with_verify_full(new_postgres, start, api, namespace, tmp_path):
         scene = Scene(api, Sql(postgres.url()), namespace)
         scene.expect(scene.notebook(), phase="running")
         assert scene.db.value("SELECT bool_and(ssl) FROM pg_stat_ssl")
+        system = f"{postgres.url()}?sslrootcert=system"
+        for roots, code in (("ours", 0), ("theirs", 1)):
+            env = {"SSL_CERT_FILE": str(tmp_path / roots)}
+            assert cli("migrate", "--database-url", system, env=env).returncode == code
         for wrong in (
             f"{url}/theirs",
             f"{url}/ours".replace("127.0.0.1", "localhost"),
@@ -144,7 +149,7 @@ def test_roles_that_may_not_do_ddl(start, scene, db, postgres):
     granted = cli(
         "migrate", "--database-url", db.url, "--grant-write", writer, "--grant-read", reader
     )
-    assert "Applied 1 migration" in granted.stdout
+    assert f"Applied {len(known_migrations())} migrations" in granted.stdout
     start("--database-url", url(writer))
     scene.expect(scene.notebook(), phase="running")
     for command in (("get", "notebooks"), ("describe", "notebook", "lab")):

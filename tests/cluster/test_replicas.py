@@ -2,21 +2,16 @@
 
 import signal
 import ssl
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
+from tests.chaos import SHORT_TIMEOUTS
 from tests.chaos.proxy import Proxy
 from tests.support.objects import READY, copied, crashed, exited, jobset, worker
 from tests.support.waiting import eventually
 
 CRASHED = copied(exited(1))
-SHORT_TIMEOUTS = {
-    "command": [sys.executable, "-m", "tests.chaos.build", "quick"],
-    "cwd": Path(__file__).parents[2],
-}
 
 
 @pytest.fixture

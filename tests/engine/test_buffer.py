@@ -87,7 +87,7 @@ def test_a_change_during_a_commit_is_not_lost():
 
 
 def test_past_the_bound_the_oldest_transitions_go_and_no_current_state(monkeypatch):
-    monkeypatch.setattr(module, "BACKLOG_LIMIT", 20)
+    monkeypatch.setattr(module, "BACKLOG_BYTES", 10_000)
     buffer, dropped = new_buffer(), []
     buffer.on_dropped = dropped.append
     buffer.put(row("quiet", "b"), at(0))

@@ -12,9 +12,9 @@ import structlog
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from reconciler.kube import continuity, watch
 from reconciler.kube import informer as informers
 from reconciler.kube import stream as streams
-from reconciler.kube import watch
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.model.objects import LabelledObject, Resource
@@ -68,8 +68,17 @@ class Scene:
     def __init__(self):
         self.answers, self.requests, self.times, self.heard = [], [], [], []
         self.metrics = Metrics()
+        # The cluster's newest version, and what discovery answers.
+        self.newest, self.groups = "1000", None
+
+    async def discover(self, request):
+        if self.groups is None:
+            return refusal(404)
+        return web.json_response({"groups": self.groups, "resources": [{"name": "things"}]})
 
     async def handle(self, request):
+        if request.query.get("limit") == "1":
+            return page(version=self.newest)
         self.requests.append(dict(request.query))
         self.times.append(time.monotonic())
         answer = self.answers.pop(0) if self.answers else stream(then="hang")
@@ -110,6 +119,8 @@ async def scene(tmp_path, monkeypatch):
     scene = Scene()
     application = web.Application()
     application.router.add_get("/apis/example.com/v1/things", scene.handle)
+    for path in ("/apis", "/apis/example.com/v2"):
+        application.router.add_get(path, scene.discover)
     async with TestServer(application, host="127.0.0.1") as server:
         config = {
             "current-context": "c",
@@ -335,7 +346,7 @@ async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(sce
 async def test_what_shows_that_nothing_is_outstanding(
     scene, monkeypatch, answers, catch_up, complete
 ):
-    monkeypatch.setattr(streams, "CATCH_UP_SECONDS", catch_up)
+    monkeypatch.setattr(continuity, "CATCH_UP_SECONDS", catch_up)
     moments = []
 
     async def first_list(_):

@@ -62,8 +62,8 @@ class MemoryStore:
     async def is_tended(self, within):
         return self.rival
 
-    async def count_live(self):
-        return len(self.rows)
+    async def sum_live(self):
+        return len(self.rows), sum(stored.revision for stored in self.rows.values())
 
     async def load_abandoned(self):
         return []
@@ -189,6 +189,18 @@ async def test_a_refused_row_fails_alone_and_is_tried_again(scene):
     scene.store.refused = set()
     await asyncio.sleep(HEARTBEAT_SECONDS)
     assert scene.commits.names == ["a", "b", "bad"]
+
+
+@with_sync
+async def test_a_row_that_is_put_back_to_an_older_revision_is_written_again(scene):
+    scene.see("lab", READY)
+    await asyncio.sleep(1)
+    dump = dict(scene.store.rows)
+    scene.see("lab", FAILED)
+    await asyncio.sleep(1)
+    scene.store.rows = dump
+    await asyncio.sleep(HEARTBEAT_SECONDS)
+    assert scene.store.rows["lab-uid"].record.row.phase == "failed"
 
 
 @with_sync

@@ -3,10 +3,11 @@ from contextlib import AsyncExitStack
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import asdict, replace
 
 from reconciler import __version__
 from reconciler.engine.buffer import RowBuffer
-from reconciler.model.rows import Failure, Row
+from reconciler.model.rows import Culprit, Failure, Row
 from reconciler.store import retention, schema
 from reconciler.store.connection import Connection, SetupError
 from reconciler.store.scope import FencedError, ScopeStore
@@ -62,6 +63,14 @@ async def test_a_deposed_writer_commits_nothing(leader, db):
     assert phases(db) == ["b1", "c1"]
 
 
+async def test_a_write_to_a_table_that_was_emptied_is_fenced(leader, db):
+    writer = await leader()
+    db.execute("TRUNCATE reconciler.objects")
+    with pytest.raises(FencedError):
+        await writer.write(batch("a", "1"))
+    assert not await writer.is_tended(timedelta(days=1))
+
+
 async def test_a_write_that_meets_a_takeover_under_way_waits_and_is_fenced(leader, connect, db):
     deposed, taking_over = await leader(), await connect()
     await taking_over.script("BEGIN; UPDATE reconciler.scopes SET token = gen_random_uuid()")
@@ -93,12 +102,59 @@ async def test_retention_keeps_live_rows_their_newest_transition_and_other_clust
     await writer.write(batch("gone", "1", "2", days_ago=9, deleted_at=long_ago, failures=cause))
     await writer.write(batch("recent", "1", "2", deleted_at=utcnow()))
     await elsewhere.write(batch("theirs", "1", "2", days_ago=9, deleted_at=long_ago))
-    sizes = [
-        await retention.sweep(writer.connection, writer.token, timedelta(days=7)) for _ in "1234"
-    ]
-    assert sizes == [1000, 500, 1, 0]
+    sizes = [n async for n in retention.sweep(writer.connection, writer.token, timedelta(days=7))]
+    assert (sum(sizes), max(sizes) <= retention.BATCH_SIZE) == (1501, True)
     assert phases(db) == ["live1499", "recent1", "recent2", "theirs1", "theirs2"]
     assert db.tuples("SELECT uid FROM reconciler.jobset_failures") == [("live",)]
+
+
+async def test_retention_reads_a_long_backlog_about_once(leader, db):
+    writer, long_ago, count = await leader(), utcnow() - timedelta(days=9), 12_000
+    await writer.write(batch("gone", "1", "2", days_ago=9, deleted_at=long_ago))
+    await writer.write(batch("live", "1", "2", days_ago=9))
+    for table, time in (("objects", "deleted_at"), ("history", "at")):
+        db.execute(f"""
+            INSERT INTO reconciler.{table} OVERRIDING SYSTEM VALUE
+            SELECT copy.* FROM reconciler.{table} AS t, generate_series(1, {count}) AS n,
+                jsonb_populate_record(t, jsonb_build_object(
+                    'uid', uid || n, '{time}', {time} - n * interval '1 s')) AS copy;
+            ANALYZE reconciler.{table}""")
+    await writer.connection.script("BEGIN")  # a transaction counts the rows that it reads
+    async for _ in retention.sweep(writer.connection, writer.token, timedelta(days=7)):
+        pass
+    read = await writer.connection.value(
+        "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+    )
+    await writer.connection.script("COMMIT")
+    left = "SELECT count(*), min(uid), min(seq) FROM reconciler.history"
+    assert db.tuples(left) == [(count + 1, "live", 2)]
+    assert read < 4 * (6 * count)
+
+
+async def test_characters_that_postgresql_refuses_are_dropped_from_every_field(leader, db):
+    culprit = Culprit(pod="p\0", reason="R\0", error_kind="USER", failed_at=utcnow())
+    failure = Failure(**asdict(culprit), attempt=0, others=(culprit,))
+    [write] = batch("a", "1", created_by="me\0\ud800", failures=(failure,))
+    dirty = replace(write.record.row, labels={"k\0": "v\0"}, details={"deep": ["x\0", "\\u0000"]})
+    writer, buffer = await leader(), RowBuffer(lambda _: None)
+    buffer.put(dirty, utcnow())
+    await writer.write(writes := buffer.batch(1))
+    buffer.committed(*writes)
+    [stored] = [stored async for stored in writer.load_live()]
+    row = stored.record.row
+    assert (row.created_by, row.labels, row.failures[0].others[0].pod) == ("me", {"k": "v"}, "p")
+    assert row.details == {"deep": ["x", "\\u0000"]}
+    buffer.put(dirty, utcnow())
+    assert not buffer.rebase(stored) and not buffer.dirty
+
+
+async def test_a_writer_of_format_1_needs_no_new_grant_for_the_table_of_clusters(connect, db):
+    role = f"{db.value('SELECT current_database()')} writer"
+    db.execute(schema._script(schema.known_migrations()[0]))
+    db.execute(f"""CREATE ROLE "{role}"; GRANT INSERT ON reconciler.scopes TO "{role}" """)
+    await schema.migrate(await connect())
+    may = "SELECT has_table_privilege($1, 'reconciler.clusters', $2)"
+    assert all(db.value(may, role, verb) for verb in ("SELECT", "INSERT", "UPDATE", "DELETE"))
 
 
 async def test_replicas_that_migrate_at_once(connect):

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from reconciler.store.connection import Connection
@@ -48,3 +50,52 @@ def test_a_url_that_cannot_be_read_is_not_repeated(url):
 
 def test_no_part_of_an_unescaped_password_is_taken_for_the_host():
     assert parse_url("postgresql://u:Xy@k9Lm?q=Zt@h/db").place == "h/db"
+
+
+@pytest.mark.parametrize(
+    ("url", "hosts"),
+    [
+        ("postgresql://a:1,[::1]:2,c/d", [("a", 1), ("::1", 2), ("c", None)]),
+        ("postgresql+asyncpg://u@/d?host=a:1&host=b:2", [("a", 1), ("b", 2)]),
+        ("postgresql:///d?host=a,b&port=1,2", [("a", 1), ("b", 2)]),
+        ("postgresql://a,b/d?port=7", [("a", 7), ("b", 7)]),
+    ],
+)
+def test_several_hosts(url, hosts):
+    assert parse_url(url).hosts == hosts
+
+
+@pytest.mark.parametrize("form", ["{hosts}/{name}?", "/{name}?host={silent}&host={real}&"])
+async def test_a_silent_host_is_passed_over_and_then_tried_last(form, db, postgres):
+    login, _, rest = db.url.partition("@")
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        silent, real = (f"127.0.0.1:{port}" for port in (deaf.getsockname()[1], postgres.port))
+        place = form.format(
+            hosts=f"{silent},{real}", silent=silent, real=real, name=rest.partition("/")[2]
+        )
+        url = parse_url(f"{login}@{place}connect_timeout=1")
+        async with Connection(url) as connection:
+            assert await connection.value("SELECT 1") == 1
+    assert url.hosts[0] == ("127.0.0.1", postgres.port)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *("channel_binding=require", "channelBinding=require", "gssencmode=require"),
+        *("require_auth=scram-sha-256", "sslcrldir=/crls", "sslMode=require"),
+        *("sslrootcert=system&sslmode=require", "PGCHANNELBINDING=require"),
+    ],
+)
+def test_a_security_setting_that_cannot_be_honoured_is_an_error(setting, monkeypatch):
+    name, _, value = setting.partition("=")
+    if name.startswith("PG"):
+        monkeypatch.setenv(name, value)
+        setting = ""
+    with pytest.raises(ReconcilerError, match=name):
+        parse_url(f"postgresql://h/d?{setting}")
+
+
+def test_a_security_setting_that_demands_nothing_is_only_ignored():
+    url = parse_url("postgresql://h/d?channel_binding=prefer&gssencmode=disable&sslsni=1")
+    assert url.ignored == ("channel_binding", "gssencmode", "sslsni")

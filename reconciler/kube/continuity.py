@@ -1,0 +1,64 @@
+"""Decides when a stream must list, although its watch can be resumed.
+
+After etcd is restored from a snapshot, it hands out the same resourceVersions again for other
+changes. A watch from one of them is accepted, and never mentions what it has skipped.
+"""
+
+import math
+from collections.abc import Callable
+
+from reconciler.kube.errors import ApiError, KubeError, OverdueError
+
+# No restore is over sooner than this, so a shorter gap in our sight can't hide one.
+SHORTEST_RESTORE_SECONDS = 2
+# A watch that has run for this long has delivered whatever came this long ago.
+CATCH_UP_SECONDS = 10
+# If this many watches in a row end without proving that we are up to date, a list proves it.
+_FRUITLESS_WATCHES = 2
+
+
+class Continuity:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        # The server has been out of our sight for long enough to have been restored.
+        self.in_doubt = False
+        # Every change before this time has been delivered. Mere contact doesn't prove that.
+        self._complete_at = -math.inf
+        # The latest time for which someone has asked whether that holds.
+        self._asked_about = -math.inf
+        self._failures = 0
+        self._fruitless = 0
+
+    @property
+    def needs_proof(self) -> bool:
+        """A balancer that resets idle connections lets no quiet watch reach its clean end."""
+        return self._fruitless >= _FRUITLESS_WATCHES
+
+    def is_complete_until(self, moment: float) -> bool:
+        self._asked_about = max(self._asked_about, moment)
+        return self._complete_at > moment
+
+    def note_listed(self, began: float) -> None:
+        self._complete_at, self.in_doubt = began, False
+        self._failures = self._fruitless = 0
+
+    def note_delivery(self, accepted_at: float) -> None:
+        if self._clock() - accepted_at > CATCH_UP_SECONDS and not self.in_doubt:
+            self._complete_at = self._clock() - CATCH_UP_SECONDS
+
+    def note_watch_ended(self, brought_news: bool) -> None:
+        is_wanted = self._asked_about >= self._complete_at
+        self._fruitless = self._fruitless + 1 if is_wanted and not brought_news else 0
+
+    def note_answer(self, asked_at: float, woke_at: float) -> None:
+        """The server has answered, maybe slowly, or maybe just after this process was frozen."""
+        now, self._failures = self._clock(), 0
+        if now - asked_at > SHORTEST_RESTORE_SECONDS or now - woke_at < CATCH_UP_SECONDS:
+            self.in_doubt = True
+
+    def note_failure(self, error: KubeError) -> None:
+        """One broken connection is no outage, and a server that throttles us is there."""
+        if not (isinstance(error, ApiError) and error.code == 429):
+            self._failures += 1
+        if self._failures > 1 or isinstance(error, OverdueError):
+            self.in_doubt = True

@@ -1,0 +1,42 @@
+"""Compares a new list with the cache."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from reconciler.kube.watch import Undecodable
+from reconciler.model.objects import Change, Object
+
+T = TypeVar("T", bound=Object)
+
+
+def compare(
+    cache: Mapping[str, T],
+    unreadable: Mapping[str, Undecodable],
+    items: Sequence[T | Undecodable],
+    version: str,
+) -> tuple[dict[str, T], list[tuple[Change, T | Undecodable]]]:
+    """Return the new cache, and the changes that lead to it."""
+    fresh: dict[str, T] = {}
+    changes: list[tuple[Change, T | Undecodable]] = []
+    known: dict[str, T | Undecodable] = {**unreadable, **cache}
+    for uid in known.keys() - {item.metadata.uid for item in items}:
+        known[uid].metadata.resource_version = version  # as the server stamps a deletion
+        changes.append((Change.VANISHED, known[uid]))
+    for item in items:
+        uid, old = item.metadata.uid, cache.get(item.metadata.uid)
+        if old and old.metadata.resource_version == item.metadata.resource_version:
+            fresh[uid] = old  # others hold this one; don't keep two
+            continue
+        changes.append((Change.SEEN, item))
+        # An unreadable object still exists, so the cache keeps its last readable version.
+        if readable := (old if isinstance(item, Undecodable) else item):
+            fresh[uid] = readable
+    return fresh, changes
+
+
+def rewrites_the_past(changes: Sequence[tuple[Change, Object]], position: int) -> bool:
+    """Say whether a list has news from before our position, which only a restore brings about."""
+    return any(
+        0 < item.metadata.version <= position and not isinstance(item, Undecodable)
+        for _, item in changes
+    )

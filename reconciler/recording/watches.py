@@ -1,0 +1,118 @@
+"""One kind's watches, taken together: starting them in order, and asking how far they have come."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+
+from reconciler.kube.shared import SharedInformers
+from reconciler.kube.watch import OVERDUE_SECONDS, WATCH_SECONDS
+from reconciler.model.kinds import Watch
+from reconciler.model.objects import Change, Object
+from reconciler.model.rows import Version
+
+# Is given the watch's name, and then what an informer reports.
+Hear = Callable[[str, Change, Object, datetime], None]
+
+_UNFILLED_POLL_SECONDS = 1
+
+
+class KindWatches:
+    def __init__(self, watches: Sequence[Watch], shared: SharedInformers, hear: Hear) -> None:
+        self.informers = {watch.name: shared.informer_for(watch) for watch in watches}
+        self.own = self.informers[watches[0].name]
+        # In these namespaces a list has yet to succeed, so nothing can be said of their objects.
+        self.unfilled: set[str] = set()
+        self._watches = watches
+        self._shared = shared
+        self._hear = hear
+        self._subscribed: set[str] = set()
+
+    async def start(self) -> None:
+        """Start the watch of the kind itself."""
+        await self._subscribe(self._watches[0])
+
+    async def fill(self) -> None:
+        """Start the other watches, and wait for all caches but those of failing namespaces."""
+        own, *evidence = self._watches
+        # An uncached resource comes last, because what it says of an unknown object is lost.
+        for uncached in (False, True):
+            chosen = [w for w in evidence if w.resource.uncached == uncached and not w.needs]
+            await self._fill(own, *chosen)
+        await self._fill(*(w for w in evidence if w.needs and self.is_visible(w.needs)))
+        self.unfilled = self._find_unfilled()
+
+    async def complete(self, on_filled: Callable[[], None]) -> None:
+        """Take in the namespaces and the watches that `fill` had to go on without."""
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self._watches:
+                if watch.needs:
+                    tasks.create_task(self._subscribe_when_of_use(watch))
+            while self.unfilled:
+                await asyncio.sleep(_UNFILLED_POLL_SECONDS)
+                if filled := self.unfilled - self._find_unfilled():
+                    self.unfilled -= filled
+                    on_filled()
+                    await self.report_uncached_again(filled)
+
+    async def report_uncached_again(self, namespaces: set[str] | None = None) -> None:
+        for informer in self.informers.values():
+            for stream in informer.streams if informer.resource.uncached else ():
+                if stream.synced and (namespaces is None or stream.namespace in namespaces):
+                    await stream.report_again()
+
+    def cached(self) -> Iterator[tuple[str, Object]]:
+        """Yield each cached object with its watch's name, owners first."""
+        for name, informer in self.informers.items():
+            for stream in informer.streams if name in self._subscribed else ():
+                yield from ((name, item) for item in stream.cache.values())
+
+    def positions(self) -> Version:
+        return tuple(min(s.position for s in each.streams) for each in self.informers.values())
+
+    def is_visible(self, watch: str) -> bool:
+        informer = self.informers[watch]
+        return not informer.if_missing or informer.visible
+
+    def has_caught_up(
+        self, watch: str, namespace: str, version: int | None, since: datetime
+    ) -> bool:
+        stream = self.informers[watch].stream_of(namespace)
+        if stream is None or stream.missing or watch not in self._subscribed:
+            return True
+        if version is not None and stream.position >= version:
+            return True
+        # A quiet stream may never reach the version, so time counts too.
+        return stream.has_delivered_all_before(since)
+
+    async def was_undone(self, namespace: str, version: Version, known_at: datetime) -> bool:
+        """Say whether the cluster has been restored to a time before a stored row's evidence."""
+        for informer, number in zip(self.informers.values(), version, strict=False):
+            stream = informer.stream_of(namespace)
+            if stream and await stream.was_undone(number, known_at):
+                return True
+        return False
+
+    def in_contact(self) -> bool:
+        longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS
+        started = (informer for informer in self.informers.values() if informer.started)
+        return not self.unfilled and all(i.silent_seconds < longest_silence for i in started)
+
+    def _find_unfilled(self) -> set[str]:
+        needed = (self.informers[w.name] for w in self._watches if not w.optional)
+        return {name for informer in needed for name in informer.unfilled_namespaces}
+
+    async def _fill(self, *watches: Watch) -> None:
+        for watch in watches:
+            await self._subscribe(watch)
+        for watch in watches:
+            await self.informers[watch.name].wait_usable()
+
+    async def _subscribe_when_of_use(self, watch: Watch) -> None:
+        await self.informers[watch.needs].ever_served.wait()
+        await self._subscribe(watch)
+
+    async def _subscribe(self, watch: Watch) -> None:
+        if watch.name not in self._subscribed:
+            self._subscribed.add(watch.name)
+            await self._shared.subscribe(watch, partial(self._hear, watch.name))
