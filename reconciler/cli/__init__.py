@@ -10,7 +10,10 @@ from reconciler import __version__
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 
-COMMANDS = ("run", "demo", "get", "describe", "explain", "resolve", "migrate")
+COMMANDS = (
+    *("run", "demo", "get", "describe", "explain", "resolve"),
+    *("migrate", "rename-cluster", "retire-cluster"),
+)
 
 
 class _Commands(click.Group):
@@ -22,9 +25,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-        )
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> None:
