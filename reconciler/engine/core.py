@@ -10,11 +10,18 @@ from msgspec.structs import replace
 
 from reconciler.engine.buffer import BACKLOG_BYTES, Entry, RowBuffer
 from reconciler.engine.footprint import ended_row_bytes
-from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end, was_undone
+from reconciler.engine.takeover import (
+    HasCaughtUp,
+    InheritedRows,
+    saw_more_of_its_end,
+    was_undone,
+    with_missed_culprits,
+)
 from reconciler.model.kinds import IsVisible, Judgement, Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Version
 from reconciler.settings import Settings
+from reconciler.util.times import LONG_AGO
 
 _CATCH_UP_POLL = timedelta(seconds=2)
 # Unwritten rows of deleted objects may take this much of the backlog's room.
@@ -60,6 +67,7 @@ class Engine(Generic[D]):
         self.began_unread_at: Version | None = None
         # The cluster has been restored to a time before what these objects' rows remember.
         self._undone: set[str] = set()
+        self._restored_at = LONG_AGO
 
     def observe(self, watch: str, change: Change, item: Object, now: datetime) -> Iterable[str]:
         """Take in one event, and return the UIDs that should be judged because of it."""
@@ -85,6 +93,8 @@ class Engine(Generic[D]):
             self.buffer.fit_onto_first(stored, self.began_unread_at)
         if not self.buffer.rebase(stored):
             return False
+        if row.uid in self.buffer.undone and stored.record.changed_at < self._restored_at:
+            self._undone.add(row.uid)  # the last leader never heard of the restore
         if removal := self.removals.get(row.uid):
             removal.abandoned = False  # someone has written the row since
         elif seen is None:
@@ -115,6 +125,8 @@ class Engine(Generic[D]):
         if entry and entry.stored and uid in self.inherited:
             theirs, ours = entry.stored.record, self.versions.get(uid)
             if removal and removal.reason == VANISHED and saw_more_of_its_end(theirs, ours):
+                seen = self.tracker.judge(uid, None, now).row
+                entry.record = with_missed_culprits(entry.record, seen)
                 self._forget_evidence(uid)
             elif self.inherited.is_ahead_of_us(theirs, ours, removal is not None):
                 return now + _CATCH_UP_POLL
@@ -148,7 +160,7 @@ class Engine(Generic[D]):
         self, cached: Iterable[tuple[str, Object]], changed: Iterable[str], now: datetime
     ) -> None:
         """The cluster has been restored. Gather the evidence anew, as a restart would."""
-        self.tracker, self.versions = self._new_tracker(), {}
+        self.tracker, self.versions, self._restored_at = self._new_tracker(), {}, now
         for watch, item in cached:
             self.observe(watch, Change.SEEN, item, now)
         for uid in changed:

@@ -4,6 +4,7 @@ After etcd is restored from a snapshot, it hands out the same resourceVersions a
 changes. A watch from one of them is accepted, and never mentions what it has skipped.
 """
 
+import enum
 import math
 from collections.abc import Callable
 
@@ -17,15 +18,32 @@ CATCH_UP_SECONDS = 10
 _FRUITLESS_WATCHES = 2
 
 
+class Check(enum.Enum):
+    """The next step in ruling out a restore."""
+
+    # See whether the watch can be resumed, and take nothing from it. If it can't, we list anyway.
+    TRY_WATCH = enum.auto()
+    # List the objects as they were at our version.
+    COMPARE = enum.auto()
+    # That version has been compacted, so take what the watch still has, and then list the present.
+    CATCH_UP = enum.auto()
+    LIST = enum.auto()
+
+
+WATCH_SECONDS_OF: dict[Check | None, int] = {Check.TRY_WATCH: 2, Check.CATCH_UP: 3}
+_AFTER_A_WATCH = {Check.TRY_WATCH: Check.COMPARE, Check.CATCH_UP: Check.LIST}
+
+
 class Continuity:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        # The server has been out of our sight for long enough to have been restored.
-        self.in_doubt = False
+        # This is set when the server has been out of our sight for long enough to be restored.
+        self.check: Check | None = None
         # Every change before this time has been delivered. Mere contact doesn't prove that.
         self._complete_at = -math.inf
         # The latest time for which someone has asked whether that holds.
         self._asked_about = -math.inf
+        self._answered_at = -math.inf
         self._failures = 0
         self._fruitless = 0
 
@@ -39,26 +57,33 @@ class Continuity:
         return self._complete_at > moment
 
     def note_listed(self, began: float) -> None:
-        self._complete_at, self.in_doubt = began, False
-        self._failures = self._fruitless = 0
+        self._complete_at, self.check = began, None
+        self._answered_at, self._failures, self._fruitless = self._clock(), 0, 0
 
     def note_delivery(self, accepted_at: float) -> None:
-        if self._clock() - accepted_at > CATCH_UP_SECONDS and not self.in_doubt:
+        if self._clock() - accepted_at > CATCH_UP_SECONDS and not self.check:
             self._complete_at = self._clock() - CATCH_UP_SECONDS
 
-    def note_watch_ended(self, brought_news: bool) -> None:
+    def note_watch_ended(self, quiet: bool) -> None:
+        self._failures = 0
+        if self.check:
+            self.check = _AFTER_A_WATCH.get(self.check, self.check)
+            return
         is_wanted = self._asked_about >= self._complete_at
-        self._fruitless = self._fruitless + 1 if is_wanted and not brought_news else 0
+        self._fruitless = self._fruitless + 1 if is_wanted and quiet else 0
 
     def note_answer(self, asked_at: float, woke_at: float) -> None:
-        """The server has answered, maybe slowly, or maybe just after this process was frozen."""
-        now, self._failures = self._clock(), 0
-        if now - asked_at > SHORTEST_RESTORE_SECONDS or now - woke_at < CATCH_UP_SECONDS:
-            self.in_doubt = True
+        """The server has answered, maybe slowly, or after this process was frozen."""
+        now = self._clock()
+        if now - asked_at > SHORTEST_RESTORE_SECONDS or woke_at > max(
+            self._answered_at, now - CATCH_UP_SECONDS
+        ):
+            self.check = self.check or Check.TRY_WATCH
+        self._answered_at = now
 
     def note_failure(self, error: KubeError) -> None:
         """One broken connection is no outage, and a server that throttles us is there."""
         if not (isinstance(error, ApiError) and error.code == 429):
             self._failures += 1
         if self._failures > 1 or isinstance(error, OverdueError):
-            self.in_doubt = True
+            self.check = self.check or Check.TRY_WATCH

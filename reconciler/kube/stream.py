@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import structlog
 
 from reconciler.kube import relist
-from reconciler.kube.continuity import Continuity
+from reconciler.kube.continuity import WATCH_SECONDS_OF, Check, Continuity
 from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError, explain
 from reconciler.kube.watch import ListWatch, Undecodable
 from reconciler.model.objects import Change, Identity, Object
@@ -73,8 +73,6 @@ class Stream(Generic[T]):
         self.position = 0
         self._failures = 0
         self._mute_watches = 0
-        # Since the doubt arose, a watch has had its chance to bring what we missed.
-        self._has_resumed = False
         self._listed_at = -math.inf
         # The cluster's newest version, and when we asked for it.
         self._newest = (0, LONG_AGO)
@@ -109,42 +107,42 @@ class Stream(Generic[T]):
         while True:
             verb = "list"
             try:
-                if version := await self._find_place():
-                    verb = "watch"
-                    await self._watch(version)
+                await self._list_if_needed()
+                verb = "watch"
+                await self._watch(self._version or "")
             except KubeError as error:
                 await asyncio.sleep(await self._recover(error, verb))
 
-    async def _find_place(self) -> str | None:
-        """Return the version to watch from, once we are sure that the cache fits it."""
-        if self._version is None or self._continuity.needs_proof:
+    async def _list_if_needed(self) -> None:
+        """Make sure that the cache fits the version that we are about to watch from."""
+        continuity = self._continuity
+        if self._version is None or continuity.needs_proof:
             await self._list()
-            return self._version
+            return
         asked_at = self._clock()
         await self._ask_newest()
-        self._continuity.note_answer(asked_at, self._source.woke_at)
-        if 0 < self._newest[0] < self.position:
+        continuity.note_answer(asked_at, self._source.woke_at)
+        if 0 < self._newest[0] < self.position or continuity.check is Check.LIST:
             await self._list()
-        elif self._has_resumed:
-            await self._verify(self._version)
-        return self._version
+        elif continuity.check is Check.COMPARE:
+            await self._compare(self._version)
 
     async def _ask_newest(self) -> None:
         asked_at = utcnow()
         self._newest = await self._source.newest_version(), asked_at
 
-    async def _verify(self, version: str) -> None:
+    async def _compare(self, version: str) -> None:
         """Compare the cache with the objects at our own version, so that no event is skipped."""
         try:
             items = await self._source.list_at(version, self._take_page)
         except ApiError as error:
             if not error.version_is_lost and error.code not in (400, 422):
                 raise
-            await self._list()
+            self._continuity.check = Check.CATCH_UP
             return
         if await self._replace_cache(items, version):
             self._informer.note_progress()
-        self._has_resumed = self._continuity.in_doubt = False
+        self._continuity.check = None
 
     async def _list(self) -> None:
         began = self._clock()
@@ -155,7 +153,7 @@ class Stream(Generic[T]):
         if not self.synced or self.absent or self.missing:
             self._log.info("watching", objects=len(self.cache))
         self.synced = True
-        self.absent = self.gone = self.missing = self._has_resumed = False
+        self.absent = self.gone = self.missing = False
         self._listed_at = self.contact_at = self._clock()
         self._continuity.note_listed(began)
         self._informer.note_progress()
@@ -192,34 +190,39 @@ class Stream(Generic[T]):
 
     async def _watch(self, version: str) -> None:
         began, last_contact, accepted_at = self._clock(), self.contact_at, 0.0
-        may_verify = self._continuity.in_doubt
+        check = self._continuity.check
         try:
-            async with self._source.watch(version, brief=self._continuity.in_doubt) as batches:
+            async with self._source.watch(version, WATCH_SECONDS_OF.get(check)) as batches:
                 accepted_at = self._clock()
                 if self._mute_watches < _MUTE_WATCHES:
                     self.contact_at = accepted_at
                 async for lines in batches:
-                    await self._take_in(lines, accepted_at)
-            if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
-                raise UnreachableError("the watch closed at once")
+                    if check is not Check.TRY_WATCH:
+                        await self._take_in(lines, accepted_at)
+                    elif lines and self._source.decode(lines[0])[0] != "UNKNOWN":
+                        break
+                else:
+                    if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
+                        raise UnreachableError("the watch closed at once")
         except KubeError as error:
-            seconds = self._clock() - began
-            if accepted_at and isinstance(error, OverdueError):
-                self._mute_watches += self._version == version
-                may_verify = False
-            elif accepted_at and seconds >= BACKOFF.longest:
-                self._mute_watches = 0  # cut for idling, as a load balancer does to a quiet one
-            if seconds < SHORTEST_WATCH_SECONDS and self._version == version:
+            seconds, quiet = self._clock() - began, self._version == version
+            if seconds < SHORTEST_WATCH_SECONDS and quiet:
                 self.contact_at = last_contact  # it was accepted, but we are no less deaf
-            elif seconds >= _STEADY_WATCH_SECONDS and accepted_at:
-                self._failures = 0
+            elif accepted_at:
+                self._note_broken(isinstance(error, OverdueError), seconds, quiet)
             raise
+        self._note_working(accepted_at)
+        self._continuity.note_watch_ended(self._version == version)
+
+    def _note_broken(self, overdue: bool, seconds: float, quiet: bool) -> None:
+        if overdue:
+            self._mute_watches += quiet
         else:
-            self._note_working(accepted_at)
-        finally:
-            if accepted_at and self._clock() - began >= SHORTEST_WATCH_SECONDS:
-                self._has_resumed = may_verify
-                self._continuity.note_watch_ended(self._version != version)
+            self._continuity.note_watch_ended(quiet)
+            if seconds >= BACKOFF.longest:
+                self._mute_watches = 0  # cut for idling, as a load balancer does to a quiet one
+        if seconds >= _STEADY_WATCH_SECONDS:
+            self._failures = 0
 
     async def _take_in(self, lines: list[bytes], accepted_at: float) -> None:
         now, version = utcnow(), self._version

@@ -28,8 +28,6 @@ PAGE_SIZE = 500
 LIST_SECONDS = 65
 # Watches are short, because a clean end proves that the connection works. Bookmarks may not come.
 WATCH_SECONDS = (45, 75)
-# A brief watch has the time to bring what happened during an outage.
-BRIEF_WATCH_SECONDS = 3
 # A stream that outlasts its own timeout by this much is dead, though nobody said so.
 OVERDUE_SECONDS = 15
 # Waking up costs several times what an event does, so events this close together share a turn.
@@ -109,10 +107,10 @@ class ListWatch(Generic[T]):
 
     @asynccontextmanager
     async def watch(
-        self, version: str, *, brief: bool = False
+        self, version: str, seconds: int | None = None
     ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """Once the server has accepted the watch, yield its lines as they come."""
-        seconds = BRIEF_WATCH_SECONDS if brief else random.randint(*WATCH_SECONDS)
+        seconds = seconds or random.randint(*WATCH_SECONDS)
         query = self._resource.query | {
             "watch": "true",
             "resourceVersion": version,

@@ -19,6 +19,7 @@ from reconciler.model.kinds import Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import UNWATCHED, D
 from reconciler.model.selectors import parse_selector
+from reconciler.recording.culprits import MissedCulprits
 from reconciler.recording.listener import Listener
 from reconciler.recording.sync import DatabaseSync
 from reconciler.recording.watches import KindWatches
@@ -73,6 +74,7 @@ class KindController(Generic[D]):
             rejudge=self._queue.add,
             in_contact=watches.in_contact,
         )
+        self._missed = MissedCulprits(self.engine.buffer, database, settings.cluster_name)
         self._workers = Workers(self._queue, self._reconcile, settings.workers, metrics)
         self._clock = asyncio.get_running_loop().time
         self._heard_at: dict[str, float] = {}
@@ -231,6 +233,9 @@ class KindController(Generic[D]):
             for uid, removal in list(engine.removals.items()):
                 if now - removal.at > STANDBY_MEMORY:
                     engine.forget(uid)
+            if self.kind.is_run:
+                with suppress(DatabaseError):  # the pings report an outage, and we will try again
+                    await self._missed.save()
 
     async def _enforce_retention(self) -> None:
         retention = self._context.settings.retention

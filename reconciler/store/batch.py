@@ -87,12 +87,13 @@ added AS (
     RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final, cause, stuck
 ),
 blamed AS (
-    INSERT INTO reconciler.failures (cluster, uid, {listed(_FAILURE)})
+    INSERT INTO reconciler.failures AS old (cluster, uid, {listed(_FAILURE)})
     SELECT fence.cluster, run.key, {listed(_FAILURE, "f.{0}")}
     FROM fence, jsonb_each($2::jsonb) AS run,
         jsonb_populate_recordset(NULL::reconciler.failures, run.value) AS f
     WHERE run.key NOT IN (TABLE refused)
     ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {listed(_FAILURE, _REPLACE)}
+        WHERE excluded.pod IS NOT NULL OR old.pod IS NULL  -- a standby may have named the pod
 )
 SELECT EXISTS (SELECT FROM allowed), ARRAY(TABLE refused),
        (SELECT count(pg_notify('reconciler', row_to_json(added)::text)) FROM added)

@@ -1,5 +1,6 @@
 """The program with short timeouts, or with a safeguard taken out: `build quick,no-relist run`."""
 
+import dataclasses
 import sys
 
 from reconciler.cli import main
@@ -20,7 +21,6 @@ def quick():
     replace(watch, WATCH_SECONDS=(4, 6), OVERDUE_SECONDS=2, LIST_SECONDS=6)
     replace(stream, BACKOFF=Backoff(0.2, 2), ABSENT_POLL_SECONDS=0.5)
     replace(continuity, CATCH_UP_SECONDS=2)
-    replace(watch, BRIEF_WATCH_SECONDS=2)
     replace(database, PING_SECONDS=1, RETRY=Backoff(0.1, 1))
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
     replace(leadership, _REQUEST_SECONDS=1.5)
@@ -43,6 +43,18 @@ def no_fencing():
     replace(scope.ScopeStore, write=write)
 
 
+def no_lease():
+    """The Operator controller writes whether or not it leads."""
+    from reconciler.operators import controller as operators
+
+    original = operators.OperatorController.__init__
+
+    def always_leading(self, context):
+        original(self, dataclasses.replace(context, leadership=leadership.Leadership()))
+
+    replace(operators.OperatorController, __init__=always_leading)
+
+
 def no_relist():
     """After a 410 it watches on from the present."""
     first_list = stream.Stream._list
@@ -53,10 +65,13 @@ def no_relist():
         _, self._version = await self._source.list_all(lambda _: None)
         return None
 
-    replace(stream.Stream, _list=skip_ahead)
+    async def trust(self, _version):
+        self._continuity.check = None
+
+    replace(stream.Stream, _list=skip_ahead, _compare=trust)
 
 
 if __name__ == "__main__":
     for change in filter(None, sys.argv.pop(1).split(",")):
-        {"quick": quick, "no-fencing": no_fencing, "no-relist": no_relist}[change]()
+        globals()[change.replace("-", "_")]()
     main()

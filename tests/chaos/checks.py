@@ -28,6 +28,13 @@ WHERE seq <> (SELECT count(*) FROM reconciler.history WHERE uid = o.uid)
 """
 
 
+ON_RECORD = "on record"
+UNSEEN = "sent to no replica"
+DIED = "sent only to replicas that were killed before they could write it"
+NO_ROW = "lost with the row of a run that came and went"
+LOST = "lost"
+
+
 def wrong_states(workload, db, api):
     for kind, subjects in workload.subjects.items():
         rows = {row["uid"]: row for row in db.rows(f"SELECT * FROM reconciler.{kind}s")}
@@ -73,10 +80,11 @@ def wrong_history(workload, db):
             attempts = [step[2] or 0 for step in steps]
             # Within an attempt it may restart, run, and be due to restart again.
             runs = [step[2] for step in steps if step[1] == "Running"]
-            if any(earlier == later for earlier, later in pairwise(steps)) or len(runs) > len(
-                set(runs)
-            ):
+            reran = len(runs) > len(set(runs)) and not subject.undone
+            if reran or any(earlier == later for earlier, later in pairwise(steps)):
                 yield f"{meta['name']} has a doubled transition: {steps}"
+            elif subject.undone:  # a restore took it back to an earlier state
+                continue
             elif not all(phase in true for phase in phases) or attempts != sorted(attempts):
                 yield f"{meta['name']} went through {subject.phases}, not {steps[-8:]}"
     for (name,) in db.tuples(_DISAGREEMENTS):
@@ -86,6 +94,37 @@ def wrong_history(workload, db):
     ):
         if (rank, code) not in ((attempt % 2, attempt + 1), (None, None)):
             yield f"attempt {attempt} of {uid} blames rank {rank} with code {code}"
+
+
+def fates_of_culprits(workload, db, survivors, everyone, patience):
+    """Sort the failed attempts by what became of their culprit. The proxies know who was sent it.
+
+    A killed replica is excused, unless it was still writing `patience` after it saw the pod.
+    """
+    query = "SELECT uid, attempt FROM reconciler.jobset_failures WHERE pod IS NOT NULL"
+    recorded, with_rows = (
+        set(db.tuples(query)),
+        set(db.tuples("SELECT uid FROM reconciler.jobsets")),
+    )
+    wrote_at = dict(db.tuples("SELECT who, max(at) FROM audit WHERE kind = 'JobSet' GROUP BY 1"))
+    fates = {fate: [] for fate in (ON_RECORD, UNSEEN, DIED, NO_ROW, LOST)}
+
+    def had_the_chance(replica, *attempt):
+        seen_at = replica.shown_at(*attempt)
+        return replica in survivors or wrote_at.get(replica.name, seen_at) > seen_at + patience
+
+    for run in workload.subjects["jobset"]:
+        name, uid = run.item["metadata"]["name"], run.item["metadata"]["uid"]
+        for attempt in range(run.attempt):
+            witnesses = [replica for replica in everyone if replica.was_shown(uid, attempt)]
+            if (uid, attempt) in recorded:
+                fate = ON_RECORD
+            elif not any(had_the_chance(replica, uid, attempt) for replica in witnesses):
+                fate = DIED if witnesses else UNSEEN
+            else:
+                fate = LOST if (uid,) in with_rows else NO_ROW
+            fates[fate].append(f"{name}, attempt {attempt}, sent to {[r.name for r in witnesses]}")
+    return fates
 
 
 def deposed_writes(db, acquisitions):

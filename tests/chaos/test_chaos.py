@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.chaos.trial import FAULTS, Trial
+from tests.chaos import audit
+from tests.chaos.faults import FAULTS
+from tests.chaos.trial import Trial
 
 pytestmark = [pytest.mark.timeout(400), pytest.mark.usefixtures("cluster", "postgres")]
 
@@ -20,3 +22,34 @@ def test_all_comes_right_after_each_kind_of_fault():
 )
 def test_the_check_catches_a_build_without_a_safeguard(change, faults, words):
     assert [problem for problem in Trial(1, ["quick", change]).run(faults) if words in problem]
+
+
+def write(who, code=200, resource="operators", based_on="7"):
+    return {
+        "user": {"username": f"system:serviceaccount:default:{who}"},
+        "objectRef": {"resource": resource},
+        "requestURI": resource,
+        "requestObject": {"metadata": {"resourceVersion": based_on}},
+        "responseStatus": {"code": code},
+    }
+
+
+@pytest.mark.parametrize(
+    ("late", "words"),
+    [
+        ([write("old", 409), write("old"), write("old", 201, based_on=None)], None),
+        ([write("old", based_on=None)], "overwrote"),
+        ([write("old", 409) for _ in range(audit.MOST_UNDER_WAY + 1)], "went on writing"),
+    ],
+)
+def test_the_audit_of_late_writes_to_the_cluster(late, words):
+    entries = [
+        write("old", resource="leases"),
+        write("old"),
+        write("new", resource="leases"),
+        *late,
+    ]
+    for number, entry in enumerate(entries):
+        entry["stageTimestamp"] = entry["requestReceivedTimestamp"] = number
+    _, problems = audit.judge(entries)
+    assert [words in problem for problem in problems] == [True] * bool(words)

@@ -1,84 +1,34 @@
 """Two replicas on real servers, a workload, and faults at random."""
 
 import random
-import signal
-import ssl
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import datetime
-from pathlib import Path
-
-import psutil
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta
 
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox import crds
 from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.postgres import Postgres
-from reconciler.sandbox.processes import scratch_folder
-from reconciler.sandbox.programs import find_program
-from tests.chaos import checks
-from tests.chaos.proxy import Proxy
+from reconciler.sandbox.processes import scratch_folder, write_secret
+from tests.chaos import audit, checks
+from tests.chaos.faults import Faults
+from tests.chaos.replica import ROLE, Replica
 from tests.chaos.workload import Workload, write_catalog
-from tests.support.process import Running, cli
+from tests.support.process import cli
 from tests.support.scene import Scene
 from tests.support.sql import Sql
 from tests.support.waiting import eventually
 
-# How often each is drawn. Those that outlast a Lease are rare, so that mostly someone leads.
-FAULTS = {
-    "kill": 2, "freeze": 1, "delay_write": 1, "restart_api": 2, "restart_postgres": 3, "compact": 2,
-    "cut_api": 5, "cut_postgres": 4, "black_hole_api": 2, "black_hole_postgres": 2,
-    "throttle": 3, "fail": 3,
-}  # fmt: skip
 CHANGES_A_SECOND = 15
 GRACE_SECONDS = 30
-# The argument that holds a batch's failures, when it has none.
-_IN_EVERY_WRITE = b"\x01{}"
 _LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/chaos"
 
 
-def _wait_at_most(seconds, condition):
-    with suppress(AssertionError):
-        eventually(condition, seconds=seconds)
-
-
-class Replica(Running):
-    def __init__(self, trial, name):
-        self.name = name
-        cluster, postgres = trial.cluster, trial.postgres
-        self.api_proxy = Proxy(cluster.port, ssl.create_default_context(cafile=cluster.ca))
-        self.db_proxy = Proxy(postgres.port)
-        server = f"http://127.0.0.1:{self.api_proxy.port}"
-        url = postgres.url().replace(f":{postgres.port}/", f":{self.db_proxy.port}/")
-        super().__init__(
-            trial.folder,
-            *("--kubeconfig", cluster.write_kubeconfig(trial.folder / name, server=server)),
-            *("--database-url", f"{url}?application_name={name}&sslmode=disable"),
-            *("--catalog", trial.catalog, "--leader-elect", "--leader-election-id", "chaos"),
-            command=[sys.executable, "-m", "tests.chaos.build", ",".join(trial.changes)],
-            cwd=Path(__file__).parents[2],
-        )
-
-    def usage(self):
-        process = psutil.Process(self.process.pid)
-        return {
-            "tasks": self.metric("reconciler_event_loop_tasks"),
-            "sockets": len(process.net_connections()),
-            "MiB": process.memory_info().rss // 2**20,
-        }
-
-    def kill(self):
-        super().kill()
-        self.api_proxy.close()
-        self.db_proxy.close()
-
-
-class Trial:
-    def __init__(self, seed, changes=(), say=print):
+class Trial(Faults):
+    def __init__(self, seed, changes=(), say=print, logs=None):
+        self._logs = logs
         self.changes, self._say, self._seed = changes, say, seed
         self._random = random.Random(seed)
         quick = "quick" in changes
@@ -111,10 +61,11 @@ class Trial:
             problems += [
                 f"{r.name} ended by itself" for r in self.replicas if r.process.poll() is not None
             ]
+            problems += self._await_culprits()
+            problems += self._audit_cluster()
             self._count()
-            # A root cause is lost only if no replica sees the pod, which few faults bring about.
-            if self.figures["of them with their culprit"] < 0.5 * self.figures["failed attempts"]:
-                problems.append("most failed attempts have no culprit")
+            for replica in self._everyone if self._logs else ():
+                (self._logs / f"{replica.name}.log").write_text(replica.output)
             if problems:
                 for replica in self._everyone:
                     notable = [x for x in replica.output.splitlines() if '"transition"' not in x]
@@ -123,84 +74,6 @@ class Trial:
                 problems += self._time_handover()
             return problems
 
-    def kill(self):
-        victim = self._leader()
-        victim.kill()
-        self.replicas.remove(victim)
-        self._add_replica()
-        self._expect_timeout(self._lease_seconds)
-
-    def freeze(self):
-        """Mostly until another leads, which is when waking is dangerous."""
-        victim, until_deposed = self._leader(), self._random.random() < 0.8
-        victim.process.send_signal(signal.SIGSTOP)
-        time.sleep(self._lease_seconds + 4 if until_deposed else 2)
-        victim.process.send_signal(signal.SIGCONT)
-
-    def delay_write(self):
-        """A write is under way when its leader freezes, and arrives just after the takeover."""
-        victim = self._leader()
-        [successor] = [replica for replica in self.replicas if replica is not victim]
-        for replica in self.replicas:
-            replica.db_proxy.hold, replica.db_proxy.held = _IN_EVERY_WRITE, 0
-        _wait_at_most(5, lambda: victim.db_proxy.held)
-        victim.process.send_signal(signal.SIGSTOP)
-        _wait_at_most(self._lease_seconds + 10, lambda: successor.db_proxy.held > 1)
-        victim.db_proxy.hold = None
-        time.sleep(0.5)
-        successor.db_proxy.hold = None
-        victim.process.send_signal(signal.SIGCONT)
-
-    def restart_api(self):
-        """Changes that come before the watches are back can only be found by a relist."""
-        with self._api_up:
-            for replica in self.replicas:
-                replica.api_proxy.refusal = 503
-                replica.api_proxy.cut()
-            for _ in range(20):
-                self.workload.step()
-            self.cluster.stop_apiserver()
-            for replica in self.replicas:
-                replica.api_proxy.refusal = None
-            self.cluster.start_apiserver()
-        self._expect_timeout(min(30, self._watch_seconds))
-
-    def restart_postgres(self):
-        self.postgres.stop(crash=self._random.random() < 0.5)
-        time.sleep(self._random.uniform(0, self._pause))
-        self.postgres.start()
-
-    def compact(self):
-        version = self.cluster.api.get("/api/v1/namespaces")["metadata"]["resourceVersion"]
-        tls = self.cluster.etcd_tls_flags("--cacert", "--cert", "--key")
-        command = [find_program("etcdctl"), f"--endpoints={self.cluster.etcd_url}", *tls]
-        result = subprocess.run([*command, "compact", version], capture_output=True, text=True)
-        assert "compacted" in result.stdout + result.stderr, result.stderr
-
-    def cut_api(self):
-        self._someone().api_proxy.cut()
-
-    def cut_postgres(self):
-        self._leader().db_proxy.cut()
-
-    def black_hole_api(self):
-        self._someone().api_proxy.black_hole()
-        self._expect_timeout(self._watch_seconds)
-
-    def black_hole_postgres(self):
-        self._leader().db_proxy.black_hole()
-        self._expect_timeout(self._lease_seconds)
-
-    def throttle(self, status=429):
-        proxy = self._someone().api_proxy
-        proxy.refusal = status
-        proxy.cut()
-        time.sleep(self._random.uniform(0.5, self._pause))
-        proxy.refusal = None
-
-    def fail(self):
-        self.throttle(500)
-
     @contextmanager
     def _stage(self):
         with ExitStack() as stack:
@@ -208,10 +81,17 @@ class Trial:
             self.postgres = stack.enter_context(
                 Postgres(self.folder / "postgres", settings=["fsync=off"])
             )
-            self.cluster = stack.enter_context(Cluster(self.folder / "cluster"))
+            self.cluster = stack.enter_context(
+                Cluster(self.folder / "cluster", flags=audit.flags(self.folder))
+            )
             api, self.db = self.cluster.api, Sql(self.postgres.url())
             api.install(crds.NOTEBOOK, crds.JOBSET, crds.BUNDLE_DEPLOYMENT, crds.operator_crd())
             assert cli("migrate", "--database-url", self.db.url).returncode == 0
+            api.create(audit.ACCOUNTS_MAY_DO_ALL)
+            self.password_file = write_secret(self.folder / "password", self.postgres.password)
+            self.db.execute(
+                f"CREATE ROLE {ROLE} SUPERUSER LOGIN PASSWORD '{self.postgres.password}'"
+            )
             self.db.execute(checks.AUDIT)
             self.db.close()
             self.catalog = write_catalog(self.folder / "catalog.json")
@@ -303,14 +183,32 @@ class Trial:
         self.figures |= {"usage before": before, "usage after": after}
         return found
 
+    def _await_culprits(self):
+        """A standby adds what only it has seen when it next tidies up."""
+        deadline = time.monotonic() + (10 if "quick" in self.changes else 70)
+        patience = timedelta(seconds=self._lease_seconds + self._watch_seconds)
+        while True:
+            fates = checks.fates_of_culprits(
+                self.workload, self.db, self.replicas, self._everyone, patience
+            )
+            if not fates[checks.LOST] or time.monotonic() > deadline:
+                break
+            time.sleep(0.5)
+        self.figures["failed attempts"] = {fate: len(found) for fate, found in fates.items()}
+        for attempt in fates[checks.NO_ROW]:
+            self._say(f"no row for {attempt}")
+        return [f"the culprit of {attempt} was lost" for attempt in fates[checks.LOST]]
+
+    def _audit_cluster(self):
+        counts, problems = audit.judge(audit.read(self.folder))
+        self.figures["writes to the cluster"] = dict(counts)
+        return problems
+
     def _count(self):
-        causes = "SELECT count(*) FROM reconciler.jobset_failures WHERE pod IS NOT NULL"
         self.figures |= {
             "changes": self.workload.changes,
             "transitions": self.db.value("SELECT count(*) FROM reconciler.transitions"),
             "terms of leadership": len(self._acquisitions),
-            "failed attempts": sum(run.attempt for run in self.workload.subjects["jobset"]),
-            "of them with their culprit": self.db.value(causes),
         }
 
     def _time_handover(self):

@@ -2,7 +2,8 @@
 
 import itertools
 import json
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 from reconciler.kube.errors import ApiError
 from tests.support import objects
@@ -32,6 +33,8 @@ class Subject:
     pods: list = field(default_factory=list)
     attempt: int = 0
     deleted: bool = False
+    # A restore of etcd has taken back some of what was done to it.
+    undone: bool = False
 
 
 def write_catalog(path):
@@ -87,6 +90,28 @@ class Workload:
             subject.phases.append(phase)
         else:
             self._advance(subject)
+
+    @contextmanager
+    def to_be_undone(self):
+        """Take back, in our own account, the steps that are made within."""
+        before = {
+            kind: [replace(subject, phases=list(subject.phases)) for subject in subjects]
+            for kind, subjects in self.subjects.items()
+        }
+        yield
+        for kind, subjects in self.subjects.items():
+            for position, (now, then) in enumerate(itertools.zip_longest(subjects, before[kind])):
+                if now != then:
+                    then = then or replace(now, deleted=True, attempt=0)
+                    subjects[position] = replace(then, undone=True)
+
+    def replace_notebooks(self):
+        """Their CRD has been removed, and installed again."""
+        for subject in [s for s in self.subjects["notebook"] if not s.deleted]:
+            for pod in subject.pods:
+                self._api.delete(pod)
+            subject.deleted = True
+            self._create("notebook")
 
     def _create(self, kind):
         name = f"{kind}-{next(self._names)}"

@@ -72,3 +72,10 @@ def test_a_cache_that_is_older_than_the_row_writes_nothing(first, missed):
     stale = Replica(JOBSET, leads=False).follow([run(1)]).take_over(leader.stored, at(20), first)
     assert stale.recheck_at, "it will look again"
     assert stale.writes == 0
+
+
+def test_a_new_leader_adds_the_culprit_that_the_last_one_missed():
+    leader = Replica(JOBSET, leads=True).follow([run(1), run(9, 0, GONE)])
+    seen = [run(1), event(worker(0, crashed(7)), 2), run(3, 1), run(10, 1, GONE)]
+    standby = Replica(JOBSET, leads=False).follow(seen).take_over(leader.stored, at(20))
+    assert ([f.exit_code for f in standby.row.failures], standby.transitions) == ([7], [])

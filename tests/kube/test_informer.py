@@ -358,3 +358,45 @@ async def test_what_shows_that_nothing_is_outstanding(
     await scene.play(first_list, *answers())
     [watching] = scene.informer.streams
     assert watching.has_delivered_all_before(moments[0]) == complete
+
+
+@pytest.mark.parametrize(("version", "is_restore"), [("3", False), ("7", True)])
+async def test_after_an_outage_the_cache_is_compared_at_its_own_version(scene, version, is_restore):
+    restores = []
+    scene.informer.on_restored.append(lambda: restores.append(list(scene.heard)))
+    news = line("ADDED", thing("b", "11"))
+    outage = [refusal(503), refusal(503), stream(news)]
+    asked = await scene.play(
+        page(thing("a", "3")), *outage, page(thing("a", version)), stream(news)
+    )
+    assert asked == ["list", *["watch 10"] * 3, "list", "watch 10", "watch 11"]
+    assert (scene.requests[4]["resourceVersion"], scene.heard[-1]) == ("10", "SEEN b")
+    assert restores == [["SEEN a", "SEEN a"]] * is_restore
+
+
+async def test_a_version_that_cannot_be_compared_is_watched_from_and_then_listed(scene):
+    news = line("ADDED", thing("b", "11"))
+    outage = [refusal(503), refusal(503), stream(news), refusal(410)]
+    asked = await scene.play(page(), *outage, stream(news), page(version="20"))
+    assert asked[4:] == ["list", "watch 10", "list", "watch 20"]
+    assert scene.heard == ["SEEN b", "VANISHED b"]
+
+
+async def test_throttling_is_no_outage(scene):
+    assert "list" not in (await scene.play(page(), *(refusal(429) for _ in range(3))))[1:]
+    assert int(scene.requests[-1]["timeoutSeconds"]) >= 45
+
+
+@pytest.mark.parametrize(
+    ("groups", "heard"),
+    [
+        ([], ["SEEN a", "VANISHED a"]),
+        ([{"name": "example.com", "versions": [{"groupVersion": "example.com/v2"}]}], ["SEEN a"]),
+    ],
+    ids=["removed", "served in another version"],
+)
+async def test_objects_go_with_their_crd_only_if_discovery_agrees(scene, groups, heard):
+    scene.groups = groups
+    await scene.play(page(thing("a")), *(refusal(404) for _ in range(3)))
+    assert scene.heard == heard
+    assert ("example.com/v2" in scene.informer.streams[0].error) == bool(groups)

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from reconciler import __version__
 from reconciler.engine.buffer import RowBuffer
 from reconciler.model.rows import Culprit, Failure, Row
-from reconciler.store import retention, schema
+from reconciler.store import culprits, retention, schema
 from reconciler.store.connection import Connection, SetupError
 from reconciler.store.scope import FencedError, ScopeStore
 from reconciler.store.url import parse_url
@@ -172,3 +172,19 @@ async def test_an_older_program_beside_a_newer_schema(leader, db):
     db.execute(schema._script(breaking).replace(__version__, "9.1.0"))
     with pytest.raises(SetupError, match=r"too new .* upgrade to 9\.1\.0"):
         await leader()
+
+
+async def test_a_standby_names_only_the_pods_that_the_leader_has_passed_by(leader, db):
+    def failures(*pods):
+        facts = dict(reason="R", error_kind="USER", failed_at=utcnow())
+        return tuple(Failure(attempt=number, pod=pod, **facts) for number, pod in enumerate(pods))
+
+    writer = await leader()
+    await writer.write(batch("a", "1", attempt=3, failures=failures("known", None)))
+    offer = {"a": failures("other", "seen-1", "seen-2", "early"), "no-row": failures("seen")}
+    awaited = await culprits.add_missing(writer.connection, "default", offer)
+    assert awaited == {("a", 3), ("no-row", 0)}
+    [again] = batch("a", "1", attempt=3, failures=failures("known", None))
+    assert await writer.write([replace(again, revision=1)]) == []
+    named = db.value("SELECT array_agg(pod ORDER BY attempt) FROM reconciler.jobset_failures")
+    assert named == ["known", "seen-1", "seen-2"]

@@ -1,0 +1,39 @@
+"""The one write that a standby makes: naming a failed pod that the leader never saw."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from reconciler.model.rows import Failure
+from reconciler.store.batch import listed
+from reconciler.store.connection import Connection
+
+_FIELDS = Failure.__struct_fields__
+# It needs no fence. It only fills in an attempt that the row has left behind and that names no pod.
+_ADD = f"""
+WITH offered AS (
+    SELECT run.key, coalesce(o.attempt > f.attempt OR o.final, false) AS is_over,
+           {listed(_FIELDS, "f.{0}")}
+    FROM jsonb_each($2::jsonb) AS run
+        CROSS JOIN jsonb_populate_recordset(NULL::reconciler.failures, run.value) AS f
+        LEFT JOIN reconciler.objects AS o ON (o.cluster, o.uid) = ($1, run.key)
+    WHERE NOT EXISTS (
+        SELECT FROM reconciler.failures
+        WHERE (uid, cluster, attempt) = (run.key, $1, f.attempt) AND pod IS NOT NULL)
+),
+added AS (
+    INSERT INTO reconciler.failures AS old (cluster, uid, {listed(_FIELDS)})
+    SELECT $1, key, {listed(_FIELDS)} FROM offered WHERE is_over
+    ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {listed(_FIELDS, "{0} = excluded.{0}")}
+        WHERE old.pod IS NULL
+)
+SELECT key, attempt FROM offered WHERE NOT is_over
+"""
+
+
+async def add_missing(
+    connection: Connection, cluster: str, failures: Mapping[str, Sequence[Failure]]
+) -> set[tuple[str, int]]:
+    """Return the UIDs and attempts that the leader has yet to get past."""
+    rows = await connection.fetch(_ADD, cluster, msgspec.json.encode(failures).decode())
+    return {(uid, attempt) for uid, attempt in rows}
