@@ -134,7 +134,7 @@ class RowBuffer(Generic[D]):
             newer = [old for old in entry.backlog or () if _is_after(old, theirs)]
             self._keep_backlog(entry, () if ended else newer)
             if ended or not (entry.backlog or _is_ahead(entry.record, stored)):
-                self._replace(entry, theirs)
+                self._replace(entry, _with_missed_culprits(theirs, entry.record.row))
             elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
                 entry.record = replace(entry.record, since=theirs.since)
         entry.stored, entry.unread = stored, theirs.row
@@ -266,6 +266,16 @@ class RowBuffer(Generic[D]):
             self.counts[key] += step
             if not self.counts[key]:
                 del self.counts[key]
+
+
+def _with_missed_culprits(theirs: Record[D], ours: Row[D]) -> Record[D]:
+    """Add the failed pods that we saw and the row's writer didn't."""
+    named = {failure.attempt for failure in theirs.row.failures if failure.pod}
+    if not (missed := [f for f in ours.failures if f.pod and f.attempt not in named]):
+        return theirs
+    failures = {failure.attempt: failure for failure in (*theirs.row.failures, *missed)}
+    in_order = tuple(failures[attempt] for attempt in sorted(failures))
+    return replace(theirs, row=replace(theirs.row, failures=in_order))
 
 
 def _is_after(ours: Record[D], theirs: Record[D]) -> bool:

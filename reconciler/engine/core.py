@@ -10,13 +10,7 @@ from msgspec.structs import replace
 
 from reconciler.engine.buffer import BACKLOG_BYTES, Entry, RowBuffer
 from reconciler.engine.footprint import ended_row_bytes
-from reconciler.engine.takeover import (
-    HasCaughtUp,
-    InheritedRows,
-    saw_more_of_its_end,
-    was_undone,
-    with_missed_culprits,
-)
+from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end, was_undone
 from reconciler.model.kinds import IsVisible, Judgement, Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Version
@@ -125,8 +119,6 @@ class Engine(Generic[D]):
         if entry and entry.stored and uid in self.inherited:
             theirs, ours = entry.stored.record, self.versions.get(uid)
             if removal and removal.reason == VANISHED and saw_more_of_its_end(theirs, ours):
-                seen = self.tracker.judge(uid, None, now).row
-                entry.record = with_missed_culprits(entry.record, seen)
                 self._forget_evidence(uid)
             elif self.inherited.is_ahead_of_us(theirs, ours, removal is not None):
                 return now + _CATCH_UP_POLL
@@ -157,19 +149,19 @@ class Engine(Generic[D]):
             self.buffer.note_undone(uid)
 
     def start_over(
-        self, cached: Iterable[tuple[str, Object]], changed: Iterable[str], now: datetime
+        self, events: Iterable[tuple[str, Change, Object]], changed: Iterable[str], now: datetime
     ) -> None:
         """The cluster has been restored. Gather the evidence anew, as a restart would."""
         self.tracker, self.versions, self._restored_at = self._new_tracker(), {}, now
-        for watch, item in cached:
-            self.observe(watch, Change.SEEN, item, now)
+        for watch, change, item in events:
+            self.observe(watch, change, item, now)
         for uid in changed:
             if uid in self.versions and uid in self.buffer.entries:
                 self.note_undone(uid)
         for uid in self.removals.keys() - self.buffer.entries.keys():
             self.forget(uid)
         for uid, entry in self.buffer.entries.items():
-            if uid in self.versions and uid not in self._undone and not entry.unread:
+            if uid in self.versions and uid not in self._undone:
                 self.tracker.restore(entry.record.row, now)
 
     def release_removed(self, before: datetime) -> None:

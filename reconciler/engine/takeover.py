@@ -8,10 +8,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import replace
-
-from reconciler.engine.footprint import storable_row
-from reconciler.model.rows import D, Record, Row, Version
+from reconciler.model.rows import Record, Version
 
 # Says whether a watch, in a namespace, has reached a resourceVersion or has delivered all that
 # came before a time. When there is no version, only the time can tell.
@@ -63,14 +60,3 @@ def was_undone(theirs: Record[Any], ours: Version | None) -> bool:
 def saw_more_of_its_end(theirs: Record[Any], ours: Version | None) -> bool:
     """Say whether the row knows more than we do about an object that vanished from our list."""
     return ours is not None and (theirs.row.has_ended or ours[:1] < theirs.version[:1])
-
-
-def with_missed_culprits(theirs: Record[D], ours: Row[D]) -> Record[D]:
-    """Add the failed pods that we saw and the last leader didn't."""
-    failures = {failure.attempt: failure for failure in theirs.row.failures}
-    for failure in storable_row(ours).failures:
-        known = failures.get(failure.attempt)
-        if failure.pod and not (known and known.pod):
-            failures[failure.attempt] = failure
-    in_order = tuple(failures[attempt] for attempt in sorted(failures))
-    return replace(theirs, row=replace(theirs.row, failures=in_order))

@@ -17,7 +17,7 @@ from reconciler.kube.credentials import Credentials, load_credentials
 from reconciler.kube.errors import ApiError, OverdueError, Status, UnreachableError
 from reconciler.kube.library import ApiClient
 from reconciler.kube.proxies import SOCKS_SCHEMES, SocksConnector
-from reconciler.kube.users import REREAD_SECONDS
+from reconciler.kube.users import REREAD_SECONDS, claims_of
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.decoding import Decoder, UndecodableError
 from reconciler.util.errors import ReconcilerError, describe
@@ -79,6 +79,11 @@ class Client:
     def authorities(self) -> bytes:
         """The CA certificates that the server is checked against, as PEM."""
         return self._credentials.authorities
+
+    @property
+    def is_service_account(self) -> bool:
+        token = self._api.configuration.api_key.get("BearerToken", "")
+        return str(claims_of(token).get("sub")).startswith("system:serviceaccount:")
 
     def note_stall(self) -> None:
         self.woke_at = asyncio.get_running_loop().time()

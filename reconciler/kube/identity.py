@@ -1,4 +1,4 @@
-"""What a cluster can be recognised by. None of it needs a right that we might lack."""
+"""What a cluster can be recognised by. We start even if we may see none of it."""
 
 import hashlib
 import re
@@ -27,7 +27,9 @@ async def read_marks(client: Client) -> set[str]:
     """Return the marks that we are allowed to see, each as `SORT:VALUE`."""
     certificates = re.findall(rb"BEGIN CERTIFICATE-+([^-]+)", client.authorities)
     marks = {f"ca:{hashlib.sha256(b''.join(each.split())).hexdigest()}" for each in certificates}
-    if namespace := await _read(client, "/api/v1/namespaces/kube-system", Object):
+    # The chart doesn't grant this, and a refusal at each start would alarm whoever audits them.
+    path = "/api/v1/namespaces/kube-system"
+    if not client.is_service_account and (namespace := await _read(client, path, Object)):
         marks.add(f"{LASTING}:{namespace.metadata.uid}")
     # Every service account may read the keys that sign its token.
     if key_set := await _read(client, "/openid/v1/jwks", _KeySet):

@@ -43,14 +43,20 @@ async def resolve_user(user: dict[str, Any], cluster: dict[str, Any]) -> float:
     return REREAD_SECONDS
 
 
+def claims_of(token: str) -> dict[str, Any]:
+    """Return what a JSON Web Token says, unverified. Any other token says nothing."""
+    try:
+        return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
+    except (ValueError, IndexError, TypeError):
+        return {}
+
+
 def _unexpired_id_token(config: dict[str, Any]) -> str | None:
     """An expired token is taken out, since the library can't decode every token's claims."""
     token: str = config.pop("id-token", "")
     if not token:
         return None
-    if token.count(".") != 2:
-        raise ValueError("its id-token is not a JSON Web Token")
-    expiry = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")).get("exp")
+    expiry = claims_of(token).get("exp")
     return token if expiry is None or datetime.fromtimestamp(expiry, UTC) > utcnow() else None
 
 

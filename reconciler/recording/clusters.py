@@ -45,15 +45,17 @@ class ClusterNameGuard:
         if LASTING in comparable:
             if LASTING not in _sorts(ours & theirs):
                 raise ReconcilerError(self._refusal())
-        elif not ours & theirs:
-            await self._judge_by_rows(connection, marks_differ=bool(comparable))
+        elif not comparable or comparable != _sorts(ours & theirs):
+            await self._judge_by_rows(connection, bool(comparable), bool(ours & theirs))
         # An instance with fewer rights keeps the marks that it can't read.
         marks = sorted(ours | {mark for mark in theirs if not _sorts({mark}) & comparable})
         return marks == stored or await clusters.tie(
             connection, self._name, marks, instead_of=stored
         )
 
-    async def _judge_by_rows(self, connection: Connection, *, marks_differ: bool) -> None:
+    async def _judge_by_rows(
+        self, connection: Connection, some_differ: bool, some_agree: bool
+    ) -> None:
         """One stored object that exists here proves the cluster, whatever has been rotated."""
         absent = []
         for row in await clusters.sample_live_rows(connection, self._name):
@@ -69,7 +71,7 @@ class ClusterNameGuard:
                 if found and found.metadata.uid == row.uid:
                     return
                 absent.append(row)
-        if marks_differ:
+        if some_differ and (absent or not some_agree):
             raise ReconcilerError(self._refusal())
         # An older program stores no marks. If it was ours and has just stopped, waiting will tell.
         if any(row.has_writer for row in absent):

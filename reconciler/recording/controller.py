@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
+from itertools import chain
 from typing import Any, Generic
 
 import structlog
@@ -21,6 +23,7 @@ from reconciler.model.rows import UNWATCHED, D
 from reconciler.model.selectors import parse_selector
 from reconciler.recording.culprits import MissedCulprits
 from reconciler.recording.listener import Listener
+from reconciler.recording.restores import DeletedSinceRestore
 from reconciler.recording.sync import DatabaseSync
 from reconciler.recording.watches import KindWatches
 from reconciler.runtime.controller import Context, informer_checks
@@ -59,8 +62,9 @@ class KindController(Generic[D]):
         self._database = database
         self._own = watches.own
         self._restored = asyncio.Event()
-        for informer in watches.informers.values():
-            informer.on_restored.append(self._start_over)
+        self._deleted = DeletedSinceRestore()
+        for name, informer in watches.informers.items():
+            informer.on_restored.append(partial(self._start_over, name))
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
         self._own.on_unreadable = lambda meta: self._queue.add(meta.uid)
         scope, connection = settings.scope(kind.name), Connection(database.url)
@@ -133,9 +137,12 @@ class KindController(Generic[D]):
                         return
                     await asyncio.Event().wait()
 
-    def _start_over(self) -> None:
+    def _start_over(self, watch: str) -> None:
+        if watch != self.kind.watches[0].name:
+            self._deleted.begin(watch, utcnow())
+        events = chain(self._watches.cached(), self._deleted.events())
         # The list's changes were reported in this very turn, so their objects are still unjudged.
-        self.engine.start_over(self._watches.cached(), self._heard_at, utcnow())
+        self.engine.start_over(events, self._heard_at, utcnow())
         self._judge_all()
         self._restored.set()
 
@@ -149,6 +156,8 @@ class KindController(Generic[D]):
             self._queue.add(uid)
 
     def _hear(self, watch: str, change: Change, item: Object, now: datetime) -> None:
+        if watch in self._deleted.by_watch and change is Change.DELETED:
+            self._deleted.by_watch[watch].append(item)
         for uid in self.engine.observe(watch, change, item, now):
             if uid not in self._heard_at:
                 self._heard_at[uid] = self._clock()
@@ -224,6 +233,7 @@ class KindController(Generic[D]):
             await asyncio.sleep(_TIDY_SECONDS)
             now = utcnow()
             engine.tracker.expire(now)
+            self._deleted.expire(now)
             # Unwritten history is dropped only while another replica writes. When nobody can
             # write, ours may be the only copy.
             if not self.sync.another_writes:

@@ -61,11 +61,11 @@ class KindWatches:
                 if stream.synced and (namespaces is None or stream.namespace in namespaces):
                     await stream.report_again()
 
-    def cached(self) -> Iterator[tuple[str, Object]]:
-        """Yield each cached object with its watch's name, owners first."""
+    def cached(self) -> Iterator[tuple[str, Change, Object]]:
+        """Yield the events that would fill the caches, owners first."""
         for name, informer in self.informers.items():
             for stream in informer.streams if name in self._subscribed else ():
-                yield from ((name, item) for item in stream.cache.values())
+                yield from ((name, Change.SEEN, item) for item in stream.cache.values())
 
     def positions(self) -> Version:
         return tuple(min(s.position for s in each.streams) for each in self.informers.values())

@@ -39,7 +39,7 @@ class Database:
         self.on_replaced: list[Callable[[], None]] = []
         self._admit = admit
         self._incarnation: tuple[object, ...] | None = None
-        self._lacks_schema = False
+        self._has_seen_schema = self._lacks_schema = False
         self._migration_count = len(schema.known_migrations())
         # What each user of the database is failing with, and what this outage has logged.
         self._failures: dict[object, str] = {}
@@ -101,7 +101,8 @@ class Database:
 
     async def _prepare(self, connection: Connection) -> None:
         count = await schema.migrate(connection)
-        if count or not self.prepared.is_set():
+        if count or not self._has_seen_schema:
+            self._has_seen_schema = True
             log.info("the schema is in place", database=self.url.place, migrations=count)
         incarnation = tuple(*await connection.fetch(_INCARNATION))
         if self._admit:

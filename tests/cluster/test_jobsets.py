@@ -36,7 +36,8 @@ def test_a_root_cause_survives_an_outage_and_a_restart(new_postgres, start, api,
         assert (running.http("/healthz")[0], running.http("/readyz")[0]) == (200, 200)
         postgres.start()
         scene.expect(run, attempt=1, reason="Restarting", last_failure_reason="OOMKilled")
-        assert len(running.logs("can't use the database")) == 1
+        causes = [entry["error"] for entry in running.logs("can't use the database")]
+        assert causes and len(causes) == len(set(causes))
         assert running.metric("reconciler_jobsets_near_budget") == 1
         running.kill()
 

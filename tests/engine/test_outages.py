@@ -1,5 +1,6 @@
 """What the engine holds while the database is away stays within its bound."""
 
+import gc
 import tracemalloc
 
 import pytest
@@ -31,6 +32,16 @@ def see(engine, item, second, change=Change.SEEN):
         engine.judge(uid, at(second))
 
 
+def freed_by(action):
+    gc.collect()
+    before, _ = tracemalloc.get_traced_memory()
+    action()
+    gc.collect()
+    freed = before - tracemalloc.get_traced_memory()[0]
+    assert freed > BOUND / 4
+    return freed
+
+
 def counting_engine(kind):
     engine, dropped = Engine(kind, Settings()), []
     engine.buffer.on_dropped = dropped.append
@@ -44,7 +55,7 @@ def test_the_backlog_is_bounded_in_bytes(message):
         state = exited(1, message=message) if second % 2 else waiting("ContainerCreating")
         see(engine, notebook(copied(state), labels={"second": str(second) * 15}), second)
     assert sum(dropped) + engine.buffer.backlog_size == 2599 and dropped
-    assert tracemalloc.get_traced_memory()[0] < 1.15 * BOUND
+    assert freed_by(vars(engine).clear) < 1.15 * BOUND
 
 
 def test_deleted_runs_keep_their_culprits_until_the_room_is_used_up():
@@ -61,4 +72,5 @@ def test_deleted_runs_keep_their_culprits_until_the_room_is_used_up():
     assert [row.name for row in kept] == [f"run-{n}" for n in range(600 - len(kept), 600)]
     assert len(kept) > 100 and all(row.failures and row.deleted_at for row in kept)
     assert len(dropped) >= 600 - len(kept)
-    assert tracemalloc.get_traced_memory()[0] < 1.15 * BOUND
+    kept.clear()
+    assert freed_by(vars(engine).clear) < 1.15 * BOUND
