@@ -9,8 +9,12 @@ from tests.chaos.trial import Trial
 pytestmark = [pytest.mark.timeout(400), pytest.mark.usefixtures("cluster", "postgres")]
 
 
+# These faults are slow, and tests/cluster has a test for each.
+_SLOW = ("restore_etcd", "remove_crd", "silence_host", "reset_idle", "start_in_outage")
+
+
 def test_all_comes_right_after_each_kind_of_fault():
-    assert Trial(1, ["quick"]).run(list(FAULTS)) == []
+    assert Trial(1, ["quick"]).run([fault for fault in FAULTS if fault not in _SLOW]) == []
 
 
 @pytest.mark.parametrize(
