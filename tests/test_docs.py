@@ -23,7 +23,7 @@ def test_flags_and_their_defaults():
     for option in run.params:
         if isinstance(option.default, str | int) and not option.is_flag:
             assert documented[option.opts[0]].strip() == f"`{option.default}`"
-    assert tuple(re.findall(r"^\| `([a-z]+)[ `]", page("configuration"), re.M)) == COMMANDS
+    assert tuple(re.findall(r"^\| `([a-z][a-z-]*)[ `]", page("configuration"), re.M)) == COMMANDS
 
 
 def test_metrics(start, db):
