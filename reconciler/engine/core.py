@@ -148,15 +148,20 @@ class Engine(Generic[D]):
             self._undone.add(uid)
             self.buffer.note_undone(uid)
 
+    def rests_on_more(self, uid: str, watch: str, version: int) -> bool:
+        """Say whether an object's row rests on evidence that a watch brought after a version."""
+        entry, slot = self.buffer.entries.get(uid), self._slots[watch]
+        return entry is not None and entry.record.version[slot : slot + 1] > (version,)
+
     def start_over(
-        self, events: Iterable[tuple[str, Change, Object]], changed: Iterable[str], now: datetime
+        self, events: Iterable[tuple[str, Change, Object]], undone: Iterable[str], now: datetime
     ) -> None:
         """The cluster has been restored. Gather the evidence anew, as a restart would."""
         self.tracker, self.versions, self._restored_at = self._new_tracker(), {}, now
         for watch, change, item in events:
             self.observe(watch, change, item, now)
-        for uid in changed:
-            if uid in self.versions and uid in self.buffer.entries:
+        for uid in undone:
+            if uid in self.versions:
                 self.note_undone(uid)
         for uid in self.removals.keys() - self.buffer.entries.keys():
             self.forget(uid)

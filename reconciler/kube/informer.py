@@ -44,7 +44,8 @@ class Informer(Generic[T]):
         # Called when an object that can't be read appears, changes or goes.
         self.on_unreadable: Callable[[Identity], None] = lambda _: None
         # Called after a list has shown a restore, in the same turn as its changes are reported.
-        self.on_restored: list[Callable[[], None]] = []
+        # It is given a version up to which nothing was undone.
+        self.on_restored: list[Callable[[int], None]] = []
         self.started = False
         self.ever_served = asyncio.Event()
         self.streams = [
@@ -151,9 +152,9 @@ class Informer(Generic[T]):
     def note_failure(self) -> None:
         self._progress.set()
 
-    def note_restore(self) -> None:
+    def note_restore(self, intact_until: int) -> None:
         for callback in self.on_restored:
-            callback()
+            callback(intact_until)
 
     @property
     def _settled(self) -> bool:

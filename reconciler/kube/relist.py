@@ -40,3 +40,9 @@ def rewrites_the_past(changes: Sequence[tuple[Change, Object]], position: int) -
         0 < item.metadata.version <= position and not isinstance(item, Undecodable)
         for _, item in changes
     )
+
+
+def intact_until(cache: Mapping[str, Object], changes: Sequence[tuple[Change, Object]]) -> int:
+    """The newest object that a restore has left as it was must have been in the snapshot."""
+    changed = {item.metadata.uid for _, item in changes}
+    return max((i.metadata.version for uid, i in cache.items() if uid not in changed), default=0)

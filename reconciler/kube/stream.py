@@ -172,7 +172,7 @@ class Stream(Generic[T]):
                 await asyncio.sleep(0)
         self._version, self.position = version, after
         if restored:
-            self._informer.note_restore()
+            self._informer.note_restore(relist.intact_until(self.cache, changes))
         return bool(changes)
 
     def _take_page(self, items: Sequence[T | Undecodable]) -> None:

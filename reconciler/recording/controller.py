@@ -7,7 +7,6 @@ from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import chain
 from typing import Any, Generic
 
 import structlog
@@ -23,7 +22,7 @@ from reconciler.model.rows import UNWATCHED, D
 from reconciler.model.selectors import parse_selector
 from reconciler.recording.culprits import MissedCulprits
 from reconciler.recording.listener import Listener
-from reconciler.recording.restores import DeletedSinceRestore
+from reconciler.recording.restores import EventsSinceRestore
 from reconciler.recording.sync import DatabaseSync
 from reconciler.recording.watches import KindWatches
 from reconciler.runtime.controller import Context, informer_checks
@@ -62,7 +61,7 @@ class KindController(Generic[D]):
         self._database = database
         self._own = watches.own
         self._restored = asyncio.Event()
-        self._deleted = DeletedSinceRestore()
+        self._since_restore = EventsSinceRestore()
         for name, informer in watches.informers.items():
             informer.on_restored.append(partial(self._start_over, name))
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
@@ -137,12 +136,13 @@ class KindController(Generic[D]):
                         return
                     await asyncio.Event().wait()
 
-    def _start_over(self, watch: str) -> None:
-        if watch != self.kind.watches[0].name:
-            self._deleted.begin(watch, utcnow())
-        events = chain(self._watches.cached(), self._deleted.events())
+    def _start_over(self, watch: str, intact_until: int) -> None:
+        caches, now = self._watches.caches(), utcnow()
+        if watch in caches and watch != self.kind.watches[0].name:
+            self._since_restore.begin(watch, caches[watch], now)
         # The list's changes were reported in this very turn, so their objects are still unjudged.
-        self.engine.start_over(events, self._heard_at, utcnow())
+        undone = [u for u in self._heard_at if self.engine.rests_on_more(u, watch, intact_until)]
+        self.engine.start_over(self._since_restore.replay(caches), undone, now)
         self._judge_all()
         self._restored.set()
 
@@ -156,8 +156,8 @@ class KindController(Generic[D]):
             self._queue.add(uid)
 
     def _hear(self, watch: str, change: Change, item: Object, now: datetime) -> None:
-        if watch in self._deleted.by_watch and change is Change.DELETED:
-            self._deleted.by_watch[watch].append(item)
+        if watch in self._since_restore.by_watch:
+            self._since_restore.note(watch, change, item)
         for uid in self.engine.observe(watch, change, item, now):
             if uid not in self._heard_at:
                 self._heard_at[uid] = self._clock()
@@ -233,7 +233,7 @@ class KindController(Generic[D]):
             await asyncio.sleep(_TIDY_SECONDS)
             now = utcnow()
             engine.tracker.expire(now)
-            self._deleted.expire(now)
+            self._since_restore.expire(now)
             # Unwritten history is dropped only while another replica writes. When nobody can
             # write, ours may be the only copy.
             if not self.sync.another_writes:

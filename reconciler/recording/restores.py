@@ -1,29 +1,40 @@
 """Follows a restore of the cluster, which each of a kind's streams notices at its own time."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from reconciler.model.objects import Change, Object
 
 # All streams have noticed a restore within this time of the first.
 _SPREAD = timedelta(minutes=3)
-_MOST_DELETIONS = 10_000
+_MOST_EVENTS = 10_000
+
+_Event = tuple[Change, Object]
 
 
-class DeletedSinceRestore:
-    """Each stream's notice makes us gather the evidence anew, but no cache holds these objects."""
+class EventsSinceRestore:
+    """Each stream's notice makes us gather the evidence anew, and caches forget what is deleted."""
 
     def __init__(self) -> None:
-        self.by_watch: dict[str, deque[Object]] = {}
+        # For each watch that has noticed, these are the objects that it had then, and its events.
+        self.by_watch: dict[str, tuple[list[Object], list[_Event]]] = {}
         self._until: datetime | None = None
 
-    def begin(self, watch: str, now: datetime) -> None:
-        self.by_watch[watch], self._until = deque(maxlen=_MOST_DELETIONS), now + _SPREAD
+    def begin(self, watch: str, cached: Iterable[Object], now: datetime) -> None:
+        self.by_watch[watch], self._until = (list(cached), []), now + _SPREAD
 
-    def events(self) -> Iterator[tuple[str, Change, Object]]:
-        for watch, items in self.by_watch.items():
-            yield from ((watch, Change.DELETED, item) for item in items)
+    def note(self, watch: str, change: Change, item: Object) -> None:
+        _, events = self.by_watch[watch]
+        events.append((change, item))
+        if len(events) > _MOST_EVENTS:
+            del self.by_watch[watch]
+
+    def replay(self, caches: Mapping[str, list[Object]]) -> Iterator[tuple[str, Change, Object]]:
+        """Yield events that lead to the present caches, in the order of the watches."""
+        for watch, cached in caches.items():
+            items, events = self.by_watch.get(watch, (cached, []))
+            yield from ((watch, Change.SEEN, item) for item in items)
+            yield from ((watch, *event) for event in events)
 
     def expire(self, now: datetime) -> None:
         if self._until and now > self._until:

@@ -1,7 +1,7 @@
 """One kind's watches, taken together: starting them in order, and asking how far they have come."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -61,11 +61,12 @@ class KindWatches:
                 if stream.synced and (namespaces is None or stream.namespace in namespaces):
                     await stream.report_again()
 
-    def cached(self) -> Iterator[tuple[str, Change, Object]]:
-        """Yield the events that would fill the caches, owners first."""
-        for name, informer in self.informers.items():
-            for stream in informer.streams if name in self._subscribed else ():
-                yield from ((name, Change.SEEN, item) for item in stream.cache.values())
+    def caches(self) -> dict[str, list[Object]]:
+        return {
+            name: [item for stream in informer.streams for item in stream.cache.values()]
+            for name, informer in self.informers.items()
+            if name in self._subscribed
+        }
 
     def positions(self) -> Version:
         return tuple(min(s.position for s in each.streams) for each in self.informers.values())

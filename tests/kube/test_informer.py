@@ -363,7 +363,7 @@ async def test_what_shows_that_nothing_is_outstanding(
 @pytest.mark.parametrize(("version", "is_restore"), [("3", False), ("7", True)])
 async def test_after_an_outage_the_cache_is_compared_at_its_own_version(scene, version, is_restore):
     restores = []
-    scene.informer.on_restored.append(lambda: restores.append(list(scene.heard)))
+    scene.informer.on_restored.append(lambda _: restores.append(list(scene.heard)))
     news = line("ADDED", thing("b", "11"))
     outage = [refusal(503), refusal(503), stream(news)]
     asked = await scene.play(
