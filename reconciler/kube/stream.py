@@ -170,7 +170,7 @@ class Stream(Generic[T]):
             self._deliver(change, item, now)
             if count % OBJECTS_A_TURN == 0 and not restored:
                 await asyncio.sleep(0)
-        self._version, self.position = version, after
+        self._version, self.position = version or None, after
         if restored:
             self._informer.note_restore(relist.intact_until(self.cache, changes))
         return bool(changes)

@@ -144,6 +144,8 @@ class Faults:
                 time.sleep(0.5)
                 highest = self._revision()
                 self._refuse_all(503)
+                time.sleep(0.1)
+                self._read_lease()  # a term that began after the snapshot will leave no trace
                 self.cluster.restore(snapshot)
             for run, replica in product(self.workload.subjects["jobset"], self._everyone):
                 if run.undone:

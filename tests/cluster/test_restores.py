@@ -141,6 +141,8 @@ def test_a_crd_that_goes_while_nobody_watches(second, there, proxied, start, db)
         cut_off.wait_ready()
     finally:
         second.api.install(crds.NOTEBOOK)
+    there.notebook("afterwards")
+    eventually(lambda: [reason for _, reason, _ in reasons()].count("Ready"), 2)
 
 
 def test_a_second_cluster_under_the_same_name(cluster, second, scene, there, start, db, tmp_path):

@@ -397,6 +397,6 @@ async def test_throttling_is_no_outage(scene):
 )
 async def test_objects_go_with_their_crd_only_if_discovery_agrees(scene, groups, heard):
     scene.groups = groups
-    await scene.play(page(thing("a")), *(refusal(404) for _ in range(3)))
-    assert scene.heard == heard
+    asked = await scene.play(page(thing("a")), *(refusal(404) for _ in range(3)))
+    assert (scene.heard, asked[2:]) == (heard, ["list"] * 3)
     assert ("example.com/v2" in scene.informer.streams[0].error) == bool(groups)
