@@ -37,6 +37,10 @@ def test_tls_with_verify_full(new_postgres, start, api, namespace, tmp_path):
         scene = Scene(api, Sql(postgres.url()), namespace)
         scene.expect(scene.notebook(), phase="running")
         assert scene.db.value("SELECT bool_and(ssl) FROM pg_stat_ssl")
+        system = f"{postgres.url()}?sslrootcert=system"
+        for roots, code in (("ours", 0), ("theirs", 1)):
+            env = {"SSL_CERT_FILE": str(tmp_path / roots)}
+            assert cli("migrate", "--database-url", system, env=env).returncode == code
         for wrong in (
             f"{url}/theirs",
             f"{url}/ours".replace("127.0.0.1", "localhost"),
