@@ -116,6 +116,9 @@ class Stream(Generic[T]):
     async def _list_if_needed(self) -> None:
         """Make sure that the cache fits the version that we are about to watch from."""
         continuity = self._continuity
+        if self.missing:  # if we may list but not watch, a list would only be dropped again
+            async with self._source.watch("", 1):
+                pass
         if self._version is None or continuity.needs_proof:
             await self._list()
             return
@@ -303,7 +306,8 @@ class Stream(Generic[T]):
 
     def _can_do_without(self, code: int) -> bool:
         has_nothing = self.missing or not self.synced
-        return code in (403, 404) or (has_nothing and self._failures + 1 >= _OPTIONAL_TRIES)
+        is_hopeless = code == 400 or self._failures + 1 >= _OPTIONAL_TRIES
+        return code in (403, 404) or (has_nothing and is_hopeless)
 
     def _go_on_without(self, complaint: str, code: int) -> float:
         """Drop what we have of an optional resource, since it would go stale unnoticed."""

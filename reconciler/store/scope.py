@@ -77,7 +77,9 @@ SELECT uid FROM {_LOCKED_IN.format("uid", "objects")} AS o
 UNION SELECT uid FROM {_LOCKED_IN.format("uid, attempt", "failures")} AS f
 """
 _FORGET_FAILURES = f"""
-WITH {FENCE}
+WITH {FENCE},
+quotes AS (DELETE FROM reconciler.excerpts AS e USING fence
+           WHERE e.cluster = fence.cluster AND e.uid = $2 AND e.attempt = ANY($3))
 DELETE FROM reconciler.failures AS f USING fence
 WHERE f.cluster = fence.cluster AND f.uid = $2 AND f.attempt = ANY($3)
 """

@@ -98,3 +98,21 @@ async def test_an_optional_resource_is_dropped_while_it_is_forbidden(cluster, na
     assert [line["why"] for line in logs if "lost" in line] == [
         "forbidden; grant the verbs list and watch on configmaps"
     ] * 2
+
+
+async def test_an_optional_resource_that_can_only_be_listed_stays_out(cluster, namespace, tmp_path):
+    account, maps = Account(cluster, namespace, tmp_path), Watch("m", MAPS, if_missing="maps")
+    account.allow(["list"], ["configmaps"])
+    config_map(cluster.api, namespace, "a")
+    async with sharing(account.kubeconfig, namespace) as informers:
+        heard, informer = await subscribed(informers, maps), informers.informer_for(maps)
+        await soon(lambda: informer.streams[0]._failures >= 3)
+        assert names(heard) == [(Change.SEEN, "a"), (Change.VANISHED, "a")]
+
+
+async def test_an_optional_resource_whose_request_is_invalid_is_done_without(cluster, namespace):
+    odd = Resource("v1", "ConfigMap", "configmaps", Object, field_selector="no.such=field")
+    maps = Watch("m", odd, if_missing="maps")
+    async with sharing(cluster.kubeconfig, namespace) as informers:
+        await subscribed(informers, maps)
+        assert informers.informer_for(maps).streams[0].missing

@@ -1,6 +1,6 @@
 -- Adds the view of OLM's ClusterExtensions. They are in no namespace, so theirs is ''.
 
-CREATE VIEW reconciler.extensions AS
+CREATE OR REPLACE VIEW reconciler.extensions AS
 SELECT cluster, uid, namespace, name, labels, created_by, image, gpus, phase, reason, message,
        since, final, last_failure_reason, last_failure_at, created_at, updated_at, deleted_at,
        details ->> 'package' AS package,
