@@ -26,7 +26,10 @@ WHERE seq <> (SELECT count(*) FROM reconciler.history WHERE uid = o.uid)
     OR NOT EXISTS (SELECT FROM reconciler.history
         WHERE (uid, seq, phase, reason, final) = (o.uid, o.seq, o.phase, o.reason, o.final))
 """
-
+QUOTED = """
+SELECT uid, attempt, summary FROM reconciler.jobset_failures WHERE cause <> reason
+UNION ALL SELECT uid, attempt, excerpt FROM reconciler.failure_logs
+"""
 
 ON_RECORD = "on record"
 UNSEEN = "sent to no replica"
@@ -49,6 +52,10 @@ def wrong_states(workload, db, api):
                 yield f"{name} is {subject.phases[-1]}, and its row says {found}"
             elif row["reason"] == "Restarting":
                 yield f"{name} is up, and its row says Restarting"
+    causes = dict(db.tuples("SELECT name, cause FROM reconciler.jobsets"))
+    for name, cause in workload.troubles.causes().items():
+        if (found := causes.get(name, "nothing")) != cause:
+            yield f"the cause of {name} is {cause}, and its row says {found}"
     installers = {item["metadata"]["name"]: item for item in api.get(INSTALLERS)["items"]}
     for operator in api.get(OPERATORS)["items"]:
         name = operator["metadata"]["name"]
@@ -94,6 +101,9 @@ def wrong_history(workload, db):
     ):
         if (rank, code) not in ((attempt % 2, attempt + 1), (None, None)):
             yield f"attempt {attempt} of {uid} blames rank {rank} with code {code}"
+    for uid, attempt, text in db.tuples(QUOTED):
+        if not text.endswith(f"ValueError: attempt {attempt}") and "by peer" not in text:
+            yield f"attempt {attempt} of {uid} is quoted as {text!r}"
 
 
 def fates_of_culprits(workload, db, survivors, everyone, patience):

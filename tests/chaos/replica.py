@@ -41,6 +41,7 @@ class Replica(Running):
             trial.folder,
             *("--kubeconfig", kubeconfig),
             *("--database-url", f"postgresql://{ROLE}@{hosts}/postgres?{query}"),
+            *("--logs", "--silent-after", "3s"),
             *("--catalog", trial.catalog, "--leader-elect", "--leader-election-id", "chaos"),
             command=[sys.executable, "-m", "tests.chaos.build", ",".join(trial.changes)],
             cwd=Path(__file__).parents[2],

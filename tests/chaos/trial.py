@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox import crds
 from reconciler.sandbox.cluster import Cluster
+from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import scratch_folder, write_secret
 from tests.chaos import audit, checks
@@ -86,6 +87,8 @@ class Trial(Faults):
             )
             api, self.db = self.cluster.api, Sql(self.postgres.url())
             api.install(crds.NOTEBOOK, crds.JOBSET, crds.BUNDLE_DEPLOYMENT, crds.operator_crd())
+            api.install(*crds.KUEUE)
+            kubelet = stack.enter_context(Kubelet(api, "node-1"))
             assert cli("migrate", "--database-url", self.db.url).returncode == 0
             api.create(audit.ACCOUNTS_MAY_DO_ALL)
             self.password_file = write_secret(self.folder / "password", self.postgres.password)
@@ -95,7 +98,9 @@ class Trial(Faults):
             self.db.execute(checks.AUDIT)
             self.db.close()
             self.catalog = write_catalog(self.folder / "catalog.json")
-            self.workload = Workload(Scene(api, self.db, "default"), random.Random(self._seed))
+            self.workload = Workload(
+                Scene(api, self.db, "default"), kubelet, random.Random(self._seed)
+            )
             stack.callback(lambda: [replica.kill() for replica in self.replicas])
             stack.enter_context(self._background(self._read_lease, 0.2))
             for _ in range(2):
@@ -208,6 +213,7 @@ class Trial(Faults):
         self.figures |= {
             "changes": self.workload.changes,
             "transitions": self.db.value("SELECT count(*) FROM reconciler.transitions"),
+            "summaries and excerpts from logs": len(self.db.tuples(checks.QUOTED)),
             "terms of leadership": len(self._acquisitions),
         }
 

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from reconciler.kube.errors import ApiError
+from tests.chaos.troubles import FAR_AHEAD, Troubles
 from tests.support import objects
+from tests.support.logs import complaint, own_error
 from tests.support.objects import condition, exited, pod_status, waiting
 
 POPULATION = {"notebook": 40, "jobset": 10}
@@ -57,7 +59,9 @@ def write_catalog(path):
 
 
 class Workload:
-    def __init__(self, scene, random):
+    def __init__(self, scene, kubelet, random):
+        self._logs = kubelet.logs
+        self.troubles = Troubles(scene, kubelet, random)
         self._scene, self._api, self._random = scene, scene.api, random
         self._names = itertools.count()
         self.subjects = {"notebook": [], "jobset": []}
@@ -73,7 +77,10 @@ class Workload:
 
     def step(self):
         self.changes += 1
-        kind = self._random.choices(("notebook", "jobset", "operator"), (7, 2, 1))[0]
+        kind = self._random.choices(("notebook", "jobset", "operator", "trouble"), (7, 2, 1, 1))[0]
+        if kind == "trouble":
+            self.troubles.step()
+            return
         if kind == "operator":
             self._change_installer()
             return
@@ -141,6 +148,10 @@ class Workload:
 
     def _start_pods(self, run):
         prefix = f"{run.item['metadata']['name']}-{run.attempt}"
+        for rank in range(2):
+            own = own_error(f"ValueError: attempt {run.attempt}", FAR_AHEAD)
+            is_culprit = rank == run.attempt % 2
+            self._logs[f"{prefix}-{rank}"] = own if is_culprit else complaint(seconds=FAR_AHEAD)
         run.pods = [
             self._scene.create(
                 objects.worker(rank, attempt=run.attempt, of=run.item, name=f"{prefix}-{rank}")
