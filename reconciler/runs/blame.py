@@ -8,16 +8,15 @@ from reconciler.logs.weighing import TIE, is_about_peers
 from reconciler.model.rows import Culprit
 from reconciler.pods.problems import USER, PodProblem, quote
 from reconciler.runs.causes import blame_pod
+from reconciler.runs.exits import CRASH
 from reconciler.runs.findings import ONE, UNKNOWN, Basis, Finding
 from reconciler.runs.incidents import Incident, Peer
 from reconciler.util.text import storable
 
-_CRASH = "ContainerFailed"
-
 
 def weigh(incident: Incident, first: Culprit, ranks: int) -> Finding | None:
     """`first` is the root cause by the pods' status alone, and `ranks` is how many should run."""
-    if first.reason != _CRASH or first.cause:
+    if first.reason != CRASH or first.cause:
         return None
     endings = _endings(incident)
     found = diagnose(endings, complete=len(endings) >= max(ranks, len(incident.peers)))
@@ -108,7 +107,7 @@ def _exited_alone(incident: Incident, first: Culprit) -> bool:
 def _blame(peer: Peer, first: Culprit) -> Culprit:
     """The attempt failed with its first exit, whenever the culprit came to an end."""
     problem = PodProblem(
-        reason=_CRASH, message="", container=peer.container, exit_code=peer.exit_code
+        reason=CRASH, message="", container=peer.container, exit_code=peer.exit_code
     )
     return blame_pod(peer.pod, peer.place, problem, first.failed_at)
 

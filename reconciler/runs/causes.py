@@ -104,6 +104,8 @@ class RootCauses:
             suspects.failed = True
             suspects.restore([root, *failure.others], retried=False)
             suspects.restore_finding(root, failure)
+            if suspects.is_settled:
+                self._excerpts.pop(failure.attempt, None)
 
     def _change(self, attempt: int) -> Suspects:
         self._changed.add(attempt)

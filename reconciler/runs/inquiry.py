@@ -51,6 +51,8 @@ class Inquiry:
     def conclude(self, run: Run, is_last_failure: bool) -> None:
         for attempt, incident in self.incidents.items():
             incident.reads_logs |= is_last_failure and attempt == run.attempt
+            if (suspects := self._causes.of(attempt)) and suspects.is_settled:
+                incident.reads_logs = False
             if incident.changed and (first := self._causes.by_status(attempt)):
                 incident.changed = False
                 group = run.group(first.replicated_job or "")

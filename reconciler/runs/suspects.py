@@ -6,11 +6,10 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.logs.weighing import TIE
 from reconciler.model.rows import Culprit, Failure
 from reconciler.pods.diagnosis import DISRUPTIONS
-from reconciler.pods.problems import SYSTEM
-from reconciler.runs.findings import ALL, ONE, UNKNOWN, Basis, Finding
+from reconciler.runs.exits import CRASH, OOM, WHYS_OF_EXITS, by_exits, weight
+from reconciler.runs.findings import ALL, UNKNOWN, Basis, Finding
 from reconciler.util.times import LONG_AGO
 
 MOST_OTHERS = 10
@@ -22,15 +21,6 @@ ONE_COLLAPSE = timedelta(minutes=2)
 _LAUNCHER_EXITS_WITHIN = timedelta(seconds=5)
 # A Job counts a crash when the container restarts, which a back-off delays by up to five minutes.
 _COUNTED_WITHIN = timedelta(minutes=6)
-
-_CRASH, _OOM = "ContainerFailed", "OOMKilled"
-_REPORTED = "Kubernetes itself reports how this pod ended."
-_ALONE = "No other pod failed by itself."
-_FIRST = "It was the first to exit. Its peers' logs could still show another culprit."
-_TIED = "Several pods failed at the same time, and no log tells them apart."
-_ALL_ALIKE = "Every rank ended in the same way."
-_NO_POD = "No pod was seen to fail."
-_BY_EXITS = (None, _REPORTED, _ALONE, _FIRST, _TIED, _ALL_ALIKE, _NO_POD)
 
 
 class Suspect(msgspec.Struct, gc=False):
@@ -70,9 +60,14 @@ class Suspects:
         first, found = self.by_status, self._finding
         if first is None or found is None or not first.pod:
             return None
-        if first.reason != _CRASH and found.culprit.reason == _CRASH:
+        if first.reason != CRASH and found.culprit.reason == CRASH:
             return None  # the cluster's word comes first
         return found if abs(found.culprit.failed_at - first.failed_at) <= ONE_COLLAPSE else None
+
+    @property
+    def is_settled(self) -> bool:
+        """A stored row already has the answer that logs gave, or a better one."""
+        return self._is_stored and bool(self.finding and self.finding.basis >= Basis.LOGS)
 
     @property
     def last_error(self) -> str | None:
@@ -97,7 +92,7 @@ class Suspects:
     def failure(self, attempt: int) -> Failure | None:
         if (root := self.root) is None or not self.failed:
             return None
-        found = self.finding or self._by_exits(root)
+        found = self.finding or by_exits([s.culprit for s in self._ranked] or [root], self.ranks)
         others = [s.culprit for s in self._ranked[bool(found.basis is Basis.EXITS) :]]
         others = [o for o in others if found.basis is Basis.EXITS or o.pod != root.pod]
         return Failure(
@@ -121,31 +116,17 @@ class Suspects:
         """The logs behind a stored failure are gone, so it is all that we have of them."""
         if stored.scope == ALL:
             self.ranks = self.ranks or 1 + len(stored.others)
-        if stored.why in _BY_EXITS:
+        if stored.why in WHYS_OF_EXITS:
             return
         scope = stored.scope or UNKNOWN
         basis = Basis.TERMINATION_MESSAGES if scope == UNKNOWN else Basis.LOGS
-        basis = basis if root.reason == _CRASH else Basis.CLUSTER
+        basis = basis if root.reason == CRASH else Basis.CLUSTER
         known = self.finding
         if known is None or self._is_stored or known.basis < max(basis, Basis.LOGS):
             self._is_stored = True
             self._finding = Finding(
                 culprit=root, scope=scope, why=stored.why, basis=basis, summary=stored.summary
             )
-
-    def _by_exits(self, root: Culprit) -> Finding:
-        others = [suspect.culprit for suspect in self._ranked[1:]]
-        alike = [other for other in others if _weight(other) == _weight(root)]
-        tied = [o for o in alike if o.failed_at - root.failed_at <= TIE]
-        if not root.pod:
-            scope, why = UNKNOWN, _NO_POD
-        elif root.reason == _OOM and 1 < self.ranks <= len(alike) + 1:
-            scope, why = ALL, _ALL_ALIKE
-        elif tied and not (root.reason in DISRUPTIONS and {o.node for o in tied} == {root.node}):
-            scope, why = UNKNOWN, _TIED
-        else:
-            scope, why = ONE, _REPORTED if root.reason != _CRASH else _FIRST if others else _ALONE
-        return Finding(culprit=root, scope=scope, why=why, basis=Basis.EXITS, summary=root.message)
 
     def note_fallback(self, culprit: Culprit) -> None:
         known = self._fallback
@@ -218,9 +199,9 @@ class Suspects:
 
     def _put_late_oom_kill_first(self) -> None:
         first = self._ranked[0].culprit if self._ranked else None
-        if first and first.reason == _CRASH and not first.cause:
+        if first and first.reason == CRASH and not first.cause:
             until = first.failed_at + _LAUNCHER_EXITS_WITHIN
-            self._ranked.sort(key=lambda s: s.culprit.reason != _OOM or s.culprit.failed_at > until)
+            self._ranked.sort(key=lambda s: s.culprit.reason != OOM or s.culprit.failed_at > until)
 
     def _is_ruled_out(self, suspect: Suspect) -> bool:
         """Say whether the job's own account of its end shows that this was not the cause."""
@@ -268,19 +249,7 @@ def _is_same_pod(one: Suspect, other: Suspect) -> bool:
 
 def _order(suspect: Suspect) -> tuple[datetime, int]:
     """Ties are common: times are whole seconds, and the other ranks die right after the first."""
-    return suspect.culprit.failed_at, _weight(suspect.culprit)
-
-
-def _weight(culprit: Culprit) -> int:
-    """A lower weight is less likely a victim's. NCCL aborts a victim, and a teardown ends one."""
-    code = culprit.exit_code or 0
-    by_signal = 128 < code < 160
-    signs = (
-        culprit.error_kind == SYSTEM,
-        culprit.reason == _OOM,
-        by_signal and code not in (134, 143),
-    )
-    return (*signs, by_signal, True).index(True)
+    return suspect.culprit.failed_at, weight(suspect.culprit)
 
 
 def _merge(known: Culprit, later: Culprit, by_kubelet: bool, may_crash_again: bool) -> Culprit:

@@ -153,6 +153,15 @@ def test_the_evidence_is_weighed_in_order(statuses, logs, expected):
     assert player.restart(without=[worker(n) for n in range(len(statuses))]).row.failures == before
 
 
+def test_a_restart_reads_no_log_whose_answer_is_stored():
+    logs = Logs(complaint(), own_error())
+    player = fail([died(), died()], logs)
+    player.read_log = None  # `run` asks for logs only after a first verdict
+    player.restart(70).read_log = logs
+    player.judge()
+    assert (answer(player), len(logs.requests)) == (("one", 1, "Exception"), 2)
+
+
 def test_broken_hardware_is_not_put_down_to_the_user():
     ecc = own_error("RuntimeError: CUDA error: uncorrectable ECC error encountered")
     row = fail([died(), died()], Logs(complaint(), ecc)).row
