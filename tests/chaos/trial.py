@@ -65,8 +65,6 @@ class Trial(Faults):
             problems += self._await_culprits()
             problems += self._audit_cluster()
             self._count()
-            for replica in self._everyone if self._logs else ():
-                (self._logs / f"{replica.name}.log").write_text(replica.output)
             if problems:
                 for replica in self._everyone:
                     notable = [x for x in replica.output.splitlines() if '"transition"' not in x]
@@ -102,6 +100,7 @@ class Trial(Faults):
                 Scene(api, self.db, "default"), kubelet, random.Random(self._seed)
             )
             stack.callback(lambda: [replica.kill() for replica in self.replicas])
+            stack.callback(self._keep_logs)
             stack.enter_context(self._background(self._read_lease, 0.2))
             for _ in range(2):
                 self._add_replica().wait_ready()
@@ -130,6 +129,10 @@ class Trial(Faults):
             thread.join()
         if errors:
             raise errors[0]
+
+    def _keep_logs(self):
+        for replica in self._everyone if self._logs else ():
+            (self._logs / f"{replica.name}.log").write_text(replica.output)
 
     def _add_replica(self):
         replica = Replica(self, f"replica-{len(self._everyone)}")
