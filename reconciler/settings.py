@@ -9,6 +9,8 @@ from pathlib import Path
 # The default Lease's name depends on this list. If it grew, an upgrade would have two leaders.
 DEFAULT_CONTROLLERS = ("notebook", "jobset", "operator")
 INSTALLERS = ("auto", "bundledeployment", "clusterextension")
+# Apache Submarine makes objects of these kinds, so only they are filtered by their owner.
+_OF_SUBMARINE = ("notebook", "pytorchjob", "tfjob", "xgboostjob")
 
 Address = tuple[str, int]
 
@@ -31,6 +33,7 @@ class Settings:
     owner_uid: str = ""
 
     notebook_table: str = ""
+    experiment_table: str = ""
     # What Kubeflow's web app stamps on the Notebooks that it creates.
     user_key: str = "notebooks.kubeflow.org/creator"
     # Flyte's defaults: time for a registry to come back, or for a Secret to arrive.
@@ -65,7 +68,7 @@ class Settings:
         parts = {
             "namespaces": ",".join(sorted(set(self.namespaces))),
             "selector": self.selectors.get(controller),
-            "owner": self.owner_uid if controller == "notebook" else None,
+            "owner": self.owner_uid if controller in _OF_SUBMARINE else None,
         }
         return " ".join([controller, *(f"{key}={value}" for key, value in parts.items() if value)])
 

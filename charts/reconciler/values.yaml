@@ -11,14 +11,14 @@ imagePullSecrets: []
 
 # Part of every row's key. Required with database.existingSecret, as clusters may share a database.
 clusterName: ""
-# Where to watch Notebooks and JobSets. Empty means everywhere, which takes a ClusterRole.
+# Where to watch Notebooks and runs. Empty means everywhere, which takes a ClusterRole.
 namespaces: []
 
 notebook:
   enabled: true
   # A label selector.
   selector: ""
-  # Skip Notebooks that have no ownerReference with this UID.
+  # Skip Notebooks, PyTorchJobs, TFJobs and XGBoostJobs that have no ownerReference with this UID.
   ownerUid: ""
   # An application's own table to keep current as well.
   table: ""
@@ -26,6 +26,20 @@ notebook:
 jobset:
   enabled: true
   # A label selector.
+  selector: ""
+
+# These four are on whenever jobset is, unless you give one an `enabled` of its own. A kind whose
+# CRD isn't installed is waited for.
+trainjob: {selector: ""}
+pytorchjob: {selector: ""}
+tfjob: {selector: ""}
+xgboostjob: {selector: ""}
+# An application's own table of PyTorchJobs, TFJobs and XGBoostJobs to keep current as well.
+experimentTable: ""
+
+# Batch Jobs that no JobSet owns. Most aren't training, so choose yours with the selector.
+job:
+  enabled: false
   selector: ""
 
 operator:

@@ -8,7 +8,6 @@ import click
 from reconciler.cli import options, reading
 from reconciler.cli.output import Table, as_json
 from reconciler.cli.story import story
-from reconciler.kinds import KINDS
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time, utcnow
 
@@ -18,8 +17,8 @@ if TYPE_CHECKING:
 _NAMESAKES_SHOWN = 10
 
 
-@click.command()
-@click.argument("subject", metavar="|".join(kind.name for kind in KINDS))
+@click.command(epilog=f"KIND is one of {', '.join(reading.PLURALS)}.")
+@click.argument("subject", metavar="KIND")
 @click.argument("names", metavar="NAME", nargs=-1)
 @reading.namespace
 @reading.all_namespaces
@@ -42,10 +41,12 @@ def describe(
     """Tell one object's story, also after it has left the cluster."""
     from reconciler.reading.queries import Filter
 
-    kind, names = reading.parse_subject(subject, names)
+    kinds, names = reading.parse_subject(subject, names)
     if len(names) != 1:
-        raise click.UsageError(f"give one name: reconciler describe {kind.name} NAME")
-    wanted = Filter(kind, cluster, None if all_namespaces else namespace, names, deleted=True)
+        raise click.UsageError(
+            f"give one name: reconciler describe {subject.partition('/')[0]} NAME"
+        )
+    wanted = Filter(kinds, cluster, None if all_namespaces else namespace, names, deleted=True)
     asyncio.run(_describe(database_url, wanted, uid, output, whole))
 
 
@@ -63,15 +64,15 @@ async def _describe(
         if chosen is None:
             where = f" in namespace {wanted.namespace}" if wanted.namespace else ""
             where += f" with UID {uid}" if uid else ""
-            listing = f"reconciler get {wanted.kind.resource.plural} --deleted"
+            listing = f"reconciler get {wanted.title.lower()}s --deleted"
             raise ReconcilerError(
-                f"no {wanted.kind.title} named {wanted.names[0]}{where}; try `{listing}`"
+                f"no {wanted.title} named {wanted.names[0]}{where}; try `{listing}`"
             )
         item = await queries.history(connection, chosen)
     if output == "json":
         click.echo(as_json(item))
         return
-    click.echo(story({"kind": wanted.kind.title} | item, now, whole=whole))
+    click.echo(story({"kind": wanted.title} | item, now, whole=whole))
     if others := [row for row in rows if row is not chosen]:
         click.echo(f"\n{len(others)} more had this name; choose one with --uid:")
         lines = Table(("UID", "CLUSTER", "NAMESPACE", "CREATED", "PHASE"), "  ").lines(

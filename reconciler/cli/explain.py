@@ -53,7 +53,7 @@ def explain(
     if not items:
         places = ", ".join("standard input" if name == "-" else name for name in files)
         raise ReconcilerError(
-            f"{places}: no Notebook or JobSet to judge; try `kubectl get jobset,job,pod -o yaml`"
+            f"{places}: no Notebook or run to judge; try `kubectl get jobset,job,pod -o yaml`"
         )
     if output == "json":
         click.echo(as_json(items))
@@ -66,7 +66,7 @@ def _point_to_why(words: tuple[str, ...]) -> None:
     names_a_file = Path(words[0]).exists() or words[0].endswith(
         (".yaml", ".yml", ".json", ".jsonl")
     )
-    if reading.kind_named(words[0]) and not names_a_file:
+    if reading.kinds_named(words[0]) and not names_a_file:
         command = shlex.join(["reconciler", "why", *words])
         raise ReconcilerError(f"explain reads files; to ask the cluster, run `{command}`")
 

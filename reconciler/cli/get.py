@@ -9,7 +9,6 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
-from reconciler.kinds import KINDS
 from reconciler.model.kinds import Column
 from reconciler.model.selectors import parse_selector
 from reconciler.util.errors import ReconcilerError
@@ -30,8 +29,8 @@ _AGE = Column("age", read=lambda row: age(row["created_at"]))
 _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["deleted_at"]))
 
 
-@click.command()
-@click.argument("subject", metavar="|".join(kind.resource.plural for kind in KINDS))
+@click.command(epilog=f"KIND is one of {', '.join(reading.PLURALS)}.")
+@click.argument("subject", metavar="KIND")
 @click.argument("names", nargs=-1)
 @reading.namespace
 @reading.all_namespaces
@@ -61,17 +60,17 @@ def get(
     database_url: str | None,
     **filters: Any,
 ) -> None:
-    """List the objects of one kind, from PostgreSQL."""
+    """List the objects of one kind, or all `runs`, from PostgreSQL."""
     from reconciler.reading.queries import Filter
 
-    kind, names = reading.parse_subject(subject, names)
+    kinds, names = reading.parse_subject(subject, names)
     namespace = None if all_namespaces else namespace
-    phases = kind.presentation.phases
+    phases = kinds[0].presentation.phases
     if phase and phase.lower() not in map(str.lower, phases):
         raise click.UsageError(f"no phase {phase!r}; choose from: {' '.join(phases)}")
     deleted |= (phase or "").lower() in ("deleted", "aborted")
     terms = parse_selector(selector)
-    wanted = Filter(kind, cluster, namespace, names, terms, phase, deleted, **filters)
+    wanted = Filter(kinds, cluster, namespace, names, terms, phase, deleted, **filters)
     asyncio.run(_get(database_url, wanted, output, watch))
 
 
@@ -85,12 +84,12 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
         if rows or watch or output == "json":
             show(rows)
         elif not wanted.names:
-            click.echo(f"No {wanted.kind.title}s found.", err=True)
+            click.echo(f"No {wanted.title}s found.", err=True)
         if watch:
             await _watch(connection, wanted, cursor, show, stale)
         elif missing := set(wanted.names) - {row["name"] for row in rows}:
             hint = " fits the filters" if wanted.is_narrowed else "; try --deleted"
-            raise ReconcilerError(f"no {wanted.kind.title} named {min(missing)}{hint}")
+            raise ReconcilerError(f"no {wanted.title} named {min(missing)}{hint}")
 
 
 async def _watch(
@@ -120,10 +119,11 @@ async def _watch(
 
 
 def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) -> _Show:
-    own = wanted.kind.presentation.columns
+    own = wanted.presentation.columns
     columns = [
         *([Column("cluster")] if many_clusters else []),
         *([] if wanted.namespace else [Column("namespace")]),
+        *([Column("kind")] if wanted.kinds[1:] else []),
         *(Column("name"), Column("phase"), _REASON),
         *(column for column in own if not column.wide),
         *(_SINCE, _AGE),

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from reconciler.reading.queries import Filter
     from reconciler.store.connection import Connection
 
-_KINDS = {word: kind for kind in KINDS for word in (kind.name, *kind.aliases)}
+Kinds = tuple[Kind[Any], ...]
+
+_KINDS: dict[str, Kinds] = {word: (kind,) for kind in KINDS for word in (kind.name, *kind.aliases)}
+_KINDS["run"] = tuple(kind for kind in KINDS if kind.is_run)
+PLURALS = ("runs", *(kind.resource.plural for kind in KINDS))
 
 namespace = click.option("-n", "--namespace", type=options.NAMESPACE, help="Else all namespaces.")
 all_namespaces = click.option(
@@ -30,18 +34,18 @@ cluster_name = options.flag(
 )
 
 
-def kind_named(subject: str) -> Kind[Any] | None:
-    """Read `notebook`, `notebooks.kubeflow.org` or `notebook/NAME`, as kubectl does."""
+def kinds_named(subject: str) -> Kinds | None:
+    """Read `notebook`, `notebooks.kubeflow.org` or `notebook/NAME`, as kubectl does, or `runs`."""
     word = subject.partition("/")[0].lower().partition(".")[0]
     return _KINDS.get(word) or _KINDS.get(word.removesuffix("s"))
 
 
-def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[Kind[Any], tuple[str, ...]]:
+def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[Kinds, tuple[str, ...]]:
     name = subject.partition("/")[2]
-    if not (kind := kind_named(subject)):
-        known = ", ".join(kind.resource.plural for kind in KINDS)
+    if not (kinds := kinds_named(subject)):
+        known = ", ".join(PLURALS)
         raise click.UsageError(f"no kind {subject!r}; choose from {known}")
-    return kind, tuple(each.rpartition("/")[2] for each in (name, *names) if each)
+    return kinds, tuple(each.rpartition("/")[2] for each in (name, *names) if each)
 
 
 @asynccontextmanager

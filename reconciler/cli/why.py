@@ -63,12 +63,12 @@ def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
         return KINDS, None
     if len(words) == 1 and "/" not in words[0] and not _is_plural_kind(words[0]):
         return KINDS, words[0]
-    kind, names = reading.parse_subject(words[0], words[1:])
+    kinds, names = reading.parse_subject(words[0], words[1:])
     if len(names) > 1:
         raise click.UsageError("give at most one name")
-    return (kind,), next(iter(names), None)
+    return kinds, next(iter(names), None)
 
 
 def _is_plural_kind(word: str) -> bool:
     """`why jobsets` asks about a kind. A singular may well be an object's name."""
-    return any(word == kind.resource.plural for kind in KINDS)
+    return word in reading.PLURALS

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from reconciler.kinds.job import JOB
 from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.kubeflow import KUBEFLOW_JOBS
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.kinds.trainjob import TRAINJOB
 from reconciler.model.kinds import Kind
 
-KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET)
+KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET, TRAINJOB, *KUBEFLOW_JOBS, JOB)

@@ -15,7 +15,7 @@ from reconciler.runs.kind import run_kind
 from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
 
 _PREFIX = "jobset.sigs.k8s.io/"
-_NAME = _PREFIX + "jobset-name"
+NAME_LABEL = _PREFIX + "jobset-name"
 _ACTIONS = {
     "FailJobSet": Action.FAIL,
     "RestartJobSet": Action.RESTART,
@@ -67,7 +67,7 @@ class _Spec(Slim):
     managed_by: str = ""
 
 
-class _JobCounts(Slim):
+class JobCounts(Slim):
     name: str = ""
     active: int = 0
     ready: int = 0
@@ -82,7 +82,7 @@ class _Status(Slim):
     restarts: Count = 0
     restarts_count_towards_max: Count = 0
     current_in_place_restart_attempt: Count = 0
-    replicated_jobs_status: tuple[_JobCounts, ...] = ()
+    replicated_jobs_status: tuple[JobCounts, ...] = ()
 
 
 class JobSet(LabelledObject):
@@ -91,7 +91,7 @@ class JobSet(LabelledObject):
 
 
 class _Labels(Slim):
-    name: str = text_field(_NAME)
+    name: str = text_field(NAME_LABEL)
     uid: str = text_field(_PREFIX + "jobset-uid")
     attempt: str = text_field(_PREFIX + "restart-attempt")
     job_attempt: str = text_field(_PREFIX + "job-restart-attempt")
@@ -127,14 +127,14 @@ class _Pod(Pod):
 class JobSetAdapter:
     def describe(self, job: JobSet) -> Run:
         spec, status = job.spec, job.status
-        groups = _groups(spec)
+        groups, jobs = _groups(spec), sum(each.replicas for each in spec.replicated_jobs)
         return Run(
             kind="JobSet",
             metadata=job.metadata,
             groups=groups,
             rank_zero=_rank_zero(spec.coordinator, groups),
             budget=_budget(spec.failure_policy, status),
-            reported=_reported(spec, status),
+            reported=reported(status.replicated_jobs_status, jobs),
             suspended=spec.suspend,
             suspension=find(status.conditions, "Suspended"),
             has_jobs=True,
@@ -145,7 +145,7 @@ class JobSetAdapter:
                 for index, restarts in enumerate(counts.job_restarts)
             ),
             restarting=find(status.conditions, "RestartingJobSet", "True"),
-            ending=_ending(status.conditions),
+            ending=ending(status.conditions),
             runs_elsewhere=spec.managed_by not in ("", _PREFIX + "jobset-controller"),
         )
 
@@ -190,9 +190,8 @@ def _budget(policy: _FailurePolicy, status: _Status) -> Budget:
     return Budget(min(LARGEST_INTEGER, used), policy.max_restarts, rules)
 
 
-def _reported(spec: _Spec, status: _Status) -> Reported:
+def reported(counts: tuple[JobCounts, ...], wanted: int) -> Reported:
     """A JobSet's status counts Jobs, not pods."""
-    counts, wanted = status.replicated_jobs_status, sum(r.replicas for r in spec.replicated_jobs)
     return Reported(
         active=any(each.active for each in counts),
         ran=any(each.ready or each.succeeded or each.failed for each in counts),
@@ -201,7 +200,7 @@ def _reported(spec: _Spec, status: _Status) -> Reported:
     )
 
 
-def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
+def ending(conditions: tuple[Condition, ...]) -> Ending | None:
     if completed := find(conditions, "Completed", "True"):
         return Ending(condition=completed, succeeded=True)
     if failed := find(conditions, "Failed", "True"):
@@ -209,11 +208,9 @@ def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
     return None
 
 
-JOBSET = run_kind(
-    JobSetAdapter(),
+WATCHES = (
     Watch("jobsets", Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", JobSet)),
-    Watch("jobs", Resource("batch/v1", "Job", "jobs", _Job, _NAME), owner_label=_NAME),
-    Watch("pods", Resource("v1", "Pod", "pods", _Pod, _NAME), owner_label=_NAME),
-    view="jobsets",
-    aliases=("js",),
+    Watch("jobs", Resource("batch/v1", "Job", "jobs", _Job, NAME_LABEL), owner_label=NAME_LABEL),
+    Watch("pods", Resource("v1", "Pod", "pods", _Pod, NAME_LABEL), owner_label=NAME_LABEL),
 )
+JOBSET = run_kind(JobSetAdapter(), *WATCHES, view="jobsets", aliases=("js",))

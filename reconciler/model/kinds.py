@@ -10,6 +10,9 @@ from reconciler.model.objects import LabelledObject, Object, Resource
 from reconciler.model.rows import D, Row, Value
 from reconciler.settings import Settings
 
+# This view holds every kind of run, and has a column `kind`.
+RUNS_VIEW = "runs"
+
 # A row as a public view shows it, by column.
 ViewRow = dict[str, Any]
 # Says whether the watch of this name can be read. If it can't, its silence proves nothing.

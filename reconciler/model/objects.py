@@ -59,6 +59,9 @@ class Metadata(Identity):
     def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references if owner.controller), None)
 
+    def has_owner(self, uid: str) -> bool:
+        return any(owner.uid == uid for owner in self.owner_references)
+
     def annotation_or_label(self, key: str) -> str | None:
         return self.annotations.get(key) or self.labels.get(key)
 

@@ -9,14 +9,15 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import structlog
 
-from reconciler.kinds.notebook.model import ID_LABEL, Details
 from reconciler.model.rows import Row
 from reconciler.outputs import table_sql
+from reconciler.outputs.table_layouts import Layout
+from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
-from reconciler.recording.sync import DatabaseSync
 from reconciler.runtime.probes import Check
 from reconciler.store.connection import Connection, DatabaseError, RejectedError, UnavailableError
 from reconciler.store.database import RETRY, Database
@@ -25,18 +26,25 @@ from reconciler.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 
-# The application creates a Notebook before its row, so a missing row is tried again for a while.
+# The application creates an object before its row, so a missing row is tried again for a while.
 RETRY_SECONDS = 5
 PATIENCE_SECONDS = 300
 
 
-class TableMirror(Listener[Details]):
+class TableMirror(Listener[Any]):
     def __init__(
-        self, name: str, database: Database, sync: DatabaseSync[Details], metrics: Metrics
+        self,
+        name: str,
+        layout: Layout,
+        controller: KindController[Any],
+        database: Database,
+        metrics: Metrics,
     ) -> None:
         self._name = name
         self._database = database
-        self._sync = sync
+        self._layout = layout
+        self._controller = controller.kind.name
+        self._sync = controller.sync
         self._connection = Connection(database.url)
         self._clock = asyncio.get_running_loop().time
         self._table: table_sql.Table | None = None
@@ -51,15 +59,16 @@ class TableMirror(Listener[Details]):
         self._refused: set[str] = set()
         self._log = log.bind(table=name)
         self._errors = metrics.counter(
-            "reconciler_notebook_table_errors_total", "Failed updates of --notebook-table."
+            f"reconciler_{layout.subject}_table_errors_total",
+            f"Failed updates of --{layout.subject}-table.",
         )
 
     def claimed(self) -> None:
         self._copy_all = True
         self._wake.set()
 
-    def committed(self, row: Row[Details]) -> None:
-        if key := row.labels.get(ID_LABEL):
+    def committed(self, row: Row[Any]) -> None:
+        if key := self._layout.id_of(row):
             self._due[key] = self._clock() + PATIENCE_SECONDS
             self._wake.set()
 
@@ -67,7 +76,7 @@ class TableMirror(Listener[Details]):
         return ()
 
     def readiness(self) -> Iterable[Check]:
-        yield "notebook/table", None if self._table else "not checked yet"
+        yield f"{self._controller}/table", None if self._table else "not checked yet"
 
     async def drain(self) -> None:
         if self._due and self._table:
@@ -93,7 +102,7 @@ class TableMirror(Listener[Details]):
     async def _inspect(self) -> table_sql.Table:
         while True:
             try:
-                return await table_sql.inspect(self._connection, self._name)
+                return await table_sql.inspect(self._connection, self._name, self._layout)
             except UnavailableError:
                 await asyncio.sleep(RETRY.longest)
 
@@ -105,7 +114,7 @@ class TableMirror(Listener[Details]):
         if self._copy_all and self._sync.may_write:
             self._copy_all = False
             try:
-                keys = await table_sql.claimed_ids(self._connection, token)
+                keys = await table_sql.claimed_ids(self._connection, token, self._layout)
             except DatabaseError:
                 self._copy_all = True
                 raise
@@ -139,7 +148,8 @@ class TableMirror(Listener[Details]):
             self._retry_at = min(self._retry_at, now + RETRY_SECONDS)
         for claim in set(outcome.refused) - self._refused:
             self._refused.add(claim)
-            self._log.warning("ignoring a notebook-id that is another notebook's", notebook=claim)
+            what = self._layout.subject
+            self._log.warning(f"ignoring an id that is another {what}'s", **{what: claim})
 
     def _note_failure(self, error: DatabaseError) -> None:
         self._errors.inc()

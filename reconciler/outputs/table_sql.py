@@ -1,22 +1,12 @@
-"""The SQL for an application's own table of notebooks."""
+"""The SQL for an application's own table."""
 
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reconciler.outputs.table_layouts import Layout
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection, SetupError, quote_name
-
-# What each column is set to, from the row of the Notebook that owns the id.
-_VALUES = {
-    "notebook_status": "CASE phase WHEN 'deleted' THEN 'not_found' ELSE phase END",
-    "reason": """'The notebook instance is '
-        || CASE phase WHEN 'pulling' THEN 'creating' WHEN 'deleted' THEN 'not found' ELSE phase END
-        || CASE WHEN phase IN ('failed', 'waiting') AND message <> 'the notebook is ' || phase
-                THEN ': ' || message ELSE '' END""",
-    "update_time": "since",
-    "deleted_time": "deleted_at",
-}
 
 _COLUMNS = """
 SELECT attname, format_type(atttypid, atttypmod),
@@ -26,21 +16,20 @@ FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisd
 
 # A row that closed while the table was in trouble, or just before a crash, is still to be copied.
 _CLAIMED_IDS = """
-SELECT DISTINCT labels ->> 'notebook-id'
+SELECT DISTINCT {id}
 FROM reconciler.scopes AS s JOIN reconciler.objects AS o ON o.scope_id = s.id
-WHERE s.token = $1 AND labels ->> 'notebook-id' IS NOT NULL
+WHERE s.token = $1 AND {claims}
     AND (deleted_at IS NULL OR deleted_at > now() - interval '7 days')
 """
 
-# Labels can be forged. An id belongs to the namespace that claimed it first, and there to the
-# newest Notebook that exists. Rows that the application has locked are left for the next try.
+# Labels and names can be forged. An id belongs to the namespace that claimed it first, and there
+# to the newest object that exists. Rows that the application has locked are left for the next try.
 _COPY = """
 WITH {fence},
 claims AS (
-    SELECT o.*, labels ->> 'notebook-id' AS key, (details ->> 'claimed_at')::timestamptz AS claimed
+    SELECT o.*, {id} AS key, (details ->> 'claimed_at')::timestamptz AS claimed
     FROM reconciler.objects AS o
-    WHERE labels ->> 'notebook-id' = ANY($2) AND labels ->> 'notebook-id' IS NOT NULL
-        AND kind = 'Notebook'
+    WHERE {id} = ANY($2) AND {claims}
 ),
 homes AS (
     SELECT DISTINCT ON (key) key, cluster, namespace FROM claims
@@ -52,7 +41,7 @@ owners AS (
 ),
 wanted AS (
     SELECT key, {values} FROM owners JOIN fence USING (cluster)
-    WHERE reason <> 'Unwatched' AND NOT details ? 'blank'
+    WHERE reason <> 'Unwatched' AND NOT ({left_alone})
 ),
 stale AS (
     SELECT key FROM wanted AS w JOIN {table} AS t ON t.id::text = w.key
@@ -78,7 +67,7 @@ SELECT ARRAY(SELECT key FROM wanted EXCEPT SELECT id::text FROM {table} WHERE id
 class Outcome:
     missing: Sequence[str] = ()
     locked: Sequence[str] = ()
-    # Notebooks whose id is another's.
+    # Objects whose id is another's.
     refused: Sequence[str] = ()
 
 
@@ -94,30 +83,38 @@ class Table:
         return Outcome(*row)
 
 
-async def inspect(connection: Connection, name: str) -> Table:
+async def inspect(connection: Connection, name: str, layout: Layout) -> Table:
     quoted = ".".join(map(quote_name, name.split(".", 1)))
     found = await connection.fetch(_COLUMNS, quoted)
     if not found:
-        raise SetupError(f"there is no table {quoted}; create it, or correct --notebook-table")
+        raise SetupError(
+            f"there is no table {quoted}; create it, or correct --{layout.subject}-table"
+        )
     types = {column: sql_type for column, sql_type, _ in found}
-    if missing := [column for column in ("id", *_VALUES) if column not in types]:
+    if missing := [column for column in ("id", *layout.values) if column not in types]:
         raise SetupError(f"the table {quoted} has no column {', '.join(missing)}; add it")
-    if denied := [column for column, _, allowed in found if column in _VALUES and not allowed]:
+    if denied := [
+        column for column, _, allowed in found if column in layout.values and not allowed
+    ]:
         raise SetupError(f"we may not set {', '.join(denied)}; grant SELECT and UPDATE on {quoted}")
     return Table(
         _COPY.format(
             fence=FENCE,
             table=quoted,
-            values=", ".join(f"{_cast(sql, types[c])} AS {c}" for c, sql in _VALUES.items()),
-            columns=", ".join(_VALUES),
-            theirs=", ".join(f"t.{column}" for column in _VALUES),
-            ours=", ".join(f"w.{column}" for column in _VALUES),
+            id=layout.id_sql,
+            claims=layout.claims_sql,
+            left_alone=layout.left_alone,
+            values=", ".join(f"{_cast(sql, types[c])} AS {c}" for c, sql in layout.values.items()),
+            columns=", ".join(layout.values),
+            theirs=", ".join(f"t.{column}" for column in layout.values),
+            ours=", ".join(f"w.{column}" for column in layout.values),
         )
     )
 
 
-async def claimed_ids(connection: Connection, token: uuid.UUID | None) -> list[str]:
-    return [key for (key,) in await connection.fetch(_CLAIMED_IDS, token)]
+async def claimed_ids(connection: Connection, token: uuid.UUID | None, layout: Layout) -> list[str]:
+    query = _CLAIMED_IDS.format(id=layout.id_sql, claims=layout.claims_sql)
+    return [key for (key,) in await connection.fetch(query, token)]
 
 
 def _cast(sql: str, sql_type: str) -> str:

@@ -7,6 +7,7 @@ from reconciler.outputs.notebook_metrics import NotebookMetrics
 from reconciler.outputs.run_events import RunEvents
 from reconciler.outputs.run_metrics import RunMetrics
 from reconciler.outputs.stuck import StuckReporter
+from reconciler.outputs.table_layouts import EXPERIMENTS, NOTEBOOKS
 from reconciler.outputs.table_mirror import TableMirror
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context, Part
@@ -26,8 +27,13 @@ def attach_outputs(
         listeners += [RunMetrics(controller, metrics), RunEvents(kind, poster)]
     if kind is NOTEBOOK:
         listeners.append(NotebookMetrics(metrics))
-        if table := context.settings.notebook_table:
-            mirror = TableMirror(table, database, controller.sync, metrics)
+    settings = context.settings
+    for layout, table in (
+        (NOTEBOOKS, settings.notebook_table),
+        (EXPERIMENTS, settings.experiment_table),
+    ):
+        if table and kind.title in layout.kinds:
+            mirror = TableMirror(table, layout, controller, database, metrics)
             listeners.append(mirror)
             parts.append(mirror)
     return parts

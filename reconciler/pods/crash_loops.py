@@ -38,8 +38,10 @@ def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
     if state.waiting and state.waiting.reason == "CrashLoopBackOff":
         failures = _failures_behind(state.waiting.message) or status.restart_count + 1
         return CrashLoop(status, last, _began(pod, last, failures)) if failures > 1 else None
+    if last is None:
+        return _loop_without_last_exit(pod, status)
     # A container that exits 0 is restarted too, in a notebook.
-    if not last or not (diagnosis.is_crash(last) or last.reason == "Completed"):
+    if not (diagnosis.is_crash(last) or last.reason == "Completed"):
         return None
     if end := state.terminated:
         failed = diagnosis.is_crash(end) or (end.exit_code == last.exit_code == 0)
@@ -53,6 +55,16 @@ def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
         return CrashLoop(status, last, since)
     patience = min(_HEALTHY_RUN, max(_SHORTEST_RECOVERY, 2 * _ran_for(last)))
     return CrashLoop(status, last, since, started_at + patience)
+
+
+def _loop_without_last_exit(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
+    """The kubelet forgets a container's last exit when it collects the dead container."""
+    end, running, restarts = status.state.terminated, status.state.running, status.restart_count
+    if restarts and end and diagnosis.is_crash(end) and _ran_for(end) < _HEALTHY_RUN:
+        return CrashLoop(status, end, _began(pod, end, restarts + 1))
+    if restarts >= 2 and running and running.started_at:
+        return CrashLoop(status, None, running.started_at, running.started_at + _SHORTEST_RECOVERY)
+    return None
 
 
 def _failures_behind(backoff_message: str) -> int | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from reconciler.model.kinds import Kind, ViewRow
+from reconciler.model.kinds import RUNS_VIEW, Kind, Presentation, ViewRow
 from reconciler.model.selectors import Requirement
 from reconciler.store.connection import Connection, SetupError
 
@@ -28,15 +28,15 @@ _WITH_CURSOR = """
 SELECT pg_current_snapshot()::text AS cursor, found.*
 FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
 """
-# A reader may not see the table of migrations, so we look for the newest column that we need.
+# A reader may not see the table of migrations, so we look for the newest view that we need.
 _IS_CURRENT = """
-SELECT EXISTS (SELECT FROM pg_attribute AS a JOIN pg_class AS c ON c.oid = a.attrelid
-               WHERE c.relnamespace = to_regnamespace('reconciler') AND c.relname = 'transitions'
-                   AND a.attname = 'stuck')
+SELECT EXISTS (SELECT FROM pg_class
+               WHERE relnamespace = to_regnamespace('reconciler') AND relname = 'run_failures')
 """
 _STALE_WRITERS = """
 SELECT cluster, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
-WHERE kind = $1 AND cluster = coalesce($2, cluster) AND last_seen_at < now() - $3::interval
+WHERE kind = ANY($1) AND cluster = coalesce($2, cluster)
+    AND last_seen_at < now() - $3::interval
     AND (has_live_rows OR NOT EXISTS (
         SELECT FROM reconciler.writers
         WHERE (cluster, kind) = (w.cluster, w.kind) AND last_seen_at > w.last_seen_at))
@@ -46,7 +46,8 @@ ORDER BY cluster, scope
 
 @dataclass(frozen=True)
 class Filter:
-    kind: Kind[Any]
+    # One kind, or all the kinds of run.
+    kinds: Sequence[Kind[Any]]
     cluster: str | None = None
     namespace: str | None = None
     names: Sequence[str] = ()
@@ -67,7 +68,15 @@ class Filter:
 
     @property
     def view(self) -> str:
-        return f"reconciler.{self.kind.view}"
+        return f"reconciler.{RUNS_VIEW if self.kinds[1:] else self.kinds[0].view}"
+
+    @property
+    def title(self) -> str:
+        return "run" if self.kinds[1:] else self.kinds[0].title
+
+    @property
+    def presentation(self) -> Presentation[Any]:
+        return self.kinds[0].presentation
 
 
 class _Conditions:
@@ -80,6 +89,8 @@ class _Conditions:
         for column, value in (("cluster", wanted.cluster), ("namespace", wanted.namespace)):
             if value:
                 self.add(f"v.{column} = {{}}", value)
+        if wanted.view == f"reconciler.{RUNS_VIEW}":
+            self.add("v.kind = ANY({})", [kind.title for kind in wanted.kinds])
         if wanted.names:
             self.add("v.name = ANY({})", wanted.names)
         for requirement in wanted.selector:
@@ -88,11 +99,11 @@ class _Conditions:
             if value:
                 self.add(f"lower({state}.{column}) = lower({{}})", value)
         if wanted.failed:
-            self.add(f"{state}.phase = ANY({{}})", wanted.kind.presentation.failed_phases)
+            self.add(f"{state}.phase = ANY({{}})", wanted.presentation.failed_phases)
         if wanted.stuck:
             self.add(f"{state}.stuck")
         if wanted.node:
-            self.add(wanted.kind.presentation.on_node, wanted.node)
+            self.add(wanted.presentation.on_node, wanted.node)
 
     def __str__(self) -> str:
         return " AND ".join(self.terms)
@@ -163,9 +174,11 @@ async def listen(connection: Connection, wake: Callable[[], None]) -> None:
 async def history(connection: Connection, row: ViewRow) -> ViewRow:
     """Return a row with its `transitions` and `failures`, oldest first."""
     found = {}
+    # Only the view of all runs gives a `kind`. It lacks the JobSets that a TrainJob owns.
+    failures = "run_failures" if "kind" in row else "jobset_failures"
     for key, view, order in (
         ("transitions", "transitions", "id"),
-        ("failures", "jobset_failures", "attempt"),
+        ("failures", failures, "attempt"),
     ):
         query = f"SELECT * FROM reconciler.{view} WHERE cluster = $1 AND uid = $2 ORDER BY {order}"
         found[key] = list(map(_plain, await connection.fetch(query, row["cluster"], row["uid"])))
@@ -174,7 +187,8 @@ async def history(connection: Connection, row: ViewRow) -> ViewRow:
 
 async def stale_writers(connection: Connection, wanted: Filter) -> list[ViewRow]:
     """Return the silent writers that rows depend on, leaving out those that were replaced."""
-    rows = await connection.fetch(_STALE_WRITERS, wanted.kind.title, wanted.cluster, STALE_AFTER)
+    titles = [kind.title for kind in wanted.kinds]
+    rows = await connection.fetch(_STALE_WRITERS, titles, wanted.cluster, STALE_AFTER)
     return list(map(dict, rows))
 
 

@@ -32,7 +32,8 @@ class Rule(Value, frozen=True):
 
 class Budget(Value, frozen=True):
     used: int = 0
-    limit: int = 0
+    # None means that there is no limit.
+    limit: int | None = 0
     # The first rule that applies decides. With none, the run restarts while its budget lasts.
     rules: tuple[Rule, ...] = ()
 
@@ -58,5 +59,6 @@ class Budget(Value, frozen=True):
             case Action.RESTART_FOR_FREE:
                 return Outcome.RESTART
             case Action.RESTART:
-                return Outcome.RESTART if self.used < self.limit else Outcome.BUDGET_SPENT
+                is_spent = self.limit is not None and self.used >= self.limit
+                return Outcome.BUDGET_SPENT if is_spent else Outcome.RESTART
         return Outcome.UNKNOWN

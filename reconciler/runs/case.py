@@ -6,16 +6,15 @@ from datetime import datetime
 import msgspec
 
 from reconciler.model.rows import Failure, Row
-from reconciler.runs.budget import Outcome
+from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.budget import Budget, Outcome
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence
+from reconciler.runs.jobs import BACKOFF_LIMIT
 from reconciler.runs.kueue.model import QUEUE_LABEL, Workload
 from reconciler.runs.kueue.queues import Preemption
 from reconciler.runs.members import RUNNING
 from reconciler.runs.model import Run
-
-# A Job gives this reason when a failed pod ends it.
-_BACKOFF_LIMIT = "BackoffLimitExceeded"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +44,22 @@ class Case:
         return self.evidence.causes.failures(self.evidence.number)
 
     @property
+    def budget(self) -> Budget:
+        """Restarts in place are counted only on the pods, which a run's end may delete."""
+        run, budget = self.run, self.run.budget
+        if not run.retries_pods:
+            return budget
+        used = max(budget.used, self.evidence.members.restarts_in_place)
+        if run.ending and self.previous:
+            used = max(used, self.previous.details.restarts_charged or 0)
+        most = LARGEST_INTEGER if budget.limit is None else budget.limit
+        return msgspec.structs.replace(budget, used=min(used, most))
+
+    @property
     def outcome(self) -> Outcome | None:
         """What the run's failure policy will do about the jobs that have failed."""
         failed = self.evidence.attempt.failed_groups(self.run)
-        return self.run.budget.outcome((f.job[0], f.reason or _BACKOFF_LIMIT) for f in failed)
+        return self.run.budget.outcome((f.job[0], f.reason or BACKOFF_LIMIT) for f in failed)
 
     @property
     def workload(self) -> Workload | None:

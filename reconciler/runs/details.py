@@ -102,6 +102,8 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     report: Report | None = None
 
     preemption: Preemption | None = None
+    # When it was first seen to claim its name as an application's id.
+    claimed_at: datetime | None = None
     # What was wrong with its pods when it was suspended.
     last_trouble: str = ""
     # The reason and time of the last pod that failed the run by not starting, in any attempt.

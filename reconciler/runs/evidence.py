@@ -67,6 +67,7 @@ class Evidence:
         # When it was last suspended or resumed, if ever.
         self.turned_at: datetime | None = None
         self.preemption: Preemption | None = None
+        self.claimed_at: datetime | None = None
         # The worst trouble among the pods that were last stopped, and its place in CAUSES_IN_ORDER.
         self.last_trouble = ""
         self._last_trouble_order = len(CAUSES_IN_ORDER)
@@ -101,6 +102,7 @@ class Evidence:
         before, self.run = self.run, run
         if before and run.attempt > self.number:  # we watched the last attempt, and it failed
             self.causes.fail(self.number, blame_condition(run.restarting or _UNSEEN, None, now))
+        self.claimed_at = (self.claimed_at or now) if run.claims_its_name else None
         self._note_suspension(before, run, now)
         moved = self._move_to(run, now)
         for job, restarts in run.job_attempts:
@@ -176,6 +178,7 @@ class Evidence:
     def restore(self, row: Row[Details], now: datetime) -> None:
         stored, number = row.details, row.attempt or 0
         self.stored = stored
+        self.claimed_at = self.claimed_at and (stored.claimed_at or self.claimed_at)
         self.preemption = merged(stored.preemption, self.preemption)
         if self.run and self.run.suspended:
             self.last_trouble = stored.last_trouble or self.last_trouble
@@ -207,7 +210,9 @@ class Evidence:
         self.causes.note_replacement(place, pod)
         if problem is None:
             ended = pod.deleting or pod.status.phase == "Succeeded"
-            if not (ended or diagnosis.restarts_all_containers(pod)):
+            # The kubelet may forget the exit of a container that it has restarted.
+            restarted = any(status.restart_count for status in pod.status.container_statuses)
+            if not (ended or restarted or diagnosis.restarts_all_containers(pod)):
                 self.causes.clear_recovered(place.attempt, pod.metadata.name)
             return None
         culprit = blame_pod(pod, place, diagnosis.with_probe(problem, reports), now)

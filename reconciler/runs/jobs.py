@@ -9,6 +9,9 @@ from reconciler.pods.template import LARGEST_INTEGER, PodTemplate
 from reconciler.runs.model import Group
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+# A Job gives these reasons when it has reached one of its limits.
+BACKOFF_LIMIT, DEADLINE = "BackoffLimitExceeded", "DeadlineExceeded"
+_DEFAULT_BACKOFF_LIMIT = 6
 
 Count = Annotated[int, msgspec.Meta(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
 
@@ -24,6 +27,10 @@ class JobSpec(Slim):
     pod_failure_policy: _Present | None = None
     template: PodTemplate = msgspec.field(default_factory=PodTemplate)
 
+    @property
+    def retries(self) -> int:
+        return _DEFAULT_BACKOFF_LIMIT if self.backoff_limit is None else self.backoff_limit
+
     def as_group(self, name: str, jobs: int = 1, *, runs_first: bool = False) -> Group:
         completions = self.parallelism if self.completions is None else self.completions
         return Group(
@@ -31,6 +38,7 @@ class JobSpec(Slim):
             pods=max(0, jobs) * max(0, min(self.parallelism, completions)),
             template=self.template.spec,
             fails_with_first_pod=self.backoff_limit == 0 and self.pod_failure_policy is None,
+            retries=self.retries,
             counts_restarts=self.template.spec.restart_policy != "Never",
             runs_first=runs_first,
         )

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from reconciler.model.kinds import Kind, Watch
+from reconciler.model.kinds import RUNS_VIEW, Kind, Watch
 from reconciler.pods.events import POD_PROGRESS, WARNINGS
 from reconciler.pods.nodes import NODES
 from reconciler.runs.details import Details
@@ -14,13 +14,17 @@ from reconciler.runs.tracker import RunTracker
 
 
 def run_kind(
-    adapter: RunAdapter[Any], *watches: Watch, view: str, aliases: tuple[str, ...] = ()
+    adapter: RunAdapter[Any],
+    *watches: Watch,
+    view: str = RUNS_VIEW,
+    aliases: tuple[str, ...] = (),
+    tracker: type[RunTracker] = RunTracker,
 ) -> Kind[Details]:
     """`watches` are the job's own, and then those of its Jobs and pods."""
     return Kind(
         watches=(*watches, WARNINGS, POD_PROGRESS, NODES, WORKLOADS, LOCAL_QUEUES, CLUSTER_QUEUES),
         details=Details,
-        tracker=partial(RunTracker, adapter),
+        tracker=partial(tracker, adapter),
         view=view,
         presentation=PRESENTATION,
         aliases=aliases,

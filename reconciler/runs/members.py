@@ -8,7 +8,7 @@ import msgspec
 
 from reconciler.model.objects import Condition, Identity
 from reconciler.model.rows import Value
-from reconciler.pods import events, starting, troubles
+from reconciler.pods import diagnosis, events, starting, troubles
 from reconciler.pods.events import Report, Reports
 from reconciler.pods.model import Pod
 from reconciler.pods.troubles import Trouble
@@ -26,6 +26,7 @@ CAUSES_IN_ORDER = (
     *(events.REFUSED, events.PROBE_FAILED, troubles.CRASH_LOOP, troubles.NOT_READY),
 )
 PENDING, RUNNING, FAILED, SUCCEEDED = "Pending", "Running", "Failed", "Succeeded"
+CRASHED = "Crashed"
 
 _NO_REPORTS: Reports = {}
 
@@ -54,6 +55,9 @@ class Members:
         self.newest = self.last_removal = LONG_AGO
         # How many pods are in each state, by attempt and group.
         self._counts: Counter[tuple[int, str, str]] = Counter()
+        # The same by rank, where a pod whose container has just crashed is CRASHED.
+        self._of_rank: Counter[tuple[Rank, str]] = Counter()
+        self.restarts_in_place = 0
         # What Events say of the run or of each member, by its UID.
         self._reports: dict[str, Reports] = {}
         self._refusals: dict[str, Report] = {}
@@ -66,6 +70,9 @@ class Members:
 
     def count(self, attempt: int, groups: Iterable[Group], *states: str) -> int:
         return sum(self._counts[attempt, group.name, state] for group in groups for state in states)
+
+    def has(self, rank: Rank, *states: str) -> bool:
+        return any((rank, state) in self._of_rank for state in states)
 
     def reports_of(self, uid: str) -> Reports:
         return self._reports.get(uid, _NO_REPORTS)
@@ -157,6 +164,18 @@ class Members:
             self._counts[key] += step
             if not self._counts[key]:
                 del self._counts[key]
+        if place.rank[1] < 0:  # only runs that retry their pods one by one ask about a rank
+            self._count_rank(pod, place.rank, step)
+
+    def _count_rank(self, pod: Pod, rank: Rank, step: int) -> None:
+        statuses = pod.status.container_statuses
+        self.restarts_in_place += step * sum(status.restart_count for status in statuses)
+        ends = filter(None, (status.state.terminated for status in statuses))
+        if not pod.deleting:
+            key = rank, CRASHED if any(map(diagnosis.is_crash, ends)) else state_of(pod)
+            self._of_rank[key] += step
+            if not self._of_rank[key]:
+                del self._of_rank[key]
 
 
 def state_of(pod: Pod) -> str:

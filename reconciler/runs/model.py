@@ -20,6 +20,8 @@ class Group(Value, frozen=True, kw_only=True):
     template: TemplateSpec
     # One failed pod fails its job, so we need not wait for the job to say so.
     fails_with_first_pod: bool = False
+    # How often its Job retries failed pods, where a Job makes them.
+    retries: int = 0
     # Its job counts the restarts of all containers as failures, those of sidecars too.
     counts_restarts: bool = False
     # Other groups start only when this one has finished, as after fetching a data set.
@@ -33,6 +35,8 @@ class Ending(Value, frozen=True, kw_only=True):
     succeeded: bool = False
     # A rule of the user's ended it, so trying again would not help.
     permanent: bool = False
+    # It would have ended however many restarts were left.
+    ignores_budget: bool = False
 
 
 class Reported(Value, frozen=True, kw_only=True):
@@ -52,6 +56,8 @@ class Run(Value, frozen=True, kw_only=True):
     metadata: Metadata
     groups: tuple[Group, ...]
     rank_zero: Rank
+    # The container that trains, if the kind prescribes its name.
+    main_container: str = ""
     budget: Budget
     reported: Reported
     suspended: bool = False
@@ -59,6 +65,8 @@ class Run(Value, frozen=True, kw_only=True):
     suspension: Condition | None = None
     # Its pods are made by Jobs, and not by its own controller.
     has_jobs: bool = False
+    # It never restarts as a whole. Each pod that it retries counts against its budget instead.
+    retries_pods: bool = False
     # How often the whole run has been restarted.
     attempt: int = 0
     # How often each job has been restarted on its own, within this attempt.
@@ -66,6 +74,10 @@ class Run(Value, frozen=True, kw_only=True):
     # The run says that it is restarting, and why.
     restarting: Condition | None = None
     ending: Ending | None = None
+    # Its end doesn't stop the pods that still run.
+    leaves_pods: bool = False
+    # An application knows the run by its name, as Apache Submarine knows its experiments.
+    claims_its_name: bool = False
     # Another controller, such as MultiKueue, runs the pods where we can't see them.
     runs_elsewhere: bool = False
 

@@ -7,6 +7,7 @@ from reconciler.model.rows import Row
 from reconciler.pods import advice
 from reconciler.runs.details import Details
 from reconciler.runs.kueue.model import JOB_UID_LABEL
+from reconciler.runs.retries import LEFTOVERS
 from reconciler.runs.rules import FAILURES
 from reconciler.util.text import plural
 
@@ -32,7 +33,9 @@ def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:
 
 
 def _budget(item: ViewRow) -> str:
-    used, limit = item["restarts_charged"] or 0, item["max_restarts"] or 0
+    used, limit = item["restarts_charged"] or 0, item["max_restarts"]
+    if limit is None:
+        return f"no limit on restarts ({used} used)"
     if not limit:
         return "no restarts allowed"
     if item["final"]:
@@ -40,10 +43,21 @@ def _budget(item: ViewRow) -> str:
     return f"{max(0, limit - used)} of {plural(limit, 'restart')} left"
 
 
+def _restarts(item: ViewRow) -> str:
+    limit = item["max_restarts"]
+    return f"{item['restarts_charged']}/{'-' if limit is None else limit}"
+
+
+def _is_well(item: ViewRow) -> bool:
+    has_leftovers = LEFTOVERS in item["message"]
+    return item["reason"] in ("Running", "Completed") and not (item["cause"] or has_leftovers)
+
+
 def _next_command(item: ViewRow) -> list[str] | None:
     cause, pod, queue = item["cause"], item["troubled_pod"], item["queue"]
-    if cause is None:
-        return None
+    if cause is None:  # deleting a run that has succeeded also removes the pods that it left
+        has_leftovers = LEFTOVERS in item["message"]
+        return ["delete", item["kind"].lower(), item["name"]] if has_leftovers else None
     if cause in ("QueueUnavailable", "ExceedsQuota"):
         return (
             ["get", "localqueues"]
@@ -65,13 +79,15 @@ PRESENTATION = Presentation(
         *("RetryableFailure", "PermanentFailure", "Aborted"),
     ),
     failed_phases=FAILURES,
-    is_well=lambda item: item["reason"] in ("Running", "Completed") and not item["cause"],
+    is_well=_is_well,
+    # The failures of a JobSet that a TrainJob owns are only in the second view.
     on_node="""(v.troubled_node = {0} OR EXISTS (
-        SELECT FROM reconciler.jobset_failures AS f
+        SELECT FROM (SELECT cluster, uid, node FROM reconciler.run_failures UNION ALL
+                     SELECT cluster, uid, node FROM reconciler.jobset_failures) AS f
         WHERE (f.cluster, f.uid, f.node) = (v.cluster, v.uid, {0})))""",
     columns=(
         Column("attempt"),
-        Column("restarts", read=lambda row: f"{row['restarts_charged']}/{row['max_restarts']}"),
+        Column("restarts", read=_restarts),
         Column("pods", wide=True),
         Column("pods_running", wide=True),
         Column("queue", wide=True),

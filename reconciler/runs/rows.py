@@ -10,6 +10,7 @@ from reconciler.runs.case import Case
 from reconciler.runs.details import Details, FailedGroup, Member
 from reconciler.runs.members import RUNNING
 from reconciler.runs.model import Run
+from reconciler.runs.retries import LEFTOVERS
 from reconciler.runs.rules import FAILURES, Verdict
 from reconciler.util.text import NAME_LIMIT, storable
 
@@ -55,7 +56,7 @@ def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
             replace(row, cause=None),
             replace(details, cause_since=None, troubled_node=None),
         )
-    row = replace(row, stuck=False, details=details)
+    row = replace(row, stuck=False, details=details, message=row.message.partition(LEFTOVERS)[0])
     if row.final:
         return replace(row, deleted_at=at)
     if reason == UNWATCHED:  # the run goes on, for all we know
@@ -80,7 +81,7 @@ def _details(case: Case, verdict: Verdict) -> Details:
         parent_kind=parent.kind if parent else None,
         parent_name=parent.name if parent else None,
         pods=run.pods,
-        restarts_charged=run.budget.used,
+        restarts_charged=case.budget.used,
         max_restarts=run.budget.limit,
         error_kind=verdict.error_kind,
         primary_pod=pod,
@@ -102,6 +103,7 @@ def _details(case: Case, verdict: Verdict) -> Details:
         suspect=None if has_failed else evidence.culprit,
         report=events.lasting(cause.report, stored_report) if cause else None,
         preemption=preemption,
+        claimed_at=evidence.claimed_at,
         last_trouble=storable(evidence.last_trouble) if run.suspended else "",
         last_blocked=_last_blocked(case, verdict),
     )
@@ -127,14 +129,14 @@ def _failed_group(case: Case) -> FailedGroup | None:
 
 def _image(run: Run) -> str:
     group = run.group(run.rank_zero[0])
-    container = run.metadata.annotation_or_label(_PRIMARY_CONTAINER)
+    container = run.metadata.annotation_or_label(_PRIMARY_CONTAINER) or run.main_container
     return group.template.image_of(container) if group else ""
 
 
 def _primary(case: Case, verdict: Verdict, lowest: Member | None) -> tuple[str | None, str | None]:
     """Return the pod and the container whose logs are most worth reading."""
     chosen = case.run.metadata.annotation_or_label(_PRIMARY_CONTAINER)
-    usual = chosen or (lowest.container if lowest else None)
+    usual = chosen or (lowest and case.run.main_container) or (lowest.container if lowest else None)
     if verdict.blocked:
         return verdict.blocked.pod, verdict.blocked.problem.container
     if verdict.phase in FAILURES and (cause := case.evidence.culprit) and cause.pod:

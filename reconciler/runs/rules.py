@@ -8,7 +8,7 @@ from reconciler.model.rows import DELETED, Culprit, Row, Value
 from reconciler.pods import starting
 from reconciler.pods.model import STREAM_SKEW
 from reconciler.pods.problems import SYSTEM, USER
-from reconciler.runs import holdups
+from reconciler.runs import holdups, retries
 from reconciler.runs.budget import Outcome
 from reconciler.runs.case import Case
 from reconciler.runs.details import BlockedPod, Cause, Details
@@ -44,7 +44,12 @@ def judge(case: Case) -> Verdict:
         or cannot_start(case)
         or bound_to_fail(case)
         or _with_holdup(
-            restarting(case) or running(case) or unschedulable(case) or initializing(case), case
+            retrying_a_pod(case)
+            or restarting(case)
+            or running(case)
+            or unschedulable(case)
+            or initializing(case),
+            case,
         )
     )
     previous = case.previous
@@ -59,11 +64,13 @@ def ended(case: Case) -> Verdict | None:
     ending, restarts = case.run.ending, case.run.attempt
     if ending is None:
         return None
-    at = ending.condition.last_transition_time
+    at, leftovers = ending.condition.last_transition_time, retries.tell_leftovers(case)
+    restarts = case.budget.used if case.run.retries_pods else restarts
     if ending.succeeded:
         message = f"completed after {plural(restarts, 'restart')}" if restarts else "completed"
-        return Verdict("Success", "Completed", message, True, began=at)
-    return _replace(_failure(case, by_rule=ending.permanent), final=True, began=at)
+        return Verdict("Success", "Completed", message + leftovers, True, began=at)
+    failure = _failure(case, by_rule=ending.permanent)
+    return _replace(failure, message=failure.message + leftovers, final=True, began=at)
 
 
 def being_deleted(case: Case) -> Verdict | None:
@@ -127,6 +134,14 @@ def bound_to_fail(case: Case) -> Verdict | None:
     return None
 
 
+def retrying_a_pod(case: Case) -> Verdict | None:
+    if not (case.run.retries_pods and retries.is_retrying(case)):
+        return None
+    culprit = case.evidence.culprit
+    message = f"retrying; {tell(culprit)}" if culprit else "retrying a pod that failed"
+    return Verdict("Running", "Restarting", message, began=_running_since(case))
+
+
 def restarting(case: Case) -> Verdict | None:
     if (
         case.evidence.has_recovered
@@ -145,6 +160,9 @@ def running(case: Case) -> Verdict | None:
         return None
     evidence = case.evidence
     message = f"running (restart attempt {evidence.number})"
+    if case.run.retries_pods:
+        used = case.budget.used
+        message = f"running after {plural(used, 'restart')}" if used else "running"
     still_starting = case.count(PENDING) or not case.count(RUNNING, SUCCEEDED, FAILED)
     if evidence.turned_at and evidence.sees_pods and still_starting:
         message = f"starting: {case.count(RUNNING)} of {plural(case.run.ranks, 'rank')} running"
@@ -184,15 +202,20 @@ def tell(culprit: Culprit) -> str:
 
 
 def _failure(case: Case, *, by_rule: bool) -> Verdict:
-    budget, culprit = case.run.budget, case.evidence.culprit
-    if by_rule:
+    budget, culprit = case.budget, case.evidence.culprit
+    if case.run.ending and case.run.ending.ignores_budget:
+        why = ""
+    elif by_rule:
         why = "; the failure policy forbids a restart"
     elif culprit and culprit.reason == "DeadlineExceeded" and not culprit.replicated_job:
         why = ""  # the run's own deadline ends it whatever its budget
+    elif budget.limit is None:
+        why = ""
     elif budget.limit:
         why = f"; {budget.used} of {plural(budget.limit, 'restart')} used"
     else:
         why = "; no restart is allowed"
+    why = retries.tell_job_retries(case) + why
     reason = culprit.reason if culprit else "FailedJobs"
     message = (f"{tell(culprit)}{why}" if culprit else why).removeprefix("; ")
     failed_at = culprit.failed_at if culprit else None

@@ -93,7 +93,7 @@ class Suspects:
 
     def clear_recovered(self, pod: str) -> None:
         if not self.failed and any(each.culprit.pod == pod for each in self._suspects):
-            self._suspects = [each for each in self._suspects if each.culprit.pod != pod]
+            self._suspects = [s for s in self._suspects if s.replaced or s.culprit.pod != pod]
             self._rank()
 
     def restore(self, stored: Iterable[Culprit], *, retried: bool) -> None:
@@ -131,7 +131,7 @@ class Suspects:
             return False
         if end.reason == "DeadlineExceeded":
             return suspect.retried or suspect.replaced or culprit.failed_at >= end.failed_at
-        if not (suspect.retried and end.replicated_job):
+        if not (suspect.retried and (end.replicated_job or end.reason == "PodFailurePolicy")):
             return False
         # A pod failure policy names the pod that it matched. Earlier failures that were unlike it
         # matched no such rule.

@@ -43,8 +43,13 @@ class RunTracker:
         return True
 
     def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
+        return self._note_heard(watch, item, self._route(item, gone, now), now)
+
+    def _note_heard(
+        self, watch: str, item: Object, affected: Iterable[Evidence], now: datetime
+    ) -> Iterable[str]:
         uids = []
-        for evidence in self._route(item, gone, now):
+        for evidence in affected:
             evidence.versions[watch] = max(evidence.versions.get(watch, 0), item.metadata.version)
             if evidence.run:
                 evidence.note_progress(now)
@@ -86,8 +91,8 @@ class RunTracker:
                 del self._unclaimed[place]
 
     def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
-        used, limit = row.details.restarts_charged or 0, row.details.max_restarts or 0
-        near_budget = not row.final and used > 0 and limit - used <= 1
+        used, limit = row.details.restarts_charged or 0, row.details.max_restarts
+        near_budget = not row.final and used > 0 and limit is not None and limit - used <= 1
         return row.namespace, row.phase, row.cause if row.stuck else None, near_budget
 
     def _route(self, item: Object, gone: bool, now: datetime) -> Iterable[Evidence]:

@@ -17,7 +17,7 @@ from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import free_port, scratch_folder, write_secret
 from reconciler.sandbox.programs import find_program, require_extra
-from reconciler.settings import Settings
+from reconciler.settings import DEFAULT_CONTROLLERS, Settings
 from reconciler.store.connection import Connection
 from reconciler.util.times import format_duration
 
@@ -46,7 +46,7 @@ class Stage:
         command = shlex.quote(str(Path(sys.executable).with_name("reconciler")))
         stuck_after = f"--stuck-after {format_duration(self.settings.stuck_after)}"
         return {
-            "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,operators -A",
+            "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,pytorchjobs,operators -A",
             "why": f"{command} why half-gang -n demo {shlex.join(kubectl[1:])} {stuck_after}",
             "psql": f"{self.postgres.programs / 'psql'} {url} -c 'TABLE reconciler.transitions'",
             "describe": f"DATABASE_URL={url} {command} describe jobset oom-on-rank-2",
@@ -58,7 +58,7 @@ class Stage:
         """Return the state of everything, and whether that is how the recordings end."""
         lines, settled = [], True
         for kind in KINDS:
-            rows, _ = await queries.objects(connection, queries.Filter(kind))
+            rows, _ = await queries.objects(connection, queries.Filter([kind]))
             lines += [_line_of(kind.title, row) for row in rows]
             settled &= all(row["final"] or row["stuck"] for row in rows if kind.is_run)
         operators = await asyncio.to_thread(self.cluster.api.get, scenes.OPERATORS)
@@ -85,13 +85,19 @@ def set_stage() -> Iterator[Stage]:
         Cluster(folder / "cluster") as cluster,
     ):
         cluster.api.install(
-            crds.NOTEBOOK, crds.JOBSET, *crds.KUEUE, crds.BUNDLE_DEPLOYMENT, crds.operator_crd()
+            crds.NOTEBOOK,
+            crds.JOBSET,
+            *crds.KUBEFLOW_JOBS,
+            *crds.KUEUE,
+            crds.BUNDLE_DEPLOYMENT,
+            crds.operator_crd(),
         )
         write_secret(folder / "reconciler.log", "")
         address = ("127.0.0.1", free_port())
         settings = Settings(
             kubeconfig=str(cluster.kubeconfig),
             database_url=postgres.url(),
+            controllers=(*DEFAULT_CONTROLLERS, "pytorchjob"),
             stuck_after=scenes.STUCK_AFTER,
             catalogs=(str(scenes.CATALOG),),
             metrics_address=address,

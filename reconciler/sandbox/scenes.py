@@ -24,6 +24,7 @@ WORKLOADS = {
     "jobset/v0.12/oom-on-rank-2": [("oom-on-rank-2", "RetryableFailure")],
     "jobset/kueue/preempted-priority": [("preempted", "Success"), ("urgent", "Success")],
     "jobset/stuck/half-gang": [("half-gang", "Running")],
+    "pytorchjob/backoff-limit": [("nan-loss", "RetryableFailure")],
 }
 # The demo is short, so a trouble makes its object stuck far sooner than it would by default.
 STUCK_AFTER = timedelta(seconds=15)

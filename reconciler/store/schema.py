@@ -7,7 +7,10 @@ from importlib.resources import files
 from reconciler import __version__
 from reconciler.store.connection import Connection, RejectedError, SetupError, quote_name
 
-VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions", "writers")
+VIEWS = (
+    *("notebooks", "jobsets", "jobset_failures", "runs", "run_failures"),
+    *("transitions", "writers"),
+)
 _TABLES = ("objects", "history", "failures", "scopes")
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63

@@ -63,19 +63,35 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 {{- end }}
 
-{{- define "reconciler.controllers" -}}
+{{/*
+The kinds of run that are on, with spaces between. A kind whose `enabled` is unset follows
+jobset.enabled, so values that turned runs off before these kinds existed still do.
+*/}}
+{{- define "reconciler.runs" -}}
 {{- $enabled := list }}
-{{- range list "notebook" "jobset" "operator" }}
-{{- if (get $.Values .).enabled }}
+{{- range list "jobset" "trainjob" "pytorchjob" "tfjob" "xgboostjob" "job" }}
+{{- $chosen := (get $.Values . | default dict).enabled }}
+{{- if kindIs "bool" $chosen | ternary $chosen (and $.Values.jobset.enabled (ne . "job")) }}
 {{- $enabled = append $enabled . }}
 {{- end }}
+{{- end }}
+{{- join " " $enabled }}
+{{- end }}
+
+{{- define "reconciler.controllers" -}}
+{{- $enabled := include "reconciler.runs" . | splitList " " | compact }}
+{{- if .Values.notebook.enabled }}
+{{- $enabled = prepend $enabled "notebook" }}
+{{- end }}
+{{- if .Values.operator.enabled }}
+{{- $enabled = append $enabled "operator" }}
 {{- end }}
 {{- join "," $enabled | required "no controller is on; set notebook.enabled, jobset.enabled or operator.enabled" }}
 {{- end }}
 
 {{/* "existing", "own", or nothing when only the operator controller runs. */}}
 {{- define "reconciler.database" -}}
-{{- if or .Values.notebook.enabled .Values.jobset.enabled }}
+{{- if or .Values.notebook.enabled (include "reconciler.runs" .) }}
 {{- empty .Values.database.existingSecret | ternary "own" "existing" }}
 {{- end }}
 {{- end }}

@@ -40,9 +40,22 @@ subjects:
 {{- if .Values.notebook.enabled }}
 - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [list, watch]}
 {{- end }}
-{{- if .Values.jobset.enabled }}
+{{- $runs := include "reconciler.runs" . | splitList " " | compact }}
+{{- range list "pytorchjob" "tfjob" "xgboostjob" }}
+{{- if has . $runs }}
+- {apiGroups: [kubeflow.org], resources: [{{ . }}s], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+{{- if has "trainjob" $runs }}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
+{{- end }}
+{{- if or (has "jobset" $runs) (has "trainjob" $runs) }}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
+{{- end }}
+{{- if or (has "jobset" $runs) (has "trainjob" $runs) (has "job" $runs) }}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+{{- end }}
+{{- if $runs }}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues], verbs: [list, watch]}
 {{- end }}
 {{- end }}
@@ -50,7 +63,7 @@ subjects:
 {{/* These resources are in no namespace, so only a ClusterRole can grant them. */}}
 {{- define "reconciler.rules.cluster-evidence" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-{{- if .Values.jobset.enabled }}
+{{- if include "reconciler.runs" . }}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch]}
 {{- end }}
 {{- end }}

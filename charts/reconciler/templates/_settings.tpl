@@ -50,8 +50,14 @@ same database and cluster name.
 {{- $flags = merge $flags (dict "notebook-selector" .selector "owner-uid" .ownerUid "notebook-table" .table) }}
 {{- end }}
 {{- end }}
-{{- if .Values.jobset.enabled }}
-{{- $_ := set $flags "jobset-selector" .Values.jobset.selector }}
+{{- $runs := include "reconciler.runs" . | splitList " " | compact }}
+{{- range $runs }}
+{{- $_ := set $flags (printf "%s-selector" .) (get $.Values . | default dict).selector }}
+{{- end }}
+{{- if or (has "pytorchjob" $runs) (has "tfjob" $runs) (has "xgboostjob" $runs) }}
+{{- $_ := set $flags "owner-uid" .Values.notebook.ownerUid }}
+{{- /* Even when it is empty, so that a SUBMARINE_UID meant for notebooks asks for no new table. */}}
+- {{ printf "--experiment-table=%s" (.Values.experimentTable | default "") | quote }}
 {{- end }}
 {{- with .Values.operator }}
 {{- if .enabled }}

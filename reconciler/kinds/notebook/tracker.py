@@ -51,7 +51,7 @@ class NotebookTracker:
 
     def admits(self, subject: LabelledObject) -> bool:
         owner = self._settings.owner_uid
-        return not owner or any(ref.uid == owner for ref in subject.metadata.owner_references)
+        return not owner or subject.metadata.has_owner(owner)
 
     def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
         evidence = None

@@ -1,0 +1,120 @@
+"""Batch Jobs that no JobSet owns, in the terms that all runs share."""
+
+import msgspec
+
+from reconciler.kinds import jobset, kubeflow
+from reconciler.model.kinds import Watch
+from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
+from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
+from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.budget import Budget
+from reconciler.runs.jobs import BACKOFF_LIMIT, COMPLETION_INDEX, Count, JobSpec, JobStatus
+from reconciler.runs.kind import run_kind
+from reconciler.runs.model import Ending, Placement, Reported, Run, number
+
+# A Job's pods have no name as a group. This is Kueue's name for them.
+_GROUP = "main"
+# Every release of Kubernetes sets this label. Its prefixed twin came only in 1.27.
+_NAME = "job-name"
+_NOT_OF_A_JOBSET = f"!{jobset.NAME_LABEL}"
+_OWN_PODS = f"{_NAME},{_NOT_OF_A_JOBSET},{kubeflow.OPERATOR_LABEL} notin {kubeflow.OPERATORS}"
+# A Job has no condition for the pause before it replaces a failed pod, so we make one.
+_BACKING_OFF = Condition(type="Restarting", status="True")
+
+
+class _Spec(JobSpec):
+    suspend: bool = False
+    managed_by: str = ""
+
+
+class _Uncounted(Slim):
+    succeeded: tuple[str, ...] = ()
+
+
+class _Status(JobStatus):
+    active: int = 0
+    ready: int = 0
+    succeeded: int = 0
+    failed: Count = 0
+    uncounted_terminated_pods: _Uncounted = msgspec.field(default_factory=_Uncounted)
+
+    @property
+    def is_backing_off(self) -> bool:
+        """Say whether all its pods so far have failed, and the next one has yet to come."""
+        has_pod = self.active or self.succeeded or self.uncounted_terminated_pods.succeeded
+        return bool(self.failed) and not (has_pod or find(self.conditions, "Suspended", "True"))
+
+
+class Job(LabelledObject):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class _Labels(Slim):
+    name: str = text_field(_NAME)
+    uid: str = text_field("controller-uid")
+
+
+class _Annotations(PodAnnotations):
+    index: str = text_field(COMPLETION_INDEX)
+
+
+class _Member(PodMetadata):
+    labels: _Labels = msgspec.field(default_factory=_Labels)
+    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
+
+
+class _Pod(Pod):
+    metadata: _Member
+
+
+class JobAdapter:
+    def describe(self, job: Job) -> Run:
+        spec, status = job.spec, job.status
+        group, ending = spec.as_group(_GROUP), _ending(status)
+        return Run(
+            kind="Job",
+            metadata=job.metadata,
+            groups=(group,),
+            rank_zero=(_GROUP, -1, 0),
+            budget=_budget(spec, status),
+            reported=Reported(
+                active=status.active > 0,
+                ran=bool(status.ready or status.succeeded or status.failed),
+                all_up=status.ready + status.succeeded >= max(1, group.pods),
+                failed=status.failed > 0,
+            ),
+            suspended=spec.suspend,
+            suspension=find(status.conditions, "Suspended"),
+            retries_pods=True,
+            restarting=_BACKING_OFF if status.is_backing_off else None,
+            ending=ending,
+            runs_elsewhere=spec.managed_by not in ("", "kubernetes.io/job-controller"),
+        )
+
+    def locate(self, member: _Member) -> Placement:
+        rank = _GROUP, -1, number(member.annotations.index, -1)
+        return Placement(member.labels.name, member.labels.uid, rank)
+
+
+def _budget(spec: _Spec, status: _Status) -> Budget:
+    """The last failed pod is not retried, so it uses no restart."""
+    limit = spec.retries
+    if limit == LARGEST_INTEGER:  # the API server sets this where only each index has a limit
+        return Budget(status.failed, None)
+    is_spent = status.failure is not None and status.failure.reason == BACKOFF_LIMIT
+    return Budget(limit if is_spent else min(status.failed, limit), limit)
+
+
+def _ending(status: _Status) -> Ending | None:
+    if failure := status.failure:
+        return Ending(condition=failure, permanent=failure.reason == "PodFailurePolicy")
+    complete = find(status.conditions, "Complete", "True")
+    return Ending(condition=complete, succeeded=True) if complete else None
+
+
+JOB = run_kind(
+    JobAdapter(),
+    Watch("jobs", Resource("batch/v1", "Job", "jobs", Job, _NOT_OF_A_JOBSET)),
+    Watch("pods", Resource("v1", "Pod", "pods", _Pod, _OWN_PODS), owner_label=_NAME),
+)

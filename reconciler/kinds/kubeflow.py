@@ -1,0 +1,207 @@
+"""PyTorchJobs, TFJobs and XGBoostJobs, in the terms that all runs share."""
+
+from sys import intern
+
+import msgspec
+
+from reconciler.model.kinds import Kind, Watch
+from reconciler.model.objects import (
+    Condition,
+    LabelledObject,
+    OwnerReference,
+    Resource,
+    Slim,
+    find,
+)
+from reconciler.pods.model import Pod, PodMetadata, text_field
+from reconciler.pods.template import PodTemplate
+from reconciler.runs.budget import Budget
+from reconciler.runs.details import Details
+from reconciler.runs.jobs import BACKOFF_LIMIT, DEADLINE, Count
+from reconciler.runs.kind import run_kind
+from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
+from reconciler.runs.tracker import RunTracker
+
+_PREFIX = "training.kubeflow.org/"
+OPERATOR_LABEL = _PREFIX + "operator-name"
+OPERATORS = "(pytorchjob-controller,tfjob-controller,xgboostjob-controller)"
+# Apache Submarine puts this label on the jobs that it makes.
+EXPERIMENT_LABEL = "submarine-experiment-name"
+
+# Rank 0 is in the first of these groups that the job has.
+_LEADERS = ("chief", "master", "worker")
+# Every failure has the same reason. Only these words of its message tell the job's limits apart.
+_LIMITS = {"specified backoff limit": BACKOFF_LIMIT, "specified deadline": DEADLINE}
+_EXIT_CODE_FORBIDS_RESTART = "is failing because"
+
+
+class _Replicas(Slim):
+    replicas: Count = 1
+    restart_policy: str = ""
+    template: PodTemplate = msgspec.field(default_factory=PodTemplate)
+
+
+class _RunPolicy(Slim):
+    suspend: bool = False
+    backoff_limit: Count | None = None
+    clean_pod_policy: str = "None"
+    managed_by: str = ""
+
+
+class _Spec(Slim):
+    pytorch_replica_specs: dict[str, _Replicas] | None = None
+    tf_replica_specs: dict[str, _Replicas] | None = None
+    xgb_replica_specs: dict[str, _Replicas] | None = None
+    run_policy: _RunPolicy = msgspec.field(default_factory=_RunPolicy)
+
+
+class _PodCounts(Slim):
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class _Status(Slim):
+    conditions: tuple[Condition, ...] = ()
+    replica_statuses: dict[str, _PodCounts] | None = None
+
+
+class TrainingJob(LabelledObject):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class _Labels(Slim):
+    name: str = text_field(_PREFIX + "job-name")
+    operator: str = text_field(OPERATOR_LABEL)
+    group: str = text_field(_PREFIX + "replica-type")
+    index: str = text_field(_PREFIX + "replica-index")
+
+
+class _Member(PodMetadata):
+    labels: _Labels = msgspec.field(default_factory=_Labels)
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    def __post_init__(self) -> None:
+        """Thousands of pods repeat these words, so they share one copy."""
+        labels = self.labels
+        labels.operator, labels.group = intern(labels.operator), intern(labels.group)
+
+
+class _Pod(Pod):
+    metadata: _Member
+
+
+class KubeflowAdapter:
+    def __init__(self, kind: str, container: str, default_restart_policy: str) -> None:
+        self._kind = kind
+        self._operator = f"{kind.lower()}-controller"
+        self._container = container
+        # The operator applies its defaults in memory, so the object may lack them.
+        self._default_restart_policy = default_restart_policy
+
+    def describe(self, job: TrainingJob) -> Run:
+        spec, conditions, policy = job.spec, job.status.conditions, job.spec.run_policy
+        specs = spec.pytorch_replica_specs or spec.tf_replica_specs or spec.xgb_replica_specs or {}
+        restart_policies = {
+            name: each.restart_policy or self._default_restart_policy
+            for name, each in specs.items()
+        }
+        groups = tuple(
+            Group(
+                name=name.lower(),
+                pods=max(0, each.replicas),
+                template=each.template.spec,
+                counts_restarts=restart_policies[name] in ("OnFailure", "Always"),
+            )
+            for name, each in specs.items()
+        )
+        names, ending = [group.name for group in groups if group.pods], _ending(conditions)
+        return Run(
+            kind=self._kind,
+            metadata=job.metadata,
+            groups=groups,
+            rank_zero=(next((n for n in (*_LEADERS, *names) if n in names), ""), -1, 0),
+            main_container=self._container,
+            budget=_budget(policy.backoff_limit, set(restart_policies.values()), ending),
+            reported=_reported(job.status, groups),
+            suspended=policy.suspend,
+            suspension=find(conditions, "Suspended"),
+            retries_pods=True,
+            restarting=find(conditions, "Restarting", "True"),
+            ending=ending,
+            leaves_pods=policy.clean_pod_policy == "None"
+            and not (ending and ending.condition.reason in _LIMITS.values()),
+            claims_its_name=EXPERIMENT_LABEL in job.metadata.labels,
+            runs_elsewhere=policy.managed_by not in ("", "kubeflow.org/training-operator"),
+        )
+
+    def locate(self, member: _Member) -> Placement | None:
+        labels = member.labels
+        if labels.operator != self._operator:  # the three kinds share one watch of pods
+            return None
+        uid = next((owner.uid for owner in member.owner_references if owner.controller), "")
+        return Placement(labels.name, uid, (labels.group, -1, number(labels.index)))
+
+
+def _budget(limit: int | None, restart_policies: set[str], ending: Ending | None) -> Budget:
+    """The limit bounds only restarts in place. Under ExitCode, pods are replaced without end."""
+    if restart_policies <= {"Never"}:
+        return Budget()
+    if limit is None or restart_policies <= {"Never", "ExitCode"}:
+        return Budget(limit=None)
+    return Budget(limit if ending and ending.condition.reason == BACKOFF_LIMIT else 0, limit)
+
+
+def _reported(status: _Status, groups: tuple[Group, ...]) -> Reported:
+    """A pod counts as active only while it is in the phase Running."""
+    counts = (status.replica_statuses or {}).values()
+    up = sum(each.active + each.succeeded for each in counts)
+    return Reported(
+        active=any(each.active for each in counts),
+        ran=up > 0,
+        all_up=up >= max(1, sum(group.pods for group in groups)),
+        failed=any(each.failed for each in counts),
+    )
+
+
+def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
+    if succeeded := find(conditions, "Succeeded", "True"):
+        return Ending(condition=succeeded, succeeded=True)
+    if not (failed := find(conditions, "Failed", "True")):
+        return None
+    reason = next((v for words, v in _LIMITS.items() if words in failed.message), failed.reason)
+    return Ending(
+        condition=msgspec.structs.replace(failed, reason=reason),
+        permanent=_EXIT_CODE_FORBIDS_RESTART in failed.message,
+        ignores_budget=reason == DEADLINE,
+    )
+
+
+class _OwnedRunTracker(RunTracker):
+    def admits(self, subject: LabelledObject) -> bool:
+        owner = self._shared.settings.owner_uid
+        return not owner or subject.metadata.has_owner(owner)
+
+
+_PODS = Watch(
+    "pods",
+    Resource("v1", "Pod", "pods", _Pod, f"{OPERATOR_LABEL} in {OPERATORS}"),
+    owner_label=_PREFIX + "job-name",
+)
+
+
+def _kind(title: str, container: str, default_restart_policy: str) -> Kind[Details]:
+    plural = f"{title.lower()}s"
+    return run_kind(
+        KubeflowAdapter(title, container, default_restart_policy),
+        Watch(plural, Resource("kubeflow.org/v1", title, plural, TrainingJob)),
+        _PODS,
+        tracker=_OwnedRunTracker,
+    )
+
+
+PYTORCHJOB = _kind("PyTorchJob", "pytorch", "OnFailure")
+TFJOB = _kind("TFJob", "tensorflow", "Never")
+XGBOOSTJOB = _kind("XGBoostJob", "xgboost", "Never")
+KUBEFLOW_JOBS = (PYTORCHJOB, TFJOB, XGBOOSTJOB)

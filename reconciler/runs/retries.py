@@ -1,0 +1,65 @@
+"""Tells of pods that are retried one by one, and of those that outlive their run."""
+
+import heapq
+
+from reconciler.pods import troubles
+from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.case import Case
+from reconciler.runs.jobs import BACKOFF_LIMIT
+from reconciler.runs.members import CRASHED, FAILED, PENDING, RUNNING, SUCCEEDED
+from reconciler.util.text import plural
+from reconciler.util.times import LONG_AGO
+
+# The sentence about leftover pods starts with these words, so that a closed row can drop it.
+LEFTOVERS = "; left behind: "
+_MOST_NAMED = 5
+
+
+def is_retrying(case: Case) -> bool:
+    """Say whether a rank has failed, is being tried again, and doesn't run yet."""
+    run, culprit, members = case.run, case.evidence.culprit, case.evidence.members
+    if run.restarting:
+        return True
+    if not (culprit and culprit.pod) or culprit.failed_at < (case.evidence.turned_at or LONG_AGO):
+        return False
+    index = culprit.completion_index
+    rank = culprit.replicated_job or "", -1, -1 if index is None else index
+    # A crash loop is a cause of its own, and each of its turns is not worth a transition.
+    if members.has(rank, RUNNING, SUCCEEDED) or members.worst(troubles.CRASH_LOOP, case.now):
+        return False
+    group = run.group(rank[0])
+    was_retrying = case.previous is not None and case.previous.reason == "Restarting"
+    restarts_in_place = bool(group and group.counts_restarts) and members.has(rank, CRASHED)
+    return was_retrying or restarts_in_place or members.has(rank, PENDING)
+
+
+def tell_job_retries(case: Case) -> str:
+    """Say that the culprit's Job had retried it, which the run's own budget doesn't show."""
+    culprit, failed = case.evidence.culprit, case.evidence.attempt.failed_groups(case.run)
+    group = case.run.group(culprit.replicated_job or "") if culprit and culprit.pod else None
+    if not (group and 0 < group.retries < LARGEST_INTEGER):
+        return ""
+    is_spent = any((each.job[0], each.reason) == (group.name, BACKOFF_LIMIT) for each in failed)
+    return f"; its Job gave up at its backoff limit of {group.retries}" if is_spent else ""
+
+
+def tell_leftovers(case: Case) -> str:
+    """Name the pods that go on after the run has ended. Nothing will stop them."""
+    run, evidence = case.run, case.evidence
+    if not run.leaves_pods or evidence.gone or run.metadata.deletion_timestamp:
+        return ""
+    pods = [
+        pod
+        for pod in evidence.members.pods.values()
+        if not pod.deleting and pod.status.phase not in (SUCCEEDED, FAILED)
+    ]
+    if not pods:
+        return ""
+    each_holds = {group.name: group.template.gpus for group in run.groups}
+    places = (evidence.shared.adapter.locate(pod.metadata) for pod in pods if pod.spec.node_name)
+    gpus = sum(each_holds.get(place.rank[0], 0) for place in places if place)
+    names = ", ".join(heapq.nsmallest(_MOST_NAMED, (pod.metadata.name for pod in pods)))
+    more = f" and {len(pods) - _MOST_NAMED} more" if len(pods) > _MOST_NAMED else ""
+    runs, holds = ("runs", "holds") if len(pods) == 1 else ("run", "hold")
+    held = f" and {holds} {plural(gpus, 'GPU')}" if gpus else ""
+    return f"{LEFTOVERS}{plural(len(pods), 'pod')} still {runs}{held} ({names}{more})"
