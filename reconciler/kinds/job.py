@@ -98,12 +98,14 @@ class JobAdapter:
 
 
 def _budget(spec: _Spec, status: _Status) -> Budget:
-    """The last failed pod is not retried, so it uses no restart."""
+    """Each failed pod uses one restart, but for the last, which is not retried."""
     limit = spec.retries
     if limit == LARGEST_INTEGER:  # the API server sets this where only each index has a limit
         return Budget(status.failed, None)
-    is_spent = status.failure is not None and status.failure.reason == BACKOFF_LIMIT
-    return Budget(limit if is_spent else min(status.failed, limit), limit)
+    if status.failure is None:
+        return Budget(min(status.failed, limit), limit)
+    # An ending Job also counts the pods that it stops, so its count no longer tells of restarts.
+    return Budget(limit if status.failure.reason == BACKOFF_LIMIT else 0, limit)
 
 
 def _ending(status: _Status) -> Ending | None:

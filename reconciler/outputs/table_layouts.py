@@ -71,5 +71,5 @@ EXPERIMENTS = Layout(
     },
     # Submarine's agent has no word for a job that starts suspended, or is deleted before its end.
     left_alone="""reason = 'Suspended' OR phase = 'Aborted'
-        OR (phase <> 'Success' AND (details ->> 'finished_at')::timestamptz = deleted_at) IS TRUE""",
+        OR ((details ->> 'finished_at')::timestamptz = deleted_at) IS TRUE""",
 )

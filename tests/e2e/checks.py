@@ -7,6 +7,7 @@ from reconciler.sandbox import crds
 from tests.chart import dashboard, operators
 from tests.chart.helm import RESTRICTED
 from tests.e2e import workloads
+from tests.e2e.batch_jobs import batch_jobs
 from tests.e2e.node import NAME as NODE
 from tests.e2e.release import DATABASE, NAME, NAMESPACE, is_ready
 from tests.e2e.workloads import CRASHING, GREEDY, HEALTHY, UNPULLABLE
@@ -15,6 +16,7 @@ from tests.support.waiting import eventually
 _FATES = {"starts": HEALTHY, "crashes": CRASHING, "oom": GREEDY, "no-image": UNPULLABLE}
 _UPGRADE = {
     "operator": {"enabled": True, "catalogs": [{"configMap": "catalog"}]},
+    "job": {"enabled": True},
     "extraArgs": ["--pull-grace=5s"],
     "metrics": {"dashboard": {"enabled": True}},
 }
@@ -65,7 +67,7 @@ def scraping(release):
 
 
 def upgrade(release):
-    """A helm upgrade, which turns the operator controller on, loses nothing."""
+    """A helm upgrade, which turns the operator and job controllers on, loses nothing."""
     before, database = release.pods(), release.pods("postgresql")
     password = release.password()
     release.api.create(operators.catalog("catalog", NAMESPACE))
@@ -224,5 +226,5 @@ def _uids(pods):
 
 CHECKS = (
     *(install, image, scraping, upgrade, failover),
-    *(notebooks, jobsets, operator, queries, outage, uninstall),
+    *(notebooks, jobsets, batch_jobs, operator, queries, outage, uninstall),
 )

@@ -1,4 +1,4 @@
-"""Real pods under Notebooks and JobSets.
+"""Real pods under Notebooks, JobSets and batch Jobs.
 
 Kubeflow's and JobSet's controllers can't be pulled, so the StatefulSets and Jobs that they would
 create are created here. From there on it is Kubernetes' own controllers and a real kubelet.
@@ -26,6 +26,9 @@ def _shell(script):
 
 HEALTHY = _shell("exec busybox sleep inf")
 CRASHING = _shell("busybox sleep 2; exit 3")
+FINISHING = _shell("busybox sleep 2")
+# Of an indexed Job's pods, only that of index 1 crashes.
+RANK_1_CRASHES = _shell("[ $JOB_COMPLETION_INDEX = 1 ] || exec busybox sleep inf; exit 3")
 # `tail` keeps a line that never ends.
 GREEDY = _shell("busybox sleep 2; exec busybox tail /dev/zero")
 # Nothing listens on this port of the node.
@@ -70,6 +73,11 @@ def attempt(api, owner, container, number=0):
     job["metadata"]["labels"] = labels
     job["spec"]["template"]["metadata"] = {"labels": labels}
     api.create(job)
+
+
+def batch_job(api, name, container, restart_policy="Never", **spec):
+    template = {"spec": {"restartPolicy": restart_policy, "containers": [container]}}
+    return api.create(_object("batch/v1", "Job", name, spec | {"template": template}))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 {{- if .Values.rbac.create }}
 {{- include "reconciler.grant" (list . "lease" .Release.Namespace) }}
-{{- if or .Values.notebook.enabled .Values.jobset.enabled }}
+{{- if or .Values.notebook.enabled (include "reconciler.runs" .) }}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "reconciler.grant" (list $ "workloads" .) }}
 {{- end }}
