@@ -29,13 +29,17 @@ def test_flags_and_their_defaults():
 def test_metrics(start, db):
     db.execute("""CREATE TABLE app (id text, notebook_status text, reason text,
                                     update_time timestamp, deleted_time timestamp)""")
-    running = start("--controllers", "notebook,jobset,operator", "--notebook-table", "app")
+    db.execute("""CREATE TABLE trial (id text, experiment_status text, update_time timestamp,
+                                      running_time timestamp, finished_time timestamp)""")
+    tables = ("--notebook-table", "app", "--experiment-table", "trial")
+    running = start("--controllers", "notebook,jobset,tfjob,operator", *tables)
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]
     }
     cells = re.findall(r"^\|([^|]*)\|", page("metrics"), re.M)
-    assert set(re.findall(r"`(\w+)`", "".join(cells))) == served
+    documented = set(re.findall(r"`(\w+)`", "".join(cells)))
+    assert documented | {name.replace("jobset", "tfjob") for name in documented} == served
 
 
 def test_views_and_queries(start, scene, api, db):
@@ -51,7 +55,11 @@ def test_views_and_queries(start, scene, api, db):
         name.strip("` "): re.findall(r"`(\w+)`", rest)
         for name, rest in re.findall(r"^\|(.*?)\|(.*)\|", page("sql"), re.M)
     }
-    for view in VIEWS:
+    for view, like in (("runs", "jobsets"), ("run_failures", "jobset_failures")):
+        assert listed[view] == ["kind", like]
+        columns = [set(db.rows(f"TABLE reconciler.{each}")[0]) for each in (view, like)]
+        assert columns[0] == columns[1] | {"kind"}
+    for view in set(VIEWS) - {"runs", "run_failures"}:
         shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
         assert list(db.rows(f"TABLE reconciler.{view}")[0]) == shared + listed[view]
 
