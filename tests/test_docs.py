@@ -32,7 +32,7 @@ def test_metrics(start, db):
     db.execute("""CREATE TABLE trial (id text, experiment_status text, update_time timestamp,
                                       running_time timestamp, finished_time timestamp)""")
     tables = ("--notebook-table", "app", "--experiment-table", "trial")
-    running = start("--controllers", "notebook,jobset,tfjob,operator", *tables)
+    running = start("--controllers", "notebook,jobset,tfjob,operator,extension", *tables)
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]
@@ -61,7 +61,11 @@ def test_views_and_queries(start, scene, api, db):
         assert columns[0] == columns[1] | {"kind"}
     for view in set(VIEWS) - {"runs", "run_failures"}:
         shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
-        assert list(db.rows(f"TABLE reconciler.{view}")[0]) == shared + listed[view]
+        shared = listed["both of the next two"] if view == "extensions" else shared
+        query = (
+            "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass ORDER BY attnum"
+        )
+        assert [name for (name,) in db.tuples(query, f"reconciler.{view}")] == shared + listed[view]
 
     *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
     [mine], [startups], [latest], [failures], [lost] = map(db.rows, queries)

@@ -42,6 +42,15 @@ job:
   enabled: false
   selector: ""
 
+logs:
+  # Read the ends of pods' logs, to name the rank that really failed and to find silent hangs.
+  # This grants `get` on pods/log wherever the controller watches, and logs can hold secrets.
+  enabled: false
+  # How long all ranks may print nothing before a run is stuck. Empty means 30m; "0" turns it off.
+  silentAfter: ""
+  # How long excerpts are kept. Empty means 30d.
+  retention: ""
+
 operator:
   # An Operator installs whatever its package holds, RBAC included. This controller, and whoever
   # may create an Operator, is therefore cluster-admin in effect.
@@ -61,6 +70,12 @@ operator:
     configMap: ""
     secret: ""
     key: ca.crt
+
+# Records OLM's ClusterExtensions, and only reads them. Unless you give it an `enabled`, it is on
+# when `namespaces` is empty, rbac.create is true, and notebook or jobset is on.
+extension:
+  # A label selector.
+  selector: ""
 
 database:
   # A Secret in the release's namespace with a PostgreSQL URL, such as CloudNativePG's CLUSTER-app.

@@ -122,7 +122,7 @@ def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) ->
     own = wanted.presentation.columns
     columns = [
         *([Column("cluster")] if many_clusters else []),
-        *([] if wanted.namespace else [Column("namespace")]),
+        *([] if wanted.namespace or wanted.kinds[0].cluster_scoped else [Column("namespace")]),
         *([Column("kind")] if wanted.kinds[1:] else []),
         *(Column("name"), Column("phase"), _REASON),
         *(column for column in own if not column.wide),

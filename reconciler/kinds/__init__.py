@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reconciler.kinds.extension import EXTENSION
 from reconciler.kinds.job import JOB
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.kubeflow import KUBEFLOW_JOBS
@@ -9,4 +10,4 @@ from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.kinds.trainjob import TRAINJOB
 from reconciler.model.kinds import Kind
 
-KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET, TRAINJOB, *KUBEFLOW_JOBS, JOB)
+KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET, TRAINJOB, *KUBEFLOW_JOBS, JOB, EXTENSION)

@@ -62,6 +62,15 @@ class ContainerStatus(Slim):
     restart_count: int = 0
     state: ContainerState = msgspec.field(default_factory=ContainerState)
     last_state: ContainerState = msgspec.field(default_factory=ContainerState)
+    # This is false for a running container until its startup probe has passed.
+    started: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.last_state == _NO_STATE:  # most containers have none, so they share one
+            self.last_state = _NO_STATE
+
+
+_NO_STATE = ContainerState()
 
 
 class PodStatus(Slim):
@@ -73,6 +82,8 @@ class PodStatus(Slim):
     container_statuses: tuple[ContainerStatus, ...] = ()
     # The latest change of any condition. It is worked out here, not sent by the server.
     changed_at: Time | None = None
+    # Peers name a pod by its IP when they lose it.
+    pod_ip: str = msgspec.field(name="podIP", default="")
 
     def __post_init__(self) -> None:
         times = (condition.last_transition_time for condition in self.conditions)
@@ -91,6 +102,7 @@ class PodSpec(Slim):
     node_name: str = ""
     containers: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
+    termination_grace_period_seconds: int = 30
 
 
 class Pod(Object):

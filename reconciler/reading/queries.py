@@ -28,10 +28,10 @@ _WITH_CURSOR = """
 SELECT pg_current_snapshot()::text AS cursor, found.*
 FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
 """
-# A reader may not see the table of migrations, so we look for the newest view that we need.
+# A reader may not see the table of migrations, so we look for the newest views that we need.
 _IS_CURRENT = """
-SELECT EXISTS (SELECT FROM pg_class
-               WHERE relnamespace = to_regnamespace('reconciler') AND relname = 'run_failures')
+SELECT count(*) = 2 FROM pg_class
+WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'extensions')
 """
 _STALE_WRITERS = """
 SELECT cluster, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
@@ -86,9 +86,10 @@ class _Conditions:
         """`state` is the alias of the row whose phase and cause count: `v`, or a transition."""
         self.arguments: list[object] = []
         self.terms = ["true"]
-        for column, value in (("cluster", wanted.cluster), ("namespace", wanted.namespace)):
-            if value:
-                self.add(f"v.{column} = {{}}", value)
+        if wanted.cluster:
+            self.add("v.cluster = {}", wanted.cluster)
+        if wanted.namespace:  # as in kubectl, it doesn't hide cluster-scoped objects
+            self.add("v.namespace IN ({}, '')", wanted.namespace)
         if wanted.view == f"reconciler.{RUNS_VIEW}":
             self.add("v.kind = ANY({})", [kind.title for kind in wanted.kinds])
         if wanted.names:
@@ -171,6 +172,10 @@ async def listen(connection: Connection, wake: Callable[[], None]) -> None:
         await connection.listen("reconciler", wake)
 
 
+_MAY_READ_LOGS = "SELECT has_table_privilege('reconciler.failure_logs', 'SELECT')"
+_EXCERPTS = "SELECT attempt, excerpt FROM reconciler.failure_logs WHERE cluster = $1 AND uid = $2"
+
+
 async def history(connection: Connection, row: ViewRow) -> ViewRow:
     """Return a row with its `transitions` and `failures`, oldest first."""
     found = {}
@@ -182,6 +187,11 @@ async def history(connection: Connection, row: ViewRow) -> ViewRow:
     ):
         query = f"SELECT * FROM reconciler.{view} WHERE cluster = $1 AND uid = $2 ORDER BY {order}"
         found[key] = list(map(_plain, await connection.fetch(query, row["cluster"], row["uid"])))
+    if found["failures"] and await connection.value(_MAY_READ_LOGS):
+        texts = dict(map(tuple, await connection.fetch(_EXCERPTS, row["cluster"], row["uid"])))
+        for failure in found["failures"]:
+            if failure["attempt"] in texts:
+                failure["excerpt"] = texts[failure["attempt"]]
     return row | found
 
 

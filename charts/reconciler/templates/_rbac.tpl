@@ -37,6 +37,9 @@ subjects:
 {{- define "reconciler.rules.workloads" -}}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
+{{- if (.Values.logs).enabled }}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- end }}
 {{- if .Values.notebook.enabled }}
 - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [list, watch]}
 {{- end }}
@@ -66,6 +69,10 @@ subjects:
 {{- if include "reconciler.runs" . }}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch]}
 {{- end }}
+{{- end }}
+
+{{- define "reconciler.rules.extensions" -}}
+- {apiGroups: [olm.operatorframework.io], resources: [clusterextensions], verbs: [list, watch]}
 {{- end }}
 
 {{/* An ownerReference with blockOwnerDeletion takes `update` on the owner's finalizers. */}}

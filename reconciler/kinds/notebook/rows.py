@@ -36,7 +36,7 @@ def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]
         gpus=template.gpus,
         phase=verdict.phase,
         reason=verdict.reason,
-        message=storable(verdict.message),
+        message=storable(_with_last_error(case, verdict)),
         cause=trouble.cause if trouble else None,
         stuck=stuck_at is not None and case.now >= stuck_at,
         last_failure_reason=failure_reason,
@@ -64,6 +64,14 @@ def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
     )
 
 
+def _with_last_error(case: Case, verdict: Verdict) -> str:
+    error, cause = case.evidence.last_error, verdict.trouble and verdict.trouble.cause
+    crashes = cause in (troubles.CRASH_LOOP, "ContainerFailed")
+    if crashes and error and error.summary and error.summary not in verdict.message:
+        return f"{verdict.message}; last error: {error.summary}"
+    return verdict.message
+
+
 def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
     trouble, previous, pod = verdict.trouble, case.previous, case.evidence.pod
     if trouble is None:
@@ -72,8 +80,8 @@ def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
         return trouble.since
     if previous.cause == trouble.cause and previous.details.cause_since:
         return previous.details.cause_since
-    # A pod doesn't say when its pull began to fail, but we have just seen that happen.
-    just_seen = pod and trouble.cause in troubles.CANNOT_START and previous.phase != "failed"
+    unstamped = troubles.began_unstamped(trouble.cause, previous.cause)
+    just_seen = pod and unstamped and previous.phase != "failed"
     return case.now if just_seen else trouble.since
 
 

@@ -7,10 +7,11 @@ from reconciler.kinds.notebook import rows, rules
 from reconciler.kinds.notebook.evidence import Evidence
 from reconciler.kinds.notebook.model import NAME_LABEL, Details, Notebook, NotebookPod
 from reconciler.model.kinds import IsVisible, Judgement, Watch
+from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import LabelledObject, Object, Resource
 from reconciler.model.rows import Row
-from reconciler.pods import events
-from reconciler.pods.events import WARNINGS, EarlyReports, Event
+from reconciler.pods import crash_loops, events
+from reconciler.pods.events import POD_PROGRESS, WARNINGS, EarlyReports, Event
 from reconciler.pods.model import Pod
 from reconciler.pods.nodes import NODES, Node, Nodes
 from reconciler.settings import Settings
@@ -33,6 +34,7 @@ WATCHES = (
     ),
     WARNINGS,
     NODES,
+    POD_PROGRESS,
 )
 
 
@@ -94,6 +96,16 @@ class NotebookTracker:
 
     def forget(self, uid: str) -> None:
         del self._evidence[uid]
+
+    def log_plans(self, uid: str) -> Iterable[LogPlan]:
+        evidence = self._evidence.get(uid)
+        return (evidence.last_error,) if evidence and evidence.last_error else ()
+
+    def note_logs_read(self, uid: str, now: datetime) -> None:
+        """A Notebook has one log, so there is nothing to weigh."""
+
+    def excerpts(self, uid: str) -> Iterable[Excerpt]:
+        return ()
 
     def expire(self, now: datetime) -> None:
         """Early pods are dropped when the cluster drops them, and early Events are bounded."""
@@ -158,7 +170,8 @@ class NotebookTracker:
 
         if pod := max(filter(is_ours, reversed(self._pods.get(place, ()))), key=rank, default=None):
             evidence.note_pod(pod, now)
-            for report in self._early.take(place[0], pod.metadata.uid):
+            early = self._early.take(place[0], pod.metadata.uid)
+            for report in (*early, *crash_loops.long_runs(pod)):
                 evidence.note_report(report)
         elif current:
             evidence.note_pod_removed(last_state or current, now)
