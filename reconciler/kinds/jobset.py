@@ -180,7 +180,7 @@ def _jobs_due(spec: _Spec, status: _Status) -> Iterator[int]:
     reached: set[tuple[str, str]] = set()
     earlier_are_ready = True
     for job in spec.replicated_jobs:  # a group can only depend on those before it
-        count = counts.get(job.name) or _JobCounts()
+        count = counts.get(job.name) or JobCounts()
         may_start = all((each.name, each.status) in reached for each in job.depends_on)
         may_start = may_start and (earlier_are_ready or not in_order)
         yield job.replicas - max(0, count.succeeded + count.failed) if may_start else 0

@@ -37,6 +37,10 @@ class Budget(Value, frozen=True):
     # The first rule that applies decides. With none, the run restarts while its budget lasts.
     rules: tuple[Rule, ...] = ()
 
+    @property
+    def is_spent(self) -> bool:
+        return self.limit is not None and self.used >= self.limit
+
     def outcome(self, failures: Iterable[tuple[str, str]]) -> Outcome | None:
         """Foresee the answer to jobs that failed, each given as its group and its reason."""
         outcomes = {found for group, reason in failures for found in self._possible(group, reason)}
@@ -59,6 +63,5 @@ class Budget(Value, frozen=True):
             case Action.RESTART_FOR_FREE:
                 return Outcome.RESTART
             case Action.RESTART:
-                is_spent = self.limit is not None and self.used >= self.limit
-                return Outcome.BUDGET_SPENT if is_spent else Outcome.RESTART
+                return Outcome.BUDGET_SPENT if self.is_spent else Outcome.RESTART
         return Outcome.UNKNOWN

@@ -215,7 +215,7 @@ class Evidence:
         self.note_progress(now)
 
     def _is_last_failure(self, run: Run, failed: bool) -> bool:
-        return bool(run.ending) or (failed and run.budget.used >= run.budget.limit)
+        return bool(run.ending) or (failed and run.budget.is_spent)
 
     def _running_pods(self) -> list[Pod]:
         if (run := self.run) is None:

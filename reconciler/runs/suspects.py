@@ -72,6 +72,8 @@ class Suspects:
             return None
         if first.reason != _CRASH and found.culprit.reason == _CRASH:
             return None  # the cluster's word comes first
+        if self._ranked and found.culprit.failed_at < (self._ranked[0].created_at or LONG_AGO):
+            return None  # it is about a pod that this one has replaced
         return found if abs(found.culprit.failed_at - first.failed_at) <= ONE_COLLAPSE else None
 
     @property

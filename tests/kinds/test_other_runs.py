@@ -100,11 +100,13 @@ def test_a_pod_that_fails_as_its_leader_succeeds_fails_no_job():
 
 
 def test_a_replacement_of_the_same_name_is_blamed_for_its_own_failure():
-    first = replica("worker", crashed(137))
+    oom = objects.exited(137, 5, message="torch.OutOfMemoryError: CUDA out of memory.")
+    first = replica("worker", objects.pod_status(oom, "Failed"))
     player = Player(TFJOB).see(tfjob(policy="ExitCode"), first, seconds=6).delete(first)
     second = {"uid": "second", "creationTimestamp": stamp(7)}
     assert player.see(replica("worker", {}, **second), seconds=7).verdict[1] == "Restarting"
-    assert "code 137" in player.see(replica("worker", **second), seconds=9).row.message
+    assert "code 137" in player.row.message
+    assert player.see(replica("worker", **second), seconds=9).verdict[1] == "Running"
     failed = condition("Failed", "True", "TFJobFailed", 21, 'job "train" is failing because …')
     player.see(replica("worker", crashed(2, 20), **second), tfjob(failed, policy="ExitCode"))
     assert (player.row.phase, player.row.failures[0].exit_code) == ("PermanentFailure", 2)

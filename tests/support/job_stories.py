@@ -10,18 +10,18 @@ _NAN = "exited with code 1: RuntimeError: loss is NaN"
 JOB_STORIES = {
     "job/retries": {
         "train": Story(
-            "Queued Running ContainerFailed",
+            "Queued Running Exception",
             ("retrying; main", "after 2 restarts", "/data/train.parquet; 2 of 2 restarts used"),
         )
     },
     "pytorchjob/backoff-limit": {
-        "train": Story("Running CrashLooping ContainerFailed", (f"{_NAN}; 2 of 2 restarts used",))
+        "train": Story("Running CrashLooping NonFiniteLoss", (f"{_NAN}; 2 of 2 restarts used",))
     },
     "pytorchjob/exitcode-retry": {"train": Story(_DONE.steps, ("retrying; worker/1", "code 137"))},
     "pytorchjob/image-pull": {"train": Story("ImagePullBackOff", ("trainer:typo",))},
     "pytorchjob/never": {
         "train": Story(
-            "Running ContainerFailed", (_NAN, "2 pods still run (train-master-0, train-worker-0)")
+            "Running NonFiniteLoss", (_NAN, "2 pods still run (train-master-0, train-worker-0)")
         )
     },
     "pytorchjob/onfailure-forever": {"train": Story("Running CrashLooping", ("namely worker/1",))},
@@ -30,7 +30,7 @@ JOB_STORIES = {
     },
     "pytorchjob/succeeds": {"train": _DONE},
     "pytorchjob/suspended": {"train": _PAUSED},
-    "tfjob/fails": {"train": Story("Running ContainerFailed", ("(train-ps-0, train-worker-0)",))},
+    "tfjob/fails": {"train": Story("Running NonFiniteLoss", ("(train-ps-0, train-worker-0)",))},
     "trainjob/deadline": {"train": Story("Running DeadlineExceeded", ("active deadline",))},
     "trainjob/fails": {
         "train": Story("Running CrashLooping ContainerFailed", ("backoff limit of 6",))
