@@ -40,7 +40,7 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, message="reconciler %(version)s")
 def cli() -> None:
-    """Tell what state Notebooks, JobSets and Operators are in, and why."""
+    """Tell what state Notebooks, training jobs and Operators are in, and why."""
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import as_json
-from reconciler.cli.story import story
+from reconciler.cli.story import each_run_once, story
 from reconciler.settings import Settings
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import parse_time, utcnow
@@ -72,7 +72,8 @@ def explain(
     if output == "json":
         click.echo(as_json(items))
     else:
-        click.echo("\n\n\n".join(story(item, ended_at, whole=whole) for item in items))
+        stories = (story(item, ended_at, whole=whole) for item in each_run_once(items))
+        click.echo("\n\n\n".join(stories))
 
 
 def _point_to_why(words: tuple[str, ...]) -> None:

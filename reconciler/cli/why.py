@@ -8,7 +8,7 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import as_json, warn
-from reconciler.cli.story import answer, story
+from reconciler.cli.story import answer, each_run_once, story
 from reconciler.kinds import KINDS
 from reconciler.kinds.extension import OPERATOR
 from reconciler.model.kinds import Kind
@@ -51,12 +51,13 @@ def why(
     kinds, name = _parse(words)
     configure_logs("error", "console", sys.stderr)
     found = asyncio.run(live.ask(Settings(**given), kinds, namespace, name))
+    items = each_run_once(found.items)
     if output == "json":
         click.echo(as_json(found.items))
     elif name:
-        click.echo("\n\n\n".join(story(item, utcnow(), whole=whole) for item in found.items))
-    elif found.items:
-        click.echo("\n\n".join(answer(item, utcnow()) for item in found.items))
+        click.echo("\n\n\n".join(story(item, utcnow(), whole=whole) for item in items))
+    elif items:
+        click.echo("\n\n".join(answer(item, utcnow()) for item in items))
     else:
         counts = ", ".join(plural(count, kind) for kind, count in found.counts.items())
         where = f"in {printable(found.place)}"

@@ -31,6 +31,7 @@ def test_once_ends_with_the_final_table():
         ["preempted", "Success", "Completed"],
         ["restarts-once", "Success", "Completed"],
         ["urgent", "Success", "Completed"],
+        ["nan-loss", "RetryableFailure", "NonFiniteLoss"],
         ["bad-image", "failed", "ImagePullBackOff"],
         ["culled", "stopped", "Stopped"],
         ["out-of-memory", "running", "Ready"],

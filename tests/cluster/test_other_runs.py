@@ -62,9 +62,11 @@ def test_recordings(launch, cluster, api, db, namespace):
         subject = f"{title_of(space)}/train"
         answer = ask("why", subject, "--kubeconfig", cluster.kubeconfig, space=space)
         assert JOB_STORIES[space]["train"].words[-1] in answer
+    answer = ask("why", "train", "--kubeconfig", cluster.kubeconfig, space="trainjob/fails")
+    assert answer.startswith("TrainJob ") and "\nJobSet " not in answer
     never = spaces["pytorchjob/never"]
     assert running.metric("reconciler_pytorchjobs", namespace=never, phase="RetryableFailure") == 1
-    events = f"/api/v1/namespaces/{never}/events?fieldSelector=reason=ContainerFailed"
+    events = f"/api/v1/namespaces/{never}/events?fieldSelector=reportingComponent=reconciler"
     eventually(
         lambda: [e["involvedObject"]["kind"] for e in api.get(events)["items"]], [told["kind"]]
     )

@@ -1,5 +1,7 @@
 """A release's data opens whole in the present code, and the release still runs afterwards."""
 
+import subprocess
+
 from reconciler.store.schema import known_migrations
 from tests.support.objects import (
     READY,
@@ -13,6 +15,7 @@ from tests.support.objects import (
     waiting,
     worker,
 )
+from tests.support.process import cli, environment
 from tests.support.waiting import eventually
 
 VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions")
@@ -82,6 +85,18 @@ def test_an_upgrade_and_a_rollback(release, start, scene, api, db):
     assert scene.history(lab) == ["running", "failed", "running"]
     query = "SELECT exit_code FROM reconciler.jobset_failures WHERE uid = $1 ORDER BY attempt"
     assert db.tuples(query, restarted["metadata"]["uid"]) == [(137,), (3,)]
+
+
+def test_a_reader_from_before_the_upgrade_may_read_the_views_of_runs(release, db):
+    reader = db.value("SELECT current_database()") + "_reader"
+    db.execute(f"CREATE ROLE {reader}")
+    command = [*release.command, "migrate", "--database-url", db.url, "--grant-read", reader]
+    subprocess.run(command, env=environment(**release.env), check=True)
+    assert cli("migrate", "--database-url", db.url).returncode == 0
+    for view in ("runs", "run_failures"):
+        assert db.value(
+            "SELECT has_table_privilege($1, $2, 'SELECT')", reader, f"reconciler.{view}"
+        )
 
 
 def test_released_migrations_are_never_edited(release):
