@@ -23,7 +23,7 @@ def test_flags_and_their_defaults():
     for option in run.params:
         if isinstance(option.default, str | int) and not option.is_flag:
             assert documented[option.opts[0]].strip() == f"`{option.default}`"
-    assert tuple(re.findall(r"^\| `([a-z]+)[ `]", page("configuration"), re.M)) == COMMANDS
+    assert tuple(re.findall(r"^\| `([a-z][a-z-]*)[ `]", page("configuration"), re.M)) == COMMANDS
 
 
 def test_metrics(start, db):
@@ -32,7 +32,7 @@ def test_metrics(start, db):
     db.execute("""CREATE TABLE trial (id text, experiment_status text, update_time timestamp,
                                       running_time timestamp, finished_time timestamp)""")
     tables = ("--notebook-table", "app", "--experiment-table", "trial")
-    running = start("--controllers", "notebook,jobset,tfjob,operator,extension", *tables)
+    running = start("--controllers", "notebook,jobset,tfjob,operator,extension", *tables, "--logs")
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]
@@ -59,7 +59,7 @@ def test_views_and_queries(start, scene, api, db):
         assert listed[view] == ["kind", like]
         columns = [set(db.rows(f"TABLE reconciler.{each}")[0]) for each in (view, like)]
         assert columns[0] == columns[1] | {"kind"}
-    for view in set(VIEWS) - {"runs", "run_failures"}:
+    for view in {*VIEWS, "failure_logs"} - {"runs", "run_failures"}:
         shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
         shared = listed["both of the next two"] if view == "extensions" else shared
         query = (

@@ -13,6 +13,7 @@ import msgspec
 import structlog
 
 from reconciler.kube.client import JSON, Client
+from reconciler.kube.discovery import versions_serving
 from reconciler.kube.errors import ApiError, Status, UnreachableError
 from reconciler.model.objects import Identity, Object, Resource, Slim
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
@@ -81,16 +82,35 @@ class ListWatch(Generic[T]):
         """
         for path in self._paths[:-1]:
             try:
-                return await self._list_at(path, on_page)
+                return await self._list_from(path, on_page)
             except ApiError as error:
                 if error.code != 404:
                     raise
-        return await self._list_at(self._paths[-1], on_page)
+        return await self._list_from(self._paths[-1], on_page)
+
+    async def list_at(self, version: str, on_page: OnPage[T]) -> list[T | Undecodable]:
+        """Return the objects as they were at a version."""
+        exactly = {"resourceVersion": version, "resourceVersionMatch": "Exact"}
+        return (await self._list({"limit": str(PAGE_SIZE)} | exactly, on_page))[0]
+
+    async def newest_version(self) -> int:
+        """Ask how far the cluster has come. Without selectors the server reads only one object."""
+        body = await self._client.request("GET", self._path, query={"limit": "1"})
+        return Identity(resource_version=self._decode_page(body).metadata.resource_version).version
+
+    async def served_as(self) -> list[str]:
+        return await versions_serving(self._client, self._resource)
+
+    @property
+    def woke_at(self) -> float:
+        return self._client.woke_at
 
     @asynccontextmanager
-    async def watch(self, version: str) -> AsyncIterator[AsyncIterator[list[bytes]]]:
+    async def watch(
+        self, version: str, seconds: int | None = None
+    ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """Once the server has accepted the watch, yield its lines as they come."""
-        seconds = random.randint(*WATCH_SECONDS)
+        seconds = seconds or random.randint(*WATCH_SECONDS)
         query = self._resource.query | {
             "watch": "true",
             "resourceVersion": version,
@@ -118,7 +138,7 @@ class ListWatch(Generic[T]):
             return "UNKNOWN", Undecodable(Identity(), "the line is not a watch event")
         return kind, self._salvage(value)
 
-    async def _list_at(self, path: str, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
+    async def _list_from(self, path: str, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
         self._path = path
         for _ in range(2):
             try:
@@ -141,7 +161,9 @@ class ListWatch(Generic[T]):
                 items += page.items
             if not page.metadata.next_page:
                 return items, page.metadata.resource_version
-            query["continue"] = page.metadata.next_page
+            # The token holds the version, which the server refuses to be told twice.
+            more = {"limit": str(PAGE_SIZE), "continue": page.metadata.next_page}
+            query = self._resource.query | more
 
     def _decode_page(self, body: bytes) -> _Page[T | Undecodable]:
         try:

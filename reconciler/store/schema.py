@@ -11,7 +11,7 @@ VIEWS = (
     *("notebooks", "jobsets", "jobset_failures", "runs", "run_failures"),
     *("extensions", "transitions", "writers"),
 )
-_TABLES = ("objects", "history", "failures", "excerpts", "scopes")
+_TABLES = ("objects", "history", "failures", "excerpts", "scopes", "clusters")
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
 # A migration gets enough time to index a large table.

@@ -5,7 +5,15 @@ import sys
 
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import scratch_folder
-from tests.benchmarks import at_the_limit, beside_kopf, diagnosing, evidence, operators, reading
+from tests.benchmarks import (
+    at_the_limit,
+    beside_kopf,
+    diagnosing,
+    evidence,
+    explaining,
+    operators,
+    reading,
+)
 from tests.benchmarks.measuring import Figures
 
 
@@ -51,6 +59,13 @@ def quick_answers(m):
         yield f"{name}, s", m(f"{name}, s"), 1
 
 
+def large_files(m):
+    yield "explain, 2000 pods as YAML, CPU s", m("explain, 2000 pods as YAML: CPU, s"), 5
+    yield "explain, 20000 pods, MiB", m("explain, 20000 pods as YAML: peak memory, MiB"), 200
+    growth = m("explain, 10000 stuck JobSets: CPU, s") / m("explain, 1000 stuck JobSets: CPU, s")
+    yield "explain, ten times the stuck JobSets", growth, 11
+
+
 PARTS = {
     "kopf": (beside_kopf.run, against_kopf),
     "notebooks": (at_the_limit.notebooks, at_scale),
@@ -60,6 +75,7 @@ PARTS = {
     "evidence": (evidence.run, evidence.targets),
     "diagnosing": (diagnosing.run, diagnosing.targets),
     "operators": (operators.run, operators.targets),
+    "explain": (explaining.run, large_files),
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)

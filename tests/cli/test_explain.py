@@ -57,8 +57,8 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)
 )
 BROKEN = {
-    "": "standard input: no Notebook or JobSet",
-    json.dumps(SERVICE): "no Notebook or JobSet",
+    "": "standard input: no Notebook or run",
+    json.dumps(SERVICE): "no Notebook or run",
     json.dumps(SERVICE) + '\n{"kind": "Pod", "meta': "line 2: the JSON is cut off",
     "kind: JobSet\n  metadata: [": "line 2: not valid YAML",
     "NAME  READY\ntrain  1/1": "line 1: not a Kubernetes object",

@@ -12,9 +12,9 @@ import structlog
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from reconciler.kube import continuity, watch
 from reconciler.kube import informer as informers
 from reconciler.kube import stream as streams
-from reconciler.kube import watch
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.model.objects import LabelledObject, Resource
@@ -68,8 +68,17 @@ class Scene:
     def __init__(self):
         self.answers, self.requests, self.times, self.heard = [], [], [], []
         self.metrics = Metrics()
+        # The cluster's newest version, and what discovery answers.
+        self.newest, self.groups = "1000", None
+
+    async def discover(self, request):
+        if self.groups is None:
+            return refusal(404)
+        return web.json_response({"groups": self.groups, "resources": [{"name": "things"}]})
 
     async def handle(self, request):
+        if request.query.get("limit") == "1":
+            return page(version=self.newest)
         self.requests.append(dict(request.query))
         self.times.append(time.monotonic())
         answer = self.answers.pop(0) if self.answers else stream(then="hang")
@@ -110,6 +119,8 @@ async def scene(tmp_path, monkeypatch):
     scene = Scene()
     application = web.Application()
     application.router.add_get("/apis/example.com/v1/things", scene.handle)
+    for path in ("/apis", "/apis/example.com/v2"):
+        application.router.add_get(path, scene.discover)
     async with TestServer(application, host="127.0.0.1") as server:
         config = {
             "current-context": "c",
@@ -335,7 +346,7 @@ async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(sce
 async def test_what_shows_that_nothing_is_outstanding(
     scene, monkeypatch, answers, catch_up, complete
 ):
-    monkeypatch.setattr(streams, "CATCH_UP_SECONDS", catch_up)
+    monkeypatch.setattr(continuity, "CATCH_UP_SECONDS", catch_up)
     moments = []
 
     async def first_list(_):
@@ -347,3 +358,45 @@ async def test_what_shows_that_nothing_is_outstanding(
     await scene.play(first_list, *answers())
     [watching] = scene.informer.streams
     assert watching.has_delivered_all_before(moments[0]) == complete
+
+
+@pytest.mark.parametrize(("version", "is_restore"), [("3", False), ("7", True)])
+async def test_after_an_outage_the_cache_is_compared_at_its_own_version(scene, version, is_restore):
+    restores = []
+    scene.informer.on_restored.append(lambda _: restores.append(list(scene.heard)))
+    news = line("ADDED", thing("b", "11"))
+    outage = [refusal(503), refusal(503), stream(news)]
+    asked = await scene.play(
+        page(thing("a", "3")), *outage, page(thing("a", version)), stream(news)
+    )
+    assert asked == ["list", *["watch 10"] * 3, "list", "watch 10", "watch 11"]
+    assert (scene.requests[4]["resourceVersion"], scene.heard[-1]) == ("10", "SEEN b")
+    assert restores == [["SEEN a", "SEEN a"]] * is_restore
+
+
+async def test_a_version_that_cannot_be_compared_is_watched_from_and_then_listed(scene):
+    news = line("ADDED", thing("b", "11"))
+    outage = [refusal(503), refusal(503), stream(news), refusal(410)]
+    asked = await scene.play(page(), *outage, stream(news), page(version="20"))
+    assert asked[4:] == ["list", "watch 10", "list", "watch 20"]
+    assert scene.heard == ["SEEN b", "VANISHED b"]
+
+
+async def test_throttling_is_no_outage(scene):
+    assert "list" not in (await scene.play(page(), *(refusal(429) for _ in range(3))))[1:]
+    assert int(scene.requests[-1]["timeoutSeconds"]) >= 45
+
+
+@pytest.mark.parametrize(
+    ("groups", "heard"),
+    [
+        ([], ["SEEN a", "VANISHED a"]),
+        ([{"name": "example.com", "versions": [{"groupVersion": "example.com/v2"}]}], ["SEEN a"]),
+    ],
+    ids=["removed", "served in another version"],
+)
+async def test_objects_go_with_their_crd_only_if_discovery_agrees(scene, groups, heard):
+    scene.groups = groups
+    asked = await scene.play(page(thing("a")), *(refusal(404) for _ in range(3)))
+    assert (scene.heard, asked[2:]) == (heard, ["list"] * 3)
+    assert ("example.com/v2" in scene.informer.streams[0].error) == bool(groups)
