@@ -28,8 +28,8 @@ jobset:
   # A label selector.
   selector: ""
 
-# These four are on whenever jobset is, unless you give one an `enabled` of its own. A kind whose
-# CRD isn't installed is waited for.
+# These four are on when jobset.enabled and rbac.create are, unless you give one an `enabled` of
+# its own. A kind whose CRD isn't installed is waited for.
 trainjob: {selector: ""}
 pytorchjob: {selector: ""}
 tfjob: {selector: ""}

@@ -30,11 +30,15 @@ def test_lint(helm, values):
     assert "0 chart(s) failed" in helm.run("lint", "--strict", CHART, values=values).stdout
 
 
+OTHER_RUNS = ("trainjob", "pytorchjob", "tfjob", "xgboostjob")
+
+
 def test_the_defaults(helm):
     items = helm.render()
     (container,) = pod_of(items)["containers"]
     assert container["image"] == f"reconciler:{__version__}"
-    assert {"--controllers=notebook,jobset,extension", "--leader-elect"} <= set(container["args"])
+    controllers = f"--controllers=notebook,jobset,{','.join(OTHER_RUNS)},extension"
+    assert {controllers, "--leader-elect"} <= set(container["args"])
     assert only(items, "Deployment")["spec"]["replicas"] == 2
     assert only(items, "PodDisruptionBudget")["spec"]["maxUnavailable"] == 1
     assert len(pod_of(items)["topologySpreadConstraints"]) == 2
@@ -117,12 +121,29 @@ def test_the_operator_controller_alone_has_no_database_and_reads_no_pods(helm):
     ("off", "lost"),
     [
         ("notebook", {"notebooks"}),
-        ("jobset", {"jobsets", "jobs", "workloads", "localqueues", "clusterqueues"}),
+        (
+            "jobset",
+            {
+                "jobsets",
+                "jobs",
+                "workloads",
+                "localqueues",
+                "clusterqueues",
+                *(f"{name}s" for name in OTHER_RUNS),
+            },
+        ),
+        ("tfjob", {"tfjobs"}),
     ],
 )
 def test_a_controller_that_is_off_gets_no_rights(helm, off, lost):
     difference = grants(helm.render()) - grants(helm.render({off: OFF}))
     assert difference == {(None, resource, verb) for resource in lost for verb in ("list", "watch")}
+
+
+def test_rbac_that_was_written_by_hand_needs_no_new_rights(helm):
+    for chosen, controllers in (({}, "notebook,jobset"), ({"tfjob": ON}, "notebook,jobset,tfjob")):
+        (container,) = pod_of(helm.render({"rbac": {"create": False}} | chosen))["containers"]
+        assert f"--controllers={controllers}" in container["args"]
 
 
 def test_listed_namespaces_get_a_cluster_role_only_on_request(helm):
@@ -147,7 +168,7 @@ def test_the_program_takes_the_charts_flags(helm, tmp_path):
     arguments = [a.replace("/etc/reconciler/catalog-ca", str(tmp_path)) for a in container["args"]]
     settings = run.make_context("run", arguments[1:]).params
     expected = {
-        "controllers": ("notebook", "jobset", "operator"),
+        "controllers": ("notebook", "jobset", *OTHER_RUNS, "operator"),
         "namespaces": ("team-a", "team-b"),
         "notebook_selector": "tier in (a,b),!test",
         "jobset_selector": "team=ml",

@@ -65,13 +65,14 @@ app.kubernetes.io/component: {{ last . }}
 
 {{/*
 The kinds of run that are on, with spaces between. A kind whose `enabled` is unset follows
-jobset.enabled, so values that turned runs off before these kinds existed still do.
+jobset.enabled, so values that turned runs off before these kinds existed still do. RBAC that was
+written by hand may lack their rights, so with it they are off.
 */}}
 {{- define "reconciler.runs" -}}
 {{- $enabled := list }}
 {{- range list "jobset" "trainjob" "pytorchjob" "tfjob" "xgboostjob" "job" }}
 {{- $chosen := (get $.Values . | default dict).enabled }}
-{{- if kindIs "bool" $chosen | ternary $chosen (and $.Values.jobset.enabled (ne . "job")) }}
+{{- if kindIs "bool" $chosen | ternary $chosen (and $.Values.jobset.enabled $.Values.rbac.create (ne . "job")) }}
 {{- $enabled = append $enabled . }}
 {{- end }}
 {{- end }}
