@@ -23,14 +23,12 @@ from tests.chart.helm import (
 
 OFF = {"enabled": False}
 ON = {"enabled": True}
+OTHER_RUNS = ("trainjob", "pytorchjob", "tfjob", "xgboostjob")
 
 
 @pytest.mark.parametrize("values", [{}, EXISTING_DATABASE, EVERYTHING])
 def test_lint(helm, values):
     assert "0 chart(s) failed" in helm.run("lint", "--strict", CHART, values=values).stdout
-
-
-OTHER_RUNS = ("trainjob", "pytorchjob", "tfjob", "xgboostjob")
 
 
 def test_the_defaults(helm):
