@@ -33,13 +33,13 @@ def test_once_ends_with_the_final_table():
         ["preempted", "Success", "Completed"],
         ["restarts-once", "Success", "Completed"],
         ["urgent", "Success", "Completed"],
-        ["nan-loss", "RetryableFailure", "NonFiniteLoss"],
         ["bad-image", "failed", "ImagePullBackOff"],
         ["culled", "stopped", "Stopped"],
         ["out-of-memory", "running", "Ready"],
         ["starting", "running", "Ready"],
         ["model-registry", "True", "InstallationSucceeded"],
         ["model-registy", "False", "ResolutionFailed"],
+        ["nan-loss", "RetryableFailure", "NonFiniteLoss"],
     ]
 
 
