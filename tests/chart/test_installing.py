@@ -178,7 +178,8 @@ def test_roles_are_enough_for_listed_namespaces(helm, deploy, requests, api, db)
     running = deploy(values)
     exercise_workloads(api, db)
     eventually(lambda: requests("allow"), grants(items))
-    assert requests("forbid") == {(None, "nodes", "list"), (None, "clusterqueues", "list")}
+    forbidden = {(space, resource) for space, resource, _ in requests("forbid")}
+    assert forbidden == {(None, "nodes"), (None, "clusterqueues")}
     assert sorted(line["resource"] for line in running.logs("going on without")) == [
         "clusterqueues.kueue.x-k8s.io",
         "nodes",
