@@ -11,7 +11,7 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import as_json
-from reconciler.cli.story import story
+from reconciler.cli.story import each_run_once, story
 from reconciler.settings import Settings
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import parse_time, utcnow
@@ -67,12 +67,13 @@ def explain(
     if not items:
         places = ", ".join("standard input" if name == "-" else name for name in files)
         raise ReconcilerError(
-            f"{places}: no Notebook or JobSet to judge; try `kubectl get jobset,job,pod -o yaml`"
+            f"{places}: no Notebook or run to judge; try `kubectl get jobset,job,pod -o yaml`"
         )
     if output == "json":
         click.echo(as_json(items))
     else:
-        click.echo("\n\n\n".join(story(item, ended_at, whole=whole) for item in items))
+        stories = (story(item, ended_at, whole=whole) for item in each_run_once(items))
+        click.echo("\n\n\n".join(stories))
 
 
 def _point_to_why(words: tuple[str, ...]) -> None:
@@ -80,7 +81,7 @@ def _point_to_why(words: tuple[str, ...]) -> None:
     names_a_file = Path(words[0]).exists() or words[0].endswith(
         (".yaml", ".yml", ".json", ".jsonl")
     )
-    if reading.kind_named(words[0]) and not names_a_file:
+    if reading.kinds_named(words[0]) and not names_a_file:
         command = shlex.join(["reconciler", "why", *words])
         raise ReconcilerError(f"explain reads files; to ask the cluster, run `{command}`")
 

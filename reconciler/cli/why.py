@@ -8,7 +8,7 @@ import click
 
 from reconciler.cli import options, reading
 from reconciler.cli.output import as_json, warn
-from reconciler.cli.story import answer, story
+from reconciler.cli.story import answer, each_run_once, story
 from reconciler.kinds import KINDS
 from reconciler.kinds.extension import OPERATOR
 from reconciler.model.kinds import Kind
@@ -51,12 +51,13 @@ def why(
     kinds, name = _parse(words)
     configure_logs("error", "console", sys.stderr)
     found = asyncio.run(live.ask(Settings(**given), kinds, namespace, name))
+    items = each_run_once(found.items)
     if output == "json":
         click.echo(as_json(found.items))
     elif name:
-        click.echo("\n\n\n".join(story(item, utcnow(), whole=whole) for item in found.items))
-    elif found.items:
-        click.echo("\n\n".join(answer(item, utcnow()) for item in found.items))
+        click.echo("\n\n\n".join(story(item, utcnow(), whole=whole) for item in items))
+    elif items:
+        click.echo("\n\n".join(answer(item, utcnow()) for item in items))
     else:
         counts = ", ".join(plural(count, kind) for kind, count in found.counts.items())
         where = f"in {printable(found.place)}"
@@ -76,12 +77,12 @@ def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
         return (OPERATOR,), next(iter(given), None)
     if len(words) == 1 and "/" not in words[0] and not _is_plural_kind(words[0]):
         return (*KINDS, OPERATOR), words[0]
-    kind, names = reading.parse_subject(words[0], words[1:])
+    kinds, names = reading.parse_subject(words[0], words[1:])
     if len(names) > 1:
         raise click.UsageError("give at most one name")
-    return (kind,), next(iter(names), None)
+    return kinds, next(iter(names), None)
 
 
 def _is_plural_kind(word: str) -> bool:
     """`why jobsets` asks about a kind. A singular may well be an object's name."""
-    return any(word in (kind.resource.plural, kind.view) for kind in KINDS)
+    return word in reading.PLURALS or any(word == kind.view for kind in KINDS)

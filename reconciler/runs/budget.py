@@ -32,9 +32,14 @@ class Rule(Value, frozen=True):
 
 class Budget(Value, frozen=True):
     used: int = 0
-    limit: int = 0
+    # None means that there is no limit.
+    limit: int | None = 0
     # The first rule that applies decides. With none, the run restarts while its budget lasts.
     rules: tuple[Rule, ...] = ()
+
+    @property
+    def is_spent(self) -> bool:
+        return self.limit is not None and self.used >= self.limit
 
     def outcome(self, failures: Iterable[tuple[str, str]]) -> Outcome | None:
         """Foresee the answer to jobs that failed, each given as its group and its reason."""
@@ -58,5 +63,5 @@ class Budget(Value, frozen=True):
             case Action.RESTART_FOR_FREE:
                 return Outcome.RESTART
             case Action.RESTART:
-                return Outcome.RESTART if self.used < self.limit else Outcome.BUDGET_SPENT
+                return Outcome.BUDGET_SPENT if self.is_spent else Outcome.RESTART
         return Outcome.UNKNOWN

@@ -39,6 +39,7 @@ def test_once_ends_with_the_final_table():
         ["starting", "running", "Ready"],
         ["model-registry", "True", "InstallationSucceeded"],
         ["model-registy", "False", "ResolutionFailed"],
+        ["nan-loss", "RetryableFailure", "NonFiniteLoss"],
     ]
 
 
