@@ -5,7 +5,15 @@ import sys
 
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import scratch_folder
-from tests.benchmarks import at_the_limit, beside_kopf, diagnosing, evidence, operators, reading
+from tests.benchmarks import (
+    at_the_limit,
+    beside_kopf,
+    diagnosing,
+    evidence,
+    fetching,
+    operators,
+    reading,
+)
 from tests.benchmarks.measuring import Figures
 
 
@@ -59,6 +67,7 @@ PARTS = {
     "reading": (reading.run, quick_answers),
     "evidence": (evidence.run, evidence.targets),
     "diagnosing": (diagnosing.run, diagnosing.targets),
+    "fetching": (fetching.run, fetching.targets),
     "operators": (operators.run, operators.targets),
 }
 

@@ -63,7 +63,7 @@ def scripted_server(folder, kind, count):
 
 
 @contextmanager
-def _probing(running, delays):
+def probing(running, delays):
     stop = threading.Event()
 
     def probe():
@@ -93,14 +93,14 @@ def notebooks(folder, postgres, figures, runs):
             with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
                 _sync(running, db, name, count, figures)
                 if (kind, count) == sizes[0]:
-                    with _probing(running, delays := []):
+                    with probing(running, delays := []):
                         _flood(db, play, count, figures)
                     figures.add("a flood: slowest probe, ms", 1000 * max(delays))
 
 
 def _sync(running, db, name, count, figures):
     delays = []
-    with _probing(running, delays):
+    with probing(running, delays):
         synced_at = wait_for(db, _TRANSITIONS, count)
     assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'running'") == count
     figures.add(f"{name}: first sync, s", synced_at - first_request_at(running))

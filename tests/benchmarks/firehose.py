@@ -1,8 +1,9 @@
 """An API server that serves prepared bytes, far faster than a real one can.
 
-Usage: firehose PORT notebooks|notebooks+pods|pods|nodes COUNT.
+Usage: firehose PORT notebooks|notebooks+pods|pods|nodes|failures-of-RANKS COUNT.
 A POST to /play/NAME lets a script of events flow. /play/steady paces one, and answers with the
 time at which each event was sent. /play/noise paces Node updates and unrelated Warning Events.
+/play/log-requests answers with the number of logs that have been asked for.
 """
 
 import asyncio
@@ -15,7 +16,7 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-from tests.benchmarks import subjects
+from tests.benchmarks import failing_runs, subjects
 from tests.benchmarks.measuring import CHANGES, CHANGES_A_SECOND
 
 CHURN_EVENTS = 100_000
@@ -34,6 +35,8 @@ def notebook(number, phase="running", version=1):
 
 def prepare(kind, count):
     """Return each resource's objects, and each script's events."""
+    if kind.startswith("failures-of-"):
+        return failing_runs.prepare(count, int(kind.rpartition("-")[2]))
     if kind == "pods":
         workers = [subjects.worker(rank, 0, "running") for rank in range(count)]
         return {"jobsets": [subjects.jobset(count)], "pods": workers}, {
@@ -72,7 +75,7 @@ async def main(port, kind, count):
                 encode({"type": change, "object": item}) + b"\n"
             )
     del objects, scripts
-    watchers = {}
+    watchers, log_requests = {}, []
 
     async def serve(request):
         resource, query = request.match_info["resource"], request.query
@@ -80,7 +83,7 @@ async def main(port, kind, count):
             return web.Response(status=404)
         # Several streams share these resources, and only one of each is given objects.
         of_jobsets = "jobset" in query.get("labelSelector", "")
-        is_empty = (resource == "pods" and of_jobsets != (kind in ("pods", "nodes"))) or (
+        is_empty = (resource == "pods" and of_jobsets != ("jobsets" in items)) or (
             resource == "events" and "type=Warning" not in query["fieldSelector"]
         )
         if "watch" not in query:
@@ -125,14 +128,29 @@ async def main(port, kind, count):
                     await watchers[resource].write(b"".join(due))
         return web.Response()
 
+    async def serve_log(request):
+        log_requests.append(pod := request.match_info["pod"])
+        response = web.StreamResponse()
+        await response.prepare(request)
+        with suppress(ConnectionError):  # the reader may have had enough
+            await response.write(failing_runs.log_of(pod))
+            # A pod that is followed ends at once, unless it is the culprit.
+            await asyncio.sleep(45 * ("follow" in request.query and pod.endswith("-guilty")))
+        return response
+
+    async def count_log_requests(_):
+        return web.json_response(len(log_requests))
+
     async def accept(_):
         return web.json_response({})
 
     application = web.Application()
     application.router.add_post("/play/steady", play_steadily)
     application.router.add_post("/play/noise", play_noise)
+    application.router.add_post("/play/log-requests", count_log_requests)
     application.router.add_post("/play/{name}", play)
     application.router.add_post("/{path:.*}/events", accept)
+    application.router.add_get("/{path:.*}/pods/{pod}/log", serve_log)
     application.router.add_get("/{path:.*}/{resource}", serve)
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()

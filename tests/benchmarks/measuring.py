@@ -69,10 +69,10 @@ def fresh_database(postgres):
 
 
 @contextmanager
-def product(folder, kubeconfig, db):
-    """`reconciler run` at its default settings."""
+def product(folder, kubeconfig, db, *flags):
+    """`reconciler run` at its default settings, but for these flags."""
     assert cli("migrate", "--database-url", db.url).returncode == 0
-    running = Running(folder, "--kubeconfig", kubeconfig, "--database-url", db.url)
+    running = Running(folder, "--kubeconfig", kubeconfig, "--database-url", db.url, *flags)
     try:
         yield running
         assert running.stop() == 0, running.output

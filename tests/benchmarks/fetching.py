@@ -1,0 +1,63 @@
+"""What `run --logs` costs when a run of 1,000 pods fails, and when 200 runs fail at once.
+
+The scripted server gives the events and the logs, since a real one can't fail 200 runs at once.
+"""
+
+import json
+import time
+
+from tests.benchmarks.at_the_limit import probing, scripted_server
+from tests.benchmarks.failing_runs import culprit_of
+from tests.benchmarks.measuring import cpu_seconds, fresh_database, peak_mib, product, wait_for
+
+PODS = 1000
+RUNS = 200
+# Each scene has this many runs, of this many ranks.
+_SCENES = {"a large run": (1, PODS), "many runs": (RUNS, 3)}
+
+
+def run(folder, postgres, figures, runs):
+    for name, (count, ranks) in [*_SCENES.items()] * runs:
+        print(f"fetching the logs of {name}")
+        with (
+            scripted_server(folder, f"failures-of-{ranks}", count) as (kubeconfig, play),
+            fresh_database(postgres) as db,
+            product(folder, kubeconfig, db, "--logs", "--silent-after", "0") as running,
+        ):
+            wait_for(db, "SELECT count(*) FROM reconciler.jobsets WHERE reason = 'Running'", count)
+            pid = running.process.pid
+            figures.add(f"{name}: memory before, MiB", peak_mib(pid))
+            cpu, began = cpu_seconds(pid), time.time()
+            with probing(running, delays := []):
+                play("failure")
+                named_at = wait_for(db, _named(culprit_of(ranks)), count)
+                wait_for(db, "SELECT count(*) FROM reconciler.failure_logs", count)
+                requests = _all_requests(play)
+            figures.add(f"{name}: until each has its culprit, s", named_at - began)
+            figures.add(f"{name}: CPU, s", cpu_seconds(pid) - cpu)
+            figures.add(f"{name}: log requests", requests)
+            figures.add(f"{name}: peak memory, MiB", peak_mib(pid))
+            figures.add(f"{name}: slowest probe, ms", 1000 * max(delays))
+
+
+def _named(culprit):
+    return f"""
+        SELECT count(*) FROM reconciler.jobset_failures
+        WHERE (completion_index, scope, cause) = ({culprit}, 'one', 'Exception')
+    """
+
+
+def _all_requests(play):
+    """The server counts them, until a second has brought no more."""
+    before, count = None, 0
+    while count != before:
+        time.sleep(1)
+        before, count = count, json.loads(play("log-requests"))
+    return count
+
+
+def targets(m):
+    yield f"log requests for {PODS} pods", m("a large run: log requests"), 64
+    for name in _SCENES:
+        yield f"{name}: slowest probe, ms", m(f"{name}: slowest probe, ms"), 1000
+    yield f"{RUNS} runs that fail at once, MiB", m("many runs: peak memory, MiB"), 125
