@@ -20,10 +20,17 @@ from tests.e2e.release import Release
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.e2e", description=__doc__)
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
-    folder = parser.parse_args().inside
+    parser.add_argument(
+        "--only",
+        choices=[check.__name__ for check in CHECKS],
+        action="append",
+        help="run this check after `install`, and skip the rest; some checks need earlier ones",
+    )
+    options = parser.parse_args()
+    folder, only = options.inside, options.only
     if folder and os.getpid() != 1:
         parser.error("--inside is for the run's own use")
-    return inside(folder) if folder else outside()
+    return inside(folder, only) if folder else outside()
 
 
 def outside():
@@ -36,14 +43,16 @@ def outside():
     find_program("helm")
     with scratch_folder() as folder:
         step("The image builds from the Dockerfile", build_images, folder)
-        return host.run_isolated(sys.executable, "-m", "tests.e2e", f"--inside={folder}")
+        arguments = [*sys.argv[1:], f"--inside={folder}"]
+        return host.run_isolated(sys.executable, "-m", "tests.e2e", *arguments)
 
 
-def inside(folder):
+def inside(folder, only):
     release = Release(step("A node joins the cluster", Node, folder))
     try:
         for check in CHECKS:
-            step(check.__doc__.rstrip("."), check, release)
+            if not only or check.__name__ in ("install", *only):
+                step(check.__doc__.rstrip("."), check, release)
     except Exception:
         traceback.print_exc()
         print(release.describe(), file=sys.stderr)

@@ -8,6 +8,7 @@ from tests.chart import dashboard, operators
 from tests.chart.helm import RESTRICTED
 from tests.e2e import workloads
 from tests.e2e.node import NAME as NODE
+from tests.e2e.pytorch import pytorch
 from tests.e2e.release import DATABASE, NAME, NAMESPACE, is_ready
 from tests.e2e.workloads import CRASHING, GREEDY, HEALTHY, UNPULLABLE
 from tests.support.waiting import eventually
@@ -224,5 +225,5 @@ def _uids(pods):
 
 CHECKS = (
     *(install, image, scraping, upgrade, failover),
-    *(notebooks, jobsets, operator, queries, outage, uninstall),
+    *(notebooks, jobsets, operator, queries, outage, pytorch, uninstall),
 )

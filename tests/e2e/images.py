@@ -11,6 +11,7 @@ from tests.e2e.host import run
 RECONCILER = f"reconciler:{__version__}"
 POSTGRES = "postgres:17"
 BUSYBOX = "localhost/busybox:e2e"
+PYTORCH = "localhost/pytorch:e2e"
 
 _HERE = Path(__file__).parent
 _CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -49,7 +50,8 @@ def build_images(folder):
         {shutil.which("busybox"): "/bin/busybox"},
         '--entrypoint=["busybox", "sleep", "inf"]',
     )
-    for number, name in enumerate((RECONCILER, POSTGRES, BUSYBOX)):
+    assemble(PYTORCH, {_debian("python3-torch"): "/"})
+    for number, name in enumerate((RECONCILER, POSTGRES, BUSYBOX, PYTORCH)):
         run(*buildah, "push", name, f"docker-archive:{folder}/image-{number}.tar:{name}")
     shutil.rmtree(storage)
 
