@@ -11,6 +11,7 @@ from tests.benchmarks import (
     diagnosing,
     evidence,
     explaining,
+    fetching,
     operators,
     reading,
 )
@@ -74,6 +75,7 @@ PARTS = {
     "reading": (reading.run, quick_answers),
     "evidence": (evidence.run, evidence.targets),
     "diagnosing": (diagnosing.run, diagnosing.targets),
+    "fetching": (fetching.run, fetching.targets),
     "operators": (operators.run, operators.targets),
     "explain": (explaining.run, large_files),
 }

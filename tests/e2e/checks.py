@@ -9,6 +9,7 @@ from tests.chart.helm import RESTRICTED
 from tests.e2e import workloads
 from tests.e2e.batch_jobs import batch_jobs
 from tests.e2e.node import NAME as NODE
+from tests.e2e.pytorch import pytorch
 from tests.e2e.release import DATABASE, NAME, NAMESPACE, is_ready
 from tests.e2e.workloads import CRASHING, GREEDY, HEALTHY, UNPULLABLE
 from tests.support.waiting import eventually
@@ -226,5 +227,5 @@ def _uids(pods):
 
 CHECKS = (
     *(install, image, scraping, upgrade, failover),
-    *(notebooks, jobsets, batch_jobs, operator, queries, outage, uninstall),
+    *(notebooks, jobsets, batch_jobs, operator, queries, outage, pytorch, uninstall),
 )

@@ -9,7 +9,8 @@ from tests.support.stories import STORIES
 
 
 def test_every_recording_has_an_ending():
-    assert recording_names("jobset") == sorted(f"jobset/{name}" for name in (*JOBSETS, *STORIES))
+    known = (*JOBSETS, *STORIES, "pytorch/slow-exit")  # the demo checks the last
+    assert recording_names("jobset") == sorted(f"jobset/{name}" for name in known)
 
 
 @pytest.mark.parametrize("name", JOBSETS)
