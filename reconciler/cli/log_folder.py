@@ -9,7 +9,7 @@ from pathlib import Path
 from reconciler.cli.log_files import NotALogError, read_tail
 from reconciler.cli.output import warn
 from reconciler.logs.lines import STAMP, TAIL_CHARACTERS
-from reconciler.model.log_requests import FOLLOW_FOR, TAIL_BYTES, LogRequest
+from reconciler.model.log_requests import FOLLOW_FOR, LogRequest
 from reconciler.util.times import LONG_AGO, parse_time
 
 _STAMP = re.compile(STAMP)
@@ -30,7 +30,7 @@ class LogFolder:
         # The log of a container that has ended is whole, whatever its node's clock said.
         until = now + FOLLOW_FOR if request.follow else now if request.lines == 1 else None
         end = bisect_right(times, until) if until else len(lines)
-        return "\n".join(lines[max(0, end - request.lines) : end])[-TAIL_BYTES:]
+        return "\n".join(lines[max(0, end - request.lines) : end])
 
 
 def _lines_of(path: Path) -> tuple[list[str], list[datetime]] | None:

@@ -53,8 +53,7 @@ async def _fetch(client: Client, path: str, query: dict[str, str], tail: bytearr
             async for chunk in response.content.iter_chunked(TAIL_BYTES):
                 tail += chunk
                 if len(tail) > TAIL_BYTES:
-                    # The line that the cut falls in could begin with the rest of a secret.
-                    del tail[: tail.find(b"\n", -TAIL_BYTES) + 1 or len(tail)]
+                    _shorten(tail)
                 if (size := size + len(chunk)) > _MOST_BYTES:
                     return follows
             return response.status == 200 and not tail.startswith(_GONE)
@@ -62,6 +61,15 @@ async def _fetch(client: Client, path: str, query: dict[str, str], tail: bytearr
         if isinstance(error, ApiError) and error.code == 403:
             raise
         return follows and bool(tail)
+
+
+def _shorten(tail: bytearray) -> None:
+    """Drop whole lines, since a part could begin within a secret. A huge one loses its middle."""
+    start = tail.rfind(b"\n", 0, -1) + 1
+    if len(tail) - start > TAIL_BYTES // 2:
+        del tail[start + TAIL_BYTES // 8 : -TAIL_BYTES // 8]
+    if len(tail) > TAIL_BYTES:
+        del tail[: tail.find(b"\n", -TAIL_BYTES) + 1]
 
 
 def _text(tail: bytearray) -> str:

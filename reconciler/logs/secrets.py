@@ -81,6 +81,20 @@ _RULES = [
         ),
         (("bearer ",), r"(?i)(bearer )(?=[\w.~+/=-]{0,20}[\d_.-]|[\w.~+/=-]{20})[\w.~+/=-]{8,}"),
         (("wandb login", "--key"), r"(wandb login (?:--relogin )?|--key[ =])[^\s-]\S{15,}"),
+        # A failed subprocess prints its arguments as a list.
+        (("'login', ",), r"('wandb', 'login', (?:'--relogin', )?')[^']+"),
+        (("', '-p",), r"(', '-p(?:', ')?)[^']+"),
+        (("', '-u', ", "'--user', "), r"('(?:-u|--user)', '[^':]{1,256}+:)[^']+"),
+        (("/services/t",), r"(/services/T\w{1,20}/B\w{1,20}/)\w+"),
+        (("/api/webhooks/",), r"(/api/webhooks/\d{1,30}/)[\w-]+"),
+        (("/bot",), r"(/bot\d{1,20}:)[\w-]{20,}"),
+        (("basic ", "token "), r"""(['"](?:Basic|Token) )[\w+/=-]{16,}"""),
+        (("auth=(",), r"""(auth=\(['"][^'"]{0,256}+['"], ['"])[^'"]+"""),
+        (("%3a%2f%2f",), r"(?i)(%3A%2F%2F)\S{0,1024}?(?:%40|%3F)\S*"),
+        (("&amp;",), r"""(?i)(&amp;[\w-]{0,30}(?:sig|signature|token|key)=)[^\s&"']+"""),
+        (("password>",), r"(?i)(<password>)[^<]+"),
+        # A termination message can begin in the middle of a URL's password.
+        (("@",), r"\A()[^\s@]{1,256}+(?=@[\w.-]{1,253}[/:])"),
         (("curl ",), r"( (?:-u|--user) [^\s:]{1,256}+:)\S+"),
         *(((word,), f"(){pattern}") for word, pattern in _TOKENS.items()),
     ]

@@ -30,8 +30,10 @@ class LogFetcher:
         self._context = context
         self._excerpts = excerpts
         self._clock = asyncio.get_running_loop().time
-        # The first number puts a failure's logs, which soon go, before a look for silence.
-        self._waiting: asyncio.PriorityQueue[tuple[bool, int, _Fetch]] = asyncio.PriorityQueue()
+        # An ended pod's log goes soonest, so it comes first. A look for silence comes last.
+        self._waiting: asyncio.PriorityQueue[tuple[bool, bool, int, _Fetch]] = (
+            asyncio.PriorityQueue()
+        )
         self._asked = 0
         # When reading was last forbidden, by namespace.
         self._forbidden: dict[str, float] = {}
@@ -63,7 +65,7 @@ class LogFetcher:
         for plan, request in due_requests(reader, uid, utcnow()):
             self._asked += 1
             fetch = controller, uid, plan, request
-            self._waiting.put_nowait((request.lines == 1, self._asked, fetch))
+            self._waiting.put_nowait((request.lines == 1, request.follow, self._asked, fetch))
         self._excerpts.offer(uid, reader.excerpts(uid))
 
     async def _work(self) -> None:

@@ -22,7 +22,8 @@ def lost_node(pod: Pod, node_fault: Condition | None, failed_at: datetime) -> Po
     ):
         return None
     trouble = troubles.node_down(pod, node_fault, failed_at)
-    if trouble is None or trouble.since > failed_at + _NODE_GRACE:
+    said_so_itself = node_fault is not None and node_fault.status == "False"
+    if trouble is None or trouble.since > failed_at + _NODE_GRACE * (not said_so_itself):
         return None
     return PodProblem(
         reason=diagnosis.NODE_FAULT, cause=trouble.cause, message=trouble.message, error_kind=SYSTEM

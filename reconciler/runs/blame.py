@@ -6,7 +6,7 @@ from reconciler.logs.diagnosis import diagnose
 from reconciler.logs.model import Diagnosis, Ending, Role
 from reconciler.logs.weighing import TIE, is_about_peers
 from reconciler.model.rows import Culprit
-from reconciler.pods.problems import USER, PodProblem, quote
+from reconciler.pods.problems import PodProblem, quote
 from reconciler.runs.causes import blame_pod
 from reconciler.runs.exits import CRASH
 from reconciler.runs.findings import ONE, UNKNOWN, Basis, Finding
@@ -14,16 +14,29 @@ from reconciler.runs.incidents import Incident, Peer
 from reconciler.util.text import storable
 
 
-def weigh(incident: Incident, first: Culprit, ranks: int) -> Finding | None:
+def weigh(incident: Incident, first: Culprit, ranks: int, lead_group: str) -> Finding | None:
     """`first` is the root cause by the pods' status alone, and `ranks` is how many should run."""
-    if first.reason != CRASH or first.cause:
+    if first.reason != CRASH or incident.first.cause:
         return None
     endings = _endings(incident)
     found = diagnose(endings, complete=len(endings) >= max(ranks, len(incident.peers)))
     absent = incident.lost or incident.unstarted
     if absent and not _failed_by_itself(endings):
         return _of_absence(incident, first)
+    if found and _is_bystander(incident, found.culprit, lead_group):
+        why = f"Only {found.culprit} made no complaint, but it may not be one of the ranks."
+        quoted = next(each for each in endings if each.victim)
+        found = Diagnosis(UNKNOWN, None, quoted.cause, None, quoted.summary, quoted.excerpt, why)
     return _of_logs(incident, first, found) if found else None
+
+
+def _is_bystander(incident: Incident, name: str | None, lead_group: str) -> bool:
+    """A pod such as a TensorBoard never complains, so its silence is no evidence."""
+    endings, peers = incident.messages | incident.logs, incident.peers
+    if name not in endings or endings[name].shows_error or peers[name] in incident.named:
+        return False
+    complaining = {peers[each].place.rank[0] for each, ending in endings.items() if ending.victim}
+    return bool(complaining) and peers[name].place.rank[0] not in {lead_group, *complaining}
 
 
 def _endings(incident: Incident) -> list[Ending]:
@@ -39,10 +52,9 @@ def _endings(incident: Incident) -> list[Ending]:
 
 
 def _failed_by_itself(endings: list[Ending]) -> bool:
-    """A bug in the program is not the doing of a peer that happens to be late."""
+    """A bug or a broken GPU is not the doing of a peer that happens to be late."""
     return any(
-        each.error_kind == USER and each.cause != "NativeCrash" and not is_about_peers(each)
-        for each in endings
+        each.error_kind and each.cause != "Network" and not is_about_peers(each) for each in endings
     )
 
 

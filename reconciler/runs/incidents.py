@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from itertools import chain, islice
 
 import msgspec
+from msgspec.structs import replace
 
 from reconciler.logs.diagnosis import named_peers, read_ending
 from reconciler.logs.model import Ending, RankLog, Role
@@ -78,8 +79,9 @@ class Incident:
         self._by_address: dict[str, Peer] = {}
         self._failed: dict[str, Peer] = {}
         self._running: dict[str, Peer] = {}
-        self._asked: dict[tuple[str, bool], Peer] = {}
-        self._wanted: list[Peer] = []
+        self._asked: dict[LogRequest, Peer] = {}
+        # The pods that complaints name.
+        self.named: list[Peer] = []
         self._may_ask = True
 
     def note_pod(
@@ -110,20 +112,19 @@ class Incident:
             return []
         self._may_ask, requests = False, []
         for peer in self._in_order_of_worth():
-            key = peer.name, peer.was_restarted
-            if len(self._asked) < MOST_LOGS and key not in self._asked and self._has_log(peer):
-                self._asked[key] = peer
-                namespace, follow = peer.pod.metadata.namespace, peer.end is None
-                requests.append(LogRequest(namespace, peer.name, peer.container, key[1], follow))
+            request = self._request_for(peer)
+            if len(self._asked) < MOST_LOGS and self._is_worth_asking(request, peer):
+                self._asked[request] = peer
+                requests.append(request)
         return requests
 
     def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
-        peer = self._asked[request.pod, request.previous]
-        if text is None or (not request.previous and (peer.name, True) in self._asked):
+        peer, earlier_run = self._asked[request], replace(request, previous=True, follow=False)
+        if text is None or (not request.previous and earlier_run in self._asked):
             return
         self.logs[peer.name] = self._read(peer, text)
         named = map(self._by_address.get, named_peers(list(self.logs.values())))
-        self._wanted = list(filter(None, named))
+        self.named = list(filter(None, named))
         self.changed = self._may_ask = True
 
     def _in_order_of_worth(self) -> Iterator[Peer]:
@@ -138,9 +139,17 @@ class Incident:
         sampled = sum(peer.end is None for peer in self._asked.values())
         has_sample = len(self._asked) >= _SAMPLE or sampled
         running = islice(self._running.values(), None if few_run else 0 if has_sample else _SAMPLE)
-        return chain(islice(self._failed.values(), _SAMPLE), self._wanted, running)
+        return chain(islice(self._failed.values(), _SAMPLE), self.named, running)
 
-    def _has_log(self, peer: Peer) -> bool:
+    def _request_for(self, peer: Peer) -> LogRequest:
+        namespace = peer.pod.metadata.namespace
+        return LogRequest(namespace, peer.name, peer.container, peer.was_restarted, not peer.end)
+
+    def _is_worth_asking(self, request: LogRequest, peer: Peer) -> bool:
+        """We may have stopped following a log early, so one with no error is read again at exit."""
+        known = self.logs.get(peer.name)
+        if request in self._asked or (known and known.shows_error and not request.previous):
+            return False
         ran = peer.end or peer.name in self._running
         return bool(ran) and not peer.gone and peer.name not in self.lost
 

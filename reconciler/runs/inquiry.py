@@ -57,7 +57,7 @@ class Inquiry:
                 incident.changed = False
                 group = run.group(first.replicated_job or "")
                 ranks = group.pods if group and group.runs_first else run.ranks
-                finding = blame.weigh(incident, first, ranks)
+                finding = blame.weigh(incident, first, ranks, run.rank_zero[0])
                 incident.decided = bool(finding and finding.scope != UNKNOWN and incident.logs)
                 if finding:
                     self._causes.note_finding(attempt, finding, keep_excerpt=self._logs)

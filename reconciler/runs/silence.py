@@ -5,13 +5,12 @@ from datetime import datetime, timedelta
 
 from reconciler.logs.lines import last_stamp
 from reconciler.model.log_requests import LogRequest
-from reconciler.pods.containers import main_container
 from reconciler.pods.model import Pod
 from reconciler.util.times import LONG_AGO
 
 NO_PROGRESS = "NoProgress"
 
-_SAMPLE = 8
+_SAMPLE, _CONTAINERS = 8, 4
 _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=5)
 
 
@@ -43,11 +42,14 @@ class Silence:
             self._due, self._others = pods[:1], pods[:0:-step][:_SAMPLE]
             self._last_line, self._unreadable = None, False
         due, self._due = self._due, []
-        self._awaited += len(due)
-        return [
-            LogRequest(pod.metadata.namespace, pod.metadata.name, main_container(pod), lines=1)
+        # Nothing says which container trains, so all of them have to be silent.
+        requests = [
+            LogRequest(pod.metadata.namespace, pod.metadata.name, status.name, lines=1)
             for pod in due
+            for status in pod.status.container_statuses[:_CONTAINERS]
         ]
+        self._awaited += len(requests)
+        return requests
 
     def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
         self._awaited -= 1
@@ -58,7 +60,7 @@ class Silence:
             return
         last = self._last_line
         if last and now - last < self._silent_after:
-            self.since, self.look_at = None, last + self._silent_after
+            self.since, self.look_at = None, min(last, now) + self._silent_after
         elif self._unreadable:  # we can't tell, so the verdict stays as it was
             self.look_at = now + self._pause(_LONGEST_PAUSE)
         elif self._others:

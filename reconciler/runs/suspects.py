@@ -62,7 +62,8 @@ class Suspects:
             return None
         if first.reason != CRASH and found.culprit.reason == CRASH:
             return None  # the cluster's word comes first
-        if self._ranked and found.culprit.failed_at < (self._ranked[0].created_at or LONG_AGO):
+        created_at = (self._ranked and self._ranked[0].created_at) or LONG_AGO
+        if found.culprit.failed_at < min(created_at, first.failed_at):
             return None  # it is about a pod that this one has replaced
         return found if abs(found.culprit.failed_at - first.failed_at) <= ONE_COLLAPSE else None
 

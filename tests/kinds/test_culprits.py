@@ -128,6 +128,11 @@ CASES = {
         Logs(log(TIMED_OUT)),
         ("one", 1, "Unschedulable"),
     ),
+    "bad hardware beside a late peer": (
+        [died(), UNPLACED],
+        Logs(own_error("RuntimeError: CUDA error: uncorrectable ECC error encountered")),
+        ("one", 0, "GpuHardware"),
+    ),
     "a termination message": ([UP, died(message=NAN)], None, ("one", 1, "NonFiniteLoss")),
     "messages break a tie": (
         [died(message=complaint()), died(message=NAN)],
@@ -160,6 +165,51 @@ def test_a_restart_reads_no_log_whose_answer_is_stored():
     player.restart(70).read_log = logs
     player.judge()
     assert (answer(player), len(logs.requests)) == (("one", 1, "Exception"), 2)
+
+
+def test_a_rank_that_complains_late_is_cleared():
+    logs = Logs(complaint(), log())
+    player = fail([died(), UP], logs)
+    logs[1] = complaint(seconds=64)
+    assert answer(player.see(worker(1, died(1, 65)), seconds=65))[0] == "unknown"
+
+
+def test_a_quiet_pod_of_another_group_is_not_blamed():
+    run = jobset(jobs=[replicated(pods=2), replicated("board", pods=1)])
+    player = Player(JOBSET, Logs(complaint(), complaint(), log())).see(run)
+    player.see(worker(0, died()), worker(1, died()), worker(2, UP, group="board"), seconds=61)
+    assert answer(player) == ("unknown", 0, "PeerLost")
+
+
+def test_a_line_from_the_future_does_not_end_the_looks_for_silence():
+    logs = Logs(log(seconds=10**6))
+    player = fail([UP], logs, seconds=0)
+    player.advance(at(2000))
+    logs[0] = log()
+    player.advance(at(4000))
+    assert player.row.cause == "NoProgress"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Command '['wandb', 'login', 'S3CR0123456789']' returned 1",
+        "Command '['docker', 'login', '-u', 'me', '-p', 'S3CRpw']' returned 1",
+        "Command '['curl', '-u', 'me:S3CRpw']' returned 1",
+        "Max retries exceeded with url: /services/T000/B000/S3CRabc",
+        "https://example.com/api/webhooks/123/S3CRabc",
+        "https://example.com/bot123456:S3CRabcdefghijklmnopqrstuvwxyz/send",
+        "Invalid header value b'Basic S3CRdXNlcjpwYXNzd29yZA=='",
+        "get(auth=('me', 'S3CRpw'))",
+        "url=https%3A%2F%2Fme%3AS3CRpw%40example.com",
+        "url: /a?sv=1&amp;sig=S3CRabc",
+        "<Password>S3CRabc</Password>",
+    ],
+)
+def test_a_secret_in_an_error_stays_out_of_the_message(words):
+    message = fail([died()], Logs(own_error(f"RuntimeError: {words}"))).row.message
+    assert "***" in message
+    assert "S3CR" not in message
 
 
 def test_broken_hardware_is_not_put_down_to_the_user():
