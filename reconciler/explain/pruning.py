@@ -11,7 +11,14 @@ from reconciler.model.objects import Resource
 # Names the fields to keep, and what to keep of each. None keeps the whole value.
 Fields: TypeAlias = "dict[str, Fields] | None"
 
-_ALWAYS = ("apiVersion", "kind", "metadata.labels", "metadata.uid", "metadata.resourceVersion")
+_ALWAYS = (
+    "apiVersion",
+    "kind",
+    "metadata.labels",
+    "metadata.uid",
+    "metadata.resourceVersion",
+    "metadata.generateName",
+)
 # The structs drop longer annotations too. Those are whole manifests.
 _LONGEST_ANNOTATION = 1024
 # Shorter texts are mostly the same in every pod, so all share one copy.
