@@ -33,8 +33,8 @@ class Nodes:
     def __init__(self) -> None:
         # The Ready condition of each node that isn't ready.
         self._down: dict[str, Condition] = {}
-        # A node has few pods, so a tuple of their UIDs is smaller than a set and as quick.
-        self._pods: dict[str, tuple[str, ...]] = {}
+        # The UIDs of each node's pods. A dict takes less memory than a set.
+        self._pods: dict[str, dict[str, None]] = {}
 
     def fault_of(self, node: str) -> Condition | None:
         return self._down.get(node)
@@ -50,12 +50,12 @@ class Nodes:
             self._down[name] = msgspec.structs.replace(fault, last_transition_time=at)
         else:
             del self._down[name]
-        return self._pods.get(name, ())
+        return tuple(self._pods.get(name, ()))
 
     def note_pod(self, node: str, uid: str, gone: bool) -> None:
-        known = self._pods.get(node, ())
-        if not node or gone != (uid in known):
-            return
-        self._pods[node] = tuple(each for each in known if each != uid) if gone else (*known, uid)
-        if not self._pods[node]:
-            del self._pods[node]
+        if node and not gone:
+            self._pods.setdefault(node, {})[uid] = None
+        elif uid in self._pods.get(node, ()):
+            del self._pods[node][uid]
+            if not self._pods[node]:
+                del self._pods[node]

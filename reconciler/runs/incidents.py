@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reconciler.logs.diagnosis import named_peers, read_ending
 from reconciler.logs.model import Ending, RankLog, Role
 from reconciler.logs.names import normal
+from reconciler.logs.weighing import TIE
 from reconciler.model.log_requests import LogRequest
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit
@@ -57,11 +58,12 @@ class Peer(msgspec.Struct, gc=False):
 
 
 class Incident:
-    def __init__(self, first: Culprit, pod: Pod, now: datetime) -> None:
+    def __init__(self, first: Culprit, pod: Pod, now: datetime, *, has_logs: bool) -> None:
         status = status_of(pod, first.container or "")
         end = status and (status.state.terminated or status.last_state.terminated)
         self.first = first
         self.opened_at = now
+        self._has_logs = has_logs
         # Logs are read only if this is set, since a crash loop has an incident at every turn.
         self.reads_logs = False
         # Whoever weighs the evidence clears the first, and sets the second once it is enough.
@@ -76,7 +78,7 @@ class Incident:
         # Later pods are replacements. If the node's clock is far behind, ours has to do.
         is_possible = first.failed_at >= (pod.metadata.creation_timestamp or first.failed_at)
         self._created_by = first.failed_at if is_possible else now
-        self._by_address: dict[str, Peer] = {}
+        self._by_address: dict[str, str] = {}
         self._failed: dict[str, Peer] = {}
         self._running: dict[str, Peer] = {}
         self._asked: dict[LogRequest, Peer] = {}
@@ -93,15 +95,17 @@ class Incident:
             return
         if peer is None:
             peer = self.peers[name] = Peer(pod, place, main_container(pod, self.first.container))
-            self.changed |= bool(self.logs or self.messages)
+            self.changed |= self._has_logs and bool(self.logs or self.messages)
         elif peer.pod.metadata.uid != pod.metadata.uid:
             return
         peer.pod, peer.gone = pod, gone
         self._note_absence(peer, reports, node)
         self._note_end(peer)
-        for address in filter(None, (pod.status.pod_ip, name, name.rpartition("-")[0])):
-            self._by_address[normal(address)] = peer
-        if peer.end or gone:
+        is_dropped = (gone or not self._has_logs) and not self._is_of_use(peer)
+        if is_dropped:
+            del self.peers[name]
+            self._failed.pop(name, None)
+        if peer.end or gone or is_dropped:
             self._running.pop(name, None)
         elif pod.running_since:
             self._running[name] = peer
@@ -123,8 +127,13 @@ class Incident:
         if text is None or (not request.previous and earlier_run in self._asked):
             return
         self.logs[peer.name] = self._read(peer, text)
-        named = map(self._by_address.get, named_peers(list(self.logs.values())))
-        self.named = list(filter(None, named))
+        self._by_address = self._by_address or {
+            normal(address): name
+            for name, each in self.peers.items()
+            for address in filter(None, (each.pod.status.pod_ip, name, name.rpartition("-")[0]))
+        }
+        names = map(self._by_address.get, named_peers(list(self.logs.values())))
+        self.named = [self.peers[name] for name in names if name in self.peers]
         self.changed = self._may_ask = True
 
     def _in_order_of_worth(self) -> Iterator[Peer]:
@@ -140,6 +149,14 @@ class Incident:
         has_sample = len(self._asked) >= _SAMPLE or sampled
         running = islice(self._running.values(), None if few_run else 0 if has_sample else _SAMPLE)
         return chain(islice(self._failed.values(), _SAMPLE), self.named, running)
+
+    def _is_of_use(self, peer: Peer) -> bool:
+        """A pod whose log we can't read is kept only as evidence, as a run may have thousands."""
+        if peer.end and peer.end.finished_at and peer.end.finished_at <= self.first.failed_at + TIE:
+            return True
+        evidence = self.messages, self.lost, self.unstarted, (self.first.pod,)
+        was_asked = any(asked is peer for asked in self._asked.values())
+        return was_asked or any(peer.name in names for names in evidence)
 
     def _request_for(self, peer: Peer) -> LogRequest:
         namespace = peer.pod.metadata.namespace

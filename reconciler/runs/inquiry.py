@@ -74,7 +74,7 @@ class Inquiry:
         return (attempt, first.failed_at) > self._last or is_much_earlier
 
     def _open(self, first: Culprit, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
-        incident = Incident(first, pod, now)
+        incident = Incident(first, pod, now, has_logs=self._logs)
         incident.reads_logs = first.reason == "ContainerFailed" and self._may_read(now)
         self._last = place.attempt, first.failed_at
         # Only the last attempt's pods can still be there beside this one's.

@@ -75,7 +75,7 @@ async def main(port, kind, count):
                 encode({"type": change, "object": item}) + b"\n"
             )
     del objects, scripts
-    watchers, log_requests = {}, []
+    watchers, has_watcher, log_requests = {}, defaultdict(asyncio.Event), []
 
     async def serve(request):
         resource, query = request.match_info["resource"], request.query
@@ -101,16 +101,19 @@ async def main(port, kind, count):
         await response.prepare(request)
         if not is_empty:
             watchers[resource] = response
+            has_watcher[resource].set()
         await asyncio.sleep(int(query["timeoutSeconds"]))
         return response
 
     async def play(request):
         for resource, events in lines[request.match_info["name"]].items():
+            await has_watcher[resource].wait()
             for start in range(0, len(events), 100):
                 await watchers[resource].write(b"".join(events[start : start + 100]))
         return web.Response()
 
     async def play_steadily(_):
+        await has_watcher["notebooks"].wait()
         began, sent = time.time(), []
         for number, line in enumerate(lines["change-0"]["notebooks"][:CHANGES]):
             await asyncio.sleep(began + number / CHANGES_A_SECOND - time.time())
@@ -119,12 +122,13 @@ async def main(port, kind, count):
         return web.json_response(sent)
 
     async def play_noise(_):
+        await asyncio.gather(*(has_watcher[resource].wait() for resource in lines["noise"]))
         began, ticks = time.time(), NOISE_SECONDS * WARNINGS_A_SECOND
         for tick in range(ticks):
             await asyncio.sleep(began + tick / WARNINGS_A_SECOND - time.time())
             for resource, events in lines["noise"].items():
                 due = events[tick * len(events) // ticks : (tick + 1) * len(events) // ticks]
-                with suppress(ConnectionError):  # the watch is being renewed
+                with suppress(ConnectionError, RuntimeError):  # the watch is being renewed
                     await watchers[resource].write(b"".join(due))
         return web.Response()
 
