@@ -152,7 +152,8 @@ class Incident:
 
     def _is_of_use(self, peer: Peer) -> bool:
         """A pod whose log we can't read is kept only as evidence, as a run may have thousands."""
-        if peer.end and peer.end.finished_at and peer.end.finished_at <= self.first.failed_at + TIE:
+        ended_at = peer.end and peer.end.finished_at
+        if ended_at and ended_at <= self.first.failed_at + TIE and len(self.peers) <= MOST_LOGS:
             return True
         evidence = self.messages, self.lost, self.unstarted, (self.first.pod,)
         was_asked = any(asked is peer for asked in self._asked.values())
