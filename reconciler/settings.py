@@ -36,6 +36,8 @@ class Settings:
     experiment_table: str = ""
     # What Kubeflow's web app stamps on the Notebooks that it creates.
     user_key: str = "notebooks.kubeflow.org/creator"
+    # The label that names an object's team, on the object or else on its namespace.
+    team_label: str = ""
     # Flyte's defaults: time for a registry to come back, or for a Secret to arrive.
     pull_grace: timedelta = timedelta(minutes=3)
     create_grace: timedelta = timedelta(minutes=3)

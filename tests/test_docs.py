@@ -9,6 +9,7 @@ from reconciler.cli import COMMANDS
 from reconciler.cli.run import run
 from reconciler.store.schema import VIEWS
 from tests.support.objects import jobset, pod_status, replicated, worker
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,7 +48,12 @@ def test_views_and_queries(start, scene, api, db):
     cursor = db.value("SELECT pg_current_snapshot()::text")
     lab = scene.notebook(annotations={"notebooks.kubeflow.org/creator": "user@example.com"})
     job = scene.create(jobset(max_restarts=1, jobs=[replicated(gpus=8)]))
-    scene.create(worker(0, pod_status({"terminated": {"exitCode": 1}}, "Failed"), of=job))
+    failed = worker(0, pod_status({"terminated": {"exitCode": 1}}, "Failed"), of=job)
+    holder = worker(1, of=job)
+    holder["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": "8"}}
+    scene.create(failed)
+    scene.create(holder)
+    eventually(lambda: db.value("SELECT count(*) > 0 FROM reconciler.gpu_usage"), True)
     scene.expect(lab, phase="running")
     scene.expect(job, reason="Restarting")
 
@@ -68,7 +74,7 @@ def test_views_and_queries(start, scene, api, db):
         assert [name for (name,) in db.tuples(query, f"reconciler.{view}")] == shared + listed[view]
 
     *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
-    [mine], [startups], [latest], [failures], [lost] = map(db.rows, queries)
+    [mine], [startups], [latest], [failures], [lost, *_] = map(db.rows, queries)
     assert (mine["name"], startups["image"]) == ("lab", "image") and 0 <= startups["seconds"][
         0
     ] < 60

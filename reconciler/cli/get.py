@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reconciler.cli import options, reading
+from reconciler.cli import nodes, options, reading
 from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
 from reconciler.model.kinds import Column
 from reconciler.model.selectors import parse_selector
@@ -29,7 +29,7 @@ _AGE = Column("age", read=lambda row: age(row["created_at"]))
 _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["deleted_at"]))
 
 
-@click.command(epilog=f"KIND is one of {', '.join(reading.PLURALS)}.")
+@click.command(epilog=f"KIND is one of {', '.join(reading.PLURALS)} and nodes.")
 @click.argument("subject", metavar="KIND")
 @click.argument("names", nargs=-1)
 @reading.namespace
@@ -63,6 +63,14 @@ def get(
     """List the objects of one kind, or all `runs`, from PostgreSQL."""
     from reconciler.reading.queries import Filter
 
+    word, _, name = subject.partition("/")
+    if word.lower() in nodes.WORDS:
+        since = filters.pop("since")
+        if namespace or selector or phase or deleted or watch or any(filters.values()):
+            raise click.UsageError("`get nodes` takes only names, --since and -o")
+        names = tuple(filter(None, (name, *names)))
+        asyncio.run(nodes.get_nodes(database_url, cluster, names, since, output))
+        return
     kinds, names = reading.parse_subject(subject, names)
     namespace = None if all_namespaces else namespace
     phases = kinds[0].presentation.phases
@@ -130,7 +138,7 @@ def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) ->
         *([_DELETED] if wanted.deleted else []),
     ]
     if output == "wide":
-        columns += map(Column, ("gpus", "created_by"))
+        columns += map(Column, ("gpus", "created_by", "team"))
         columns += (column for column in own if column.wide)
         columns += map(Column, ("image", "message"))
     table = Table([column.name.upper().replace("_", "-") for column in columns])

@@ -8,14 +8,17 @@ from typing import Generic
 
 from msgspec.structs import replace
 
+from reconciler.engine.accounts import Accounts
 from reconciler.engine.buffer import BACKLOG_BYTES, Entry, RowBuffer
 from reconciler.engine.footprint import ended_row_bytes
 from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end, was_undone
-from reconciler.model.kinds import IsVisible, Judgement, Kind
+from reconciler.engine.teams import Teams
+from reconciler.model.kinds import NAMESPACES, IsVisible, Judgement, Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Version
+from reconciler.model.usage import in_gpus
 from reconciler.settings import Settings
-from reconciler.util.times import LONG_AGO
+from reconciler.util.times import LONG_AGO, soonest
 
 _CATCH_UP_POLL = timedelta(seconds=2)
 # Unwritten rows of deleted objects may take this much of the backlog's room.
@@ -52,6 +55,8 @@ class Engine(Generic[D]):
         self._new_tracker = partial(kind.tracker, settings, is_visible)
         self.tracker = self._new_tracker()
         self.buffer: RowBuffer[D] = RowBuffer(self._new_tracker().tally)
+        self.accounts = Accounts()
+        self._teams = Teams(settings.team_label) if settings.team_label else None
         self.removals: dict[str, Removal] = {}
         # Every object that we have seen has a version here.
         self.versions: dict[str, Version] = {}
@@ -66,13 +71,19 @@ class Engine(Generic[D]):
     def observe(self, watch: str, change: Change, item: Object, now: datetime) -> Iterable[str]:
         """Take in one event, and return the UIDs that should be judged because of it."""
         slot = self._slots[watch]
+        if self._teams and watch == NAMESPACES.name:
+            assert isinstance(item, LabelledObject)
+            entries = self.buffer.entries if self._teams.note_namespace(item) else {}
+            return [u for u, e in entries.items() if e.record.row.namespace == item.metadata.name]
         if slot == 0:
             assert isinstance(item, LabelledObject)
             uids = self._observe_own(watch, change, item, now)
-            if change is Change.VANISHED:  # we know no more about it than we did
-                return uids
         else:
             uids = self.tracker.observe(watch, item, change is not Change.SEEN, now)
+        for owner, holding in self.tracker.take_holdings():
+            self.accounts.note_holding(owner, holding)
+        if slot == 0 and change is Change.VANISHED:  # we know no more about it than we did
+            return uids
         for uid in uids:
             version = list(self.versions.get(uid) or self._early_version(uid))
             version[slot] = max(version[slot], item.metadata.version)
@@ -114,6 +125,7 @@ class Engine(Generic[D]):
         entry = self.buffer.entries.get(uid)
         removal = self.removals.get(uid)
         if entry and removal and _was_claimed_by_another(entry, removal):
+            self.accounts.forget(uid)
             self.forget(uid)
             return None
         if entry and entry.stored and uid in self.inherited:
@@ -140,6 +152,11 @@ class Engine(Generic[D]):
             return None
         if removal:
             verdict = Judgement(self._close(verdict.row, entry, removal))
+        verdict = self._with_account(verdict, removal, now)
+        if self._teams and version is not None:
+            verdict = replace(
+                verdict, row=replace(verdict.row, team=self._teams.team_of(verdict.row))
+            )
         self.buffer.put(verdict.row, now, verdict.began, version or (), heard_at)
         return verdict.recheck_at
 
@@ -199,6 +216,24 @@ class Engine(Generic[D]):
         self.buffer.forget(uid)
         self.removals.pop(uid, None)
         self._forget_evidence(uid)
+
+    def _with_account(
+        self, verdict: Judgement[D], removal: Removal | None, now: datetime
+    ) -> Judgement[D]:
+        """Bring the object's GPU account up to date, and put what it holds now in its row."""
+        row = verdict.row
+        if not (row.gpus or row.uid in self.accounts.by_uid):
+            return verdict
+        activity = self.tracker.activity(row, now) if row.uid in self.versions else None
+        account = self.accounts.note_activity(row.uid, activity, now)
+        account.namespace, account.is_removed = row.namespace, removal is not None
+        is_unwatched = removal is not None and removal.reason == UNWATCHED
+        self.accounts.note_watched(row.uid, not is_unwatched, removal.at if removal else now)
+        held = 0.0 if removal else in_gpus(account.slices)
+        recheck_at = verdict.recheck_at
+        if activity and activity.changes_at:
+            recheck_at = soonest(now, recheck_at, activity.changes_at)
+        return Judgement(replace(row, gpus_held=held), verdict.began, recheck_at)
 
     def _keep_what_still_holds(self, row: Row[D], now: datetime) -> Row[D]:
         """Of an undone row, only the failures from before the present attempt are still true."""

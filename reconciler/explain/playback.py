@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from reconciler.engine.accounts import gpu_seconds
 from reconciler.engine.core import Engine
 from reconciler.explain.sightings import Sighting, decode, is_selected
 from reconciler.model.kinds import Kind, ViewRow, Watch
@@ -14,6 +15,7 @@ from reconciler.model.objects import Change, Object
 from reconciler.model.rows import Record, Stored
 from reconciler.reading.views import failure_view, object_view, transition_view
 from reconciler.settings import Settings
+from reconciler.util.times import LONG_AGO
 
 # Gives a log's tail as it was at a time, or None if there is no such log.
 ReadLog = Callable[[LogRequest, datetime], str | None]
@@ -47,6 +49,7 @@ class Playback:
         self.pending: dict[str, None] = {}
         self.rechecks: dict[str, datetime] = {}
         self._timers: list[tuple[datetime, str]] = []
+        self._now = LONG_AGO
 
     def new_engine(self, kind: Kind[Any]) -> Engine[Any]:
         watches = {watch.name: watch for watch in kind.watches}
@@ -72,6 +75,7 @@ class Playback:
 
     def step(self, sightings: Iterable[Sighting], now: datetime) -> None:
         """Let time pass until `now`, take in some events, and judge what they bear on."""
+        self._now = now
         self.advance(now)
         self.observe(sightings, now)
         self.judge_pending(now)
@@ -120,6 +124,9 @@ class Playback:
             names = {"cluster": cluster, "kind": kind.title}
             item = names | object_view(kind, record) | {"updated_at": history.updated_at}
             item["transitions"] = [names | transition_view(step) for step in history.transitions]
+            account = self.engines[kind.name].accounts.by_uid.get(uid)
+            failed_at = {failure.attempt: failure.failed_at for failure in record.row.failures}
+            item["gpu_seconds"] = gpu_seconds(account, failed_at, self._now)
             if kind.is_run:
                 owner = {"cluster": cluster, "uid": uid}
                 failures = [owner | failure_view(f) for f in record.row.failures]

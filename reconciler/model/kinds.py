@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol
 
 from reconciler.model.objects import LabelledObject, Object, Resource
 from reconciler.model.rows import D, Row, Value
+from reconciler.model.usage import Activity, Holding
 from reconciler.settings import Settings
 
 # This view holds every kind of run, and has a column `kind`.
@@ -38,6 +39,14 @@ class Watch:
         return bool(self.if_missing)
 
 
+NAMESPACES = Watch(
+    "namespaces",
+    Resource("v1", "Namespace", "namespaces", LabelledObject),
+    cluster_scoped=True,
+    if_missing="the team of an object that lacks --team-label itself",
+)
+
+
 class Judgement(Value, Generic[D], frozen=True):
     row: Row[D]
     # When the verdict began to hold, if the evidence says.
@@ -63,6 +72,12 @@ class Tracker(Protocol[D]):
 
     def judge(self, uid: str, previous: Row[D] | None, now: datetime) -> Judgement[D]:
         """Return the object's row. This changes no evidence, so it may be skipped or repeated."""
+
+    def take_holdings(self) -> Iterable[tuple[str, Holding]]:
+        """Return the pods seen since the last call, each with its object's UID if that is known."""
+
+    def activity(self, row: Row[D], now: datetime) -> Activity:
+        """Say in which state the GPUs of an object that has just been judged are held."""
 
     def close(self, row: Row[D], reason: str, at: datetime) -> Row[D]:
         """Return the row of an object that is gone."""
@@ -144,6 +159,8 @@ class Kind(Generic[D]):
     def watches_for(self, settings: Settings) -> tuple[Watch, ...]:
         """Return the watches, with the user's selector added to that of the kind itself."""
         own, *evidence = self.watches
+        if settings.team_label and not self.cluster_scoped:
+            evidence.append(NAMESPACES)
         selectors = (own.resource.label_selector, settings.selectors.get(self.name))
         resource = dataclasses.replace(
             own.resource, label_selector=",".join(filter(None, selectors))

@@ -62,8 +62,11 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
     name: str
     labels: dict[str, str]
     created_by: str | None = None
+    team: str | None = None
     image: str | None = None
+    # The GPUs that it asks for, and those that its pods hold now.
     gpus: int
+    gpus_held: float = 0.0
     phase: str
     reason: str
     message: str

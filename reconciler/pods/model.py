@@ -6,6 +6,8 @@ from sys import intern
 import msgspec
 
 from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
+from reconciler.model.usage import Amounts
+from reconciler.pods.template import Container, devices_of, in_slices
 from reconciler.util.times import plausible
 
 # When a stop or a deletion removes a pod, we may hear of it this much later on its own stream.
@@ -82,12 +84,16 @@ class PodStatus(Slim):
     container_statuses: tuple[ContainerStatus, ...] = ()
     # The latest change of any condition. It is worked out here, not sent by the server.
     changed_at: Time | None = None
+    # So is the time at which the pod was given its node.
+    scheduled_at: Time | None = None
     # Peers name a pod by its IP when they lose it.
     pod_ip: str = msgspec.field(name="podIP", default="")
 
     def __post_init__(self) -> None:
         times = (condition.last_transition_time for condition in self.conditions)
         self.changed_at = max(filter(None, times), default=None)
+        if scheduled := find(self.conditions, "PodScheduled", "True"):
+            self.scheduled_at = scheduled.last_transition_time
         self.conditions = tuple(c for c in self.conditions if is_telling(c.type, c.status))
         self.phase = intern(self.phase)
         for condition in self.conditions:
@@ -100,9 +106,19 @@ class Named(Slim):
 
 class PodSpec(Slim):
     node_name: str = ""
-    containers: tuple[Named, ...] = ()
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
     termination_grace_period_seconds: int = 30
+    # This is worked out from the containers' resources, which are then let go.
+    gpus: Amounts = msgspec.field(name="/gpus", default=())
+
+    def __post_init__(self) -> None:
+        self.gpus = in_slices(devices_of(self.init_containers, self.containers)) or self.gpus
+        self.init_containers = ()
+        for container in self.containers:
+            container.resources = None
 
 
 class Pod(Object):
@@ -152,6 +168,12 @@ class Pod(Object):
         """When the first of the main containers was started."""
         states = (s.state.running or s.state.terminated for s in self.status.container_statuses)
         return min((s.started_at for s in states if s and s.started_at), default=None)
+
+    @property
+    def up_at(self) -> datetime | None:
+        """When it last became ready or, if that no longer shows, when it was started."""
+        ready = self.ready
+        return (ready and ready.last_transition_time) or self.running_since
 
 
 def is_telling(kind: str, status: str) -> bool:

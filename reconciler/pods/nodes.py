@@ -1,11 +1,23 @@
-"""Which nodes have stopped working, and which of our pods are on them."""
+"""Which nodes have stopped working, which GPUs they have, and which of our pods are on them."""
 
 from datetime import datetime
+from sys import intern
 
 import msgspec
 
 from reconciler.model.kinds import Watch
-from reconciler.model.objects import Condition, Object, Resource, Slim, find
+from reconciler.model.objects import Condition, Identity, Object, Resource, Slim, find
+from reconciler.pods.model import text_field
+
+
+class _NodeLabels(Slim):
+    nvidia: str = text_field("nvidia.com/gpu.product")
+    amd: str = text_field("amd.com/gpu.product-name")
+    gke: str = text_field("cloud.google.com/gke-accelerator")
+
+
+class _NodeMetadata(Identity):
+    labels: _NodeLabels | None = None
 
 
 class _NodeStatus(Slim):
@@ -18,7 +30,15 @@ class _NodeStatus(Slim):
 
 
 class Node(Object):
+    metadata: _NodeMetadata
     status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
+    # This is worked out from the labels, which are then let go.
+    product: str = text_field("/product")
+
+    def __post_init__(self) -> None:
+        if labels := self.metadata.labels:
+            self.product = intern(labels.nvidia or labels.amd or labels.gke)
+            self.metadata.labels = None
 
 
 NODES = Watch(
@@ -36,21 +56,26 @@ class Nodes:
         # The UIDs of each node's pods. A dict takes less memory than a set.
         self._pods: dict[str, dict[str, None]] = {}
 
+        self.products: dict[str, str] = {}
+
     def fault_of(self, node: str) -> Condition | None:
         return self._down.get(node)
 
     def note_node(self, node: Node, gone: bool, now: datetime) -> tuple[str, ...]:
-        """Return the UIDs of the node's pods if it has gone down or come back, else none."""
+        """Return the UIDs of the node's pods if its health or its product is news, else none."""
         name = node.metadata.name
         fault = None if gone else next(iter(node.status.conditions), None)
-        if (fault is None) == (name not in self._down):
-            return ()
-        if fault:
+        is_news = (fault is None) != (name not in self._down)
+        if is_news and fault:
             at = fault.last_transition_time or now
             self._down[name] = msgspec.structs.replace(fault, last_transition_time=at)
-        else:
+        elif is_news:
             del self._down[name]
-        return tuple(self._pods.get(name, ()))
+        if gone:
+            self.products.pop(name, None)
+        elif node.product and node.product != self.products.get(name):
+            self.products[name], is_news = node.product, True
+        return tuple(self._pods.get(name, ())) if is_news else ()
 
     def note_pod(self, node: str, uid: str, gone: bool) -> None:
         if node and not gone:

@@ -2,15 +2,19 @@
 
 import math
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 
 import msgspec
 
 from reconciler.model.objects import Slim
+from reconciler.model.usage import SLICES_A_GPU, Amounts
 
 # The largest value of an SQL integer column.
 LARGEST_INTEGER = 2**31 - 1
 
 _QUANTITY = re.compile(r"\+?(\d{1,18}(?:\.\d{0,18})?)(?:[eE](\d{1,2})|(m|k|Ki|))", re.ASCII)
+_MIG_SLICES = re.compile(r"nvidia\.com/mig-(?:(\d)c\.)?(\d)g\b", re.ASCII)
 _SUFFIXES = {"m": 0.001, "k": 1000, "Ki": 1024}
 
 Quantities = dict[str, str | float]
@@ -26,31 +30,28 @@ class Resources(Slim):
         self.requests = None
 
 
-class ContainerTemplate(Slim):
+class Container(Slim):
     name: str = ""
-    image: str = ""
     restart_policy: str = ""
     resources: Resources | None = None
 
-    @property
-    def gpus(self) -> int:
-        limits = self.resources and self.resources.limits
-        return sum(map(_count, limits.values())) if limits else 0
+
+class ContainerTemplate(Container):
+    image: str = ""
 
 
 class TemplateSpec(Slim):
     containers: tuple[ContainerTemplate, ...] = ()
     init_containers: tuple[ContainerTemplate, ...] = ()
     restart_policy: str = ""
+    # These two are worked out here. No object has fields of these names.
+    gpus: int = msgspec.field(name="/gpus", default=0)
+    slices: int = msgspec.field(name="/slices", default=0)
 
-    @property
-    def gpus(self) -> int:
-        """As the scheduler counts: sidecars add up with the rest, init containers take turns."""
-        sidecars = peak = 0
-        for container in self.init_containers:
-            peak = max(peak, sidecars + container.gpus)
-            sidecars += container.gpus if container.restart_policy == "Always" else 0
-        return min(LARGEST_INTEGER, max(peak, sidecars + sum(c.gpus for c in self.containers)))
+    def __post_init__(self) -> None:
+        devices = devices_of(self.init_containers, self.containers)
+        self.gpus = min(LARGEST_INTEGER, sum(count for _, count in devices))
+        self.slices = sum(slices for _, slices in in_slices(devices))
 
     def image_of(self, name: str | None) -> str:
         """Return the image of the container with this name, else of the first."""
@@ -64,10 +65,37 @@ class PodTemplate(Slim):
     spec: TemplateSpec = msgspec.field(default_factory=TemplateSpec)
 
 
+def devices_of(init: Iterable[Container], main: Iterable[Container]) -> tuple[tuple[str, int], ...]:
+    """Count as the scheduler does: sidecars add up with the rest, init containers take turns."""
+    lasting: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for containers in (init, main):
+        for container in containers:
+            limits = container.resources and container.resources.limits
+            for name, quantity in limits.items() if limits else ():
+                count = lasting.get(name, 0) + _count(quantity)
+                peak[name] = max(peak.get(name, 0), count)
+                if containers is main or container.restart_policy == "Always":
+                    lasting[name] = count
+    return tuple(sorted(item for item in peak.items() if item[1])) if peak else ()
+
+
+@lru_cache(maxsize=256)
+def in_slices(devices: tuple[tuple[str, int], ...]) -> Amounts:
+    """Thousands of pods ask for the same, so they share the result."""
+    return tuple((name, min(LARGEST_INTEGER, count) * _slices_of(name)) for name, count in devices)
+
+
+def _slices_of(resource: str) -> int:
+    mig = _MIG_SLICES.match(resource)
+    return int(mig[1] or mig[2]) if mig else SLICES_A_GPU
+
+
 def _is_gpu(resource: str) -> bool:
     return resource.endswith("/gpu") or resource.startswith(("nvidia.com/mig-", "nvidia.com/gpu."))
 
 
+@lru_cache(maxsize=256)
 def _count(quantity: str | float) -> int:
     found = _QUANTITY.fullmatch(str(quantity))
     if not found:

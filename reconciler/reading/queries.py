@@ -31,7 +31,7 @@ FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
 # A reader may not see the table of migrations, so we look for the newest views that we need.
 _IS_CURRENT = """
 SELECT count(*) = 2 FROM pg_class
-WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'extensions')
+WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'gpu_usage')
 """
 _STALE_WRITERS = """
 SELECT cluster, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w

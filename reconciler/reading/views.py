@@ -8,7 +8,7 @@ from reconciler.model.kinds import Kind, ViewRow
 from reconciler.model.rows import Failure, Record
 
 _SHARED = """uid namespace name labels created_by image gpus phase reason message final
-    last_failure_reason last_failure_at created_at deleted_at cause stuck"""
+    last_failure_reason last_failure_at created_at deleted_at cause stuck team"""
 
 _TRANSITION = "uid namespace name phase reason message attempt gpus final cause stuck"
 

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Sequence, Set
 from typing import Any
 
+from msgspec.structs import replace
+
 from reconciler.engine.buffer import RowBuffer
 from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KubeError
@@ -14,7 +16,7 @@ from reconciler.model.kinds import Kind
 from reconciler.model.objects import Object
 from reconciler.model.rows import VANISHED, D
 from reconciler.settings import Settings
-from reconciler.store import clusters
+from reconciler.store import clusters, usage
 from reconciler.store.connection import Connection, UnavailableError
 from reconciler.store.scope import BATCH_SIZE, ScopeStore
 from reconciler.util.errors import ReconcilerError
@@ -99,6 +101,7 @@ async def retire(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]
     if unknown := {title for _, title in scopes} - by_title.keys():
         raise ReconcilerError(f"this program can't close rows of {min(unknown)}; use a newer one")
     count = 0
+    await usage.close_all(connection, cluster)
     for scope, title in scopes:
         kind = by_title[title]
         count += await _close_all(ScopeStore(connection, cluster, scope, title, kind.details), kind)
@@ -114,7 +117,8 @@ async def _close_all(store: ScopeStore[D], kind: Kind[D]) -> int:
     try:
         async for stored in store.load_live():
             buffer.rebase(stored)
-            buffer.put(tracker.close(stored.record.row, VANISHED, now), now)
+            row = tracker.close(stored.record.row, VANISHED, now)
+            buffer.put(replace(row, gpus_held=0.0), now)
         while batch := buffer.batch(BATCH_SIZE):
             if await store.write(batch):
                 raise ReconcilerError("something else is changing the rows; stop it, and try again")

@@ -167,6 +167,9 @@ class KindController(Generic[D]):
             if uid not in self._heard_at:
                 self._heard_at[uid] = self._clock()
             self._queue.add(uid)
+        if self.engine.accounts.has_news_of_removed:
+            self.engine.accounts.has_news_of_removed = False
+            self.sync.wake()
 
     async def _reconcile(self, uid: str) -> float | None:
         if self._watches.unfilled and self._is_in_unfilled_namespace(uid):
@@ -241,6 +244,9 @@ class KindController(Generic[D]):
             now = utcnow()
             engine.tracker.expire(now)
             self._since_restore.expire(now)
+            is_standby, is_known = self.sync.another_writes, engine.buffer.entries.__contains__
+            memory = STANDBY_MEMORY if is_standby else LINGER
+            engine.accounts.release(now - memory, is_known, all_written=is_standby)
             # Unwritten history is dropped only while another replica writes. When nobody can
             # write, ours may be the only copy.
             if not self.sync.another_writes:

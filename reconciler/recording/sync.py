@@ -10,6 +10,7 @@ import structlog
 
 from reconciler.engine.core import Engine
 from reconciler.model.rows import D, Stored
+from reconciler.recording.accounts import AccountWriter
 from reconciler.recording.commits import Committer
 from reconciler.recording.listener import Listener
 from reconciler.runtime.leadership import Leadership
@@ -64,6 +65,9 @@ class DatabaseSync(Generic[D]):
         # The database has been replaced under us, so our connection may lead to the old one.
         self._replaced = False
         self._committer = Committer(engine.kind.name, engine.buffer, store, listeners, metrics)
+        self._accounts = AccountWriter(engine, store, in_contact)
+        # When our watches last came into contact. It is None while they are out of it.
+        self._watching_since: float | None = self._loop.time()
         self._log = log.bind(controller=engine.kind.name)
         store.connection.on_lost = self.wake
         database.on_replaced.append(self._note_replaced)
@@ -88,12 +92,16 @@ class DatabaseSync(Generic[D]):
         self._wake.set()
 
     async def flush(self) -> None:
-        if self.may_write and self._buffer.dirty:
-            self._at_rest.clear()
-            self.wake()
-            await self._at_rest.wait()
-            if self._buffer.dirty:
+        """Write the rows, and then the GPU accounts, which wait for their rows."""
+        for pending in (self._buffer.dirty, self._engine.accounts.dirty):
+            if self.may_write and pending:
+                self._at_rest.clear()
+                self._accounts.hurry()
+                self.wake()
+                await self._at_rest.wait()
+            if self.may_write and self._buffer.dirty:
                 self._log.warning("stopping with rows unwritten", rows=len(self._buffer.dirty))
+                return
 
     async def sign_off(self) -> None:
         """Say that we have stopped. This has its own connection, as ours may be in use."""
@@ -145,6 +153,7 @@ class DatabaseSync(Generic[D]):
         if self._leadership.held:
             if await self.store.claim(lambda: self._leadership.held):
                 await self._load(taking_over=term != self._term)
+                await self._accounts.doubt_all()
                 self._term = term
                 for listener in self._listeners:
                     listener.claimed()
@@ -189,7 +198,7 @@ class DatabaseSync(Generic[D]):
     async def _write_while_allowed(self) -> None:
         heartbeat_at = commit_at = self._loop.time()
         just_loaded = True
-        committer = self._committer
+        committer, accounts = self._committer, self._accounts
         while self.may_write and not self._replaced:
             self._wake.clear()
             if not self.store.connection.is_open:
@@ -202,6 +211,8 @@ class DatabaseSync(Generic[D]):
                 just_loaded = False
             elif committer.locked and self._loop.time() >= committer.unlock_at:
                 await committer.retry_locked()
+            elif self._loop.time() >= accounts.due_at:
+                await accounts.write_next()
             elif committer.has_work:
                 if len(self._buffer.dirty) < BATCH_SIZE and self._loop.time() < commit_at:
                     await asyncio.sleep(commit_at - self._loop.time())
@@ -213,10 +224,11 @@ class DatabaseSync(Generic[D]):
                 await self._reload(conflicts)
             else:
                 self._note_success()
-                self._at_rest.set()
+                if not accounts.is_behind:
+                    self._at_rest.set()
                 unlock_at = committer.unlock_at if committer.locked else heartbeat_at
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(min(heartbeat_at, unlock_at)):
+                    async with asyncio.timeout_at(min(heartbeat_at, unlock_at, accounts.due_at)):
                         await self._wake.wait()
 
     async def _beat(self) -> bool:
@@ -224,9 +236,13 @@ class DatabaseSync(Generic[D]):
             self._rejudge(uid)
         self._committer.rejected &= self._buffer.entries.keys()
         if not self._in_contact():
+            self._watching_since = None
             return True
-        if not await self.store.heartbeat():
+        self._watching_since = self._watching_since or self._loop.time()
+        watching_for = timedelta(seconds=self._loop.time() - self._watching_since)
+        if not await self.store.heartbeat(watching_for):
             return False
+        await self._accounts.retry_failed()
         for stored in await self.store.load_abandoned():
             self._engine.close_abandoned(stored, utcnow())
             self._rejudge(stored.record.row.uid)
@@ -253,6 +269,7 @@ class DatabaseSync(Generic[D]):
             "controller",
         ).labels(name)
         self._buffer.on_dropped = lambda count: dropped.inc(count * self.leads)
+        self._engine.accounts.on_dropped = self._buffer.on_dropped
         metrics.gauge(
             "reconciler_database_pending_rows",
             "Rows that the leader has yet to write.",

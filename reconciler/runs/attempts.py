@@ -28,6 +28,8 @@ class Attempt:
         # For each job, the ranks that have been seen Running or Succeeded.
         self._up: dict[JobKey, set[int | str]] = {}
         self.up_count = 0
+        # The ranks that have been started, even if we first saw them after they had ended.
+        self.started: set[Rank | str] = set()
         # How often each job has been restarted on its own, and the sum of those counts.
         self._job_attempts: dict[JobKey, int] = {}
         self.job_restarts = 0
@@ -54,6 +56,8 @@ class Attempt:
             seen.add(rank[2] if rank[2] >= 0 else meta.uid)
             self.up_count += len(seen)
         started, lowest = up or pod.running_since is not None, self._lowest.get(rank[0])
+        if started:
+            self.started.add(rank if rank[2] >= 0 else meta.uid)
         is_zero = zero is not None and rank in (zero, (*zero[:2], -1))
         if not (
             is_zero or rank in self._members or (started and (not lowest or rank < lowest.rank))

@@ -8,6 +8,7 @@ from typing import Any
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Row
+from reconciler.model.usage import Holding
 from reconciler.pods import diagnosis, starting, troubles
 from reconciler.pods.events import Report
 from reconciler.pods.model import Pod
@@ -56,6 +57,8 @@ class Evidence:
         # The highest resourceVersion that each watch has brought.
         self.versions: dict[str, int] = {}
         self.pods_seen = False
+        # What the pods held that came and went before their run was seen.
+        self.unclaimed_holdings: list[Holding] = []
         self.heard_at = now
         self.number = 0
         self._attempts = {0: Attempt(shared.graces)}

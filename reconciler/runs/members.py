@@ -58,6 +58,8 @@ class Members:
         # The same by rank, where a pod whose container has just crashed is CRASHED.
         self._of_rank: Counter[tuple[Rank, str]] = Counter()
         self.restarts_in_place = 0
+        # When a pod last came up, by its own timestamps.
+        self.last_start: datetime | None = None
         # What Events say of the run or of each member, by its UID.
         self._reports: dict[str, Reports] = {}
         self._refusals: dict[str, Report] = {}
@@ -94,6 +96,8 @@ class Members:
         else:
             self.pods[pod.metadata.uid] = pod
             self._count(pod, place, 1)
+            if (up_at := pod.up_at) and up_at > (self.last_start or LONG_AGO):
+                self.last_start = up_at
         return before
 
     def note_report(self, uid: str, report: Report) -> None:
@@ -136,6 +140,11 @@ class Members:
     @property
     def is_troubled(self) -> bool:
         return bool(self._troubled or self._refusals)
+
+    @property
+    def is_unready(self) -> bool:
+        """A pod runs but isn't ready, though maybe not for long enough to call that a trouble."""
+        return (troubles.NOT_READY, False) in self._troubled
 
     def worst(self, cause: str, now: datetime) -> tuple[TroubledPod, int] | None:
         """Return the pod that has had this trouble longest, and how many pods have it."""

@@ -99,6 +99,11 @@ class Run(Value, frozen=True, kw_only=True):
     def gpus(self) -> int:
         return min(LARGEST_INTEGER, sum(group.pods * group.template.gpus for group in self.groups))
 
+    @property
+    def slices(self) -> int:
+        """What it asks for, with a MIG device counted as its share of a GPU."""
+        return sum(group.pods * group.template.slices for group in self.groups)
+
 
 class Placement(Value, frozen=True):
     """Which run a pod or a Job belongs to, and where in it."""

@@ -19,7 +19,8 @@ _DETAILS_IN_VIEW = (
 
 
 def _view_columns(row: Row[Details]) -> ViewRow:
-    return {"attempt": row.attempt} | {key: getattr(row.details, key) for key in _DETAILS_IN_VIEW}
+    details = {key: getattr(row.details, key) for key in _DETAILS_IN_VIEW}
+    return {"attempt": row.attempt, "gpus_held": row.gpus_held} | details
 
 
 def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:

@@ -8,10 +8,13 @@ from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import Identity, LabelledObject, Object
 from reconciler.model.rows import Row
+from reconciler.model.usage import Activity, Holding
 from reconciler.pods.events import EarlyReports, Event, report_of
+from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import Pod
 from reconciler.pods.nodes import Node
 from reconciler.runs import rows, rules
+from reconciler.runs.activity import activity_of
 from reconciler.runs.case import Case
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence, Shared
@@ -39,6 +42,7 @@ class RunTracker:
         # The UIDs of the runs that each other job has made, by that job's UID.
         self._children: dict[str, set[str]] = {}
         self._early = EarlyReports()
+        self._holdings: list[tuple[str, Holding]] = []
 
     def admits(self, subject: LabelledObject) -> bool:
         return True
@@ -72,6 +76,15 @@ class RunTracker:
         stuck_at = verdict.cause.stuck_at if verdict.cause and not verdict.final else None
         look_at = evidence.silence.look_at if evidence.may_be_silent else None
         return Judgement(row, verdict.began, soonest(now, verdict.recheck_at, stuck_at, look_at))
+
+    def take_holdings(self) -> Iterable[tuple[str, Holding]]:
+        taken, self._holdings = self._holdings, []
+        return taken
+
+    def activity(self, row: Row[Details], now: datetime) -> Activity:
+        evidence = self._evidence[row.uid]
+        assert evidence.run is not None
+        return activity_of(row, evidence.run, evidence)
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         return rows.closed_row(row, reason, at)
@@ -144,6 +157,10 @@ class RunTracker:
         if meta.controller:
             self._children.setdefault(meta.controller.uid, set()).add(meta.uid)
         if is_new:
+            self._holdings += ((meta.uid, holding) for holding in evidence.unclaimed_holdings)
+            evidence.unclaimed_holdings.clear()
+            for pod in evidence.members.pods.values():
+                self._note_holding(pod, evidence, False, now)
             self._take_early_reports(evidence, meta, now)
             if workload := Case(run, evidence, None, now).workload:
                 evidence.note_workload(workload)
@@ -159,7 +176,10 @@ class RunTracker:
         meta = item.metadata
         place = self._shared.adapter.locate(meta)
         known = self._owner_of.pop(meta.uid, None)
-        if not (place and (evidence := known or self._owner(meta, place, now))):
+        evidence = (known or self._owner(meta, place, now)) if place else None
+        if isinstance(item, Pod):
+            self._note_holding(item, evidence, gone, now, place)
+        if not (place and evidence):
             return ()
         if isinstance(item, Pod):
             self._shared.nodes.note_pod(item.spec.node_name, meta.uid, gone)
@@ -188,6 +208,7 @@ class RunTracker:
         owners = {uid: self._owner_of[uid] for uid in self._shared.nodes.note_node(node, gone, now)}
         for uid, evidence in owners.items():
             evidence.look_again(uid, now)
+            self._note_holding(evidence.members.pods[uid], evidence, False, now)
         return dict.fromkeys(owners.values())
 
     def _observe_workload(self, workload: Workload, gone: bool) -> Iterable[Evidence]:
@@ -208,6 +229,22 @@ class RunTracker:
             for (theirs, _), evidence in self._live.items()
             if namespace in ("", theirs) and evidence.run and evidence.run.suspended
         ]
+
+    def _note_holding(
+        self,
+        pod: Pod,
+        evidence: Evidence | None,
+        gone: bool,
+        now: datetime,
+        place: Placement | None = None,
+    ) -> None:
+        place = place or self._shared.adapter.locate(pod.metadata)
+        product = self._shared.nodes.products.get(pod.spec.node_name)
+        if place and (holding := holding_of(pod, place.attempt, product, gone, now)):
+            run = evidence and evidence.run
+            self._holdings.append((run.metadata.uid if run else "", holding))
+            if gone and evidence and not run:
+                evidence.unclaimed_holdings.append(holding)
 
     def _take_early_reports(self, evidence: Evidence, meta: Identity, now: datetime) -> None:
         for report in self._early.take(meta.namespace, meta.uid):

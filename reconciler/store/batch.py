@@ -30,6 +30,8 @@ _STEP = {
 }
 _ROW = _STEP | {
     "created_by": "text",
+    "team": "text",
+    "gpus_held": "float8",
     "image": "text",
     "last_failure_reason": "text",
     "last_failure_at": "timestamptz",
@@ -51,13 +53,13 @@ def listed(columns: Iterable[str], form: str = "{0}") -> str:
     return ", ".join(map(form.format, columns))
 
 
-def _unnest(columns: dict[str, str], first: int) -> str:
+def unnest(columns: dict[str, str], first: int) -> str:
     arrays = (f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), first))
     return f"unnest({listed(arrays)}) AS batch({listed(columns)})"
 
 
 # A write waits this long for a row that someone has locked, as the whole batch waits with it.
-_LOCK_WAIT = "250ms"
+LOCK_WAIT = "250ms"
 _REPLACE = "{0} = excluded.{0}"
 _DERIVED = ("scope_id", "updated_at", "cause_revision")
 # The statement returns whether it passed the fence, and the UIDs of the rows that it skipped
@@ -66,12 +68,12 @@ WRITE = f"""
 WITH {FENCE},
 -- The setting lasts for this statement, and comes after the fence, which may wait for a takeover.
 allowed AS MATERIALIZED (
-    SELECT *, set_config('lock_timeout', '{_LOCK_WAIT}', true) FROM fence
+    SELECT *, set_config('lock_timeout', '{LOCK_WAIT}', true) FROM fence
     WHERE {TABLE_FILE} = ${3 + len(_OBJECT) + len(_TRANSITION)}
 ),
 written AS (
     INSERT INTO reconciler.objects AS old (cluster, kind, {listed(_DERIVED)}, {listed(_OBJECT)})
-    SELECT cluster, kind, id, now(), revision, batch.* FROM allowed, {_unnest(_OBJECT, 3)}
+    SELECT cluster, kind, id, now(), revision, batch.* FROM allowed, {unnest(_OBJECT, 3)}
     ON CONFLICT (cluster, uid) DO UPDATE
         SET {listed([*_DERIVED, *(c for c in _OBJECT if c != "uid")], _REPLACE)}
         WHERE old.revision = excluded.revision - 1
@@ -80,7 +82,7 @@ written AS (
 refused AS (SELECT unnest($3::text[]) AS uid EXCEPT SELECT uid FROM written),
 added AS (
     INSERT INTO reconciler.history (cluster, kind, {listed(_TRANSITION)})
-    SELECT cluster, kind, batch.* FROM fence, {_unnest(_TRANSITION, 3 + len(_OBJECT))}
+    SELECT cluster, kind, batch.* FROM fence, {unnest(_TRANSITION, 3 + len(_OBJECT))}
     WHERE uid NOT IN (TABLE refused)
     ORDER BY seq
     ON CONFLICT DO NOTHING

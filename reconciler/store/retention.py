@@ -52,25 +52,41 @@ gone AS (
     RETURNING cluster, uid),
 history AS (DELETE FROM reconciler.history AS h USING gone
             WHERE (h.uid, h.cluster) = (gone.uid, gone.cluster)),
+accounts AS (DELETE FROM reconciler.accounts AS a USING gone
+             WHERE (a.uid, a.cluster) = (gone.uid, gone.cluster)),
+intervals AS (DELETE FROM reconciler.intervals AS i USING gone
+              WHERE (i.uid, i.cluster) = (gone.uid, gone.cluster)),
+placements AS (DELETE FROM reconciler.placements AS p USING gone
+               WHERE (p.uid, p.cluster) = (gone.uid, gone.cluster)),
 failures AS (DELETE FROM reconciler.failures AS f USING gone
              WHERE (f.uid, f.cluster) = (gone.uid, gone.cluster))
 SELECT count(*) FROM gone
 """
 _END_OF_NEXT_SPAN = f"""
 SELECT max(at) FROM (
-    SELECT at FROM reconciler.history WHERE at > $1 AND at < $2 ORDER BY at LIMIT {BATCH_SIZE}
+    SELECT {{column}} AS at FROM reconciler.{{table}}
+    WHERE {{column}} > $1 AND {{column}} < $2 ORDER BY {{column}} LIMIT {BATCH_SIZE}
 ) AS span
 """
-_TRANSITIONS_IN_SPAN = f"""
+_ROWS_IN_SPAN = f"""
 WITH {FENCE},
 gone AS (
-    DELETE FROM reconciler.history WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM reconciler.history AS h
-        WHERE at > $2 AND at <= $3 AND {_OURS} AND NOT {_IS_NEWEST}
+    DELETE FROM reconciler.{{table}} WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM reconciler.{{table}} AS h
+        WHERE {{column}} > $2 AND {{column}} <= $3 AND {{condition}}
         LIMIT {BATCH_SIZE} FOR UPDATE SKIP LOCKED))
     RETURNING 1)
 SELECT count(*) FROM gone
 """
+_OF_OUR_OBJECT = f"""EXISTS (SELECT FROM reconciler.objects AS o
+    WHERE (o.cluster, o.uid) = (h.cluster, h.uid) AND {_OURS} OFFSET 0)"""
+# These tables are swept by time. They come before the objects, which may each own many of the rows.
+_BY_TIME = (
+    {"table": "intervals", "column": "ended_at", "condition": _OF_OUR_OBJECT},
+    {"table": "placements", "column": "last_at", "condition": _OF_OUR_OBJECT},
+    {"table": "gaps", "column": "ended_at", "condition": f"{_OURS} AND isfinite(started_at)"},
+)
+_TRANSITIONS = {"table": "history", "column": "at", "condition": f"{_OURS} AND NOT {_IS_NEWEST}"}
 
 
 async def sweep(
@@ -78,8 +94,12 @@ async def sweep(
 ) -> AsyncIterator[int]:
     """Yield the size of each batch removed. An object keeps its newest transition to the last."""
     limit = await connection.value("SELECT now() - $1::interval", retention)
-    for step in (_sweep_objects, _sweep_transitions):
-        async for count in step(connection, token, limit):
+    for step in (
+        *(_sweep_by_time(connection, token, limit, names) for names in _BY_TIME),
+        _sweep_objects(connection, token, limit),
+        _sweep_by_time(connection, token, limit, _TRANSITIONS),
+    ):
+        async for count in step:
             yield count
 
 
@@ -97,12 +117,12 @@ async def _sweep_objects(
             start += timedelta.resolution
 
 
-async def _sweep_transitions(
-    connection: Connection, token: uuid.UUID | None, limit: datetime
+async def _sweep_by_time(
+    connection: Connection, token: uuid.UUID | None, limit: datetime, names: dict[str, str]
 ) -> AsyncIterator[int]:
     start = LONG_AGO
-    while end := await connection.value(_END_OF_NEXT_SPAN, start, limit):
-        count = await connection.value(_TRANSITIONS_IN_SPAN, token, start, end)
+    while end := await connection.value(_END_OF_NEXT_SPAN.format(**names), start, limit):
+        count = await connection.value(_ROWS_IN_SPAN.format(**names), token, start, end)
         yield count
         if count < BATCH_SIZE:  # a span holds more than a batch if many rows have the same time
             start = end

@@ -10,8 +10,12 @@ from reconciler.store.connection import Connection, RejectedError, SetupError, q
 VIEWS = (
     *("notebooks", "jobsets", "jobset_failures", "runs", "run_failures"),
     *("extensions", "transitions", "writers"),
+    *("gpu_usage", "gpu_waits", "gpu_intervals", "node_attempts", "unwatched_times"),
 )
-_TABLES = ("objects", "history", "failures", "excerpts", "scopes", "clusters")
+_TABLES = (
+    *("objects", "history", "failures", "excerpts", "scopes", "clusters"),
+    *("intervals", "accounts", "placements", "gaps"),
+)
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
 # A migration gets enough time to index a large table.

@@ -7,6 +7,8 @@ from typing import Any, Generic
 
 from reconciler import __version__
 from reconciler.model.rows import D, Row, Stored, Write
+from reconciler.model.usage import AccountWrite, StoredAccount
+from reconciler.store import usage
 from reconciler.store.batch import FENCE, TABLE_FILE, WRITE, arguments, listed
 from reconciler.store.connection import Connection
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
@@ -17,9 +19,8 @@ BATCH_SIZE = 1000
 # A scope that is silent for this long had its flags changed, and won't be back.
 ABANDONED_AFTER = timedelta(days=1)
 
-_ROW_COLUMNS = [
-    name for name in Row.__struct_fields__ if name not in ("failures", "cause", "stuck")
-]
+_READ_APART = ("failures", "cause", "stuck", "gpus_held")
+_ROW_COLUMNS = [name for name in Row.__struct_fields__ if name not in _READ_APART]
 _RECORD_TIMES = ("since", "changed_at")
 _ROW_TIMES = ("created_at", "deleted_at", "last_failure_at")
 
@@ -31,6 +32,7 @@ SELECT json_build_object(
             {listed(_ROW_COLUMNS, "'{0}', o.{0}")},
             'cause', CASE WHEN o.cause_revision = o.revision THEN o.cause END,
             'stuck', o.stuck AND o.cause_revision = o.revision,
+            'gpus_held', CASE WHEN o.cause_revision = o.revision THEN o.gpus_held ELSE 0 END,
             'failures', ARRAY(
                 SELECT f FROM reconciler.failures AS f
                 WHERE f.uid = o.uid AND f.cluster = o.cluster ORDER BY f.attempt)),
@@ -57,7 +59,7 @@ VALUES ($1, $2, $3, $4, $5, now(), now())
 ON CONFLICT (cluster, md5(scope)) DO UPDATE
     SET token = excluded.token, version = excluded.version, claimed_at = now()
     WHERE old.token = $6
-RETURNING pg_postmaster_start_time(), claimed_at, {TABLE_FILE}
+RETURNING pg_postmaster_start_time(), claimed_at, {TABLE_FILE}, greatest(last_seen_at, stopped_at)
 """
 # A claim that is older than our own is no rival's; a restore has brought it back.
 _IS_TENDED = """
@@ -83,7 +85,17 @@ quotes AS (DELETE FROM reconciler.excerpts AS e USING fence
 DELETE FROM reconciler.failures AS f USING fence
 WHERE f.cluster = fence.cluster AND f.uid = $2 AND f.attempt = ANY($3)
 """
+# $2 is how long we have been watching. If the last heartbeat was well before that, there was a gap.
 _HEARTBEAT = """
+WITH gap AS (
+    INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at)
+    SELECT cluster, kind, since, now() - $2::interval FROM reconciler.scopes AS s,
+        LATERAL (SELECT CASE
+            WHEN EXISTS (SELECT FROM reconciler.gaps WHERE (cluster, kind) = (s.cluster, s.kind))
+            THEN greatest(last_seen_at, stopped_at) ELSE '-infinity' END AS since) AS last
+    WHERE token = $1 AND since + CASE WHEN since = stopped_at THEN interval '5 s'
+                                      ELSE interval '45 s' END < now() - $2::interval
+    ON CONFLICT DO NOTHING)
 UPDATE reconciler.scopes SET last_seen_at = now() WHERE token = $1
 RETURNING pg_postmaster_start_time()
 """
@@ -104,6 +116,8 @@ class ScopeStore(Generic[D]):
         self._server_started: datetime | None = None
         self._claimed_at = LONG_AGO
         self._table_file = 0
+        # When the scope's writer last gave a sign of life before our claim.
+        self.alive_at = LONG_AGO
         parameter: Any = details
         self._shape: type[Stored[D]] = Stored[parameter]
         self._decoder = Decoder(self._shape)
@@ -123,7 +137,7 @@ class ScopeStore(Generic[D]):
             _CLAIM, *self._scope, self._kind, self.token, __version__, current
         )
         if claims:
-            self._server_started, self._claimed_at, self._table_file = claims[0]
+            self._server_started, self._claimed_at, self._table_file, self.alive_at = claims[0]
         return bool(claims)
 
     async def sign_off(self, connection: Connection) -> None:
@@ -131,9 +145,9 @@ class ScopeStore(Generic[D]):
         sql = "UPDATE reconciler.scopes SET stopped_at = now() WHERE token = $1"
         await connection.fetch(sql, self.token)
 
-    async def heartbeat(self) -> bool:
+    async def heartbeat(self, watching_for: timedelta = timedelta()) -> bool:
         """Return whether the server is still the same; a pooler can hide a failover."""
-        started = await self.connection.value(_HEARTBEAT, self.token)
+        started = await self.connection.value(_HEARTBEAT, self.token, watching_for)
         if started is None:
             raise FencedError
         return bool(started == self._server_started)
@@ -162,6 +176,16 @@ class ScopeStore(Generic[D]):
         if not allowed:
             raise FencedError
         return list(conflicts)
+
+    async def open_accounts(self) -> list[tuple[str, str]]:
+        return await usage.with_open_intervals(self.connection, self.token)
+
+    async def load_accounts(self, uids: Sequence[str]) -> dict[str, StoredAccount]:
+        return await usage.load(self.connection, self.token, uids)
+
+    async def write_accounts(self, batch: Sequence[AccountWrite]) -> None:
+        if not await usage.write(self.connection, self.token, batch):
+            raise FencedError
 
     async def load_live(self) -> AsyncIterator[Stored[D]]:
         after = ""

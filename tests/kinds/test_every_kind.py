@@ -146,7 +146,7 @@ def test_explain_gives_the_columns_of_its_view(kind, db):
     item = next(item for item in items if item["kind"] == kind.title)
     query = "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass"
     columns = {name for (name,) in db.tuples(query, f"reconciler.{kind.view}")}
-    assert set(item) - {"failures"} == columns | {"kind", "transitions"}
+    assert set(item) - {"failures"} == columns | {"kind", "transitions", "gpu_seconds"}
     assert item["phase"] in kind.presentation.phases
 
 

@@ -54,7 +54,10 @@ class MemoryStore:
         self._check()
         return entitled()
 
-    async def heartbeat(self):
+    async def open_accounts(self):
+        return []
+
+    async def heartbeat(self, watching_for):
         self._check()
         self.heartbeats += 1
         return True

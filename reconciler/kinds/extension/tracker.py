@@ -11,6 +11,7 @@ from reconciler.kinds.extension.model import DEGRADED, FAILED, GONE, Details, In
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.objects import LabelledObject, Metadata, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
+from reconciler.model.usage import Activity, Holding
 from reconciler.settings import Settings
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import soonest
@@ -120,6 +121,12 @@ class InstallTracker:
             soonest(now, evidence.counts_from, evidence.stuck_at) if reading.episode else None
         )
         return Judgement(row, since, recheck_at)
+
+    def take_holdings(self) -> Iterable[tuple[str, Holding]]:
+        return ()
+
+    def activity(self, row: Row[Details], now: datetime) -> Activity:
+        raise AssertionError("an extension has no GPUs to account for")
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         return replace(

@@ -26,6 +26,8 @@ SUBMARINE_PHASES = {
 }
 
 _STOP_ANNOTATION = "kubeflow-resource-stopped"
+# Kubeflow's culler keeps this current, where it is turned on.
+_LAST_ACTIVITY = "notebooks.kubeflow.org/last-activity"
 # Open Data Hub holds a new Notebook back with this value until its own set-up is done.
 _NOT_A_STOP = "odh-notebook-controller-lock"
 
@@ -101,6 +103,10 @@ class Notebook(LabelledObject):
     @property
     def stop_requested_at(self) -> datetime | None:
         return parse_time(self.metadata.annotations.get(_STOP_ANNOTATION))
+
+    @property
+    def last_activity(self) -> datetime | None:
+        return parse_time(self.metadata.annotations.get(_LAST_ACTIVITY))
 
 
 def _summarise(status: NotebookStatus) -> Summary:

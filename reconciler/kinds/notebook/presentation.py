@@ -13,6 +13,7 @@ def _view_columns(row: Row[Details]) -> ViewRow:
         "notebook_id": row.labels.get(ID_LABEL),
         "owner_id": row.labels.get("notebook-owner-id"),
         "node": row.details.node,
+        "gpus_held": row.gpus_held,
         "cause_since": row.details.cause_since,
         "troubled_pod": row.details.troubled_pod,
     }

@@ -4,14 +4,17 @@ from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
 
 from reconciler.kinds.notebook import rows, rules
+from reconciler.kinds.notebook.activity import activity_of
 from reconciler.kinds.notebook.evidence import Evidence
 from reconciler.kinds.notebook.model import NAME_LABEL, Details, Notebook, NotebookPod
 from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import LabelledObject, Object, Resource
 from reconciler.model.rows import Row
+from reconciler.model.usage import Activity, Holding
 from reconciler.pods import crash_loops, events
 from reconciler.pods.events import POD_PROGRESS, WARNINGS, EarlyReports, Event
+from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import Pod
 from reconciler.pods.nodes import NODES, Node, Nodes
 from reconciler.settings import Settings
@@ -50,6 +53,7 @@ class NotebookTracker:
         self._place_of_pod: dict[str, _Place] = {}
         self._early = EarlyReports()
         self._nodes = Nodes()
+        self._holdings: list[tuple[str, Holding]] = []
 
     def admits(self, subject: LabelledObject) -> bool:
         owner = self._settings.owner_uid
@@ -64,8 +68,7 @@ class NotebookTracker:
         elif isinstance(item, Event) and not gone:
             evidence = self._observe_event(item, now)
         elif isinstance(item, Node):
-            owners = map(self._owner_of_pod, self._nodes.note_node(item, gone, now))
-            return [owner.notebook.metadata.uid for owner in owners if owner]
+            return self._observe_node(item, gone, now)
         if evidence is None:
             return ()
         evidence.note_progress(now)
@@ -90,6 +93,13 @@ class NotebookTracker:
             now,
         )
         return rows.judgement(case, rules.judge(case), self._settings.user_key)
+
+    def take_holdings(self) -> Iterable[tuple[str, Holding]]:
+        taken, self._holdings = self._holdings, []
+        return taken
+
+    def activity(self, row: Row[Details], now: datetime) -> Activity:
+        return activity_of(row, self._evidence[row.uid], now)
 
     def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         return rows.closed_row(row, reason, at)
@@ -130,7 +140,16 @@ class NotebookTracker:
         elif self._live.get(place) is not evidence:
             self._live[place] = evidence
             self._attach(evidence, place, now)
+            for pod in self._pods.get(place, ()):
+                self._note_holding(pod, evidence, False, now)
         return evidence
+
+    def _observe_node(self, node: Node, gone: bool, now: datetime) -> list[str]:
+        owners = list(filter(None, map(self._owner_of_pod, self._nodes.note_node(node, gone, now))))
+        for owner in owners:
+            assert owner.pod
+            self._note_holding(owner.pod, owner, False, now)
+        return [owner.notebook.metadata.uid for owner in owners]
 
     def _observe_pod(self, pod: NotebookPod, gone: bool, now: datetime) -> Evidence | None:
         meta = pod.metadata
@@ -145,30 +164,41 @@ class NotebookTracker:
             self._leftovers.discard(meta.uid)
             if others:
                 self._pods[place] = others
+        self._note_holding(pod, self._live.get(place), gone, now)
         if evidence := self._live.get(place):
             self._attach(evidence, place, now, last_state=pod)
         return evidence
+
+    def _note_holding(self, pod: Pod, evidence: Evidence | None, gone: bool, now: datetime) -> None:
+        if not (pod.spec.gpus or pod.spec.resource_claims):
+            return
+        product = self._nodes.products.get(pod.spec.node_name)
+        if holding := holding_of(pod, 0, product, gone, now):
+            is_owned = evidence and self._is_its_pod(evidence, pod)
+            uid = evidence.notebook.metadata.uid if evidence and is_owned else ""
+            self._holdings.append((uid, holding))
+
+    def _is_its_pod(self, evidence: Evidence, pod: Pod) -> bool:
+        """A pod that is older than the Notebook may be left from an earlier one of that name."""
+        meta, born = pod.metadata, evidence.notebook.metadata.creation_timestamp or LONG_AGO
+        if (meta.creation_timestamp or born) >= born:
+            return True
+        if evidence.pod and evidence.pod.metadata.uid == meta.uid:
+            return True
+        return not pod.deleting and meta.uid not in self._leftovers
 
     def _attach(
         self, evidence: Evidence, place: _Place, now: datetime, last_state: Pod | None = None
     ) -> None:
         """Choose the pod: the StatefulSet's own before a debugging copy, then the newest."""
-        born = evidence.notebook.metadata.creation_timestamp or LONG_AGO
         current = evidence.pod
-
-        def is_ours(pod: Pod) -> bool:
-            meta = pod.metadata
-            if (meta.creation_timestamp or born) >= born:
-                return True
-            if current and current.metadata.uid == meta.uid:
-                return True
-            return not pod.deleting and meta.uid not in self._leftovers
 
         def rank(pod: Pod) -> tuple[bool, datetime]:
             meta = pod.metadata
             return meta.name == f"{place[1]}-0", meta.creation_timestamp or LONG_AGO
 
-        if pod := max(filter(is_ours, reversed(self._pods.get(place, ()))), key=rank, default=None):
+        its_own = (p for p in reversed(self._pods.get(place, ())) if self._is_its_pod(evidence, p))
+        if pod := max(its_own, key=rank, default=None):
             evidence.note_pod(pod, now)
             early = self._early.take(place[0], pod.metadata.uid)
             for report in (*early, *crash_loops.long_runs(pod)):

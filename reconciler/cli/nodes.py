@@ -1,0 +1,82 @@
+"""`reconciler get nodes`."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from reconciler.cli import reading
+from reconciler.cli.output import Table, as_json
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.text import printable
+from reconciler.util.times import format_time, utcnow
+
+if TYPE_CHECKING:
+    from reconciler.reading.suspects import NodeRecord
+
+WORDS = ("node", "nodes", "no")
+
+
+async def get_nodes(
+    database_url: str | None,
+    cluster: str | None,
+    names: Sequence[str],
+    since: datetime | None,
+    output: str,
+) -> None:
+    from reconciler.reading.nodes import USUAL_PERIOD, nodes
+    from reconciler.reading.periods import Coverage
+    from reconciler.reading.queries import Filter
+
+    now = utcnow()
+    # A cluster's clock may be ahead of ours.
+    coverage = Coverage(since or now - USUAL_PERIOD, now + timedelta(hours=1), cluster)
+    async with reading.connect(database_url) as connection:
+        await reading.warn_if_stale(connection, Filter(reading.kinds_named("runs") or (), cluster))
+        records = [r for r in await nodes(connection, coverage) if not names or r.node in names]
+    if output == "json":
+        click.echo(as_json(msgspec.to_builtins(records)))
+    elif records:
+        click.echo("\n".join([*node_table(records), *advice(records)]))
+    elif not names:
+        click.echo(f"No run has had a pod on a node since {format_time(coverage.since)}.", err=True)
+    if missing := set(names) - {record.node for record in records}:
+        raise ReconcilerError(
+            f"no run has had a pod on {min(missing)} since {format_time(coverage.since)}"
+        )
+
+
+def node_table(records: Sequence["NodeRecord"], indent: str = "") -> list[str]:
+    skipped = len({record.cluster for record in records}) < 2
+    headers = [
+        "CLUSTER",
+        "NODE",
+        "ATTEMPTS",
+        "CULPRIT",
+        "SYSTEM",
+        "RUNS",
+        "LAST-CAUSE",
+        "LAST-FAILED",
+        "SUSPECT",
+    ]
+    return Table(headers[skipped:], indent).lines(
+        (
+            *(r.cluster, r.node, r.attempts, r.culprit, r.system, r.runs, r.last_cause),
+            *(r.last_failed_at and format_time(r.last_failed_at), "yes" if r.suspect else "no"),
+        )[skipped:]
+        for r in records
+    )
+
+
+def advice(records: Sequence["NodeRecord"]) -> Iterator[str]:
+    from reconciler.reading.nodes import cordon_command
+
+    for record in records:
+        if record.suspect:
+            yield ""
+            yield printable(
+                f"{record.node} is suspect: {record.evidence}. To keep new pods off it:"
+            )
+            yield printable(f"  {cordon_command(record)}")

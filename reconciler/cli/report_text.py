@@ -1,0 +1,115 @@
+"""A report as tables for a terminal, and as CSV."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+from reconciler.cli.nodes import advice, node_table
+from reconciler.cli.output import Table
+from reconciler.model.usage import FIGURES
+from reconciler.reading.usage import Hours, Report
+from reconciler.util.text import plural, printable
+from reconciler.util.times import format_time
+
+_INDENT = "  "
+_MOST_NODES = 10
+_MOST_GAPS = 10
+# A spreadsheet runs a cell that begins with one of these as a formula.
+_FORMULA_STARTS = tuple("=+-@\t\r\n＝＋－＠")  # noqa: RUF001
+
+
+def as_tables(report: Report) -> Iterator[str]:
+    if not report.is_empty:
+        yield f"GPU-hours from {format_time(report.since)} to {format_time(report.until)}"
+        yield from _groups(report)
+        yield from _causes(report)
+        yield from _runs(report)
+        yield from _nodes(report)
+        yield ""
+    yield from notes(report)
+
+
+def as_csv(report: Report) -> str:
+    """Return the groups. Their figures are GPU-hours."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["name", *FIGURES])
+    for group in report.groups:
+        is_formula = group.name.lstrip(" ").startswith(_FORMULA_STARTS)
+        name = "'" * is_formula + printable(group.name)
+        writer.writerow([name, *(f"{getattr(group, figure):.6f}" for figure in FIGURES)])
+    return text.getvalue()
+
+
+def notes(report: Report) -> Iterator[str]:
+    """Yield what a reader must know in order to trust the figures."""
+    if report.is_empty:
+        period = f"from {format_time(report.since)} to {format_time(report.until)}"
+        yield f"No GPU was held or waited for {period}."
+    else:
+        yield report.note
+    if report.data_since:
+        yield f"Data exists from {format_time(report.data_since)}."
+    else:
+        yield "No GPU time has been recorded yet."
+    for gap in report.unwatched[-_MOST_GAPS:]:
+        kinds = ", ".join(f"{kind}s" for kind in gap.kinds)
+        yield printable(
+            f"No controller watched {kinds} in cluster {gap.cluster} "
+            f"from {format_time(gap.since)} to {format_time(gap.until)}."
+        )
+    if (more := len(report.unwatched) - _MOST_GAPS) > 0:
+        yield f"The JSON lists {plural(more, 'earlier gap')} too."
+    if count := report.objects_with_claims:
+        yield (
+            f"Left out: the devices that pods of {plural(count, 'object')} claimed through "
+            "Dynamic Resource Allocation."
+        )
+
+
+def _hours(value: float) -> str:
+    """A small figure keeps two digits, so that a short period doesn't read as all zeros."""
+    if value >= 0.095 or value < 0.00005:
+        return f"{value:,.1f}" if value >= 0.05 else "0"
+    return f"{value:.{3 if value >= 0.0095 else 4}f}"
+
+
+def _groups(report: Report) -> Iterator[str]:
+    def cells(name: str, hours: Hours) -> list[str]:
+        goodput = f"{hours.running / hours.held:.0%}" if hours.held else "-"
+        return [name, *(_hours(getattr(hours, figure)) for figure in FIGURES), goodput]
+
+    headers = [name.upper().replace("_", "-") for name in (*FIGURES, "running/held")]
+    rows = [cells(group.name, group) for group in report.groups]
+    rows += [cells("(all)", report.total)] if rows[1:] else []
+    if rows:
+        yield ""
+        yield from Table([printable(report.by.upper()), *headers]).lines(rows)
+
+
+def _causes(report: Report) -> Iterator[str]:
+    if report.causes:
+        yield from ("", "What failures and troubles cost:")
+        yield from Table(["CAUSE", "WHOSE", "FAILURES", "RECOVERING", "STUCK"], _INDENT).lines(
+            (c.cause, c.error_kind or "-", c.failures, _hours(c.recovering), _hours(c.stuck))
+            for c in report.causes
+        )
+
+
+def _runs(report: Report) -> Iterator[str]:
+    figures = ("wasted", "held", "recovering", "stuck", "idle", "leftover", "in_failed_attempts")
+    headers = ["NAMESPACE", "KIND", "NAME", *(name.upper().replace("_", "-") for name in figures)]
+    if report.runs:
+        yield from ("", "What wasted most:")
+        yield from Table(headers, _INDENT).lines(
+            (run.namespace, run.kind, run.name, *(_hours(getattr(run, name)) for name in figures))
+            for run in report.runs
+        )
+
+
+def _nodes(report: Report) -> Iterator[str]:
+    blamed = [record for record in report.nodes if record.culprit]
+    if blamed:
+        yield from ("", "The nodes that were blamed most:")
+        yield from node_table(blamed[:_MOST_NODES], _INDENT)
+        yield from advice(blamed)

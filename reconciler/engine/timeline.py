@@ -1,0 +1,122 @@
+"""Keeps an object's periods in order, as verdicts arrive late and correct each other."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from reconciler.model import usage
+from reconciler.model.usage import Activity, Holding, Interval, Period, in_gpus
+from reconciler.util.times import LONG_AGO
+
+Periods = tuple[Period, ...]
+
+# Periods cover all time, so the states of a pod's intervals always add up to what it held.
+AT_FIRST: Periods = (Period(LONG_AGO, usage.STARTING),)
+
+# The kubelet and our streams may report a change this long after it happened.
+_REPORTING_LAG = timedelta(seconds=15)
+# A state that is dated back replaces periods of these states. Any other period stops it, so that
+# a date which has been used before can't wipe out what came after.
+_REPLACES = {
+    usage.STUCK: (usage.RUNNING, usage.STARTING, usage.RECOVERING),
+    usage.RECOVERING: (usage.STARTING, usage.RECOVERING),
+    usage.LEFTOVER: (usage.STARTING,),
+}
+
+
+def advanced(periods: Periods, activity: Activity, now: datetime) -> Periods:
+    """Return the periods with the present one at their end. They may be the same object."""
+    present = activity.present
+    if periods[-1].meaning == present.meaning:
+        return periods
+    # A crash loop is dated by some exit within it, yet the trouble went on after that exit.
+    ends_trouble = periods[-1].state == usage.STUCK and present.state != usage.STUCK
+    earliest = now - _REPORTING_LAG if ends_trouble else LONG_AGO
+    for missed in activity.earlier:
+        if max(periods[-1].start, earliest) < missed.start <= now:
+            periods = _with(periods, missed, missed.start)
+    start = _start_of(present, periods, now) if present.start >= earliest else now
+    return _with(periods, present, max(start, periods[0].start))
+
+
+def merged(stored: Periods, ours: Periods) -> Periods:
+    """Trust the stored periods as far as they go, and add what we have seen since."""
+    periods = stored
+    for period in ours:
+        if period.start > stored[-1].start:
+            periods = _with(periods, period, period.start)
+    return periods
+
+
+def first_difference(old: Periods, new: Periods) -> datetime:
+    """Return the start of the last period that both share, since its end may have moved."""
+    shared = new[0].start
+    for one, other in zip((p for p in old if p.start >= shared), new, strict=False):
+        if one != other:
+            break
+        shared = one.start
+    return shared
+
+
+def intervals_of(holding: Holding, periods: Periods, since: datetime) -> Iterator[Interval]:
+    """Cut a pod's stay at the edges of the periods that begin at `since` or later."""
+    for period, end in _spans(periods, since):
+        start = max(period.start, holding.since)
+        until = min(filter(None, (end, holding.until)), default=None)
+        if until is None or start < until:
+            for resource, slices in holding.amounts:
+                yield Interval(
+                    pod_uid=holding.pod_uid,
+                    pod=holding.pod,
+                    attempt=holding.attempt,
+                    node=holding.node or None,
+                    resource=resource,
+                    product=holding.product,
+                    gpus=in_gpus(slices),
+                    state=period.state,
+                    cause=period.cause,
+                    started_at=start,
+                    ended_at=until,
+                )
+
+
+def waits_of(periods: Periods, since: datetime) -> Iterator[Interval]:
+    for period, end in _spans(periods, since):
+        if period.queued:
+            yield Interval(
+                *("", None, period.attempt, None, "", None, in_gpus(period.queued)),
+                *(usage.QUEUED, period.cause, period.start, end),
+            )
+
+
+def _spans(periods: Sequence[Period], since: datetime) -> Iterator[tuple[Period, datetime | None]]:
+    end = None
+    for period in reversed(periods):
+        if period.start < since:
+            return
+        yield period, end
+        end = period.start
+
+
+def _start_of(new: Period, periods: Periods, now: datetime) -> datetime:
+    start = max(now, periods[-1].start)
+    if new.start == LONG_AGO or new.start > now:
+        return start
+    for period in reversed(periods):
+        # The cluster's times are whole seconds, so a tie is no reason to forget a trouble.
+        is_tie_with_trouble = new.start == period.start and period.state == usage.STUCK
+        if new.start >= period.start and not is_tie_with_trouble:
+            is_used = new.start == period.start and period.queued and new.queued
+            return start if is_used else new.start
+        if period.state not in _REPLACES.get(new.state, ()) or period.queued:
+            break
+        start = period.start
+    return start
+
+
+def _with(periods: Periods, new: Period, start: datetime) -> Periods:
+    kept = tuple(period for period in periods if period.start < start)
+    if kept and kept[-1].meaning == new.meaning:
+        return kept
+    return (*kept, replace(new, start=start))

@@ -1,0 +1,44 @@
+"""The state in which a Notebook's GPUs are held."""
+
+from datetime import datetime, timedelta
+
+from reconciler.kinds.notebook.evidence import Evidence
+from reconciler.kinds.notebook.model import Details
+from reconciler.model import usage
+from reconciler.model.rows import Row
+from reconciler.model.usage import Activity, Period
+from reconciler.pods import diagnosis, starting
+from reconciler.util.times import LONG_AGO
+
+IDLE_AFTER = timedelta(hours=1)
+
+# Kubernetes starts a notebook again after these by itself.
+_PASSING = (*diagnosis.CRASHES, *diagnosis.DISRUPTIONS)
+
+
+def activity_of(row: Row[Details], evidence: Evidence, now: datetime) -> Activity:
+    notebook, ready_at = evidence.notebook, evidence.ready_at
+    earlier = [Period(ready_at, usage.RUNNING)] if ready_at else []
+    idle_at = notebook.last_activity and notebook.last_activity + IDLE_AFTER
+    idle_at = idle_at and max(idle_at, ready_at or LONG_AGO)
+    if idle_at and idle_at <= now and ready_at:
+        earlier.append(Period(idle_at, usage.IDLE))
+    since, changes_at = row.details.cause_since or LONG_AGO, None
+    if row.phase in ("terminating", "stopped", "deleted"):
+        at = notebook.metadata.deletion_timestamp or notebook.stop_requested_at
+        present = Period(at or LONG_AGO, usage.LEFTOVER)
+    elif row.cause and row.cause not in _PASSING:
+        is_waiting = row.cause in (starting.UNSCHEDULABLE, starting.GATED)
+        slices = notebook.spec.template.spec.slices
+        present = Period(since, usage.STUCK, row.cause, queued=slices * is_waiting)
+    elif row.phase == "running" and idle_at and idle_at <= now:
+        present = Period(idle_at, usage.IDLE)
+    elif row.phase == "running":
+        active_at = max(ready_at or LONG_AGO, notebook.last_activity or LONG_AGO)
+        present, changes_at = Period(active_at, usage.RUNNING), idle_at
+    elif row.cause or not evidence.starting_since:
+        present = Period(since, usage.RECOVERING, row.cause)
+    else:
+        scheduled_at = evidence.pod and evidence.pod.status.scheduled_at
+        present = Period(scheduled_at or LONG_AGO, usage.STARTING)
+    return Activity(present, tuple(p for p in earlier if p.start < present.start), changes_at)

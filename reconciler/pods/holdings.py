@@ -1,0 +1,54 @@
+"""What a pod holds, and from when until when, by its own timestamps."""
+
+import re
+from datetime import datetime
+from functools import lru_cache
+
+from reconciler.model.usage import SLICES_A_GPU, Amounts, Holding
+from reconciler.pods.model import Pod
+
+# With MIG's strategy `single`, a slice goes by the name of a whole GPU, and only its product tells.
+_SLICED_PRODUCT = re.compile(r"-MIG-(\d)g\.")
+
+
+def holding_of(
+    pod: Pod, attempt: int, product: str | None, gone: bool, now: datetime
+) -> Holding | None:
+    """Return None for a pod that has no node yet."""
+    meta, spec = pod.metadata, pod.spec
+    since = pod.status.scheduled_at or (spec.node_name and (meta.creation_timestamp or now))
+    if not since:
+        return None
+    until = _end_of(pod, gone, now)
+    amounts = _as_on(product, spec.gpus) if product else spec.gpus
+    return Holding(
+        *(meta.uid, meta.name, attempt, spec.node_name, product, amounts),
+        *(bool(spec.resource_claims), since, until and max(since, until)),
+    )
+
+
+def _end_of(pod: Pod, gone: bool, now: datetime) -> datetime | None:
+    """Until a pod is over or gone, its containers may be started again."""
+    status = pod.status
+    is_over = status.phase in ("Succeeded", "Failed")
+    if not (is_over or gone):
+        return None
+    statuses = status.init_container_statuses + status.container_statuses
+    # A container that never ran, as after a failed init container, doesn't hold the pod up.
+    ran = [
+        s.state for s in statuses if not s.state.waiting or s.last_state.terminated or not is_over
+    ]
+    ends = [at for state in ran if state.terminated and (at := state.terminated.finished_at)]
+    if ends and len(ends) == len(ran):
+        return max(ends)
+    return (status.changed_at or now) if is_over else now
+
+
+@lru_cache(maxsize=256)
+def _as_on(product: str, amounts: Amounts) -> Amounts:
+    if not (sliced := _SLICED_PRODUCT.search(product)):
+        return amounts
+    return tuple(
+        (name, slices // SLICES_A_GPU * int(sliced[1]) if name.endswith("/gpu") else slices)
+        for name, slices in amounts
+    )

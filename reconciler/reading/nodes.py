@@ -1,0 +1,53 @@
+"""Reads each node's record of attempts and failures."""
+
+import shlex
+from collections import defaultdict
+from datetime import timedelta
+
+from reconciler.reading.periods import IS_COVERED, QUERY_SECONDS, Coverage
+from reconciler.reading.suspects import Blame, NodeRecord, judge_nodes
+from reconciler.store.connection import Connection
+
+# `get nodes` and the metric of suspect nodes look back this far.
+USUAL_PERIOD = timedelta(days=30)
+
+_ATTEMPTS = f"""
+SELECT cluster, node, count(*)
+FROM reconciler.node_attempts JOIN reconciler.runs USING (cluster, uid)
+WHERE last_at >= $1 AND first_at < $2 AND {IS_COVERED}
+GROUP BY cluster, node
+"""
+# A hardware fault counts against its node even where the other ranks' logs leave the scope open.
+_BLAMES = f"""
+SELECT cluster, node, uid, coalesce(created_by, namespace), f.reason, f.cause, f.error_kind,
+       failed_at, among
+FROM reconciler.run_failures AS f JOIN reconciler.runs USING (cluster, kind, uid),
+    LATERAL (SELECT ARRAY(
+        SELECT node FROM reconciler.node_attempts AS a
+        WHERE (a.uid, a.cluster, a.attempt) = (f.uid, f.cluster, f.attempt)) AS among OFFSET 0) AS a
+WHERE failed_at >= $1 AND failed_at < $2 AND node IS NOT NULL AND {IS_COVERED}
+    AND (scope = 'one' OR f.cause = 'GpuHardware' AND (scope <> 'all' OR cardinality(among) = 1))
+"""
+
+
+async def nodes(connection: Connection, coverage: Coverage) -> list[NodeRecord]:
+    """Return the nodes that runs had pods on, the worst first."""
+    attempts: dict[str, dict[str, int]] = defaultdict(dict)
+    blames: dict[str, list[Blame]] = defaultdict(list)
+    arguments = coverage.arguments
+    for cluster, node, count in await connection.fetch(
+        _ATTEMPTS, *arguments, seconds=QUERY_SECONDS
+    ):
+        attempts[cluster][node] = count
+    for cluster, *values in await connection.fetch(_BLAMES, *arguments, seconds=QUERY_SECONDS):
+        blames[cluster].append(Blame(*values))
+    found = (
+        record
+        for cluster in {*attempts, *blames}
+        for record in judge_nodes(cluster, attempts[cluster], blames[cluster])
+    )
+    return sorted(found, key=lambda n: (not n.suspect, -n.system, -n.culprit, n.cluster, n.node))
+
+
+def cordon_command(record: NodeRecord) -> str:
+    return shlex.join(["kubectl", "cordon", record.node])

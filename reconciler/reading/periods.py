@@ -1,0 +1,39 @@
+"""Which time and which objects a report covers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import format_time
+
+# A year's report reads millions of intervals.
+QUERY_SECONDS = 120
+# This SQL says whether a row of `cluster`, `namespace` and `kind` is covered. $1 to $5 are
+# `Coverage.arguments`.
+IS_COVERED = """cluster = coalesce($3, cluster) AND ($4::text[] IS NULL
+    OR (namespace, kind) IN (SELECT * FROM unnest($4::text[], $5::text[])))"""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    since: datetime
+    until: datetime
+    # None means all clusters.
+    cluster: str | None = None
+    # The pairs of a namespace and a kind that may be counted. None means all.
+    allowed: Sequence[tuple[str, str]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.since >= self.until:
+            raise ReconcilerError(
+                f"the period is empty: it begins at {format_time(self.since)}, "
+                f"and ends at {format_time(self.until)}"
+            )
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        if self.allowed is None:
+            return self.since, self.until, self.cluster, None, None
+        namespaces, kinds = [pair[0] for pair in self.allowed], [pair[1] for pair in self.allowed]
+        return self.since, self.until, self.cluster, namespaces, kinds

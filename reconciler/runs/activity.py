@@ -1,0 +1,79 @@
+"""The state in which a run's GPUs are held. The order is that of the table in docs/usage.md."""
+
+from datetime import datetime
+
+from reconciler.model import usage
+from reconciler.model.rows import Culprit, Row
+from reconciler.model.usage import Activity, Period
+from reconciler.runs.details import Details
+from reconciler.runs.evidence import Evidence
+from reconciler.runs.members import RUNNING, SUCCEEDED
+from reconciler.runs.model import Run
+from reconciler.runs.rules import FAILURES
+from reconciler.util.times import LONG_AGO
+
+
+def activity_of(row: Row[Details], run: Run, evidence: Evidence) -> Activity:
+    state, cause, start = _state_of(row, run, evidence)
+    is_waiting = row.phase == "Queued" and not row.deleted_at
+    present = Period(start or LONG_AGO, state, cause, evidence.number, run.slices * is_waiting)
+    return Activity(present, _earlier(row, run, evidence, present.start))
+
+
+def _state_of(
+    row: Row[Details], run: Run, evidence: Evidence
+) -> tuple[str, str | None, datetime | None]:
+    details, turned_at = row.details, evidence.turned_at or row.created_at
+    failure = _last_failure(row, evidence)
+    is_blocked = bool(details.blocked) and not row.final
+    if row.phase in FAILURES and not is_blocked:
+        # A run that gave up on a pod which couldn't start did so long after the cause began.
+        is_dated_by_failure = failure is not None and not details.blocked
+        end = failure.failed_at if failure and is_dated_by_failure else details.finished_at
+        return usage.LEFTOVER, row.cause, end
+    if row.final or row.deleted_at:
+        return usage.LEFTOVER, None, details.finished_at
+    if run.suspended:
+        return usage.LEFTOVER, row.cause, turned_at
+    if row.cause:
+        return usage.STUCK, row.cause, details.cause_since and max(details.cause_since, turned_at)
+    is_up = _is_up(run, evidence)
+    if is_up and row.reason != "Restarting":
+        return usage.RUNNING, None, evidence.members.last_start
+    if failure and failure.failed_at >= turned_at:
+        return usage.RECOVERING, failure.cause or failure.reason, failure.failed_at
+    if row.reason == "Restarting" and not evidence.turned_at:
+        return usage.RECOVERING, None, None
+    return usage.STARTING, None, turned_at
+
+
+def _earlier(
+    row: Row[Details], run: Run, evidence: Evidence, before: datetime
+) -> tuple[Period, ...]:
+    """Return what the pods and conditions that still exist say of the run's past."""
+    periods, number, turned_at = [], evidence.number, evidence.turned_at
+    started_at = row.details.started_at
+    if turned_at and not run.suspended and turned_at <= (started_at or turned_at):
+        periods.append(Period(row.created_at, usage.LEFTOVER, queued=run.slices))
+        periods.append(Period(turned_at, usage.STARTING))
+    for failure in row.failures[-2:]:
+        if failure.attempt == number - 1:
+            cause = failure.cause or failure.reason
+            periods.append(Period(failure.failed_at, usage.RECOVERING, cause, number))
+    if evidence.members.last_start and len(evidence.attempt.started) >= max(1, run.pods):
+        periods.append(Period(evidence.members.last_start, usage.RUNNING, None, number))
+    return tuple(period for period in periods if period.start < before)
+
+
+def _is_up(run: Run, evidence: Evidence) -> bool:
+    ranks = [group for group in run.groups if not group.runs_first]
+    count = evidence.members.count
+    if not count(evidence.number, ranks, RUNNING, SUCCEEDED):
+        return False
+    due = sum(group.pods - group.pods_not_due for group in ranks)
+    has_all = count(evidence.number, ranks, RUNNING, SUCCEEDED) >= due
+    return has_all and not evidence.members.is_unready
+
+
+def _last_failure(row: Row[Details], evidence: Evidence) -> Culprit | None:
+    return evidence.culprit or (row.failures[-1] if row.failures else None)

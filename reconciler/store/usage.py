@@ -1,0 +1,186 @@
+"""One scope's statements about GPU accounts. They pass the same fence as its rows."""
+
+import uuid
+from collections.abc import Sequence
+from datetime import datetime
+from operator import attrgetter
+
+import msgspec
+
+from reconciler.model.usage import SLICES_A_GPU, AccountWrite, Interval, StoredAccount
+from reconciler.store.batch import FENCE, LOCK_WAIT, listed, unnest
+from reconciler.store.connection import Connection
+from reconciler.util.decoding import Decoder, UndecodableError
+
+_INTERVAL = {
+    "uid": "text",
+    "pod_uid": "text",
+    "pod": "text",
+    "attempt": "int",
+    "node": "text",
+    "resource": "text",
+    "product": "text",
+    "gpus": "float8",
+    "state": "text",
+    "cause": "text",
+    "started_at": "timestamptz",
+    "ended_at": "timestamptz",
+}
+_ACCOUNT = {"uid": "text", "periods": "jsonb"}
+_REPLACED = {"uid": "text", "pod_uid": "text", "since": "timestamptz"}
+_PLACED = {
+    "uid": "text",
+    "attempt": "int",
+    "node": "text",
+    "first_at": "timestamptz",
+    "last_at": "timestamptz",
+    "has_claims": "bool",
+}
+_KEY = ("uid", "pod_uid", "resource", "started_at")
+_VALUES = [column for column in _INTERVAL if column not in _KEY]
+_interval_values = attrgetter(*Interval.__struct_fields__)
+
+# OFFSET 0 makes the planner look each row up, whatever it guesses of the arrays' sizes. Rows that
+# are stored as they should be are left alone, so a takeover in a quiet cluster writes nothing.
+_WRITE = f"""
+WITH {FENCE},
+ours AS MATERIALIZED (
+    SELECT cluster, id, batch.*, set_config('lock_timeout', '{LOCK_WAIT}', true)
+    FROM fence, {unnest(_ACCOUNT, 2)}
+    WHERE EXISTS (SELECT FROM reconciler.objects AS o
+                  WHERE (o.cluster, o.uid, o.scope_id) = (fence.cluster, batch.uid, fence.id)
+                  OFFSET 0)),
+accounts AS (
+    INSERT INTO reconciler.accounts (cluster, scope_id, uid, periods)
+    SELECT cluster, id, uid, periods FROM ours
+    WHERE NOT EXISTS (SELECT FROM reconciler.accounts AS a
+        WHERE (a.uid, a.cluster, a.scope_id, a.periods) = (ours.uid, ours.cluster, id, ours.periods)
+        OFFSET 0)
+    ON CONFLICT (uid, cluster) DO UPDATE
+        SET periods = excluded.periods, scope_id = excluded.scope_id),
+new AS MATERIALIZED (SELECT * FROM {unnest(_INTERVAL, 4)} WHERE uid IN (SELECT uid FROM ours)),
+old AS MATERIALIZED (
+    SELECT i.*, since FROM fence, {unnest(_REPLACED, 16)},
+        LATERAL (SELECT ctid AS place, * FROM reconciler.intervals
+                 WHERE (uid, cluster, pod_uid) = (batch.uid, fence.cluster, batch.pod_uid)
+                     AND coalesce(ended_at > since, true) OFFSET 0) AS i
+    WHERE batch.uid IN (SELECT uid FROM ours)),
+cut AS (
+    UPDATE reconciler.intervals AS i SET ended_at = since FROM old
+    WHERE i.ctid = ANY(ARRAY(SELECT place FROM old WHERE started_at < since)) AND i.ctid = place),
+removed AS (
+    DELETE FROM reconciler.intervals WHERE ctid = ANY(ARRAY(
+        SELECT place FROM (
+            SELECT place, started_at, since, count(*) OVER (PARTITION BY {listed(_KEY)}) AS copies
+            FROM (SELECT place, since, {listed(_KEY)} FROM old
+                  UNION ALL SELECT NULL, NULL, {listed(_KEY)} FROM new) AS keys) AS counted
+        WHERE copies = 1 AND started_at >= since))),
+added AS (
+    INSERT INTO reconciler.intervals AS i (cluster, {listed(_INTERVAL)})
+    SELECT cluster, changed.*
+    FROM fence, (TABLE new EXCEPT SELECT {listed(_INTERVAL)} FROM old) AS changed
+    ON CONFLICT (cluster, {listed(_KEY)}) DO UPDATE
+        SET {listed(_VALUES, "{0} = excluded.{0}")}),
+placed AS (
+    INSERT INTO reconciler.placements AS p (cluster, {listed(_PLACED)})
+    SELECT cluster, batch.* FROM fence, {unnest(_PLACED, 19)}
+    WHERE uid IN (SELECT uid FROM ours) AND NOT EXISTS (
+        SELECT FROM reconciler.placements
+        WHERE (uid, cluster, attempt, node) = (batch.uid, fence.cluster, batch.attempt, batch.node)
+            AND first_at <= batch.first_at AND last_at >= batch.last_at
+            AND has_claims >= batch.has_claims OFFSET 0)
+    ON CONFLICT (uid, cluster, attempt, node) DO UPDATE
+        SET first_at = least(p.first_at, excluded.first_at),
+            last_at = greatest(p.last_at, excluded.last_at),
+            has_claims = p.has_claims OR excluded.has_claims)
+SELECT EXISTS (TABLE fence)
+"""
+_LOAD = f"""
+WITH {FENCE}
+SELECT a.uid, json_build_object(
+    'periods', periods,
+    'watched_until', (SELECT greatest(last_seen_at, stopped_at) FROM reconciler.scopes
+                      WHERE id = a.scope_id AND id <> fence.id),
+    'holdings', ARRAY(
+        SELECT json_build_object(
+            'pod_uid', pod_uid, 'pod', min(pod), 'attempt', min(attempt),
+            'node', coalesce(min(node), ''), 'product', min(product), 'has_claims', false,
+            'amounts', json_agg(json_build_array(resource, round(gpus * {SLICES_A_GPU})::int8)),
+            'since', (SELECT min(started_at) FROM reconciler.intervals
+                      WHERE (uid, cluster, pod_uid) = (a.uid, a.cluster, i.pod_uid)))
+        FROM reconciler.intervals AS i
+        WHERE (uid, cluster) = (a.uid, a.cluster) AND ended_at IS NULL AND pod_uid <> ''
+        GROUP BY pod_uid))::text
+FROM fence, unnest($2::text[]) AS chosen(uid),
+    LATERAL (SELECT * FROM reconciler.accounts
+             WHERE (uid, cluster) = (chosen.uid, fence.cluster) OFFSET 0) AS a
+"""
+_OPEN = f"""
+WITH {FENCE}
+SELECT DISTINCT uid, namespace FROM fence JOIN reconciler.intervals USING (cluster)
+    JOIN reconciler.objects USING (cluster, uid)
+WHERE ended_at IS NULL AND scope_id = fence.id
+"""
+_CLOSE_ALL = """
+UPDATE reconciler.intervals AS i
+SET ended_at = greatest(started_at, s.last_seen_at)
+FROM reconciler.accounts AS a JOIN reconciler.scopes AS s ON s.id = a.scope_id
+WHERE i.cluster = $1 AND i.ended_at IS NULL AND (a.uid, a.cluster) = (i.uid, i.cluster)
+"""
+
+_decoder = Decoder(StoredAccount)
+
+
+async def with_open_intervals(
+    connection: Connection, token: uuid.UUID | None
+) -> list[tuple[str, str]]:
+    """Return the UID and the namespace of each object."""
+    return [(uid, namespace) for uid, namespace in await connection.fetch(_OPEN, token)]
+
+
+async def load(
+    connection: Connection, token: uuid.UUID | None, uids: Sequence[str]
+) -> dict[str, StoredAccount]:
+    found = {}
+    for uid, text in await connection.fetch(_LOAD, token, uids):
+        try:
+            found[uid] = _decoder.decode(text.encode())
+        except UndecodableError:  # its periods start anew from what the cluster shows
+            continue
+    return found
+
+
+async def write(
+    connection: Connection, token: uuid.UUID | None, batch: Sequence[AccountWrite]
+) -> bool:
+    """Return whether we passed the fence. Objects that another scope has claimed are skipped."""
+    accounts = [(each.uid, msgspec.json.encode(each.periods).decode()) for each in batch]
+    intervals = [(each.uid, *_interval_values(i)) for each in batch for i in each.intervals]
+    replaced = [(each.uid, *pair) for each in batch for pair in each.replaced_from.items()]
+    arguments = (
+        *_by_column(accounts, _ACCOUNT),
+        *_by_column(intervals, _INTERVAL),
+        *_by_column(replaced, _REPLACED),
+        *_by_column(_placements(batch), _PLACED),
+    )
+    [(allowed,)] = await connection.fetch_often(_WRITE, token, *arguments)
+    return bool(allowed)
+
+
+async def close_all(connection: Connection, cluster: str) -> None:
+    """End the open intervals of a cluster that is gone, at the time when it was last watched."""
+    await connection.fetch(_CLOSE_ALL, cluster)
+
+
+def _placements(batch: Sequence[AccountWrite]) -> list[tuple[object, ...]]:
+    found: dict[tuple[str, int, str], tuple[datetime, datetime, bool]] = {}
+    for each in batch:
+        for pod in each.holdings:
+            key, end = (each.uid, pod.attempt, pod.node), pod.until or pod.since
+            first, last, claims = found.get(key, (pod.since, end, False))
+            found[key] = min(first, pod.since), max(last, end), claims or pod.has_claims
+    return [(*key, *values) for key, values in found.items() if key[2]]
+
+
+def _by_column(rows: Sequence[tuple[object, ...]], columns: dict[str, str]) -> list[object]:
+    return list(zip(*rows, strict=True)) or [()] * len(columns)

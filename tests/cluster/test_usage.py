@@ -1,0 +1,70 @@
+"""GPU time from pods on a real API server to `gpu_usage`, the metrics and the commands."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from reconciler.util.times import utcnow
+from tests.support import objects as make
+from tests.support.objects import T0, condition
+from tests.support.process import cli
+from tests.support.waiting import eventually
+
+OPEN = "SELECT pod, state, gpus FROM reconciler.gpu_usage WHERE ended_at IS NULL ORDER BY pod"
+
+
+def ago(seconds):
+    return int((utcnow() - timedelta(seconds=seconds) - T0).total_seconds())
+
+
+def holding(pod, since, gpus="2", resource="nvidia.com/gpu"):
+    pod["spec"]["containers"][0]["resources"] = {"limits": {resource: gpus}}
+    conditions = [condition("PodScheduled", seconds=since), condition("Ready", seconds=since)]
+    return pod | {"status": make.pod_status(make.running(since), conditions=conditions)}
+
+
+def test_gpu_time_reaches_the_view_the_metrics_and_the_report(start, scene, api, db, namespace):
+    api.patch(api.get(f"/api/v1/namespaces/{namespace}"), {"metadata": {"labels": {"team": "ml"}}})
+    running, hour_ago = start("--team-label", "team"), ago(3600)
+    run = scene.create(make.jobset(jobs=[make.replicated(pods=2, gpus=2)], labels={"team": "nlp"}))
+    pods = [scene.create(holding(make.worker(rank, of=run), hour_ago)) for rank in (0, 1)]
+    lab = scene.notebook()
+    slice_ = scene.create(holding(make.pod(), hour_ago, "1", "nvidia.com/mig-1g.5gb"))
+    scene.create(make.jobset(name="next", jobs=[make.replicated(gpus=8)], spec={"suspend": True}))
+    scene.expect(run, gpus_held=4, team="nlp")
+    scene.expect(lab, gpus_held=1 / 7, team="ml")
+    workers = [(pod["metadata"]["name"], "running", 2) for pod in pods]
+    eventually(lambda: db.tuples(OPEN), [("lab-0", "running", 1 / 7), *workers])
+    assert running.metric("reconciler_gpus_held", state="running") == 4 + 1 / 7
+    eventually(lambda: running.metric("reconciler_gpus_queued", namespace=namespace), 24)
+    assert running.metric("reconciler_runs", kind="JobSet", phase="Queued") == 1
+
+    api.patch(api.get(f"/api/v1/namespaces/{namespace}"), {"metadata": {"labels": {"team": "cv"}}})
+    scene.expect(lab, team="cv")
+    api.delete(run)  # no garbage collector runs here, so its pods stay
+    eventually(lambda: [state for _, state, _ in db.tuples(OPEN)], ["running", *["leftover"] * 2])
+    running.kill()
+    api.delete(slice_)
+    api.delete(pods[0])
+    running = start("--team-label", "team")
+    eventually(lambda: db.tuples(OPEN), [(workers[1][0], "leftover", 2)])
+    assert running.metric("reconciler_gpus_held", state="leftover", namespace=namespace) == 2
+    api.delete(pods[1])
+    eventually(lambda: db.tuples(OPEN), [])
+
+    answer = cli("report", "--since", "30m", "--by", "team", "-o", "json", "--database-url", db.url)
+    hours = {group["name"]: group["held"] for group in json.loads(answer.stdout)["groups"]}
+    assert hours == pytest.approx({"nlp": 2, "cv": 1 / 14}, rel=0.05)
+
+
+def test_a_node_with_a_hardware_fault_is_suspect(start, scene, db):
+    running = start()
+    run = scene.create(make.jobset(max_restarts=1))
+    error = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    end = make.pod_status(make.exited(1, ago(5), message=error), "Failed")
+    scene.create(make.worker(0, end, of=run))
+    eventually(lambda: running.metric("reconciler_node_suspect", node="node-1"), 1)
+    lines = cli("get", "nodes", "--database-url", db.url).stdout.splitlines()
+    assert lines[1].split()[:6] == ["node-1", "1", "1", "1", "1", "GpuHardware"]
+    assert lines[-1] == "  kubectl cordon node-1"

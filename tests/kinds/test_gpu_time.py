@@ -1,0 +1,190 @@
+"""Each GPU-second that a pod holds, and the state that it is put down to."""
+
+import pytest
+
+from reconciler.kinds import KINDS
+from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.model.usage import STATES
+from reconciler.sandbox.replay import load_recording
+from tests.support import objects as make
+from tests.support.endings import recording_names
+from tests.support.gpu_time import held_by_pods
+from tests.support.objects import at, condition, stamp
+from tests.support.playback import Player, delayed, explain
+
+NAMES = [name for kind in KINDS if kind.is_run for name in recording_names(kind.name)]
+WITH_GPUS = [name for name in NAMES if held_by_pods(load_recording(name))]
+LAST_ACTIVITY = "notebooks.kubeflow.org/last-activity"
+
+
+def sums(lines):
+    items = [item for item in explain(lines) if item.get("parent_kind") != "TrainJob"]
+    return {
+        name: sum(item["gpu_seconds"][name] for item in items) for name in items[0]["gpu_seconds"]
+    }
+
+
+def with_gpus(pod, scheduled=10, limits=None, **spec):
+    """Give a pod two GPUs and a node."""
+    pod["spec"]["containers"][0]["resources"] = {"limits": limits or {"nvidia.com/gpu": "2"}}
+    pod["spec"] |= spec
+    status = pod.get("status") or {}
+    conditions = [*status.get("conditions", ()), condition("PodScheduled", seconds=scheduled)]
+    return pod | {"status": status | {"conditions": conditions}}
+
+
+def up(seconds):
+    return make.pod_status(make.running(seconds), conditions=[condition("Ready", seconds=seconds)])
+
+
+def figures(player, seconds):
+    player.step([], at(seconds))
+    return {name: value for name, value in player.report()[-1]["gpu_seconds"].items() if value}
+
+
+def gang(**options):
+    return make.jobset(jobs=[make.replicated(pods=2, gpus=2)], **options)
+
+
+def ranks(status, attempt=0, scheduled=10):
+    return [with_gpus(make.worker(rank, status, attempt), scheduled) for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("name", WITH_GPUS)
+def test_the_states_add_up_to_what_the_pods_held(name):
+    lines = load_recording(name)
+    found = sums(lines)
+    assert found["held"] == pytest.approx(sum(held_by_pods(lines).values()))
+    assert sum(found[state] for state in STATES) == pytest.approx(found["held"])
+    assert found["in_failed_attempts"] <= found["running"]
+    for slow in ("Pod", "JobSet"):  # late streams move little between the states
+        late = sums(delayed(lines, {slow: 2}))
+        assert all(abs(late[state] - found[state]) <= 0.1 * found["held"] + 16 for state in STATES)
+
+
+def test_many_recordings_hold_gpus():
+    assert len(WITH_GPUS) > 20
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("jobset/stuck/half-gang", {"stuck": 24.88, "running": 0, "starting": 0}),
+        (
+            "trainjob/fails",
+            {"running": 12, "in_failed_attempts": 12, "stuck": pytest.approx(760, abs=10)},
+        ),
+        ("job/retries", {"starting": 33, "running": 14, "recovering": 37}),
+    ],
+)
+def test_a_recording_s_time_goes_where_its_story_says(name, expected):
+    found = sums(load_recording(name))
+    assert {key: found[key] for key in expected} == expected
+
+
+def test_a_run_starts_runs_recovers_and_leaves_pods_behind():
+    player = Player(JOBSET).see(gang(max_restarts=1))
+    player.see(*ranks({"phase": "Pending"}), seconds=10)
+    assert player.row.gpus_held == 4
+    player.see(*ranks(up(30)), seconds=31)
+    player.see(with_gpus(make.worker(1, make.crashed(seconds=100))), seconds=102)
+    player.delete(ranks(up(30))[0], seconds=120)
+    player.see(gang(max_restarts=1, status={"restarts": 1}), seconds=121)
+    player.see(*ranks(up(150), attempt=1, scheduled=130), seconds=151)
+    done = {"restarts": 1, "conditions": [condition("Completed", seconds=200)]}
+    player.see(gang(max_restarts=1, status=done), seconds=201)
+    assert figures(player, 210) == {
+        "held": 2 * (90 + 110) + 4 * 80,
+        "starting": 4 * 20,
+        "running": 4 * 70 + 4 * 50,
+        "recovering": 2 * 20 + 4 * 20,
+        "leftover": 4 * 10,
+        "in_failed_attempts": 4 * 70,
+    }
+
+
+def test_a_run_first_seen_after_its_end_is_summed_from_its_pods():
+    end = make.exited(0, 100, "Completed")
+    end["terminated"]["startedAt"] = stamp(30)
+    done = gang(status={"conditions": [condition("Completed", seconds=101)]})
+    player = Player(JOBSET).see(*ranks(make.pod_status(end, "Succeeded")), done, seconds=5000)
+    assert figures(player, 9000) == {"held": 360, "starting": 80, "running": 280}
+    assert player.row.gpus_held == 0
+
+
+def test_pods_that_outlive_their_deleted_run_are_leftovers():
+    player = Player(JOBSET).see(gang(), *ranks(up(10)), seconds=11).delete(gang(), seconds=50)
+    player.delete(*ranks(up(10)), seconds=80)
+    assert figures(player, 500) == {"held": 280, "running": 160, "leftover": 120}
+
+
+def test_a_suspended_run_waits_for_what_it_asks_for():
+    player = Player(JOBSET).see(gang(spec={"suspend": True}), seconds=1)
+    assert figures(player, 100) == {"queued": 400}
+
+
+@pytest.mark.parametrize(
+    ("limits", "more", "product", "gpus"),
+    [
+        ({"amd.com/gpu": 3, "cpu": "8"}, {}, None, 3),
+        ({"nvidia.com/mig-1g.5gb": "1"}, {}, None, 1 / 7),
+        ({"nvidia.com/mig-3g.40gb": "2", "nvidia.com/gpu": "1"}, {}, None, 13 / 7),
+        ({"nvidia.com/gpu": "1"}, {}, "A100-SXM4-40GB-MIG-2g.10gb", 2 / 7),
+        ({"nvidia.com/gpu": "1"}, {}, "NVIDIA-H100-80GB-HBM3", 1),
+        (None, {"initContainers": [{"resources": {"limits": {"nvidia.com/gpu": "5"}}}]}, None, 5),
+        (None, {"initContainers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]}, None, 2),
+        (
+            None,
+            {
+                "initContainers": [
+                    {"restartPolicy": "Always", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+                ]
+            },
+            None,
+            3,
+        ),
+    ],
+)
+def test_it_counts_as_the_scheduler_does(limits, more, product, gpus):
+    node = make.node()
+    node["metadata"]["labels"] = {"nvidia.com/gpu.product": product} if product else {}
+    player = Player(NOTEBOOK).see(make.notebook(), with_gpus(make.pod(up(10)), 10, limits, **more))
+    player.see(node, seconds=20)
+    assert player.row.gpus_held == pytest.approx(gpus)
+    assert figures(player, 80)["held"] == pytest.approx(70 * gpus)
+
+
+def test_a_notebook_is_idle_from_an_hour_after_its_last_activity():
+    def lab(seconds):
+        return make.notebook(gpus=2, annotations={LAST_ACTIVITY: stamp(seconds)})
+
+    player = Player(NOTEBOOK).see(lab(100), with_gpus(make.pod(up(20))), seconds=101)
+    assert player.recheck_at == at(3700)
+    seen_late = Player(NOTEBOOK).see(lab(100), with_gpus(make.pod(up(20))), seconds=9000)
+    assert figures(seen_late, 9000) == {
+        "held": 2 * 8990,
+        "starting": 2 * 10,
+        "running": 2 * 3680,
+        "idle": 2 * 5300,
+    }
+    player.advance(at(9000))
+    player.see(lab(9000), seconds=9030)
+    assert figures(player, 9100)["idle"] == 2 * 5300
+
+
+def test_a_notebook_without_the_annotation_runs_until_it_is_stopped():
+    player = Player(NOTEBOOK).see(make.notebook(gpus=2), with_gpus(make.pod(up(10))), seconds=11)
+    stopped = make.notebook(gpus=2, annotations={"kubeflow-resource-stopped": stamp(90_010)})
+    player.see(stopped, seconds=90_011).delete(with_gpus(make.pod(up(10))), seconds=90_040)
+    assert figures(player, 99_000) == {"held": 180_060, "running": 180_000, "leftover": 60}
+
+
+def test_a_notebook_recovers_from_a_crash_and_is_stuck_without_its_image():
+    player = Player(NOTEBOOK).see(make.notebook(gpus=2), with_gpus(make.pod(up(10))), seconds=11)
+    player.see(with_gpus(make.pod(make.pod_status(make.exited(137, 50, "OOMKilled")))), seconds=51)
+    player.see(with_gpus(make.pod(up(60))), seconds=61)
+    assert figures(player, 70) == {"held": 120, "running": 100, "recovering": 20}
+    blocked = with_gpus(make.pod(make.pod_status(make.waiting("ImagePullBackOff"))))
+    player = Player(NOTEBOOK).see(make.notebook(gpus=2), blocked, seconds=40)
+    assert figures(player, 70) == {"held": 120, "stuck": 120}

@@ -1,0 +1,181 @@
+"""Takeovers, restarts and outages at random points of real runs, against a real PostgreSQL."""
+
+import random
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+
+from reconciler.engine.core import Engine
+from reconciler.explain.playback import Playback
+from reconciler.kinds.jobset import JOBSET
+from reconciler.model.objects import Change
+from reconciler.recording import accounts as writing
+from reconciler.recording.accounts import AccountWriter
+from reconciler.sandbox.replay import load_recording
+from reconciler.settings import Settings
+from reconciler.store import schema
+from reconciler.store.connection import Connection, UnavailableError
+from reconciler.store.retention import sweep
+from reconciler.store.scope import FencedError, ScopeStore
+from reconciler.store.url import parse_url
+from tests.support.gpu_time import faults_in, held_by_pods
+from tests.support.playback import events_of
+
+RECORDINGS = ("pods-ready-timeout", "jobset-fails", "preempted-cohort")
+
+
+class Process(Playback):
+    """A replica whose clock is the recording's, and whose writes the test calls for."""
+
+    def __init__(self, connection, cluster):
+        super().__init__([JOBSET], Settings())
+        self.engine: Engine = self.engines["jobset"]
+        self.store = ScopeStore(connection, cluster, "jobset", "JobSet", JOBSET.details)
+        self.writer = AccountWriter(self.engine, self.store, lambda: True)
+
+    def commit(self, engine, now):
+        """Judging writes nothing here."""
+
+    async def lead(self, alive_at, now):
+        await self.store.claim(lambda: True)
+        self.store.alive_at = alive_at
+        async for stored in self.store.load_live():
+            self.engine.recall(stored, now)
+        await self.writer.doubt_all()
+
+    async def write(self, now):
+        for uid in {*self.engine.versions, *self.engine.buffer.entries}:
+            self.engine.judge(uid, now)
+        if batch := self.engine.buffer.batch(100):
+            assert await self.store.write(batch) == []
+            for write in batch:
+                self.engine.buffer.committed(write)
+        await self.writer.write_next()
+        self.engine.accounts.release(
+            now, self.engine.buffer.entries.__contains__, all_written=False
+        )
+
+    async def lose_an_answer(self, now):
+        async def write_then_fail(batch):
+            await real(batch)
+            raise UnavailableError("no answer")
+
+        real, self.store.write_accounts = self.store.write_accounts, write_then_fail
+        with suppress(UnavailableError):
+            await self.write(now)
+        self.store.write_accounts = real
+
+
+@pytest.fixture
+async def connection(db):
+    async with Connection(parse_url(db.url)) as opened:
+        await schema.migrate(opened)
+        yield opened
+
+
+async def play(connection, cluster, events, chance, monkeypatch, faults):
+    """Return the last leader, and the pods whose end nobody saw."""
+    leader, standby = Process(connection, cluster), Process(connection, cluster)
+    existing, unseen, away_for, down_for, alive_at = {}, set(), 0, 0, events[0].time
+    monkeypatch.setattr(writing, "utcnow", lambda: now)
+    now = alive_at
+    await leader.lead(now, now)
+
+    def started():
+        process = Process(connection, cluster)
+        process.observe(existing.values(), now)
+        return process
+
+    for event in events:
+        now, uid = event.time, event.value["metadata"]["uid"]
+        existing[uid] = event
+        if event.change is not Change.SEEN:
+            del existing[uid]
+        if down_for:
+            unseen |= {uid} - existing.keys()
+            if not (down_for := down_for - 1):
+                leader, standby = started(), started()
+                await leader.lead(alive_at, now)
+            continue
+        leader.step([event], now)
+        standby.step([event], now)
+        fault = chance.choice(faults) if chance.random() < 0.04 else None
+        if away_for:
+            if not (away_for := away_for - 1):
+                await leader.lead(alive_at, now)
+        elif fault == "outage":
+            await leader.lose_an_answer(now)
+            away_for = chance.randint(1, 40)
+        elif fault == "takeover":
+            deposed, leader = leader, standby
+            await leader.lead(alive_at, now)
+            with pytest.raises(FencedError):
+                await deposed.store.write_accounts([])
+            await leader.write(now)
+            standby = started()
+        elif fault in ("restart", "downtime"):
+            await leader.write(now)
+            alive_at, down_for = now, 1 if fault == "restart" else chance.randint(5, 60)
+        elif chance.random() < 0.1:
+            await leader.write(now)
+            alive_at = now
+    if down_for:
+        leader = started()
+    await leader.lead(alive_at, now)
+    await leader.write(now)
+    assert not leader.engine.accounts.dirty
+    return leader, unseen
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+async def test_no_interval_is_doubled_or_lost_or_left_open(name, connection, db, monkeypatch):
+    lines = load_recording(f"jobset/kueue/{name}")
+    events, truth = events_of(lines), held_by_pods(lines)
+    end, faults = events[-1].time, ("outage", "takeover", "restart", "downtime")
+    for seed in range(5):
+        cluster, chance = f"seed-{seed}", random.Random(f"{name}{seed}")
+        _, unseen = await play(connection, cluster, events, chance, monkeypatch, faults)
+        rows = db.rows("SELECT * FROM reconciler.intervals WHERE cluster = $1", cluster)
+        assert list(faults_in(rows)) == [], seed
+        for pod, seconds in truth.items():
+            own = [row for row in rows if row["pod_uid"] == pod]
+            held = sum(
+                r["gpus"] * ((r["ended_at"] or end) - r["started_at"]).total_seconds() for r in own
+            )
+            if pod in unseen:
+                # The kubelet reports an exit some seconds late, and we were alive until the report.
+                assert held <= seconds + 10 * 2 and all(row["ended_at"] for row in own), seed
+            else:
+                assert held == pytest.approx(seconds), (seed, pod)
+
+
+async def test_a_new_leader_in_a_quiet_cluster_writes_nothing(connection, db, monkeypatch):
+    events = events_of(load_recording("jobset/stuck/half-gang"))
+    await play(connection, "quiet", events, random.Random(0), monkeypatch, [None])
+    tables = ("intervals", "accounts", "placements")
+
+    def versions():
+        return [
+            db.tuples(f"SELECT ctid, xmin::text, xmax::text FROM reconciler.{t}") for t in tables
+        ]
+
+    before, later = versions(), events[-1].time + timedelta(minutes=1)
+    assert all(before)
+    successor = Process(connection, "quiet")
+    successor.observe({event.value["metadata"]["uid"]: event for event in events}.values(), later)
+    await successor.lead(later, later)
+    await successor.write(later)
+    assert versions() == before and not successor.engine.accounts.dirty
+
+
+async def test_retention_removes_intervals_that_have_ended(connection, db, monkeypatch):
+    events = events_of(load_recording("jobset/kueue/jobset-fails"))
+    leader, _ = await play(connection, "old", events, random.Random(0), monkeypatch, [None])
+    db.execute("""UPDATE reconciler.intervals SET started_at = started_at - interval '9000 d',
+                  ended_at = ended_at - interval '9000 d' WHERE attempt = 0""")
+    db.execute("UPDATE reconciler.placements SET last_at = '2000-01-01' WHERE attempt = 0")
+    async for _ in sweep(connection, leader.store.token, timedelta(days=8000)):
+        pass
+    for table in ("intervals", "placements"):
+        assert db.value(f"SELECT min(attempt) FROM reconciler.{table}") == 1

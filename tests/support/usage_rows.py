@@ -1,0 +1,54 @@
+"""A few days of GPU time in March 2026, stored as the controller would store them."""
+
+from tests.support.process import cli
+
+_ROWS = """
+INSERT INTO reconciler.objects
+    (cluster, uid, kind, namespace, name, team, created_by, labels, details, attempt, gpus,
+     gpus_held, phase, reason, message, cause, stuck, final, created_at, since, changed_at,
+     updated_at, version, seq, revision, cause_revision, scope_id)
+SELECT 'default', uid, kind, namespace, name, team, created_by, labels::jsonb, details::jsonb,
+       attempt, gpus, gpus, phase, phase, 'a message', cause, cause IS NOT NULL, false,
+       at, at, at, at, '[]', 1, 1, 1, 1
+FROM (SELECT timestamptz '2026-03-01Z' AS at) AS start, (VALUES
+    ('train', 'TrainJob', 'research', 'train', 'nlp', 'user@example.com', '{"it''s": "quoted"}',
+     '{"queue": "gpu"}', 1, 8, 'Running', NULL),
+    ('child', 'JobSet', 'research', 'train', 'nlp', NULL, '{}',
+     '{"parent_kind": "TrainJob", "parent_name": "train"}', 1, 8, 'Running', NULL),
+    ('next', 'JobSet', 'research', 'next', NULL, NULL, '{}', '{}', 0, 4, 'Queued', 'ExceedsQuota'),
+    ('lab', 'Notebook', 'sandbox', 'lab', '=cmd()', NULL, '{}', '{}', NULL, 1, 'running', NULL)
+) AS given (uid, kind, namespace, name, team, created_by, labels, details, attempt, gpus, phase,
+            cause);
+
+INSERT INTO reconciler.intervals
+    (cluster, uid, pod_uid, node, resource, gpus, attempt, state, cause, started_at, ended_at)
+SELECT 'default', uid, uid || attempt, 'node-1', 'nvidia.com/gpu', gpus, attempt, state, cause,
+       ('2026-03-' || since || 'Z')::timestamptz, ('2026-03-' || until || 'Z')::timestamptz
+FROM (VALUES
+    ('{train,child}', 8, 0, 'running', NULL, '01 00:00', '02 12:00'),
+    ('{train,child}', 8, 1, 'recovering', 'GpuHardware', '02 12:00', '02 14:00'),
+    ('{train,child}', 8, 1, 'running', NULL, '02 14:00', NULL),
+    ('{next}', 4, 0, 'queued', 'ExceedsQuota', '03 01:00', '03 03:00'),
+    ('{lab}', 1, 0, 'stuck', 'FailedMount', '02 12:00', '03 00:00'),
+    ('{lab}', 1, 0, 'idle', NULL, '03 00:00', '09 00:00')
+) AS given (uids, gpus, attempt, state, cause, since, until), unnest(uids::text[]) AS uid;
+
+INSERT INTO reconciler.failures
+    (cluster, uid, attempt, pod, node, reason, cause, message, error_kind, scope, failed_at, others)
+SELECT 'default', uid, 0, 'train-0', 'node-1', 'ContainerFailed', 'GpuHardware', 'an ECC error',
+       'SYSTEM', 'one', '2026-03-02 12:00Z', '[]'
+FROM unnest(ARRAY['train', 'child']) AS uid;
+
+INSERT INTO reconciler.placements (cluster, uid, attempt, node, first_at, last_at, has_claims)
+SELECT 'default', uid, attempt, 'node-1', '2026-03-01Z', '2026-03-02 14:00Z', uid = 'lab'
+FROM unnest(ARRAY['train', 'child', 'lab']) AS uid, generate_series(0, 1) AS attempt;
+
+INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at)
+SELECT 'default', kind, '2026-03-04 23:00Z', '2026-03-05 02:00Z'
+FROM unnest(ARRAY['Notebook', 'TrainJob']) AS kind;
+"""
+
+
+def fill(db):
+    assert cli("migrate", "--database-url", db.url).returncode == 0
+    db.execute(_ROWS)
