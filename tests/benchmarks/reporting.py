@@ -23,7 +23,8 @@ FROM generate_series(1, {RUNS}) AS n,
     LATERAL (SELECT now() - interval '365 d' * (1 - n / {RUNS}.0) AS at) AS start
 """
 _PODS = """
-FROM (SELECT *, (details ->> 'n')::int AS n FROM reconciler.objects ORDER BY created_at) AS o,
+FROM (SELECT *, (details ->> 'n')::int AS n FROM reconciler.objects
+      WHERE ((details ->> 'n')::int - 1) / 12500 = $1 ORDER BY created_at) AS o,
     generate_series(0, o.attempt) AS try,
     LATERAL (SELECT make_interval(mins => 10 + (n % 54) * (n % 54)) AS lasts) AS length,
     LATERAL (SELECT created_at + try * (lasts + interval '5 min') AS began) AS start,
@@ -62,8 +63,11 @@ PERIODS = {"a week's report": "7d", "a year's report": "365d"}
 
 def fill(db):
     assert cli("migrate", "--database-url", db.url).returncode == 0
-    for statement in (_OBJECTS, _INTERVALS, _PLACEMENTS, _FAILURES, "VACUUM ANALYZE"):
-        db.execute(statement)
+    db.execute(_OBJECTS)
+    for tenth in range(10):
+        for statement in (_INTERVALS, _PLACEMENTS, _FAILURES):
+            db.execute(statement, tenth)
+    db.execute("VACUUM ANALYZE")
     assert db.value("SELECT count(*) FROM reconciler.intervals") == 5_000_000
 
 

@@ -150,6 +150,62 @@ tests:
         exp_samples: [{labels: '{namespace="team", severity="warning"}', value: 1}]
       - {expr: *JobSetNearRestartBudget, eval_time: 11m, exp_samples: []}
 
+  - name: a PyTorchJob comes near its limit
+    interval: 1m
+    input_series:
+      - series: reconciler_pytorchjobs_near_budget{service="prod-reconciler-metrics", namespace="team"}
+        values: 0x4 1x4
+      - series: reconciler_tfjobs_near_budget{service="prod-reconciler-metrics", namespace="team"}
+        values: 0x9
+    promql_expr_test:
+      - expr: &RunNearRetryLimit sum without (alertname, alertstate, service) (ALERTS{alertname="RunNearRetryLimit", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: *RunNearRetryLimit
+        eval_time: 7m
+        exp_samples: [{labels: '{namespace="team", severity="warning"}', value: 1}]
+
+  - name: a run is stuck, and then gets going
+    interval: 1m
+    input_series:
+      - series: reconciler_stuck{service="prod-reconciler-metrics", namespace="team", kind="JobSet", cause="FailedMount"}
+        values: 1x9 stale
+    promql_expr_test:
+      - expr: &WorkloadsStuck sum without (alertname, alertstate, service) (ALERTS{alertname="WorkloadsStuck", alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{namespace="team", kind="JobSet", cause="FailedMount", severity="warning"}', value: 1}]
+      - {expr: *WorkloadsStuck, eval_time: 14m, exp_samples: []}
+
+  - name: an old failure is no news, and a first and a second one are
+    interval: 1m
+    input_series:
+      - series: leader_election_master_status{service="prod-reconciler-metrics", namespace="platform"}
+        values: 1x70
+      - series: reconciler_runs{service="prod-reconciler-metrics", namespace="old", kind="JobSet", phase="RetryableFailure"}
+        values: 1x29 2x40
+      - series: reconciler_runs{service="prod-reconciler-metrics", namespace="new", kind="TFJob", phase="PermanentFailure"}
+        values: _x30 1x40
+    promql_expr_test:
+      - expr: &RunsFailed count by (namespace) (ALERTS{alertname="RunsFailed", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - {expr: *RunsFailed, eval_time: 25m, exp_samples: []}
+      - expr: *RunsFailed
+        eval_time: 35m
+        exp_samples: [{labels: '{namespace="old"}', value: 1}, {labels: '{namespace="new"}', value: 1}]
+      - {expr: *RunsFailed, eval_time: 55m, exp_samples: []}
+
+  - name: a node is suspect for more than a day
+    interval: 5m
+    input_series:
+      - series: reconciler_node_suspect{service="prod-reconciler-metrics", node="gpu-7"}
+        values: 1x300
+    promql_expr_test:
+      - expr: &NodeSuspect count by (node) (ALERTS{alertname="NodeSuspect", alertstate="firing"})
+        eval_time: 1m
+        exp_samples: [{labels: '{node="gpu-7"}', value: 1}]
+      - {expr: *NodeSuspect, eval_time: 1450m, exp_samples: []}
+
   - name: an Operator goes from Unknown to False
     interval: 1m
     input_series:

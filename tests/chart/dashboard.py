@@ -18,3 +18,15 @@ def queries(text, release_name):
         "__rate_interval": "5m",
     }
     return [re.sub(r"\$(\w+)", lambda match: values[match[1]], query) for query in found]
+
+
+def sql_queries(text, since, until):
+    """Return each panel's SQL by its title, and each variable's by its name."""
+    dashboard = json.loads(text)
+    found = {panel["title"]: panel["targets"][0]["rawSql"] for panel in dashboard["panels"]}
+    found |= {
+        v["name"]: v["query"] for v in dashboard["templating"]["list"] if v["type"] == "query"
+    }
+    values = {"${cluster:sqlstring}": "default", "$__timeFrom()": since, "$__timeTo()": until}
+    pattern = "|".join(map(re.escape, values))
+    return {key: re.sub(pattern, lambda m: f"'{values[m[0]]}'", sql) for key, sql in found.items()}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import yaml
 
 from tests.chart import dashboard
 from tests.chart.helm import CHART, EVERYTHING, ROOT, only
+from tests.support.process import cli
+from tests.support.usage_rows import fill
 
 CASES = Path(__file__).with_name("alerts.yaml")
 DASHBOARD = (CHART / "files/dashboard.json").read_text()
@@ -49,6 +52,37 @@ def test_the_dashboard_arrives_whole_and_its_queries_parse(helm, promtool, tmp_p
     rules = [{"record": f"query_{number}", "expr": query} for number, query in queries]
     (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
     promtool("check", "rules", tmp_path / "rules.yaml")
+
+
+def test_each_panel_of_the_platform_s_dashboard_answers_the_read_role(helm, db):
+    text = only(helm.render(EVERYTHING), "ConfigMap")["data"]["reconciler-platform.json"]
+    fill(db)
+    db.execute("""INSERT INTO reconciler.scopes (cluster, kind, scope, token, version, claimed_at,
+                  last_seen_at)
+                  VALUES ('default', 'JobSet', '', gen_random_uuid(), '', now(), now())""")
+    role = f"reader_{secrets.token_hex(4)}"
+    db.execute(f"CREATE ROLE {role}")
+    assert cli("migrate", "--grant-read", role, "--database-url", db.url).returncode == 0
+    db.execute(f"SET ROLE {role}")
+    found = {
+        title: db.tuples(query)
+        for title, query in dashboard.sql_queries(text, "2026-03-02Z", "2026-03-05Z").items()
+    }
+    [(heartbeat,)], [broken] = found.pop("Oldest heartbeat"), found.pop("What is broken now")
+    assert 0 < heartbeat < 90 and broken[1:6] == ("research", "JobSet", "next", "ExceedsQuota", 4)
+    assert found == {
+        "cluster": [("default",)],
+        "GPUs held": [(8,)],
+        "GPUs held, but not at work": [(0,)],
+        "GPUs waited for": [(0,)],
+        "GPU-hours by team and state": [
+            ("nlp", 560, 0, 16, 0, 0, 0),
+            ("=cmd()", 0, 0, 0, 12, 48, 0),
+        ],
+        "GPU-hours by state": [(560, 0, 16, 12, 48, 0)],
+        "Top causes": [("GpuHardware", 1, 16), ("FailedMount", 0, 12)],
+        "Worst nodes": [("node-1", 1, 1, 1, "GpuHardware")],
+    }
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 # Prometheus rules. The chart puts its release's own Service and namespace into the selectors.
-# Series about Notebooks and JobSets carry the object's namespace, so theirs name the Service alone.
+# Series about Notebooks and runs carry the object's namespace, so theirs name the Service alone.
 groups:
   - name: reconciler.controller
     rules:
@@ -89,6 +89,48 @@ groups:
         annotations:
           summary: A JobSet has at most one restart left.
           description: "{{ $value }} may soon fail for good. To find them: reconciler get jobsets -n {{ $labels.namespace }}"
+
+      # A TrainJob's budget is its JobSet's, so the alert above covers it.
+      - alert: RunNearRetryLimit
+        expr: max by (namespace) ({__name__=~"reconciler_(pytorchjobs|tfjobs|xgboostjobs|jobs)_near_budget", service="reconciler-metrics"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A training job has at most one retry left.
+          description: "To find it: reconciler get runs -n {{ $labels.namespace }}"
+
+      - alert: WorkloadsStuck
+        expr: max by (namespace, kind, cause) (max_over_time(reconciler_stuck{service="reconciler-metrics"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Runs or notebooks are stuck, and waiting is unlikely to help.
+          description: "{{ $value }} of kind {{ $labels.kind }}, with the cause {{ $labels.cause }}. For the names: kubectl why -n {{ $labels.namespace }}"
+
+      # A failed run may exist for weeks, so this fires only while there are more than a little earlier.
+      # The last clause keeps old failures from looking new when the scrapes begin.
+      - alert: RunsFailed
+        expr: |
+          (
+            max by (namespace, kind, phase) (reconciler_runs{service="reconciler-metrics", phase=~".+Failure"})
+            - max by (namespace, kind, phase) (max_over_time(reconciler_runs{service="reconciler-metrics", phase=~".+Failure"}[5m] offset 15m))
+            or max by (namespace, kind, phase) (reconciler_runs{service="reconciler-metrics", phase=~".+Failure"})
+          ) > 0
+          and on () max(max_over_time(leader_election_master_status{service="reconciler-metrics", namespace="reconciler"}[5m] offset 15m)) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Runs have failed for good in the last 15 minutes.
+          description: "{{ $value }} of kind {{ $labels.kind }}. For the causes: reconciler get runs --failed --since 1h -n {{ $labels.namespace }}"
+
+      # A node stays suspect until its failures are 30 days old, so this fires for the first day only.
+      - alert: NodeSuspect
+        expr: |
+          max by (node) (max_over_time(reconciler_node_suspect{service="reconciler-metrics"}[5m]))
+          unless max by (node) (max_over_time(reconciler_node_suspect{service="reconciler-metrics"}[1h] offset 1d))
+        labels: {severity: warning}
+        annotations:
+          summary: A node has a hardware fault, or breaks runs too often for chance.
+          description: "For the evidence: reconciler get nodes {{ $labels.node }}"
 
       # Without `status` and `reason`, so that one that swings between False and Unknown fires too.
       - alert: OperatorNotReady

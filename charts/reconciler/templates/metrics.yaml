@@ -52,4 +52,6 @@ metadata:
 data:
   reconciler.json: |
     {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+  reconciler-platform.json: |
+    {{- .Files.Get "files/dashboard-platform.json" | trim | nindent 4 }}
 {{- end }}
