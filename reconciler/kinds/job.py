@@ -10,7 +10,7 @@ from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.budget import Budget
 from reconciler.runs.jobs import BACKOFF_LIMIT, COMPLETION_INDEX, Count, JobSpec, JobStatus
 from reconciler.runs.kind import run_kind
-from reconciler.runs.model import Ending, Placement, Reported, Run, number
+from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
 
 # A Job's pods have no name as a group. This is Kueue's name for them.
 _GROUP = "main"
@@ -23,6 +23,8 @@ _BACKING_OFF = Condition(type="Restarting", status="True")
 
 
 class _Spec(JobSpec):
+    completion_mode: str = "NonIndexed"
+    backoff_limit_per_index: Count | None = None
     suspend: bool = False
     managed_by: str = ""
 
@@ -36,6 +38,8 @@ class _Status(JobStatus):
     ready: int = 0
     succeeded: int = 0
     failed: Count = 0
+    # It holds numbers and ranges, such as `1,3-5`.
+    failed_indexes: str = ""
     uncounted_terminated_pods: _Uncounted = msgspec.field(default_factory=_Uncounted)
 
     @property
@@ -71,13 +75,13 @@ class _Pod(Pod):
 class JobAdapter:
     def describe(self, job: Job) -> Run:
         spec, status = job.spec, job.status
-        group, ending = spec.as_group(_GROUP), _ending(status)
+        group, ending = _group(spec, status), _ending(status)
         return Run(
             kind="Job",
             metadata=job.metadata,
             groups=(group,),
             rank_zero=(_GROUP, -1, 0),
-            budget=_budget(spec, status),
+            budget=_budget(spec, status, _count(group.failed_indexes)),
             reported=Reported(
                 active=status.active > 0,
                 ran=bool(status.ready or status.succeeded or status.failed),
@@ -97,11 +101,32 @@ class JobAdapter:
         return Placement(member.labels.name, member.labels.uid, rank)
 
 
-def _budget(spec: _Spec, status: _Status) -> Budget:
+def _group(spec: _Spec, status: _Status) -> Group:
+    """Pods can only be a gang if they have indexes, run all at once and share their fate."""
+    group, completions = spec.as_group(_GROUP), spec.completions or 0
+    ends = (each.split("-") for each in status.failed_indexes.split(",") if each)
+    failed = tuple((number(each[0]), number(each[-1])) for each in ends)
+    in_turns = completions > group.pods or spec.backoff_limit_per_index is not None
+    works_alone = spec.completion_mode != "Indexed" or in_turns
+    left = max(completions, group.pods) - status.succeeded - _count(failed)
+    return msgspec.structs.replace(
+        group,
+        works_alone=works_alone,
+        pods_not_due=max(0, group.pods - left) if works_alone else 0,
+        spare=0 if spec.success_policy is None else max(0, group.pods - 1),
+        failed_indexes=failed,
+    )
+
+
+def _count(ranges: tuple[tuple[int, int], ...]) -> int:
+    return sum(max(0, high - low + 1) for low, high in ranges)
+
+
+def _budget(spec: _Spec, status: _Status, failed_indexes: int) -> Budget:
     """Each failed pod uses one restart, but for the last, which is not retried."""
     limit = spec.retries
     if limit == LARGEST_INTEGER:  # the API server sets this where only each index has a limit
-        return Budget(status.failed, None)
+        return Budget(max(0, status.failed - failed_indexes), None)
     if status.failure is None:
         return Budget(min(status.failed, limit), limit)
     # An ending Job also counts the pods that it stops, so its count no longer tells of restarts.

@@ -64,9 +64,15 @@ class _StartupPolicy(Slim):
     startup_policy_order: str = ""
 
 
+class _SuccessPolicy(Slim):
+    operator: str = "All"
+    target_replicated_jobs: tuple[str, ...] = ()
+
+
 class _Spec(Slim):
     replicated_jobs: tuple[_ReplicatedJob, ...] = ()
     failure_policy: _FailurePolicy = msgspec.field(default_factory=_FailurePolicy)
+    success_policy: _SuccessPolicy = msgspec.field(default_factory=_SuccessPolicy)
     coordinator: _Coordinator | None = None
     startup_policy: _StartupPolicy | None = None
     suspend: bool = False
@@ -144,6 +150,7 @@ class JobSetAdapter:
             suspended=spec.suspend,
             suspension=find(status.conditions, "Suspended"),
             has_jobs=True,
+            decided_by=_decided_by(spec.success_policy, groups),
             attempt=max(0, status.restarts),
             job_attempts=tuple(
                 ((counts.name, index), restarts)
@@ -196,6 +203,13 @@ def _rank_zero(coordinator: _Coordinator | None, groups: tuple[Group, ...]) -> R
     if coordinator:
         return coordinator.replicated_job, coordinator.job_index, coordinator.pod_index
     return next((group.name for group in groups if not group.runs_first), ""), 0, 0
+
+
+def _decided_by(policy: _SuccessPolicy, groups: tuple[Group, ...]) -> tuple[str, ...]:
+    """Name the groups whose success is enough, unless the JobSet waits for all of its Jobs."""
+    names = tuple(group.name for group in groups)
+    targets = policy.target_replicated_jobs or names
+    return targets if policy.operator == "Any" or set(names).difference(targets) else ()
 
 
 def _budget(policy: _FailurePolicy, status: _Status) -> Budget:

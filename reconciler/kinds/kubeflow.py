@@ -30,6 +30,8 @@ EXPERIMENT_LABEL = "submarine-experiment-name"
 
 # Rank 0 is in the first of these groups that the job has.
 _LEADERS = ("chief", "master", "worker")
+# A TFJob's evaluator only reads checkpoints, and the job doesn't wait for it.
+_EVALUATOR = "evaluator"
 # Every failure has the same reason. Only these words of its message tell the job's limits apart.
 _LIMITS = {"specified backoff limit": BACKOFF_LIMIT, "specified deadline": DEADLINE}
 _EXIT_CODE_FORBIDS_RESTART = "is failing because"
@@ -48,11 +50,17 @@ class _RunPolicy(Slim):
     managed_by: str = ""
 
 
+class _ElasticPolicy(Slim):
+    min_replicas: Count | None = None
+
+
 class _Spec(Slim):
     pytorch_replica_specs: dict[str, _Replicas] | None = None
     tf_replica_specs: dict[str, _Replicas] | None = None
     xgb_replica_specs: dict[str, _Replicas] | None = None
     run_policy: _RunPolicy = msgspec.field(default_factory=_RunPolicy)
+    elastic_policy: _ElasticPolicy = msgspec.field(default_factory=_ElasticPolicy)
+    enable_dynamic_worker: bool = False
 
 
 class _PodCounts(Slim):
@@ -113,6 +121,9 @@ class KubeflowAdapter:
                 pods=max(0, each.replicas),
                 template=each.template.spec,
                 counts_restarts=restart_policies[name] in ("OnFailure", "Always"),
+                spare=max(0, each.replicas - _needed(name.lower(), each.replicas, spec)),
+                works_alone=name.lower() == _EVALUATOR,
+                trains=name.lower() in _LEADERS,
             )
             for name, each in specs.items()
         )
@@ -128,10 +139,10 @@ class KubeflowAdapter:
             suspended=policy.suspend,
             suspension=find(conditions, "Suspended"),
             retries_pods=True,
+            replaces_at_once=True,
             restarting=find(conditions, "Restarting", "True"),
             ending=ending,
-            leaves_pods=policy.clean_pod_policy == "None"
-            and not (ending and ending.condition.reason in _LIMITS.values()),
+            leaves_pods=policy.clean_pod_policy == "None",
             claims_its_name=EXPERIMENT_LABEL in job.metadata.labels,
             runs_elsewhere=policy.managed_by not in ("", "kubeflow.org/training-operator"),
         )
@@ -144,9 +155,16 @@ class KubeflowAdapter:
         return Placement(labels.name, uid, (labels.group, -1, number(labels.index)))
 
 
+def _needed(group: str, replicas: int, spec: _Spec) -> int:
+    """Return the fewest pods of a group with which the job can succeed."""
+    if group != "worker":
+        return 0 if group == _EVALUATOR else replicas
+    return 1 if spec.enable_dynamic_worker else spec.elastic_policy.min_replicas or replicas
+
+
 def _budget(limit: int | None, restart_policies: set[str], ending: Ending | None) -> Budget:
     """The limit bounds only restarts in place. Under ExitCode, pods are replaced without end."""
-    if restart_policies <= {"Never"}:
+    if restart_policies <= {"Never"} or limit == 0:
         return Budget()
     if limit is None or restart_policies <= {"Never", "ExitCode"}:
         return Budget(limit=None)
@@ -175,6 +193,8 @@ def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
         condition=msgspec.structs.replace(failed, reason=reason),
         permanent=_EXIT_CODE_FORBIDS_RESTART in failed.message,
         ignores_budget=reason == DEADLINE,
+        # Up to release 1.9.3 the operator deletes all pods at a limit, whatever the policy.
+        may_stop_pods=reason in _LIMITS.values(),
     )
 
 

@@ -1,5 +1,6 @@
 """The pods and jobs of one attempt, indexed so that no question about them walks them all."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
@@ -21,6 +22,8 @@ class Attempt:
     def __init__(self, graces: Mapping[str, timedelta]) -> None:
         self._graces = graces
         self.was_seen = False
+        # The groups of which a pod has succeeded.
+        self.succeeded: set[str] = set()
         # The pods of rank 0, and of each rank that has been the lowest to have started.
         self._members: dict[Rank, tuple[Member, ...]] = {}
         # For each group, the lowest rank that has started.
@@ -48,6 +51,8 @@ class Attempt:
         meta, phase, rank = pod.metadata, pod.status.phase, place.rank
         current = self.note_job_attempt(place.job, place.job_attempt)
         up = phase in ("Running", "Succeeded")
+        if phase == "Succeeded" and not pod.deleting:
+            self.succeeded.add(rank[0])
         if current and up and not pod.deleting:
             seen = self._up.setdefault(place.job, set())
             self.up_count -= len(seen)
@@ -105,9 +110,11 @@ class Attempt:
             self._clear_failure(job)
         return attempt >= known
 
-    def note_failure(self, failed: FailedGroup) -> None:
+    def note_failure(self, failed: FailedGroup, run: Run | None = None) -> None:
         if not self.note_job_attempt(failed.job, failed.job_attempt):
             return
+        if run and self.succeeded.intersection(run.decided_by):
+            return  # the run may already have succeeded, so only its own word counts
         known = self._failure_of.get(failed.job)
         if known is None or (failed.reason and not known.reason):
             self._clear_failure(failed.job)
@@ -175,6 +182,15 @@ class Attempt:
             if now >= self.deadline(known):
                 self.last_blocked = known.problem.reason, self.deadline(known)
                 self.last_overdue = (known, now) if leaving else self.last_overdue
+
+    def first_blocked(self, run: Run) -> BlockedPod | None:
+        """Return the blocked pod whose grace ends first, of those that the run needs."""
+        spare = {group.name: group.spare for group in run.groups if group.spare}
+        if not spare:
+            return self.blocked.first()
+        counts = Counter(each.rank[0] for each in self.blocked.values())
+        needed = (b for b in self.blocked.values() if counts[b.rank[0]] > spare.get(b.rank[0], 0))
+        return min(needed, key=self.deadline, default=None)
 
     def why_blocked(self, pod: str, rank: Rank) -> str | None:
         """Return the best words seen for a pod that can't start. Its back-off may say less."""

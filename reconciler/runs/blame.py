@@ -1,5 +1,7 @@
 """Weighs an incident's evidence: first the cluster's word, and then the logs."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from reconciler.logs.diagnosis import diagnose
@@ -11,32 +13,51 @@ from reconciler.runs.causes import blame_pod
 from reconciler.runs.exits import CRASH
 from reconciler.runs.findings import ONE, UNKNOWN, Basis, Finding
 from reconciler.runs.incidents import Incident, Peer
+from reconciler.runs.model import Run
 from reconciler.util.text import storable
 
 
-def weigh(incident: Incident, first: Culprit, ranks: int, lead_group: str) -> Finding | None:
-    """`first` is the root cause by the pods' status alone, and `ranks` is how many should run."""
+def weigh(incident: Incident, first: Culprit, run: Run) -> Finding | None:
+    """`first` is the root cause by the pods' status alone."""
     if first.reason != CRASH or incident.first.cause:
         return None
     endings = _endings(incident)
-    found = diagnose(endings, complete=len(endings) >= max(ranks, len(incident.peers)))
-    absent = incident.lost or incident.unstarted
+    absent = incident.lost or _awaited(incident, run)
     if absent and not _failed_by_itself(endings):
-        return _of_absence(incident, first)
-    if found and _is_bystander(incident, found.culprit, lead_group):
+        return _of_absence(incident, absent, first)
+    ranks = max(_ranks_beside(first, run), len(incident.peers))
+    found = diagnose(endings, complete=len(endings) >= ranks)
+    if found and _is_bystander(incident, found.culprit, run):
         why = f"Only {found.culprit} made no complaint, but it may not be one of the ranks."
         quoted = next(each for each in endings if each.victim)
         found = Diagnosis(UNKNOWN, None, quoted.cause, None, quoted.summary, quoted.excerpt, why)
     return _of_logs(incident, first, found) if found else None
 
 
-def _is_bystander(incident: Incident, name: str | None, lead_group: str) -> bool:
+def _awaited(incident: Incident, run: Run) -> dict[str, PodProblem]:
+    """Return the pods that had not started, but for those that the run can do without."""
+    groups = {name: incident.peers[name].place.rank[0] for name in incident.unstarted}
+    missing = Counter(groups.values())
+    spare = {group.name for group in run.groups if missing[group.name] <= group.spare}
+    return {name: why for name, why in incident.unstarted.items() if groups[name] not in spare}
+
+
+def _ranks_beside(first: Culprit, run: Run) -> int:
+    """Count the pods that should work together with this one, and itself."""
+    group = run.group(first.replicated_job or "")
+    if group and (group.works_alone or group.runs_first):
+        return 1 if group.works_alone else group.pods
+    return run.ranks - sum(each.pods for each in run.groups if each.works_alone)
+
+
+def _is_bystander(incident: Incident, name: str | None, run: Run) -> bool:
     """A pod such as a TensorBoard never complains, so its silence is no evidence."""
     endings, peers = incident.messages | incident.logs, incident.peers
     if name not in endings or endings[name].shows_error or peers[name] in incident.named:
         return False
     complaining = {peers[each].place.rank[0] for each, ending in endings.items() if ending.victim}
-    return bool(complaining) and peers[name].place.rank[0] not in {lead_group, *complaining}
+    training = {run.rank_zero[0], *complaining, *(each.name for each in run.groups if each.trains)}
+    return bool(complaining) and peers[name].place.rank[0] not in training
 
 
 def _endings(incident: Incident) -> list[Ending]:
@@ -58,8 +79,7 @@ def _failed_by_itself(endings: list[Ending]) -> bool:
     )
 
 
-def _of_absence(incident: Incident, first: Culprit) -> Finding:
-    absent = incident.lost or incident.unstarted
+def _of_absence(incident: Incident, absent: dict[str, PodProblem], first: Culprit) -> Finding:
     peers = sorted((incident.peers[name] for name in absent), key=lambda peer: peer.place.rank)
     problem = absent[peers[0].name]
     # Several pods that were lost with one node have one cause between them.

@@ -50,6 +50,8 @@ class Case:
         if not run.retries_pods:
             return budget
         used = max(budget.used, self.evidence.members.restarts_in_place)
+        if run.replaces_at_once and budget.limit is None:  # a limit doesn't count replacements
+            used += self.evidence.turnover.replacements
         if run.ending and self.previous:
             used = max(used, self.previous.details.restarts_charged or 0)
         most = LARGEST_INTEGER if budget.limit is None else budget.limit

@@ -13,7 +13,7 @@ from reconciler.pods.model import Pod
 from reconciler.pods.problems import USER, PodProblem
 from reconciler.runs.details import tell_rank
 from reconciler.runs.findings import Finding
-from reconciler.runs.model import Placement
+from reconciler.runs.model import Placement, Run
 from reconciler.runs.suspects import Suspect, Suspects
 from reconciler.util.text import NAME_LIMIT, storable
 
@@ -60,22 +60,28 @@ class RootCauses:
         """An excerpt waits until its attempt has failed, and we don't keep it after that."""
         taken = []
         for attempt in [each for each in self._excerpts if self._suspects[each].failed]:
-            text, root = self._excerpts.pop(attempt), self._suspects[attempt].root
-            taken.append(Excerpt(attempt, (root and root.pod) or "", text))
+            text = self._excerpts.pop(attempt)
+            if found := self._suspects[attempt].finding:  # else it is of a failure that was retried
+                taken.append(Excerpt(attempt, found.culprit.pod or "", text))
         return taken
 
-    def note(self, attempt: int, culprit: Culprit, pod: Pod, ranks: int, *, retried: bool) -> None:
+    def note(
+        self, attempt: int, culprit: Culprit, pod: Pod, run: Run | None, *, retried: bool
+    ) -> None:
         meta, suspects = pod.metadata, self._change(attempt)
         ends = (status.state.terminated for status in all_statuses(pod))
         ended_at = max((end.finished_at for end in ends if end and end.finished_at), default=None)
         suspect = Suspect(culprit, meta.uid, meta.creation_timestamp, retried, ended_at=ended_at)
-        suspects.ranks = ranks
+        if run:
+            suspects.ranks, suspects.replaces_at_once = run.ranks, run.replaces_at_once
         suspects.note(suspect, by_kubelet=bool(pod.status.reason))
 
     def note_finding(self, attempt: int, finding: Finding, *, keep_excerpt: bool) -> None:
         suspects = self._change(attempt)
-        if suspects.note_finding(replace(finding, excerpt="")) and finding.excerpt and keep_excerpt:
-            self._excerpts[attempt] = finding.excerpt
+        if suspects.note_finding(replace(finding, excerpt="")):
+            self._excerpts.pop(attempt, None)
+            if finding.excerpt and keep_excerpt:
+                self._excerpts[attempt] = finding.excerpt
 
     def note_replacement(self, place: Placement, pod: Pod) -> None:
         suspects, meta = self._suspects.get(place.attempt), pod.metadata

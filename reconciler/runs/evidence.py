@@ -19,9 +19,10 @@ from reconciler.runs.inquiry import Inquiry
 from reconciler.runs.jobs import MemberJob
 from reconciler.runs.kueue.model import Workload
 from reconciler.runs.kueue.queues import Preemption, Queues, merged, preemption_after
-from reconciler.runs.members import CAUSES_IN_ORDER, RUNNING, Members, TroubledPod, is_due
+from reconciler.runs.members import CAUSES_IN_ORDER, RUNNING, Members, TroubledPod, is_due, placed
 from reconciler.runs.model import Placement, Run, RunAdapter
 from reconciler.runs.silence import NO_PROGRESS, Silence
+from reconciler.runs.turnover import Turnover
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO
 
@@ -60,6 +61,7 @@ class Evidence:
         self.number = 0
         self._attempts = {0: Attempt(shared.graces)}
         self.causes = RootCauses()
+        self.turnover = Turnover(shared.adapter, self.members, self.causes)
         self.inquiry = Inquiry(
             shared.adapter, self.members, shared.nodes, self.causes, shared.settings.logs
         )
@@ -126,6 +128,7 @@ class Evidence:
             self.attempt.note_job_attempt(job, restarts)
         if run.ending and not run.ending.succeeded:
             self.causes.fail(self.number, blame_condition(run.ending.condition, None, now))
+            self.turnover.blame_deletion(run)
         if moved or before is None or before.groups != run.groups:
             for uid in list(self.members.pods):  # how we read a pod depends on its run
                 self.look_again(uid, now)
@@ -137,21 +140,29 @@ class Evidence:
         if place.attempt >= self.number:
             attempt = self._attempt(place.attempt)
             attempt.note_job_attempt(place.job, place.job_attempt)
+            if job.status.succeeded:
+                attempt.succeeded.add(place.job[0])
             if failure:
                 reason = failure.reason or "Failed"
-                attempt.note_failure(FailedGroup(place.job, place.job_attempt, reason))
+                attempt.note_failure(FailedGroup(place.job, place.job_attempt, reason), self.run)
         if failure:
             self.causes.fail(place.attempt, blame_condition(failure, place, now))
 
     def note_pod(self, pod: Pod, place: Placement, gone: bool, now: datetime) -> None:
         self.heard_at, self.pods_seen = now, True
         reports = self.members.reports_of(pod.metadata.uid)
-        watched = self.members.note_pod(pod, place, gone, now) is not None
+        before = self.members.note_pod(pod, place, gone, now)
         if since := pod.running_since or (now if pod.status.phase == "Running" else None):
             self.first_pod_ran_at = min(since, self.first_pod_ran_at or since)
             self.silence.start_over(since)
-        self._note_trouble(pod, place, gone, watched, now)
+        self._note_trouble(pod, place, gone, watched := before is not None, now)
         culprit = self._note_blame(pod, place, reports, now)
+        if self.run and self.run.retries_pods:
+            self.turnover.note_pod(pod, place, gone, not watched, culprit)
+            if before and not before.deleting:
+                self.turnover.note_deletion(pod, place, self.run, now)
+        elif culprit and not watched and culprit == self.causes.by_status(place.attempt):
+            self.turnover.find_replacement(culprit, place.attempt)
         if self.run:
             self.inquiry.note_pod(pod, place, gone, self.run, now)
         if place.attempt < self.number:
@@ -161,7 +172,7 @@ class Evidence:
         current = attempt.note_pod(pod, place, zero, gone)
         is_victim = pod.deleting and not (culprit and culprit.reason in diagnosis.DISRUPTIONS)
         if current and pod.status.phase == "Failed" and not is_victim:
-            attempt.note_failure(FailedGroup(place.job, place.job_attempt, None))
+            attempt.note_failure(FailedGroup(place.job, place.job_attempt, None), self.run)
 
     def look_again(self, uid: str, now: datetime) -> None:
         """Read a pod anew, because something that we know of it from elsewhere has changed."""
@@ -208,6 +219,7 @@ class Evidence:
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
             self.start_noticed_at = self.start_noticed_at or now
         self.causes.restore(number, stored.suspect, row.failures)
+        self.turnover.restore(stored, number)
         if number < self.number:
             self.causes.fail(number, blame_condition(_UNSEEN, None, now))
         elif number == self.number:
@@ -218,15 +230,10 @@ class Evidence:
         return bool(run.ending) or (failed and run.budget.is_spent)
 
     def _running_pods(self) -> list[Pod]:
-        if (run := self.run) is None:
-            return []
-        placed = [
-            (place.rank != run.rank_zero, place.rank, uid)
-            for uid, pod in self.members.pods.items()
-            if (place := self.shared.adapter.locate(pod.metadata)) and place.attempt == self.number
-            if pod.status.phase == RUNNING and not pod.deleting
-        ]
-        return [self.members.pods[uid] for *_, uid in sorted(placed)]
+        zero, pods = self.run and self.run.rank_zero, self.members.pods.values()
+        running = (pod for pod in pods if pod.status.phase == RUNNING and not pod.deleting)
+        found = placed(running, self.shared.adapter, self.number)
+        return [pod for pod, _ in sorted(found, key=lambda p: (p[1].rank != zero, p[1].rank))]
 
     def _restore_attempt(self, stored: Details, now: datetime) -> None:
         if stored.recovered:
@@ -253,8 +260,7 @@ class Evidence:
                 self.causes.clear_recovered(place.attempt, pod.metadata.name)
             return None
         culprit = blame_pod(pod, place, diagnosis.with_probe(problem, pod, reports), now)
-        ranks = self.run.ranks if self.run else 0
-        self.causes.note(place.attempt, culprit, pod, ranks, retried=retried)
+        self.causes.note(place.attempt, culprit, pod, self.run, retried=retried)
         if place.attempt < self.number:
             self.causes.fail(place.attempt)
         return culprit

@@ -8,6 +8,7 @@ from reconciler.runs.case import Case
 from reconciler.runs.details import Cause
 from reconciler.runs.kueue.rules import Wait, why_it_waits
 from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED, TroubledPod
+from reconciler.runs.model import Group
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, soonest
 
@@ -137,8 +138,13 @@ def _no_pod(case: Case) -> Cause | None:
 def _missing_pods(case: Case) -> int:
     """Count the pods that should exist by now, and don't."""
     present, number = case.evidence.members, case.evidence.number
+
+    def done(group: Group) -> int:
+        """A pod that works alone makes room for the next one when it succeeds."""
+        return 0 if group.works_alone else present.count(number, [group], SUCCEEDED)
+
     return sum(
-        max(0, g.pods - g.pods_not_due - present.count(number, [g], PENDING, RUNNING, SUCCEEDED))
+        max(0, g.pods - g.pods_not_due - present.count(number, [g], PENDING, RUNNING) - done(g))
         for g in case.run.groups
     )
 
@@ -153,8 +159,8 @@ def _short_of_pods_since(case: Case) -> datetime | None:
 def _job_without_pod(case: Case, since: datetime) -> Cause | None:
     """Find a Job that has no pod although other Jobs of the run have, or had."""
     present, locate = case.evidence.members, case.evidence.shared.adapter.locate
-    places = filter(None, (locate(pod.metadata) for pod in present.pods.values()))
-    with_pods = {place.job for place in places if place.attempt == case.evidence.number}
+    pods = members.placed(present.pods.values(), case.evidence.shared.adapter, case.evidence.number)
+    with_pods = {place.job for _, place in pods}
     names = [
         job.metadata.name
         for job in present.jobs.values()

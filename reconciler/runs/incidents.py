@@ -1,7 +1,7 @@
 """The pods of an attempt from its first failure on, and what their logs say."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import chain, islice
 
 import msgspec
@@ -14,19 +14,19 @@ from reconciler.logs.weighing import TIE
 from reconciler.model.log_requests import LogRequest
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit
-from reconciler.pods.containers import main_container, status_of
+from reconciler.pods.containers import all_statuses, main_container, status_of
 from reconciler.pods.events import Reports
 from reconciler.pods.model import Pod, Terminated
 from reconciler.pods.problems import PodProblem
 from reconciler.runs import absences
 from reconciler.runs.model import Placement
+from reconciler.runs.suspects import ONE_COLLAPSE
+from reconciler.util.times import LONG_AGO
 
 # No more logs than this are read for one failure, and no more termination messages.
 MOST_LOGS = 64
 # Of a larger run we first read this many pods that failed, and as many that still run.
 _SAMPLE = 16
-# A container that was restarted in place took part in the failure if it ended this near to it.
-_NEAR = timedelta(minutes=2)
 # The kubelet ends a pod that is torn down with one of these codes.
 _KILLS = (137, 143)
 
@@ -78,6 +78,9 @@ class Incident:
         # Later pods are replacements. If the node's clock is far behind, ours has to do.
         is_possible = first.failed_at >= (pod.metadata.creation_timestamp or first.failed_at)
         self._created_by = first.failed_at if is_possible else now
+        # A pod or a container that failed before this time belongs to an earlier failure.
+        born = (is_possible and pod.metadata.creation_timestamp) or LONG_AGO
+        self._not_before = max(first.failed_at - ONE_COLLAPSE, born)
         self._by_address: dict[str, str] = {}
         self._failed: dict[str, Peer] = {}
         self._running: dict[str, Peer] = {}
@@ -92,6 +95,8 @@ class Incident:
         name, at = pod.metadata.name, self._created_by
         peer = self.peers.get(name)
         if (pod.metadata.creation_timestamp or at) > at:
+            return
+        if peer is None and name != self.first.pod and self._failed_earlier(pod):
             return
         if peer is None:
             peer = self.peers[name] = Peer(pod, place, main_container(pod, self.first.container))
@@ -150,6 +155,12 @@ class Incident:
         running = islice(self._running.values(), None if few_run else 0 if has_sample else _SAMPLE)
         return chain(islice(self._failed.values(), _SAMPLE), self.named, running)
 
+    def _failed_earlier(self, pod: Pod) -> bool:
+        """A Job keeps the pods that it has retried."""
+        ends = (status.state.terminated for status in all_statuses(pod))
+        times = [end.finished_at for end in ends if end and end.finished_at]
+        return pod.status.phase == "Failed" and bool(times) and max(times) < self._not_before
+
     def _is_of_use(self, peer: Peer) -> bool:
         """A pod whose log we can't read is kept only as evidence, as a run may have thousands."""
         ended_at = peer.end and peer.end.finished_at
@@ -188,7 +199,7 @@ class Incident:
         if peer.end or status is None:
             return
         last = status.last_state.terminated
-        near = last and last.finished_at and last.finished_at >= self.first.failed_at - _NEAR
+        near = last and last.finished_at and last.finished_at >= self._not_before
         peer.end = status.state.terminated or (last if near else None)
         peer.torn_down = peer.pod.deleting
         if peer.end is None or peer.name in self.unstarted:

@@ -1,6 +1,5 @@
 """Follows up a run's failures: opens an incident for each, and hands on what it shows."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,9 +8,10 @@ from reconciler.pods.model import Pod
 from reconciler.pods.nodes import Nodes
 from reconciler.runs import blame
 from reconciler.runs.causes import RootCauses
+from reconciler.runs.exits import CRASH
 from reconciler.runs.findings import UNKNOWN
 from reconciler.runs.incidents import Incident
-from reconciler.runs.members import Members
+from reconciler.runs.members import Members, placed
 from reconciler.runs.model import Placement, Run, RunAdapter
 from reconciler.runs.suspects import ONE_COLLAPSE
 from reconciler.util.times import LONG_AGO
@@ -55,9 +55,7 @@ class Inquiry:
                 incident.reads_logs = False
             if incident.changed and (first := self._causes.by_status(attempt)):
                 incident.changed = False
-                group = run.group(first.replicated_job or "")
-                ranks = group.pods if group and group.runs_first else run.ranks
-                finding = blame.weigh(incident, first, ranks, run.rank_zero[0])
+                finding = blame.weigh(incident, first, run)
                 incident.decided = bool(finding and finding.scope != UNKNOWN and incident.logs)
                 if finding:
                     self._causes.note_finding(attempt, finding, keep_excerpt=self._logs)
@@ -75,23 +73,17 @@ class Inquiry:
 
     def _open(self, first: Culprit, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
         incident = Incident(first, pod, now, has_logs=self._logs)
-        incident.reads_logs = first.reason == "ContainerFailed" and self._may_read(now)
+        incident.reads_logs = first.reason == CRASH and self._may_read(now)
         self._last = place.attempt, first.failed_at
         # Only the last attempt's pods can still be there beside this one's.
         kept = {n: each for n, each in self.incidents.items() if n == place.attempt - 1}
         self.incidents = kept | {place.attempt: incident}
-        for other, theirs in self._placed():
-            if theirs.attempt == place.attempt:
-                self._add(other, theirs, False, run)
-
-    def _placed(self) -> Iterable[tuple[Pod, Placement]]:
-        for pod in self._members.pods.values():
-            if place := self._adapter.locate(pod.metadata):
-                yield pod, place
+        for other, theirs in placed(self._members.pods.values(), self._adapter, place.attempt):
+            self._add(other, theirs, False, run)
 
     def _add(self, pod: Pod, place: Placement, gone: bool, run: Run) -> None:
         incident = self.incidents.get(place.attempt)
-        if incident and _work_together(run, incident.first.replicated_job or "", place.rank[0]):
+        if incident and _takes_part(pod, place, incident.first, run):
             reports = self._members.reports_of(pod.metadata.uid)
             incident.note_pod(pod, place, gone, reports, self._nodes.fault_of(pod.spec.node_name))
 
@@ -103,6 +95,10 @@ class Inquiry:
         return True
 
 
-def _work_together(run: Run, one: str, other: str) -> bool:
-    groups = filter(None, (run.group(one), run.group(other)))
+def _takes_part(pod: Pod, place: Placement, first: Culprit, run: Run) -> bool:
+    """Say whether a pod works together with the one that failed first."""
+    one, other = first.replicated_job or "", place.rank[0]
+    groups = list(filter(None, (run.group(one), run.group(other))))
+    if any(group.works_alone for group in groups):
+        return pod.metadata.name == first.pod
     return one == other or not any(group.runs_first for group in groups)

@@ -25,6 +25,7 @@ class JobSpec(Slim):
     completions: Count | None = None
     backoff_limit: Count | None = None
     pod_failure_policy: _Present | None = None
+    success_policy: _Present | None = None
     template: PodTemplate = msgspec.field(default_factory=PodTemplate)
 
     @property
@@ -33,11 +34,12 @@ class JobSpec(Slim):
 
     def as_group(self, name: str, jobs: int = 1, *, runs_first: bool = False) -> Group:
         completions = self.parallelism if self.completions is None else self.completions
+        has_policy = self.pod_failure_policy is not None or self.success_policy is not None
         return Group(
             name=name,
             pods=max(0, jobs) * max(0, min(self.parallelism, completions)),
             template=self.template.spec,
-            fails_with_first_pod=self.backoff_limit == 0 and self.pod_failure_policy is None,
+            fails_with_first_pod=self.backoff_limit == 0 and not has_policy,
             retries=self.retries,
             counts_restarts=self.template.spec.restart_policy != "Never",
             runs_first=runs_first,

@@ -1,20 +1,22 @@
 """A run's pods and Jobs that exist now, and what troubles them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 
 from reconciler.model.objects import Condition, Identity
 from reconciler.model.rows import Value
 from reconciler.pods import crash_loops, diagnosis, events, starting, troubles
+from reconciler.pods.containers import all_statuses
 from reconciler.pods.events import Report, Reports
 from reconciler.pods.model import Pod
 from reconciler.pods.troubles import Trouble
 from reconciler.runs.details import Rank, tell_rank
 from reconciler.runs.jobs import MemberJob
-from reconciler.runs.model import Group, Placement
+from reconciler.runs.model import Group, Placement, RunAdapter
 from reconciler.util.ordering import MinByKey
 from reconciler.util.times import LONG_AGO
 
@@ -29,6 +31,8 @@ PENDING, RUNNING, FAILED, SUCCEEDED = "Pending", "Running", "Failed", "Succeeded
 CRASHED = "Crashed"
 
 _NO_REPORTS: Reports = {}
+
+Placed = tuple[Pod, Placement]
 
 
 class TroubledPod(Value, frozen=True):
@@ -172,13 +176,20 @@ class Members:
 
     def _count_rank(self, pod: Pod, rank: Rank, step: int) -> None:
         statuses = pod.status.container_statuses
-        self.restarts_in_place += step * sum(status.restart_count for status in statuses)
+        self.restarts_in_place += step * sum(status.restart_count for status in all_statuses(pod))
         ends = filter(None, (status.state.terminated for status in statuses))
         if not pod.deleting:
             key = rank, CRASHED if any(map(diagnosis.is_crash, ends)) else state_of(pod)
             self._of_rank[key] += step
             if not self._of_rank[key]:
                 del self._of_rank[key]
+
+
+def placed(pods: Iterable[Pod], adapter: RunAdapter[Any], attempt: int) -> Iterator[Placed]:
+    """Yield the pods of one attempt, each with its place in the run."""
+    for pod in pods:
+        if (place := adapter.locate(pod.metadata)) and place.attempt == attempt:
+            yield pod, place
 
 
 def state_of(pod: Pod) -> str:

@@ -28,6 +28,14 @@ class Group(Value, frozen=True, kw_only=True):
     runs_first: bool = False
     # How many of its pods aren't wanted now, as they wait for another group or their job is over.
     pods_not_due: int = 0
+    # The run can succeed without this many of its pods, as an elastic one can.
+    spare: int = 0
+    # Each pod has work of its own, so none waits for another or fails because another did.
+    works_alone: bool = False
+    # Its pods are known to be ranks, whereas a group of any name may be a helper such as a server.
+    trains: bool = False
+    # The ranges of indexes that have used up their own retries.
+    failed_indexes: tuple[tuple[int, int], ...] = ()
 
 
 class Ending(Value, frozen=True, kw_only=True):
@@ -39,6 +47,8 @@ class Ending(Value, frozen=True, kw_only=True):
     permanent: bool = False
     # It would have ended however many restarts were left.
     ignores_budget: bool = False
+    # Its controller may have stopped all pods just before, even if the run `leaves_pods`.
+    may_stop_pods: bool = False
 
 
 class Reported(Value, frozen=True, kw_only=True):
@@ -69,6 +79,10 @@ class Run(Value, frozen=True, kw_only=True):
     has_jobs: bool = False
     # It never restarts as a whole. Each pod that it retries counts against its budget instead.
     retries_pods: bool = False
+    # It replaces a failed pod at once, before that pod's peers notice, and keeps no count of that.
+    replaces_at_once: bool = False
+    # These groups can make it succeed while other pods still run.
+    decided_by: tuple[str, ...] = ()
     # How often the whole run has been restarted.
     attempt: int = 0
     # How often each job has been restarted on its own, within this attempt.

@@ -1,8 +1,10 @@
 """Tells of pods that are retried one by one, and of those that outlive their run."""
 
 import heapq
+from datetime import datetime
 
 from reconciler.pods import troubles
+from reconciler.pods.model import STREAM_SKEW
 from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.case import Case
 from reconciler.runs.jobs import BACKOFF_LIMIT
@@ -28,9 +30,23 @@ def is_retrying(case: Case) -> bool:
     if members.has(rank, RUNNING, SUCCEEDED) or members.worst(troubles.CRASH_LOOP, case.now):
         return False
     group = run.group(rank[0])
+    if group and any(low <= rank[2] <= high for low, high in group.failed_indexes):
+        return False
+    # A Job waits for up to six minutes before it replaces a pod whose failure it has counted.
+    backs_off = members.has(rank, CRASHED, FAILED) and 0 < case.count(FAILED) <= run.budget.used
     was_retrying = case.previous is not None and case.previous.reason == "Restarting"
     restarts_in_place = bool(group and group.counts_restarts) and members.has(rank, CRASHED)
-    return was_retrying or restarts_in_place or members.has(rank, PENDING)
+    return was_retrying or backs_off or restarts_in_place or members.has(rank, PENDING)
+
+
+def tell_failed_indexes(case: Case) -> str:
+    ranges = [each for group in case.run.groups for each in group.failed_indexes]
+    if not ranges:
+        return ""
+    told = [str(low) if low == high else f"{low}-{high}" for low, high in ranges[:_MOST_NAMED]]
+    names = ", ".join(told) + " and more" * (len(ranges) > _MOST_NAMED)
+    which = f"index {names} has" if names.isdecimal() else f"indexes {names} have"
+    return f"; {which} failed for good"
 
 
 def tell_job_retries(case: Case) -> str:
@@ -43,10 +59,22 @@ def tell_job_retries(case: Case) -> str:
     return f"; its Job gave up at its backoff limit of {group.retries}" if is_spent else ""
 
 
+def pods_stop_by(case: Case) -> datetime | None:
+    """If the run's end may have stopped its pods, say by when we will have heard of that."""
+    ending = case.run.ending
+    at = ending and ending.may_stop_pods and ending.condition.last_transition_time
+    return at + 2 * STREAM_SKEW if at and case.now < at + 2 * STREAM_SKEW else None
+
+
 def tell_leftovers(case: Case) -> str:
     """Name the pods that go on after the run has ended. Nothing will stop them."""
     run, evidence = case.run, case.evidence
-    if not run.leaves_pods or evidence.gone or run.metadata.deletion_timestamp:
+    if (
+        not run.leaves_pods
+        or evidence.gone
+        or run.metadata.deletion_timestamp
+        or pods_stop_by(case)
+    ):
         return ""
     pods = [
         pod

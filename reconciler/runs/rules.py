@@ -72,7 +72,8 @@ def ended(case: Case) -> Verdict | None:
         message = f"completed after {plural(restarts, 'restart')}" if restarts else "completed"
         return Verdict("Success", "Completed", message + leftovers, True, began=at)
     failure = _failure(case, by_rule=ending.permanent)
-    return _replace(failure, message=failure.message + leftovers, final=True, began=at)
+    message, recheck_at = failure.message + leftovers, retries.pods_stop_by(case)
+    return _replace(failure, message=message, final=True, began=at, recheck_at=recheck_at)
 
 
 def being_deleted(case: Case) -> Verdict | None:
@@ -101,12 +102,14 @@ def suspended(case: Case) -> Verdict | None:
 
 def cannot_start(case: Case) -> Verdict | None:
     attempt = case.evidence.attempt
-    blocked, until = attempt.blocked.first(), None
+    blocked, until = attempt.first_blocked(case.run), None
     if blocked is None or case.now < attempt.deadline(blocked):
         # If the pod was deleted because the run was, the verdict must last until we hear of that.
         if attempt.last_overdue is None or case.now >= attempt.last_overdue[1] + STREAM_SKEW:
             return None
         blocked, until = attempt.last_overdue[0], attempt.last_overdue[1] + STREAM_SKEW
+        if (group := case.run.group(blocked.rank[0])) and group.spare:
+            return None
     problem = blocked.problem
     cause, _ = holdups.of_pods(case)
     if cause is None or cause.word != problem.reason:
@@ -137,7 +140,7 @@ def bound_to_fail(case: Case) -> Verdict | None:
 
 
 def retrying_a_pod(case: Case) -> Verdict | None:
-    if not (case.run.retries_pods and retries.is_retrying(case)):
+    if not (case.run.retries_pods and case.started_at and retries.is_retrying(case)):
         return None
     culprit = case.evidence.culprit
     message = f"retrying; {tell(culprit)}" if culprit else "retrying a pod that failed"
@@ -168,6 +171,7 @@ def running(case: Case) -> Verdict | None:
     still_starting = case.count(PENDING) or not case.count(RUNNING, SUCCEEDED, FAILED)
     if evidence.turned_at and evidence.sees_pods and still_starting:
         message = f"starting: {case.count(RUNNING)} of {plural(case.run.ranks, 'rank')} running"
+    message += retries.tell_failed_indexes(case)
     suspects = evidence.causes.of(evidence.number)
     if suspects and (culprit := suspects.root) and not (suspects.is_history and not still_starting):
         undecided = case.outcome is Outcome.UNKNOWN
@@ -218,7 +222,7 @@ def _failure(case: Case, *, by_rule: bool) -> Verdict:
         why = f"; {budget.used} of {plural(budget.limit, 'restart')} used"
     else:
         why = "; no restart is allowed"
-    why = retries.tell_job_retries(case) + why
+    why = retries.tell_job_retries(case) + retries.tell_failed_indexes(case) + why
     reason = culprit.reason if culprit else "FailedJobs"
     message = (f"{tell(culprit)}{why}" if culprit else why).removeprefix("; ")
     failed_at = culprit.failed_at if culprit else None
@@ -247,7 +251,7 @@ def _with_holdup(verdict: Verdict, case: Case) -> Verdict:
     error = cause and cause.word == CRASH_LOOP and suspects and suspects.last_error
     if error and error not in parts[0]:
         parts.append(f"last error: {error}")
-    if blocked := case.evidence.attempt.blocked.first():
+    if blocked := case.evidence.attempt.first_blocked(case.run):
         deadline = case.evidence.attempt.deadline(blocked)
         recheck_at = soonest(case.now, recheck_at, deadline)
         parts.append(f"pod {blocked.pod} has until {format_time(deadline)} to start")

@@ -21,6 +21,8 @@ ONE_COLLAPSE = timedelta(minutes=2)
 _LAUNCHER_EXITS_WITHIN = timedelta(seconds=5)
 # A Job counts a crash when the container restarts, which a back-off delays by up to five minutes.
 _COUNTED_WITHIN = timedelta(minutes=6)
+# Ranks that fail this soon after a peer was replaced are taken for its victims.
+_NOTICED_WITHIN = timedelta(minutes=1)
 
 
 class Suspect(msgspec.Struct, gc=False):
@@ -34,6 +36,9 @@ class Suspect(msgspec.Struct, gc=False):
     replaced: bool = False
     # When the pod's last container ended. A sidecar may keep a job from counting it until then.
     ended_at: datetime | None = None
+    # How many earlier crashes of this pod we have seen, and the time of the last of them.
+    crashes_before: int = 0
+    crashed_before: datetime = LONG_AGO
 
 
 class Suspects:
@@ -48,6 +53,7 @@ class Suspects:
         self._finding: Finding | None = None
         self._is_stored = False
         self.ranks = 0
+        self.replaces_at_once = False
 
     @property
     def by_status(self) -> Culprit | None:
@@ -86,6 +92,11 @@ class Suspects:
     def is_history(self) -> bool:
         """The pod that failed has been replaced, and the attempt goes on."""
         return bool(self._ranked) and self._ranked[0].replaced and not self.failed
+
+    def is_current(self, now: datetime) -> bool:
+        """Say whether a pod has failed lately, or has failed and not been replaced."""
+        recent = now - ONE_COLLAPSE
+        return any(not s.replaced or s.culprit.failed_at > recent for s in self._suspects)
 
     @property
     def root_uid(self) -> str | None:
@@ -145,6 +156,9 @@ class Suspects:
             end = self._fallback
             in_time = suspect.culprit.failed_at <= end.failed_at if end else not self.failed
             again = suspect.retried and in_time
+            if again and suspect.culprit.failed_at > known.culprit.failed_at:
+                known.crashes_before += 1
+                known.crashed_before = known.culprit.failed_at
             known.culprit = _merge(known.culprit, suspect.culprit, by_kubelet, again)
             known.uid, known.created_at = suspect.uid or known.uid, suspect.created_at
             known.retried, known.ended_at = suspect.retried, suspect.ended_at
@@ -193,7 +207,10 @@ class Suspects:
         """The root cause is the earliest failure that the job didn't get past."""
         self._suspects.sort(key=_order)
         standing = [each for each in self._suspects if not self._is_ruled_out(each)]
-        self._ranked = _last_collapse(standing, self._fallback) or standing[-1:]
+        ranked = _last_collapse(standing, self._fallback)
+        if ranked and self.replaces_at_once:
+            ranked = [each for each in standing if _took_down(each, ranked[0])] + ranked
+        self._ranked = ranked or standing[-1:]
         self._put_late_oom_kill_first()
         if len(self._suspects) > _MOST_KEPT:
             kept = self._ranked[: MOST_OTHERS + 1]
@@ -213,15 +230,17 @@ class Suspects:
             return False
         if end.reason == "DeadlineExceeded":
             return suspect.retried or suspect.replaced or culprit.failed_at >= end.failed_at
-        if not (suspect.retried and (end.replicated_job or end.reason == "PodFailurePolicy")):
+        if not suspect.retried:
+            return False
+        if "FailedIndexes" in end.reason:  # the Job ends only when its other indexes have
+            return suspect.replaced
+        if not (end.replicated_job or end.reason == "PodFailurePolicy" or suspect.replaced):
             return False
         # A pod failure policy names the pod that it matched. Earlier failures that were unlike it
         # matched no such rule.
         names = re.findall(r"[Pp]od \S+/([-\w.]+)", end.message)
         named = next((s.culprit for s in self._suspects if s.culprit.pod in names), None)
         if named is None:
-            if "FailedIndexes" in end.reason:  # the Job ends only when its other indexes have
-                return suspect.replaced
             return (suspect.ended_at or culprit.failed_at) < end.failed_at - _COUNTED_WITHIN
         unlike = (culprit.reason, culprit.exit_code) != (named.reason, named.exit_code)
         return unlike and culprit.failed_at <= named.failed_at
@@ -239,7 +258,23 @@ def _last_collapse(suspects: list[Suspect], end: Culprit | None) -> list[Suspect
         each
         for each in suspects
         if not each.replaced and not (each.retried and each.culprit.failed_at < survived_until)
+        if not any(_is_a_round_behind(each, other) for other in in_time)
     ]
+
+
+def _is_a_round_behind(suspect: Suspect, other: Suspect) -> bool:
+    """Say whether its last crash followed an earlier one of a pod that has crashed again since."""
+    if other.replaced or other.crashes_before <= suspect.crashes_before:
+        return False
+    at, before = suspect.culprit.failed_at, other.crashed_before
+    return before <= at and at - before < other.culprit.failed_at - at
+
+
+def _took_down(suspect: Suspect, victim: Suspect) -> bool:
+    """Say whether a pod that has been replaced was a peer of one that failed right after it."""
+    at, then = suspect.culprit.failed_at, victim.culprit.failed_at
+    were_peers = (victim.created_at or LONG_AGO) < at
+    return suspect.replaced and were_peers and then - _NOTICED_WITHIN <= at <= then
 
 
 def _is_same_pod(one: Suspect, other: Suspect) -> bool:

@@ -101,6 +101,7 @@ def test_a_pod_that_fails_as_its_leader_succeeds_fails_no_job():
 
 def test_a_replacement_of_the_same_name_is_blamed_for_its_own_failure():
     oom = objects.exited(137, 5, message="torch.OutOfMemoryError: CUDA out of memory.")
+    oom["terminated"]["startedAt"] = stamp(0)
     first = replica("worker", objects.pod_status(oom, "Failed"))
     player = Player(TFJOB).see(tfjob(policy="ExitCode"), first, seconds=6).delete(first)
     second = {"uid": "second", "creationTimestamp": stamp(7)}
