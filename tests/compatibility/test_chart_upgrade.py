@@ -15,10 +15,13 @@ def test_the_new_replica_writes_nothing_until_the_released_one_has_gone(
     text = helm.run("template", helm.release, release.source / "charts/reconciler", values=values)
     released = [item for item in yaml.load_all(text.stdout, yaml.CSafeLoader) if item]
 
-    def replica(items, **options):
-        _, *flags = pod_of(items)["containers"][0]["args"]
+    def replica(items, env=None, **options):
+        """The cluster's name is in the environment, and decides which rows a replica claims."""
+        [container] = pod_of(items)["containers"]
+        _, *flags = container["args"]
+        rendered = {each["name"]: each["value"] for each in container["env"] if "value" in each}
         where = ("--kubeconfig", cluster.kubeconfig, "--database-url", db.url)
-        return launch(*where, *flags, **options).wait_ready()
+        return launch(*where, *flags, env=rendered | (env or {}), **options).wait_ready()
 
     old = replica(released, command=release.command, env=release.env)
     lab = scene.notebook()
@@ -40,3 +43,6 @@ def test_the_new_replica_writes_nothing_until_the_released_one_has_gone(
         lambda: db.tuples("SELECT kind, name FROM reconciler.runs"), [("PyTorchJob", "train")]
     )
     assert new.leads and scene.history(lab) == ["running"]
+    assert len(db.tuples("SELECT DISTINCT cluster FROM reconciler.objects")) == 1
+    taken = db.tuples("SELECT scope, token FROM reconciler.scopes")
+    assert claims and all(dict(taken)[scope] != token for scope, token in claims)
