@@ -9,6 +9,7 @@ from typing import Any
 
 from reconciler.explain.cluster_reader import ClusterReader
 from reconciler.explain.earlier_attempts import add_earlier_attempts
+from reconciler.explain.live_crashes import BACK_OFFS, add_last_crashes, lost_its_culprit
 from reconciler.explain.live_logs import read_logs
 from reconciler.explain.playback import Playback
 from reconciler.explain.sightings import Sighting, field_of
@@ -85,6 +86,8 @@ async def _ask(
     playback.judge_pending(now)
     items = [item for item in playback.report() if name in (None, item["name"])]
     add_earlier_attempts(items, sightings)
+    if blameless := list(filter(lost_its_culprit, items)):
+        add_last_crashes(blameless, sightings + await reader.list(BACK_OFFS))
     is_well = {kind.title: kind.presentation.is_well for kind in kinds}
     unwell = [item for item in items if not is_well[item["kind"]](item)]
     counts = Counter(item["kind"] for item in items)

@@ -140,6 +140,7 @@ class KubeflowAdapter:
             suspension=find(conditions, "Suspended"),
             retries_pods=True,
             replaces_at_once=True,
+            pods_may_wait_for="its PodGroup, if it is gang-scheduled",
             restarting=find(conditions, "Restarting", "True"),
             ending=ending,
             leaves_pods=policy.clean_pod_policy == "None",

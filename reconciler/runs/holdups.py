@@ -124,6 +124,8 @@ def _no_pod(case: Case) -> Cause | None:
         return None
     if case.count(PENDING, RUNNING, SUCCEEDED, FAILED) or case.turned_at is None:
         return None
+    if run.retries_pods and present.pods:
+        return None  # a pod that is being deleted is replaced only when it has gone
     failed_at = case.failures[-1].failed_at if case.failures else None
     if case.evidence.number and not failed_at:
         return None  # nothing says when the restart began, so it may only just have
@@ -184,7 +186,8 @@ def _who_owes(case: Case) -> str:
     if any(job.is_suspended for job in jobs.values()):
         return "its Jobs are suspended though it is not; check what manages them, such as Kueue"
     owner = "Job" if jobs else case.run.kind
-    return f"no Event says why; check that the {owner} controller is running"
+    other = case.run.pods_may_wait_for and f", and check {case.run.pods_may_wait_for}"
+    return f"no Event says why; check that the {owner} controller is running{other}"
 
 
 def _what_runs(case: Case, healthy: int) -> str:

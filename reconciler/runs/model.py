@@ -81,6 +81,8 @@ class Run(Value, frozen=True, kw_only=True):
     retries_pods: bool = False
     # It replaces a failed pod at once, before that pod's peers notice, and keeps no count of that.
     replaces_at_once: bool = False
+    # What else to check when no pod comes, besides its controller.
+    pods_may_wait_for: str = ""
     # These groups can make it succeed while other pods still run.
     decided_by: tuple[str, ...] = ()
     # How often the whole run has been restarted.

@@ -232,6 +232,8 @@ class Suspects:
             return suspect.retried or suspect.replaced or culprit.failed_at >= end.failed_at
         if not suspect.retried:
             return False
+        if self.replaces_at_once and culprit.failed_at > end.failed_at + ONE_COLLAPSE:
+            return True  # such a run leaves its pods behind, and they may fail at any time
         if "FailedIndexes" in end.reason:  # the Job ends only when its other indexes have
             return suspect.replaced
         if not (end.replicated_job or end.reason == "PodFailurePolicy" or suspect.replaced):

@@ -5,8 +5,10 @@ import threading
 
 import pytest
 
+from reconciler.kinds.kubeflow import PYTORCHJOB
 from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.postgres import USER
+from tests.kinds.timeline import Timeline
 from tests.support.accounts import Account
 from tests.support.logs import complaint, log, own_error
 from tests.support.objects import READY_POD, crashed, jobset, replicated, worker
@@ -68,6 +70,29 @@ def test_a_rank_that_prints_its_error_late_is_named_and_quoted(start, scene, api
     events = f"/api/v1/namespaces/{scene.namespace}/events"
     eventually(lambda: any("rank-2" in each["message"] for each in api.get(events)["items"]))
     assert running.metric("reconciler_log_requests_total", result="missed") == 1
+
+
+def test_a_pytorchjobs_culprit_comes_from_its_logs(start, scene, api, cluster, db, kubelet):
+    start("--logs", "--silent-after", "0", "--controllers", "pytorchjob")
+    line = Timeline.of_replicas(PYTORCHJOB, "Never", Master=1, Worker=1)
+    run, pods = scene.create(line.run), []
+    owner = {key: run[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    owner |= {key: run["metadata"][key] for key in ("name", "uid")}
+    for name, text in (("master-0", complaint()), ("worker-0", own_error())):
+        item = line.pods(0, READY_POD, name, ownerReferences=[owner]).lines[-1]["object"]
+        item["spec"]["nodeName"], kubelet.logs[name] = kubelet.node, text
+        pods.append(scene.create(item))
+    api.set_status(pods[0], crashed())
+    api.set_status(run, line.fails(5, "1 Master replica(s) failed.").run["status"])
+    failures = "SELECT rank, scope, cause FROM reconciler.run_failures"
+    eventually(lambda: db.tuples(failures), [("worker/0", "one", "Exception")])
+    eventually(lambda: db.tuples("SELECT pod FROM reconciler.failure_logs"), [("worker-0",)])
+    for words in (
+        ("describe", "pytorchjob", "train", "--database-url", db.url),
+        ("why", "train", "-n", scene.namespace, "--kubeconfig", cluster.kubeconfig),
+    ):
+        told = cli(*words).stdout
+        assert "worker/0 (pod worker-0" in told and 'File "train.py", line 9' in told
 
 
 def test_excerpts_go_at_their_own_age(start, api, db, train):

@@ -64,6 +64,10 @@ def test_recordings(launch, cluster, api, db, namespace):
         assert JOB_STORIES[space]["train"].words[-1] in answer
     answer = ask("why", "train", "--kubeconfig", cluster.kubeconfig, space="trainjob/fails")
     assert answer.startswith("TrainJob ") and "\nJobSet " not in answer
+    assert "Events tell that pod train-node-0-1-mhnr9 had crashed" in answer
+    space = "pytorchjob/backoff-limit"
+    answer = ask("why", "train", "--kubeconfig", cluster.kubeconfig, space=space)
+    assert "train-worker-1 had crashed: container pytorch exited with code 1: Runtime" in answer
     never = spaces["pytorchjob/never"]
     assert running.metric("reconciler_pytorchjobs", namespace=never, phase="RetryableFailure") == 1
     events = f"/api/v1/namespaces/{never}/events?fieldSelector=reportingComponent=reconciler"

@@ -221,3 +221,20 @@ def test_a_refusal_is_told_after_the_first_pods_of_a_long_job_have_succeeded():
     line.pods(60, ended(0, 60), "main-0").says(61, succeeded=1)
     line.add(62, warning(line.run, "FailedCreate", "exceeded quota: team", 62))
     assert line.play().row.message == "1 pod can't be created: exceeded quota: team"
+
+
+def test_a_pod_that_was_left_behind_is_not_blamed_for_the_end():
+    line = gang("Never").removes(60, "worker-1").fails(60, REPLICA_FAILED)
+    for player in line.pods(660, ended(1, 660), "master-0").snapshots():
+        assert blamed(player) == (None, "PyTorchJobFailed")
+
+
+def test_a_job_with_no_pods_may_wait_for_its_gang_scheduler():
+    player = Timeline.of_replicas(PYTORCHJOB, "Never", Master=1).play(until=3000)
+    assert (player.row.cause, "check its PodGroup" in player.row.message) == ("NoPod", True)
+
+
+def test_a_job_whose_only_pod_is_being_drained_is_not_stuck_for_want_of_pods():
+    line = Timeline.of_replicas(PYTORCHJOB, "OnFailure", Master=1).pods(0, up(), "master-0")
+    line.deletes(3000, "master-0").says(3000, "Restarting")
+    assert [player.row.cause for player in line.plays()] == [None] * 3
