@@ -1,0 +1,15 @@
+"""What webhooks and alerts both ask about a stored object `o`."""
+
+from datetime import timedelta
+
+# This leaves a second to notice that the wait is over, so that a failure is told within ten.
+LOG_WAIT = timedelta(seconds=9)
+
+# A JobSet that a recorded TrainJob owns is told of under the TrainJob's name alone.
+IS_TOLD = """(o.attempt IS NULL OR EXISTS (
+    SELECT FROM reconciler.runs AS r WHERE (r.cluster, r.uid) = (o.cluster, o.uid) OFFSET 0))"""
+
+# An excerpt shows that logs were read, and the scope that they were enough to place the blame.
+LOGS_HAVE_TOLD = """EXISTS (
+    SELECT FROM reconciler.failures AS f JOIN reconciler.excerpts USING (cluster, uid, attempt, pod)
+    WHERE (cluster, uid, attempt) = (o.cluster, o.uid, {attempt}) AND f.scope <> 'unknown')"""

@@ -1,0 +1,142 @@
+"""The webhooks of one scope that its receiver has yet to take."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+
+from reconciler.model.rows import Value
+from reconciler.store.batch import FENCE
+from reconciler.store.connection import Connection
+from reconciler.store.findings import LOG_WAIT, LOGS_HAVE_TOLD
+
+# A receiver that breaks on Friday evening and is mended on Monday misses nothing.
+KEPT_FOR = timedelta(days=3)
+# The first log that is read may seem enough, so the other ranks' logs get this long to come in.
+_SHORTEST_WAIT = timedelta(seconds=2)
+
+_OURS = "q.scope_id = (SELECT id FROM fence)"
+# A pod is retried within its attempt, so that attempt's failure may be a later one than we tell of.
+_FAILED_SINCE = """EXISTS (
+    SELECT FROM reconciler.objects AS o
+    WHERE (o.cluster, o.uid, o.attempt) = (q.cluster, q.uid, q.attempt)
+        AND o.details ? 'error_kind')"""
+# While the object is still in the state that a webhook has waited on, its row has the best words.
+_COMPLETE = f"""
+WITH {FENCE},
+completed AS (
+    UPDATE reconciler.webhook_queue AS q SET due_at = now(), data = q.data
+        || coalesce((
+            SELECT jsonb_build_object('reason', reason, 'cause', cause, 'message', message)
+            FROM reconciler.objects AS o
+            WHERE (o.cluster, o.uid) = (q.cluster, q.uid) AND q.waits
+                AND o.phase = q.data ->> 'phase'
+                AND o.attempt IS NOT DISTINCT FROM (q.data ->> 'attempt')::int
+                AND (q.type = 'failed' OR o.reason = q.data ->> 'reason')), '{{}}')
+        || jsonb_build_object('failure', (
+            SELECT to_jsonb(f) - '{{cluster,kind,uid}}'::text[] FROM reconciler.run_failures AS f
+            WHERE (f.cluster, f.uid, f.attempt) = (q.cluster, q.uid, q.attempt)
+                AND NOT (q.type = 'restarted' AND {_FAILED_SINCE})))
+    WHERE {_OURS} AND due_at IS NULL AND (
+        NOT waits OR queued_at <= now() - $2::interval
+        OR queued_at <= now() - $3::interval AND EXISTS (
+            SELECT FROM reconciler.objects AS o
+            WHERE (o.cluster, o.uid) = (q.cluster, q.uid)
+                AND {LOGS_HAVE_TOLD.format(attempt="q.attempt")}))
+    RETURNING 1)
+SELECT count(*), (SELECT count(*) FROM reconciler.webhook_queue AS q
+                  WHERE {_OURS} AND due_at IS NULL) - count(*)
+FROM completed
+"""
+# Only each object's oldest webhook may be posted, whichever scope has queued the others.
+_NEXT = f"""
+WITH {FENCE}
+SELECT jsonb_build_object(
+    'position', position, 'id', id, 'type', type, 'data', data, 'tries', tries,
+    'due_in', extract(epoch FROM due_at - now()))::text
+FROM reconciler.webhook_queue AS q
+WHERE {_OURS} AND due_at IS NOT NULL AND NOT EXISTS (
+    SELECT FROM reconciler.webhook_queue AS older
+    WHERE (older.uid, older.cluster) = (q.uid, q.cluster) AND older.position < q.position OFFSET 0)
+ORDER BY due_at LIMIT $2
+"""
+_SETTLE = f"""
+WITH {FENCE},
+done AS (DELETE FROM reconciler.webhook_queue AS q WHERE {_OURS} AND position = ANY($2))
+UPDATE reconciler.webhook_queue AS q
+SET tries = tries + 1, due_at = now() + make_interval(secs => again.seconds)
+FROM unnest($3::int8[], $4::float8[]) AS again(position, seconds)
+WHERE {_OURS} AND q.position = again.position
+"""
+_ADOPT = f"""
+WITH {FENCE}
+UPDATE reconciler.webhook_queue AS q SET scope_id = (SELECT id FROM fence)
+WHERE scope_id = ANY(ARRAY(
+        SELECT s.id FROM reconciler.scopes AS s JOIN fence USING (cluster, kind)
+        WHERE s.id <> fence.id))
+    AND (SELECT id FROM fence) = (
+        SELECT scope_id FROM reconciler.objects WHERE (cluster, uid) = (q.cluster, q.uid))
+"""
+# This also removes what scopes that are gone have left behind.
+_EXPIRE = f"""
+WITH {FENCE},
+gone AS (
+    DELETE FROM reconciler.webhook_queue AS q USING fence
+    WHERE q.cluster = fence.cluster AND data ->> 'kind' = fence.kind
+        AND queued_at < now() - $2::interval
+    RETURNING 1)
+SELECT count(*) FROM gone
+"""
+_BACKLOG = f"""
+WITH {FENCE} SELECT count(*), min(queued_at) FROM reconciler.webhook_queue AS q WHERE {_OURS}
+"""
+
+
+class Webhook(Value, frozen=True):
+    position: int
+    id: str
+    type: str
+    data: dict[str, Any]
+    tries: int
+    # It may be posted in this many seconds.
+    due_in: float
+
+
+class Backlog(NamedTuple):
+    size: int = 0
+    oldest: datetime | None = None
+
+
+async def complete(connection: Connection, token: uuid.UUID | None) -> tuple[int, int]:
+    """Make the webhooks due that needn't wait for logs. Return how many are, and how many wait."""
+    [(completed, waiting)] = await connection.fetch(_COMPLETE, token, LOG_WAIT, _SHORTEST_WAIT)
+    return completed, waiting
+
+
+async def upcoming(connection: Connection, token: uuid.UUID | None, most: int) -> list[Webhook]:
+    """Return the webhooks that are due soonest, at most one for each object."""
+    rows = await connection.fetch(_NEXT, token, most)
+    return [msgspec.json.decode(text, type=Webhook) for (text,) in rows]
+
+
+async def settle(
+    connection: Connection, token: uuid.UUID | None, done: Sequence[int], again: Mapping[int, float]
+) -> None:
+    """Remove some webhooks, and put others off by so many seconds. Both are given by position."""
+    await connection.fetch(_SETTLE, token, done, list(again), list(again.values()))
+
+
+async def adopt(connection: Connection, token: uuid.UUID | None) -> None:
+    """Take over the webhooks about objects that have moved into our scope."""
+    await connection.fetch(_ADOPT, token)
+
+
+async def expire(connection: Connection, token: uuid.UUID | None) -> int:
+    return int(await connection.value(_EXPIRE, token, KEPT_FOR))
+
+
+async def backlog(connection: Connection, token: uuid.UUID | None) -> Backlog:
+    [row] = await connection.fetch(_BACKLOG, token)
+    return Backlog(*row)
