@@ -1,0 +1,58 @@
+"""A webhook as a CloudEvents 1.0 event in JSON."""
+
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from reconciler.outputs.notifications import occasions, wording
+from reconciler.store.webhook_queue import Webhook
+
+CONTENT_TYPE = "application/cloudevents+json; charset=utf-8"
+
+_VERBS = {
+    occasions.FAILED: "failed",
+    occasions.STUCK: "is stuck",
+    occasions.RESTARTED: "restarted",
+    occasions.SUCCEEDED: "succeeded",
+}
+
+
+def event_id(data: dict[str, Any]) -> uuid.UUID:
+    """A transition that is written again after a failover gets a new `id`, but keeps all this."""
+    name = f"{data['uid']} {_in_utc(data['at']).isoformat()} {data['phase']} {data['reason']}"
+    return uuid.uuid5(uuid.NAMESPACE_OID, name)
+
+
+def encode(webhook: Webhook) -> bytes:
+    data: dict[str, Any] = webhook.data | {"at": _in_utc(webhook.data["at"])}
+    if failure := data["failure"]:
+        data["failure"] = dict(sorted(failure.items()), failed_at=_in_utc(failure["failed_at"]))
+    event = {
+        "specversion": "1.0",
+        "id": webhook.id,
+        "source": f"/reconciler/{quote(data['cluster'], safe='')}",
+        "type": f"reconciler.{webhook.type}",
+        "subject": "/".join(filter(None, (data["kind"], data["namespace"], data["name"]))),
+        "time": data["at"],
+        "datacontenttype": "application/json",
+        "text": _text(webhook.type, data),
+        "data": dict(sorted(data.items())),
+    }
+    return msgspec.json.encode(event)
+
+
+def _text(sort: str, data: dict[str, Any]) -> str:
+    who = wording.subject(data["cluster"], data["kind"], data["namespace"], data["name"])
+    cause, message, failure = data["cause"], data["message"], data["failure"]
+    if sort == occasions.RESTARTED and failure:  # the run may have recovered while we waited
+        cause = failure["cause"]
+        message = ": ".join(filter(None, (failure["rank"], failure["message"])))
+    return wording.sentence(who, _VERBS.get(sort, f"is now {data['phase']}"), cause, message)
+
+
+def _in_utc(text: str) -> datetime:
+    """PostgreSQL writes times in the zone of its session."""
+    return datetime.fromisoformat(text).astimezone(UTC)

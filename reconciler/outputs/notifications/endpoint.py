@@ -1,0 +1,125 @@
+"""Posts to a URL that may itself be a secret. No part of it, or of an answer, leaves this file."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import aiohttp
+from yarl import URL
+
+from reconciler import __version__
+from reconciler.kube.proxies import SOCKS_SCHEMES, proxy_for
+from reconciler.util.backoff import Backoff
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import utcnow
+
+# Standard Webhooks suggests 15 to 30 seconds.
+ANSWER_SECONDS = 15
+# A mistaken Retry-After must not silence us for days.
+LONGEST_PAUSE_SECONDS = 3600
+# While nothing gets through, requests are spaced out like this, however many are waiting.
+_OUTAGE = Backoff(first=0.1, longest=5)
+# These are the client errors that say "not now" rather than "never".
+_TRY_LATER = (408, 425, 429)
+
+
+class Problem(NamedTuple):
+    cause: str
+    remedy: str
+    is_permanent: bool = False
+
+
+class Endpoint:
+    def __init__(self, url: str, flag: str) -> None:
+        self._flag = flag
+        try:
+            # Quoting it anew would break a URL that carries a signature.
+            self._url = URL(url, encoded=True)
+            self._proxy = proxy_for(urlsplit(url), None)
+        except ValueError:
+            raise ReconcilerError(f"can't use {flag}; check it, and any HTTPS_PROXY") from None
+        if self._proxy and urlsplit(self._proxy).scheme in SOCKS_SCHEMES:
+            raise ReconcilerError(f"{flag} can't go through a SOCKS proxy; add it to NO_PROXY")
+        self._clock = asyncio.get_running_loop().time
+        self._failures = 0
+        self._asked_to_wait_until = self._failed_until = 0.0
+        self._session = aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(ANSWER_SECONDS),
+            headers={"User-Agent": f"reconciler/{__version__}"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    @property
+    def pause(self) -> float:
+        """No request should be made for this many seconds."""
+        return max(0, max(self._asked_to_wait_until, self._failed_until) - self._clock())
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def post(self, body: bytes, headers: Mapping[str, str]) -> Problem | None:
+        problem = await self._try(body, headers)
+        if problem is None or problem.is_permanent:
+            self._failures, self._failed_until = 0, 0
+        elif self._clock() >= self._failed_until:  # requests that fail together count once
+            self._failed_until = self._clock() + _OUTAGE.delay(self._failures)
+            self._failures += 1
+        return problem
+
+    async def _try(self, body: bytes, headers: Mapping[str, str]) -> Problem | None:
+        try:
+            async with self._session.post(
+                self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+            ) as response:
+                status, wait = response.status, response.headers.get("Retry-After", "")
+        except Exception as error:  # any error may quote the URL, so none may reach a traceback
+            return self._problem_of_error(error)
+        problem = self._problem_of_status(status)
+        if problem and not problem.is_permanent:
+            until = self._clock() + retry_after(wait)
+            self._asked_to_wait_until = max(self._asked_to_wait_until, until)
+        return problem
+
+    def _problem_of_status(self, status: int) -> Problem | None:
+        cause = f"HTTP {status}"
+        if 200 <= status < 300:
+            return None
+        if 300 <= status < 400:
+            return Problem(cause, f"redirects are not followed; set {self._flag} to the new URL")
+        if status == 429:
+            return Problem(cause, "raise the receiver's rate limit, or send it less")
+        if status in (401, 403):
+            return Problem(cause, f"check the credentials in {self._flag}, and any secret", True)
+        if 400 <= status < 500 and status not in _TRY_LATER:
+            return Problem(cause, f"check {self._flag}, and the receiver's own log", True)
+        return Problem(cause, "look at the receiver's own log")
+
+    def _problem_of_error(self, error: Exception) -> Problem:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            remedy = f"check the host in {self._flag}, or put its CA into SSL_CERT_FILE"
+            return Problem("its certificate isn't trusted", remedy)
+        if isinstance(error, aiohttp.ClientSSLError):
+            return Problem("TLS failed", f"check the scheme and the port in {self._flag}")
+        if isinstance(error, aiohttp.ClientConnectorDNSError):
+            return Problem("its host name wasn't found", f"check {self._flag}")
+        remedy = f"check that the receiver runs, {self._flag}, and any NetworkPolicy or proxy"
+        if isinstance(error, TimeoutError):
+            return Problem(f"no answer in {ANSWER_SECONDS} s", remedy)
+        number = error.errno if isinstance(error, OSError) else None
+        return Problem(os.strerror(number) if number else type(error).__name__, remedy)
+
+
+def retry_after(header: str) -> float:
+    """Return the seconds that the header asks for, as a number or as a date."""
+    try:
+        if header.isdecimal():
+            return min(int(header), LONGEST_PAUSE_SECONDS)
+        date = parsedate_to_datetime(header)
+        seconds = (date.replace(tzinfo=date.tzinfo or UTC) - utcnow()).total_seconds()
+    except (ValueError, OverflowError):
+        return 0
+    return min(max(seconds, 0), LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,81 @@
+"""Runs the webhooks and alerts of all kinds, which share their endpoints and one connection."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
+from typing import Any
+from urllib.parse import urlsplit
+
+from reconciler.outputs.notifications import signing
+from reconciler.outputs.notifications.alerter import Alerter
+from reconciler.outputs.notifications.collector import WebhookCollector
+from reconciler.outputs.notifications.endpoint import Endpoint
+from reconciler.outputs.notifications.sender import WebhookSender
+from reconciler.outputs.notifications.status import Status
+from reconciler.outputs.notifications.switch_off import WebhooksOff
+from reconciler.recording.controller import KindController
+from reconciler.runtime.controller import Context, Part
+from reconciler.runtime.probes import Check
+from reconciler.store.database import Database
+from reconciler.store.shared_connection import SharedConnection
+
+_ALERTS_PATH = "/api/v2/alerts"
+
+
+class Notifier:
+    def __init__(
+        self, controllers: Sequence[KindController[Any]], context: Context, database: Database
+    ) -> None:
+        self._context = context
+        self._connection = SharedConnection(database.url)
+        self._endpoints: list[Endpoint] = []
+        self._parts: list[Part] = []
+        if context.settings.webhook_url:
+            self._add_webhooks(controllers)
+        else:
+            self._parts += [WebhooksOff(each, database) for each in controllers]
+        if context.settings.alertmanager_url:
+            self._add_alerts(controllers)
+
+    def health(self) -> Iterable[Check]:
+        return ()
+
+    def readiness(self) -> Iterable[Check]:
+        for part in self._parts:
+            yield from part.readiness()
+
+    async def run(self) -> None:
+        async with self._connection, AsyncExitStack() as stack:
+            for endpoint in self._endpoints:
+                stack.push_async_callback(endpoint.aclose)
+            async with asyncio.TaskGroup() as tasks:
+                for part in self._parts:
+                    tasks.create_task(part.run())
+
+    async def drain(self) -> None:
+        await asyncio.gather(*(part.drain() for part in self._parts))
+
+    def _add_webhooks(self, controllers: Sequence[KindController[Any]]) -> None:
+        context, connection, settings = self._context, self._connection, self._context.settings
+        if settings.webhook_secret_file:
+            signing.read_keys(settings.webhook_secret_file)  # a bad file ends the program at once
+        endpoint, status = self._open("webhook", settings.webhook_url)
+        for controller in controllers:
+            sender = WebhookSender(controller, connection, status, context, endpoint)
+            collector = WebhookCollector(controller, connection, status, settings, sender)
+            self._parts += [sender, collector]
+
+    def _add_alerts(self, controllers: Sequence[KindController[Any]]) -> None:
+        settings = self._context.settings
+        url = urlsplit(settings.alertmanager_url)
+        path = url.path.rstrip("/").removesuffix(_ALERTS_PATH) + _ALERTS_PATH
+        endpoint, status = self._open("alertmanager", url._replace(path=path).geturl())
+        for each in controllers:
+            self._parts.append(
+                Alerter(each, self._connection, status, endpoint, logs=settings.logs)
+            )
+
+    def _open(self, sink: str, url: str) -> tuple[Endpoint, Status]:
+        context = self._context
+        self._endpoints.append(Endpoint(url, f"--{sink}-url"))
+        return self._endpoints[-1], Status(sink, context.metrics, lambda: context.leadership.held)

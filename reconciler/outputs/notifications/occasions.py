@@ -1,0 +1,66 @@
+"""Which transitions are worth a webhook. One failure or restart spans several, and gets one."""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from reconciler.pods.troubles import CRASH_LOOP
+from reconciler.store.webhook_cursor import State
+
+FAILED, STUCK, RESTARTED, SUCCEEDED = "failed", "stuck", "restarted", "succeeded"
+CHANGED = "changed"
+
+_RESTARTING, _SUCCESS = "Restarting", "Success"
+
+
+class Occasion(NamedTuple):
+    type: str
+    # The attempt whose failure it is about.
+    attempt: int | None = None
+    # The pods' logs may say more about it.
+    has_logs: bool = False
+
+
+def occasion_of(
+    state: State, earlier: Sequence[State], failed_phases: Collection[str], wanted: Collection[str]
+) -> Occasion | None:
+    """Say what a transition is to someone who wants these types. `earlier` is newest first."""
+    before = earlier[0] if earlier else None
+    is_failed = state.phase in failed_phases
+
+    def wants(name: str) -> bool:
+        return name in wanted or "all" in wanted
+
+    if is_failed and wants(FAILED):
+        if not _has_failed_already(earlier, failed_phases):
+            return Occasion(FAILED, state.attempt, state.reason == "ContainerFailed")
+    elif state.stuck and wants(STUCK) and _is_newly_stuck(state, before):
+        return Occasion(FAILED, state.attempt) if is_failed else Occasion(STUCK)
+    elif wants(RESTARTED) and (attempt := _restarted_attempt(state, earlier)) is not None:
+        return Occasion(RESTARTED, attempt, has_logs=True)
+    elif wants(SUCCEEDED) and state.phase == _SUCCESS and not (before and before.phase == _SUCCESS):
+        return Occasion(SUCCEEDED)
+    return Occasion(CHANGED, state.attempt if is_failed else None) if "all" in wanted else None
+
+
+def _has_failed_already(earlier: Sequence[State], failed_phases: Collection[str]) -> bool:
+    """A notebook in a crash loop runs for a moment between its crashes, which is no recovery."""
+    unwell = takewhile(lambda s: s.phase in failed_phases or s.cause == CRASH_LOOP, earlier)
+    return any(each.phase in failed_phases for each in unwell)
+
+
+def _is_newly_stuck(state: State, before: State | None) -> bool:
+    return not (before and before.stuck and before.cause == state.cause)
+
+
+def _restarted_attempt(state: State, earlier: Sequence[State]) -> int | None:
+    """A restart first shows as the reason `Restarting`, or as a new attempt, or as both in turn."""
+    if not earlier or state.attempt is None or (last := earlier[0].attempt) is None:
+        return None
+    if state.attempt <= last:
+        # A run that was suspended in the middle of a restart goes on with that one.
+        begins = earlier[0].reason not in (_RESTARTING, "Requeued")
+        return state.attempt if state.reason == _RESTARTING and begins else None
+    prior = next((s for s in earlier if (s.reason, s.attempt) != (_RESTARTING, last)), None)
+    was_told = earlier[0].reason == _RESTARTING and prior is not None and prior.attempt == last
+    return None if was_told and state.attempt == last + 1 else state.attempt - 1

@@ -1,0 +1,30 @@
+"""The one sentence that a chat shows."""
+
+import re
+
+from reconciler.settings import Settings
+from reconciler.util.text import printable
+
+# A chat folds longer messages, and the whole text travels beside the sentence.
+_LONGEST_QUOTE = 500
+_EVERYONE = re.compile(r"@(?=(all|channel|everyone|here)\b)", re.IGNORECASE)
+_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "'"})
+
+
+def subject(cluster: str, kind: str, namespace: str, name: str) -> str:
+    """Kubernetes allows no markup in these names, but a cluster's name may be any text."""
+    place = "" if cluster == Settings.cluster_name else f" in {_quoted(cluster)}"
+    return f"{kind} {namespace}/{name}{place}" if namespace else f"{kind} {name}{place}"
+
+
+def sentence(who: str, what: str, cause: str | None, message: str) -> str:
+    detail = message if not cause or message.startswith(cause) else f"{cause}: {message}"
+    return f"{who} {what}: {_quoted(detail)}" if detail else f"{who} {what}"
+
+
+def _quoted(text: str) -> str:
+    """Markdown formats nothing in a code span. Slack still reads its brackets there."""
+    line = printable(text)
+    if len(line) > _LONGEST_QUOTE:
+        line = line[: _LONGEST_QUOTE - 1] + "…"
+    return "`" + _EVERYONE.sub("@\N{ZERO WIDTH SPACE}", line.translate(_ESCAPES)) + "`"

@@ -1,0 +1,139 @@
+"""Alerts through a real Alertmanager, with the manual's routes, to a receiver."""
+
+import json
+import os
+import shutil
+import sys
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from reconciler.sandbox.processes import Server, free_port
+from tests.support.manual import examples
+from tests.support.objects import (
+    READY,
+    condition,
+    copied,
+    crashed,
+    exited,
+    jobset,
+    waiting,
+    worker,
+)
+from tests.support.waiting import eventually
+
+RENEWING_OFTEN = {
+    "command": [
+        *(sys.executable, "-c"),
+        "from reconciler.outputs.notifications import alerter; alerter.RENEW_SECONDS = 0.3;"
+        "from reconciler.cli import main; main()",
+    ],
+    "cwd": Path(__file__).parents[2],
+}
+UNSCHEDULABLE = copied({}, condition("PodScheduled", "False", "Unschedulable", 0, "no room"))
+
+
+class Alertmanager:
+    def __init__(self, program, folder, receiver):
+        config = yaml.safe_load(examples("notifications", "yaml")[0])
+        config["route"] |= {"group_wait": "0s", "group_interval": "100ms"}
+        for each in config["receivers"]:
+            [target] = each.get("slack_configs") or each["pagerduty_configs"]
+            key = "api_url" if "api_url" in target else "url"
+            target[key] = f"{receiver.url}/{each['name']}"
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        address = f"127.0.0.1:{free_port()}"
+        self.url, self._log = f"http://{address}", folder / "alertmanager.log"
+        self._command = [
+            *(program, f"--config.file={folder}/config.yaml", f"--storage.path={folder}/data"),
+            *(f"--web.listen-address={address}", "--cluster.listen-address="),
+        ]
+
+    def start(self):
+        self._server = Server(self._command, self._log)
+        self._server.wait_until(lambda: self.alerts() is not None)
+
+    def stop(self):
+        self._server.stop()
+
+    def alerts(self):
+        with suppress(OSError), urllib.request.urlopen(f"{self.url}/api/v2/alerts") as answer:
+            return json.load(answer)
+
+    def firing(self):
+        labels = (each["labels"] for each in self.alerts())
+        return sorted((each["name"], each["alertname"], each["cause"]) for each in labels)
+
+
+@pytest.fixture
+def alertmanager(tmp_path, receiver):
+    program = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
+    if program is None:
+        why = "Alertmanager is not installed; Debian has it in the package prometheus-alertmanager"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+    server = Alertmanager(program, tmp_path, receiver)
+    server.start()
+    yield server
+    server.stop()
+
+
+def heard(receiver, path, *words):
+    bodies = (json.dumps(each.json) for each in receiver.requests if each.path == path)
+    return any(all(word in body for word in words) for body in bodies)
+
+
+def test_alerts_are_routed_and_resolved_across_a_restart(start, scene, api, alertmanager, receiver):
+    flags = ("--alertmanager-url", alertmanager.url, "--team-label", "team", "--stuck-after", "0")
+    running = start(*flags)
+    run = scene.create(jobset(labels={"team": "vision"}))
+    scene.create(worker(2, crashed(137, reason="OOMKilled"), of=run, name="train-workers-0-2"))
+    [alert] = eventually(alertmanager.alerts)
+    alert = json.loads(json.dumps(alert).replace(scene.namespace, "research"))
+    shown = json.loads(examples("notifications", "json")[0])
+    assert {key: alert[key] for key in shown} == shown
+
+    lost = scene.create(jobset(name="lost"))
+    scene.create(worker(0, crashed() | {"reason": "NodeLost"}, of=lost))
+    lab = scene.notebook("lab", UNSCHEDULABLE, labels={"team": "vision"})
+    other = scene.notebook("other", copied(exited(1)))
+    eventually(lambda: heard(receiver, "/vision", "FIRING", "train failed: `OOMKilled"))
+    eventually(lambda: heard(receiver, "/vision", "FIRING", "lab is stuck"))
+    eventually(lambda: heard(receiver, "/platform", f"HostMaintenance in {scene.namespace}"))
+    eventually(lambda: heard(receiver, "/everyone-else", "other failed"))
+    assert not heard(receiver, "/everyone-else", "train") and not heard(
+        receiver, "/vision", "other"
+    )
+
+    running.kill()
+    api.set_status(lab, READY)
+    api.set_status(other, copied(waiting("InvalidImageName")))
+    start(*flags)
+    runs = [("lost", "WorkloadFailed", "HostMaintenance"), ("train", "WorkloadFailed", "OOMKilled")]
+    changed = ("other", "WorkloadFailed", "InvalidImageName")
+    eventually(alertmanager.firing, sorted([*runs, changed]))
+    eventually(lambda: heard(receiver, "/vision", "RESOLVED", "lab is stuck"))
+    api.delete(other)
+    eventually(alertmanager.firing, runs)
+    eventually(lambda: scene.db.value("SELECT count(*) FROM reconciler.alerts"), 2)
+
+
+def test_alerts_come_back_to_a_restarted_alertmanager_while_its_table_cant_be_read(
+    start, scene, db, alertmanager
+):
+    flags = ("--alertmanager-url", f"{alertmanager.url}/", "--controllers", "notebook")
+    scene.notebook("lab", copied(exited(1)))
+    running = start(*flags, **RENEWING_OFTEN)
+    firing = eventually(alertmanager.firing)
+    alertmanager.stop()
+    eventually(lambda: running.metric("reconciler_notifications_up", sink="alertmanager"), 0)
+    assert "--alertmanager-url" in running.logs("can't deliver")[0]["remedy"]
+    db.execute("ALTER TABLE reconciler.alerts RENAME TO away")
+    eventually(lambda: len(running.logs("can't deliver")) > 1)
+    alertmanager.start()
+    eventually(alertmanager.firing, firing)
+    db.execute("ALTER TABLE reconciler.away RENAME TO alerts")
+    eventually(lambda: running.metric("reconciler_notifications_up"), 1)
+    assert alertmanager.url not in running.output
