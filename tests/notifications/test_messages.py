@@ -80,7 +80,7 @@ def test_a_stuck_object_is_told_of_again_only_for_a_new_cause():
 MARKUP = ["<!channel>", "<http://a|b>", "@here", "@ALL", "`", "```", "[a](b)", "\n", "\x1b", "&"]
 
 
-@given(st.lists(st.sampled_from(MARKUP) | st.text(max_size=200)).map("".join))
+@given(st.lists(st.sampled_from(MARKUP) | st.text("ab @é…\u202e", max_size=200)).map("".join))
 def test_markup_stays_inside_one_code_span(message):
     text = wording.sentence("Job a/b", "failed", "Cause", message)
     assert re.fullmatch(r"Job a/b failed: `[^`<>\x00-\x1f]+`", text)
