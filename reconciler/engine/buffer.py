@@ -100,8 +100,9 @@ class RowBuffer(Generic[D]):
         """Note a successful write, and return when we heard of its change."""
         record = write.record
         heard_at = self.dirty.pop(record.row.uid, None)
-        self.undone.discard(record.row.uid)
         if entry := self.entries.get(record.row.uid):
+            if entry.record is record:  # a restore may have been noticed while the statement ran
+                self.undone.discard(record.row.uid)
             seq = write.seq + len(write.transitions)
             entry.stored = Stored(record, seq, write.revision + 1, ours=True)
             if entry.backlog:
