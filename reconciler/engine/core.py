@@ -128,9 +128,10 @@ class Engine(Generic[D]):
         version = self.versions.get(uid)
         previous = entry.record.row if entry else None
         if version is not None:
-            if previous and uid in self._undone:
+            if entry and uid in self._undone:
                 self._undone.remove(uid)
-                previous = self._keep_what_still_holds(previous, now)
+                self.buffer.undone.add(uid)  # a write may have come between the notice and now
+                previous = self._keep_what_still_holds(entry, now)
             elif entry and entry.unread:
                 self.tracker.restore(entry.unread, now)
             verdict = self.tracker.judge(uid, previous, removal.at if removal else now)
@@ -200,12 +201,19 @@ class Engine(Generic[D]):
         self.removals.pop(uid, None)
         self._forget_evidence(uid)
 
-    def _keep_what_still_holds(self, row: Row[D], now: datetime) -> Row[D]:
+    def _keep_what_still_holds(self, entry: Entry[D], now: datetime) -> Row[D]:
         """Of an undone row, only the failures from before the present attempt are still true."""
+        row = entry.record.row
         fresh = self.tracker.judge(row.uid, None, now).row
+        known = {failure.attempt: failure for failure in row.failures}
+        for theirs in entry.unread.failures if entry.unread else ():
+            if theirs.pod or theirs.attempt not in known:
+                known[theirs.attempt] = theirs
         kept = replace(
             fresh,
-            failures=tuple(f for f in row.failures if f.attempt < (fresh.attempt or 0)),
+            failures=tuple(
+                known[number] for number in sorted(known) if number < (fresh.attempt or 0)
+            ),
             last_failure_reason=row.last_failure_reason,
             last_failure_at=row.last_failure_at,
         )
