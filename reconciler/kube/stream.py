@@ -1,7 +1,6 @@
 """Keeps the cache of one resource in one namespace current, through every kind of failure."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -10,11 +9,10 @@ import structlog
 
 from reconciler.kube import relist
 from reconciler.kube.continuity import WATCH_SECONDS_OF, Check, Continuity
-from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError, explain
+from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError
+from reconciler.kube.recovery import SHORTEST_WATCH_SECONDS, Recovery
 from reconciler.kube.watch import ListWatch, Undecodable
 from reconciler.model.objects import Change, Identity, Object
-from reconciler.util.backoff import Backoff
-from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import LONG_AGO, utcnow
 
 if TYPE_CHECKING:
@@ -24,22 +22,14 @@ log = structlog.get_logger()
 
 T = TypeVar("T", bound=Object)
 
-# These are client-go's timings.
-BACKOFF = Backoff(first=0.8, longest=30)
-# We ask for an absent resource often enough to start within 10 s of its CRD appearing.
-ABSENT_POLL_SECONDS = 5
-# A watch that ends sooner than this didn't work, whatever its status.
-SHORTEST_WATCH_SECONDS = 1
 # A watch that breaks after this long did work, so the next one needn't wait any longer for it.
 _STEADY_WATCH_SECONDS = 3
 # If this many watches in a row are accepted and never end, a proxy is holding their events back.
 _MUTE_WATCHES = 2
-# Whatever Retry-After asks for, we try again before we would count as deaf.
-LONGEST_WAIT_SECONDS = 120
+# A watch that is cut after this long was cut for idling, as a load balancer does to a quiet one.
+_IDLE_CUT_SECONDS = 30
 # After delivering this many objects of a list, we let the probes and the Lease run.
 OBJECTS_A_TURN = 1000
-# After this many failed lists in a row, the start no longer waits for an optional resource.
-_OPTIONAL_TRIES = 3
 
 
 class Stream(Generic[T]):
@@ -66,14 +56,13 @@ class Stream(Generic[T]):
         self.missing = False
         self.contact_at = self._clock()
         self._continuity = Continuity(self._clock)
+        self._recovery = Recovery(self, informer, source, self._continuity, self._log)
         self.error = ""
         # Where to resume from; None calls for a list.
         self._version: str | None = None
         # The resourceVersion up to which everything has been delivered.
         self.position = 0
-        self._failures = 0
         self._mute_watches = 0
-        self._listed_at = -math.inf
         # The cluster's newest version, and when we asked for it.
         self._newest = (0, LONG_AGO)
 
@@ -100,7 +89,7 @@ class Stream(Generic[T]):
                 await self._source.list_all(self._take_page)
                 return
             except KubeError:  # the stream's own requests meet the same error, and log it
-                await asyncio.sleep(BACKOFF.delay(self._failures))
+                await asyncio.sleep(self._recovery.next_delay)
 
     async def run(self) -> None:
         self.contact_at = self._clock()
@@ -111,7 +100,19 @@ class Stream(Generic[T]):
                 verb = "watch"
                 await self._watch(self._version or "")
             except KubeError as error:
-                await asyncio.sleep(await self._recover(error, verb))
+                await asyncio.sleep(await self._recovery.recover(error, verb))
+
+    def list_next(self) -> None:
+        self._version = None
+
+    def drop_cache(self) -> list[T]:
+        """Return the objects that were cached, none of which has been reported as gone yet."""
+        cached, self.cache, self._version, self.position = self.cache, {}, None, 0
+        return list(cached.values())
+
+    async def note_crd_gone(self) -> None:
+        self.gone, self.position = True, 0
+        await self._replace_cache((), "")
 
     async def _list_if_needed(self) -> None:
         """Make sure that the cache fits the version that we are about to watch from."""
@@ -157,7 +158,7 @@ class Stream(Generic[T]):
             self._log.info("watching", objects=len(self.cache))
         self.synced = True
         self.absent = self.gone = self.missing = False
-        self._listed_at = self.contact_at = self._clock()
+        self._recovery.listed_at = self.contact_at = self._clock()
         self._continuity.note_listed(began)
         self._informer.note_progress()
 
@@ -222,10 +223,10 @@ class Stream(Generic[T]):
             self._mute_watches += quiet
         else:
             self._continuity.note_watch_ended(quiet)
-            if seconds >= BACKOFF.longest:
-                self._mute_watches = 0  # cut for idling, as a load balancer does to a quiet one
+            if seconds >= _IDLE_CUT_SECONDS:
+                self._mute_watches = 0
         if seconds >= _STEADY_WATCH_SECONDS:
-            self._failures = 0
+            self._recovery.failures = 0
 
     async def _take_in(self, lines: list[bytes], accepted_at: float) -> None:
         now, version = utcnow(), self._version
@@ -277,78 +278,4 @@ class Stream(Generic[T]):
         self._continuity.note_delivery(accepted_at)
         if self.error:
             self._log.info("the watch works again")
-        self.error, self._failures = "", 0
-
-    async def _recover(self, error: KubeError, verb: str) -> float:
-        """Decide how to go on after a failure, and return how long to wait first."""
-        code = error.code if isinstance(error, ApiError) else 0
-        verbs = "verbs list and watch" if self._informer.if_missing else f"verb {verb}"
-        complaint = explain(error, f"the {verbs} on {self._informer.resource.name}")
-        if self._informer.if_missing and self._can_do_without(code):
-            return self._go_on_without(complaint, code)
-        if code == 404 and self._informer.resource.is_custom:
-            return await self._note_absence()
-        if code == 400 and not self.synced:
-            raise ReconcilerError(f"can't {verb} {self._informer.resource.name}: {error}")
-        if isinstance(error, ApiError) and error.version_is_lost and verb == "watch":
-            self._version = None
-            # That is ordinary after a quiet spell, but not straight after a list.
-            if self._clock() - self._listed_at > SHORTEST_WATCH_SECONDS:
-                return 0
-        self._failures += 1
-        self._continuity.note_failure(error)
-        if complaint != self.error:
-            self._log.warning(f"can't {verb}; will keep trying", error=complaint)
-        self.error = complaint
-        self._informer.note_failure()
-        wait = max(error.retry_after, BACKOFF.delay(self._failures - 1))
-        return min(wait, LONGEST_WAIT_SECONDS)
-
-    def _can_do_without(self, code: int) -> bool:
-        has_nothing = self.missing or not self.synced
-        is_hopeless = code == 400 or self._failures + 1 >= _OPTIONAL_TRIES
-        return code in (403, 404) or (has_nothing and is_hopeless)
-
-    def _go_on_without(self, complaint: str, code: int) -> float:
-        """Drop what we have of an optional resource, since it would go stale unnoticed."""
-        now, cached, self.cache = utcnow(), self.cache, {}
-        self._version, self.position, self._failures = None, 0, self._failures + 1
-        self.contact_at = self._clock()
-        self._continuity.note_listed(self.contact_at)
-        if not self.missing:
-            self.missing, self.absent = True, code == 404
-            report = self._log.info if self.absent else self._log.warning
-            why = "it is not served" if self.absent else complaint
-            report("going on without this resource", why=why, lost=self._informer.if_missing)
-            self._informer.note_progress()
-        for item in cached.values():
-            self._informer.report(Change.VANISHED, item, now)
-        return ABSENT_POLL_SECONDS if code == 404 else BACKOFF.delay(self._failures - 1)
-
-    async def _note_absence(self) -> float:
-        self._version, self._failures = None, 0
-        # A server that is starting may not know its CRDs yet, so the first 404 proves nothing.
-        if self.absent and not self.gone:
-            await self._check_whether_gone()
-        if not self.cache:  # if it holds objects, we have yet to hear what became of them
-            self.contact_at, self.error = self._clock(), ""
-        if self.gone:
-            self._continuity.note_listed(self.contact_at)
-        if not self.absent:
-            self._log.info("not served; idle until its CRD is installed")
-            self.absent = True
-            self._informer.note_progress()
-        return ABSENT_POLL_SECONDS
-
-    async def _check_whether_gone(self) -> None:
-        try:
-            versions = await self._source.served_as()
-        except KubeError as error:
-            self.error = f"it is not found, and we can't ask why: {error}"
-            return
-        if versions:
-            self.error = f"it is not found, though the server lists it in {', '.join(versions)}"
-            return
-        self.gone, self.position = True, 0
-        await self._replace_cache((), "")
-        self._informer.note_progress()
+        self.error, self._recovery.failures = "", 0

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 
 from reconciler.cli import main
-from reconciler.kube import client, continuity, stream, watch
+from reconciler.kube import client, continuity, recovery, stream, watch
 from reconciler.recording import controller, sync
 from reconciler.runtime import leadership
 from reconciler.store import connection, database, scope
@@ -19,7 +19,8 @@ def replace(owner, **values):
 
 def quick():
     replace(watch, WATCH_SECONDS=(4, 6), OVERDUE_SECONDS=2, LIST_SECONDS=6)
-    replace(stream, BACKOFF=Backoff(0.2, 2), ABSENT_POLL_SECONDS=0.5)
+    replace(recovery, BACKOFF=Backoff(0.2, 2), ABSENT_POLL_SECONDS=0.5)
+    replace(stream, _IDLE_CUT_SECONDS=2)
     replace(continuity, CATCH_UP_SECONDS=2)
     replace(database, PING_SECONDS=1, RETRY=Backoff(0.1, 1))
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)

@@ -12,9 +12,8 @@ import structlog
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from reconciler.kube import continuity, watch
+from reconciler.kube import continuity, recovery, watch
 from reconciler.kube import informer as informers
-from reconciler.kube import stream as streams
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
 from reconciler.model.objects import LabelledObject, Resource
@@ -114,8 +113,8 @@ class Scene:
 
 @pytest.fixture
 async def scene(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "BACKOFF", Backoff(0.02, 1))
-    monkeypatch.setattr(streams, "ABSENT_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(recovery, "BACKOFF", Backoff(0.02, 1))
+    monkeypatch.setattr(recovery, "ABSENT_POLL_SECONDS", 0.02)
     scene = Scene()
     application = web.Application()
     application.router.add_get("/apis/example.com/v1/things", scene.handle)
@@ -208,7 +207,7 @@ async def test_a_silently_dead_connection_is_replaced(scene, monkeypatch):
 async def test_watches_that_are_only_ever_accepted_are_no_contact(scene, monkeypatch):
     monkeypatch.setattr(watch, "WATCH_SECONDS", (1, 1))
     monkeypatch.setattr(watch, "OVERDUE_SECONDS", 0.1)
-    monkeypatch.setattr(streams, "BACKOFF", Backoff(0.02, 0.02))
+    monkeypatch.setattr(recovery, "BACKOFF", Backoff(0.02, 0.02))
     monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 3)
     await scene.play(page())
     await soon(lambda: re.match("no contact.*no answer in time", scene.informer.problem() or ""))
@@ -269,7 +268,7 @@ async def test_a_refusal_is_never_an_empty_list(scene):
 )
 async def test_answers_that_bring_nothing_are_no_contact(scene, monkeypatch, answer, words):
     monkeypatch.setattr(informers, "DEAF_AFTER_SECONDS", 1.5)
-    monkeypatch.setattr(streams, "BACKOFF", Backoff(0.05, 0.05))
+    monkeypatch.setattr(recovery, "BACKOFF", Backoff(0.05, 0.05))
     broken = True
 
     async def respond(request):

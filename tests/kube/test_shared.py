@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 import structlog
 
-from reconciler.kube import stream, watch
+from reconciler.kube import recovery, watch
 from reconciler.kube.client import Client
 from reconciler.kube.shared import SharedInformers
 from reconciler.model.kinds import Watch
@@ -22,8 +22,8 @@ MAPS = Resource("v1", "ConfigMap", "configmaps", Object, "wanted")
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(stream, "ABSENT_POLL_SECONDS", 0.05)
-    monkeypatch.setattr(stream, "BACKOFF", Backoff(0.05, 0.05))
+    monkeypatch.setattr(recovery, "ABSENT_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(recovery, "BACKOFF", Backoff(0.05, 0.05))
     monkeypatch.setattr(watch, "WATCH_SECONDS", (2, 2))
 
 
