@@ -43,6 +43,8 @@ class Client:
         self._source = (kubeconfig, context)
         # When this process last woke from being frozen or held up, on the event loop's clock.
         self.woke_at = -math.inf
+        # When the first of our streams noticed the latest restore of etcd, on the same clock.
+        self.restore_noticed_at = -math.inf
         self._reloading = asyncio.Lock()
         self._renewal: asyncio.Task[None] | None = None
         # Clients whose certificates were replaced, and when. Their watches may still be running.

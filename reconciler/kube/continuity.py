@@ -39,6 +39,8 @@ class Continuity:
         self._clock = clock
         # This is set when the server has been out of our sight for long enough to be restored.
         self.check: Check | None = None
+        # At this time the cache was last known to belong to the history that the cluster has.
+        self.verified_at = -math.inf
         # Every change before this time has been delivered. Mere contact doesn't prove that.
         self._complete_at = -math.inf
         # The latest time for which someone has asked whether that holds.
@@ -57,11 +59,18 @@ class Continuity:
         return self._complete_at > moment
 
     def note_listed(self, began: float) -> None:
-        self._complete_at, self.check = began, None
+        self._complete_at = began
         self._answered_at, self._failures, self._fruitless = self._clock(), 0, 0
+        self.note_verified()
+
+    def note_verified(self) -> None:
+        self.verified_at, self.check = self._clock(), None
 
     def note_delivery(self, accepted_at: float) -> None:
-        if self._clock() - accepted_at > CATCH_UP_SECONDS and not self.check:
+        if self.check:
+            return
+        self.note_verified()
+        if self._clock() - accepted_at > CATCH_UP_SECONDS:
             self._complete_at = self._clock() - CATCH_UP_SECONDS
 
     def note_watch_ended(self, quiet: bool) -> None:

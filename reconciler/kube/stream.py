@@ -146,7 +146,7 @@ class Stream(Generic[T]):
             return
         if await self._replace_cache(items, version):
             self._informer.note_progress()
-        self._continuity.check = None
+        self._continuity.note_verified()
 
     async def _list(self) -> None:
         began = self._clock()
@@ -166,7 +166,12 @@ class Stream(Generic[T]):
         """Report how a list differs from the cache, and return whether it does."""
         now, before, after = utcnow(), self.position, Identity(resource_version=version).version
         self.cache, changes = relist.compare(self.cache, self.unreadable, items, version)
-        restored = 0 < after < before or relist.rewrites_the_past(changes, before)
+        is_proof = 0 < after < before or relist.rewrites_the_past(changes, before)
+        # Objects that a restore took away look merely deleted, so another stream's notice counts.
+        is_known = self._source.restore_noticed_at > self._continuity.verified_at
+        restored = is_proof or (is_known and before > 0 and bool(changes))
+        if is_proof and not is_known:
+            self._source.note_restore()
         if restored:
             self._log.warning("the cluster has gone back in time, as after an etcd restore")
             self._newest = (0, LONG_AGO)

@@ -105,6 +105,13 @@ class ListWatch(Generic[T]):
     def woke_at(self) -> float:
         return self._client.woke_at
 
+    @property
+    def restore_noticed_at(self) -> float:
+        return self._client.restore_noticed_at
+
+    def note_restore(self) -> None:
+        self._client.restore_noticed_at = asyncio.get_running_loop().time()
+
     @asynccontextmanager
     async def watch(
         self, version: str, seconds: int | None = None

@@ -143,6 +143,7 @@ class KindController(Generic[D]):
 
     def _start_over(self, watch: str, intact_until: int) -> None:
         caches, now = self._watches.caches(), utcnow()
+        self._since_restore.note_restore(self._context.client.restore_noticed_at)
         if watch in caches and watch != self.kind.watches[0].name:
             self._since_restore.begin(watch, caches[watch], now)
         # The list's changes were reported in this very turn, so their objects are still unjudged.

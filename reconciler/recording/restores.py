@@ -19,6 +19,13 @@ class EventsSinceRestore:
         # For each watch that has noticed, these are the objects that it had then, and its events.
         self.by_watch: dict[str, tuple[list[Object], list[_Event]]] = {}
         self._until: datetime | None = None
+        self._noticed_at: float | None = None
+
+    def note_restore(self, first_noticed_at: float) -> None:
+        """A further restore may have undone the events that came after the last one."""
+        if first_noticed_at != self._noticed_at:
+            self._noticed_at = first_noticed_at
+            self.by_watch.clear()
 
     def begin(self, watch: str, cached: Iterable[Object], now: datetime) -> None:
         self.by_watch[watch], self._until = (list(cached), []), now + _SPREAD

@@ -108,12 +108,7 @@ def test_etcd_is_restored_from_an_older_snapshot(second, there, proxied, start, 
     proxied.proxy.refusal = None
     running["frozen"].process.send_signal(signal.SIGCONT)
     for name in ("frozen", "cut-off"):
-        try:
-            expect(name, after)
-        except AssertionError:
-            # This known fault comes now and then. Any other difference still fails the test.
-            expect(name, after | {"retried": "Running 1 {3,4}"})
-            pytest.xfail("a replica that missed the restore kept the failure of an undone attempt")
+        expect(name, after)
 
 
 def test_a_crd_that_goes_while_nobody_watches(second, there, proxied, start, db):

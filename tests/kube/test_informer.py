@@ -129,6 +129,7 @@ async def scene(tmp_path, monkeypatch):
         (tmp_path / "config").write_text(json.dumps(config))
         async with Client(str(tmp_path / "config"), None, scene.metrics) as client:
             with structlog.testing.capture_logs() as scene.logs:
+                scene.client = client
                 scene.informer = Informer(client, THINGS, scene.hear, scene.metrics)
                 yield scene
             scene.task.cancel()
@@ -371,6 +372,26 @@ async def test_after_an_outage_the_cache_is_compared_at_its_own_version(scene, v
     assert asked == ["list", *["watch 10"] * 3, "list", "watch 10", "watch 11"]
     assert (scene.requests[4]["resourceVersion"], scene.heard[-1]) == ("10", "SEEN b")
     assert restores == [["SEEN a", "SEEN a"]] * is_restore
+
+
+@pytest.mark.parametrize(
+    ("then", "is_restore"),
+    [(list, True), (lambda: [stream(line("ADDED", thing("b", "11")))], False)],
+    ids=["out of touch since", "has worked since"],
+)
+async def test_objects_that_only_vanish_are_undone_if_another_stream_has_seen_a_restore(
+    scene, then, is_restore
+):
+    async def another_notices(_):
+        await asyncio.sleep(0.01)  # the loop's clock ticks in milliseconds
+        watch.ListWatch(scene.client, THINGS).note_restore()
+        return refusal(503)
+
+    restores = []
+    scene.informer.on_restored.append(restores.append)
+    kept, relisted = thing("kept", "3"), [refusal(410), page(thing("kept", "3"), version="20")]
+    await scene.play(page(kept, thing("undone", "9")), another_notices, *then(), *relisted)
+    assert "VANISHED undone" in scene.heard and restores == [3] * is_restore
 
 
 async def test_a_version_that_cannot_be_compared_is_watched_from_and_then_listed(scene):
