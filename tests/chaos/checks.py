@@ -133,7 +133,8 @@ def fates_of_culprits(workload, db, survivors, everyone, patience):
                 fate = DIED if witnesses else UNSEEN
             else:
                 fate = LOST if (uid,) in with_rows else NO_ROW
-            fates[fate].append(f"{name}, attempt {attempt}, sent to {[r.name for r in witnesses]}")
+            sent = [f"{r.name} at {r.shown_at(uid, attempt):%H:%M:%S.%f}" for r in witnesses]
+            fates[fate].append(f"{name}, attempt {attempt}, sent to {sent}")
     return fates
 
 

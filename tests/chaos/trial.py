@@ -1,11 +1,12 @@
 """Two replicas on real servers, a workload, and faults at random."""
 
 import random
+import shutil
 import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from reconciler.kube.errors import ApiError
 from reconciler.sandbox import crds
@@ -48,8 +49,9 @@ class Trial(Faults):
             with self._background(self.workload.step, 1 / CHANGES_A_SECOND):
                 for number, fault in enumerate(faults, 1):
                     time.sleep(self._random.uniform(0, self._pause))
-                    self._say(f"{number:4} {fault}")
+                    self._say(f"{datetime.now(UTC):%H:%M:%S} {number:4} {fault}")
                     getattr(self, fault)()
+                    assert not self._endings(), self._endings()
             self.figures["faults"] = dict(Counter(faults))
             problems = self._await_truth()
             problems += checks.wrong_history(self.workload, self.db)
@@ -59,9 +61,7 @@ class Trial(Faults):
             problems += [
                 f"{r.name} raised an exception" for r in self._everyone if "Traceback" in r.output
             ]
-            problems += [
-                f"{r.name} ended by itself" for r in self.replicas if r.process.poll() is not None
-            ]
+            problems += self._endings()
             problems += self._await_culprits()
             problems += self._audit_cluster()
             self._count()
@@ -127,12 +127,16 @@ class Trial(Faults):
         finally:
             stop.set()
             thread.join()
-        if errors:
-            raise errors[0]
+            if errors:  # it may be the cause of whatever else is being raised
+                raise errors[0]
 
     def _keep_logs(self):
-        for replica in self._everyone if self._logs else ():
-            (self._logs / f"{replica.name}.log").write_text(replica.output)
+        if self._logs:
+            self._logs.mkdir(parents=True, exist_ok=True)
+            for replica in self._everyone:
+                (self._logs / f"{replica.name}.log").write_text(replica.output)
+            for log in self.folder.glob("*/*.log"):  # those of the servers
+                shutil.copy(log, self._logs)
 
     def _add_replica(self):
         replica = Replica(self, f"replica-{len(self._everyone)}")
@@ -154,7 +158,15 @@ class Trial(Faults):
         return sorted((time, names.get(holder, "")) for time, holder in list(self._acquisitions))
 
     def _leader(self):
-        return eventually(lambda: next((r for r in self.replicas if r.leads), None), seconds=120)
+        def find():
+            assert not self._endings(), self._endings()
+            return next((replica for replica in self.replicas if replica.leads), None)
+
+        return eventually(find, seconds=120)
+
+    def _endings(self):
+        ended = (replica for replica in self.replicas if replica.process.poll() is not None)
+        return [f"{replica.name} ended by itself: {replica.output[-3000:]}" for replica in ended]
 
     def _someone(self):
         return self._random.choice(self.replicas)
