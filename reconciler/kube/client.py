@@ -27,6 +27,8 @@ log = structlog.get_logger()
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
+# The keys that sign tokens have a media type of their own, and are refused without the wildcard.
+_ACCEPTED = f"{JSON}, */*"
 
 # Admission webhooks get 10 s by default; a write that takes twice that is lost.
 REQUEST_SECONDS = 20
@@ -147,7 +149,7 @@ class Client:
             path,
             method,
             query_params=list((query or {}).items()),
-            header_params={"Accept": JSON, "Content-Type": content_type},
+            header_params={"Accept": _ACCEPTED, "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],  # without this, no token is sent
             _preload_content=False,

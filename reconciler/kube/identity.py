@@ -43,6 +43,6 @@ async def _read(client: Client, path: str, shape: type[T]) -> T | None:
     except UndecodableError:
         return None
     except ApiError as error:
-        if error.code in (403, 404, 406):
+        if error.code in (403, 404):
             return None
         raise

@@ -177,6 +177,9 @@ def test_a_second_cluster_under_the_same_name(cluster, second, scene, there, sta
     assert scene.history(ours, "reason") == ["Initializing", "Vanished"]
     start("--kubeconfig", limited.kubeconfig, "--cluster-name", "old")
     there.expect(theirs, cluster="old", deleted_at=None)
+    # A service account without any grant for it has both sorts of mark.
+    marks = db.value("SELECT marks FROM reconciler.clusters")
+    assert [mark.partition(":")[0] for mark in marks] == ["ca", "key"]
 
 
 def test_a_cluster_whose_certificates_and_keys_have_changed_is_known_by_its_objects(
