@@ -4,8 +4,9 @@ import dataclasses
 import sys
 
 from reconciler.cli import main
-from reconciler.kube import client, continuity, recovery, stream, watch
-from reconciler.recording import controller, sync
+from reconciler.kube import client, continuity, pod_logs, recovery, stream, watch
+from reconciler.outputs import log_fetcher
+from reconciler.recording import controller, restores, sync
 from reconciler.runtime import leadership
 from reconciler.store import connection, database, scope
 from reconciler.util.backoff import Backoff
@@ -27,6 +28,9 @@ def quick():
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
     replace(sync, HEARTBEAT_SECONDS=3)
+    replace(restores, LONGEST_PAUSE_SECONDS=8)
+    replace(log_fetcher, _FORBIDDEN_SECONDS=8)
+    replace(pod_logs, _ANSWER_SECONDS=4)
     replace(controller, _TIDY_SECONDS=2)
     client.Client.request.__kwdefaults__["seconds"] = 5
 
@@ -67,7 +71,7 @@ def no_relist():
         return None
 
     async def trust(self, _version):
-        self._continuity.check = None
+        self._continuity.note_verified()
 
     replace(stream.Stream, _list=skip_ahead, _compare=trust)
 

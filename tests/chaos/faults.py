@@ -113,6 +113,7 @@ class Faults:
 
     def forbid(self):
         self.throttle(403)
+        self._expect_timeout(self._watch_seconds)  # logs are left alone for a while after a 403
 
     def delay_cluster_write(self):
         """The same as `delay_write`, with a write to an Operator's status."""
