@@ -50,6 +50,11 @@ class Continuity:
         self._fruitless = 0
 
     @property
+    def is_in_doubt(self) -> bool:
+        """The stream is out of touch, and may yet find that the cluster has been restored."""
+        return self.check is not None or self._failures > 0
+
+    @property
     def needs_proof(self) -> bool:
         """A balancer that resets idle connections lets no quiet watch reach its clean end."""
         return self._fruitless >= _FRUITLESS_WATCHES
@@ -60,11 +65,11 @@ class Continuity:
 
     def note_listed(self, began: float) -> None:
         self._complete_at = began
-        self._answered_at, self._failures, self._fruitless = self._clock(), 0, 0
+        self._answered_at, self._fruitless = self._clock(), 0
         self.note_verified()
 
     def note_verified(self) -> None:
-        self.verified_at, self.check = self._clock(), None
+        self.verified_at, self.check, self._failures = self._clock(), None, 0
 
     def note_delivery(self, accepted_at: float) -> None:
         if self.check:

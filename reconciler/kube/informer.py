@@ -46,6 +46,8 @@ class Informer(Generic[T]):
         # Called after a list has shown a restore, in the same turn as its changes are reported.
         # It is given a version up to which nothing was undone.
         self.on_restored: list[Callable[[int], None]] = []
+        # Called after each list's changes have been reported, and before `on_restored`.
+        self.on_listed: list[Callable[[], None]] = []
         self.started = False
         self.ever_served = asyncio.Event()
         self.streams = [
@@ -151,6 +153,10 @@ class Informer(Generic[T]):
 
     def note_failure(self) -> None:
         self._progress.set()
+
+    def note_listed(self) -> None:
+        for callback in self.on_listed:
+            callback()
 
     def note_restore(self, intact_until: int) -> None:
         for callback in self.on_restored:

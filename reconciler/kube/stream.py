@@ -70,6 +70,15 @@ class Stream(Generic[T]):
     def silent_seconds(self) -> float:
         return self._clock() - self.contact_at
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._continuity.is_in_doubt
+
+    @property
+    def has_missed_a_restore(self) -> bool:
+        """Another stream has noticed a restore since this one last worked."""
+        return self._source.restore_noticed_at > self._continuity.verified_at
+
     def has_delivered_all_before(self, moment: datetime) -> bool:
         ago = (utcnow() - moment).total_seconds()
         return self._continuity.is_complete_until(self._clock() - ago)
@@ -146,7 +155,6 @@ class Stream(Generic[T]):
             return
         if await self._replace_cache(items, version):
             self._informer.note_progress()
-        self._continuity.note_verified()
 
     async def _list(self) -> None:
         began = self._clock()
@@ -168,7 +176,7 @@ class Stream(Generic[T]):
         self.cache, changes = relist.compare(self.cache, self.unreadable, items, version)
         is_proof = 0 < after < before or relist.rewrites_the_past(changes, before)
         # Objects that a restore took away look merely deleted, so another stream's notice counts.
-        is_known = self._source.restore_noticed_at > self._continuity.verified_at
+        is_known = self.has_missed_a_restore
         restored = is_proof or (is_known and before > 0 and bool(changes))
         if is_proof and not is_known:
             self._source.note_restore()
@@ -180,6 +188,8 @@ class Stream(Generic[T]):
             if count % OBJECTS_A_TURN == 0 and not restored:
                 await asyncio.sleep(0)
         self._version, self.position = version or None, after
+        self._continuity.note_verified()
+        self._informer.note_listed()
         if restored:
             self._informer.note_restore(relist.intact_until(self.cache, changes))
         return bool(changes)

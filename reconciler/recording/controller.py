@@ -22,7 +22,7 @@ from reconciler.model.rows import UNWATCHED, D
 from reconciler.model.selectors import parse_selector
 from reconciler.recording.culprits import MissedCulprits
 from reconciler.recording.listener import Listener
-from reconciler.recording.restores import EventsSinceRestore
+from reconciler.recording.restores import EventsSinceRestore, Pause
 from reconciler.recording.sync import DatabaseSync
 from reconciler.recording.watches import KindWatches
 from reconciler.runtime.controller import Context, informer_checks
@@ -64,7 +64,9 @@ class KindController(Generic[D]):
         self._own = watches.own
         self._restored = asyncio.Event()
         self._since_restore = EventsSinceRestore()
+        self._pause = Pause(watches.stale)
         for name, informer in watches.informers.items():
+            informer.on_listed.append(partial(self._note_listed, name))
             informer.on_restored.append(partial(self._start_over, name))
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
         self._own.on_unreadable = lambda meta: self._queue.add(meta.uid)
@@ -141,14 +143,21 @@ class KindController(Generic[D]):
                         return
                     await asyncio.Event().wait()
 
+    def _note_listed(self, watch: str) -> None:
+        """A stream that is still out of touch may yet notice a restore, and need these events."""
+        self._since_restore.by_watch.pop(watch, None)
+        if self._watches.any_in_doubt():
+            self._since_restore.begin(watch, self._watches.cached(watch))
+
     def _start_over(self, watch: str, intact_until: int) -> None:
         caches, now = self._watches.caches(), utcnow()
-        self._since_restore.note_restore(self._context.client.restore_noticed_at)
-        if watch in caches and watch != self.kind.watches[0].name:
-            self._since_restore.begin(watch, caches[watch], now)
+        self._since_restore.note_restore(now)
+        self._since_restore.begin(watch, self._watches.cached(watch))
         # The list's changes were reported in this very turn, so their objects are still unjudged.
         undone = [u for u in self._heard_at if self.engine.rests_on_more(u, watch, intact_until)]
-        self.engine.start_over(self._since_restore.replay(caches), undone, now)
+        events = self._since_restore.replay(caches, self._watches.stale() - {watch})
+        self.engine.start_over(events, undone, now)
+        self._pause.begin(self._context.client.restore_noticed_at)
         self._judge_all()
         self._restored.set()
 
@@ -174,6 +183,7 @@ class KindController(Generic[D]):
             return None
         if since := self.engine.inherited.since(uid):
             await self._look_for_restore(uid, since)
+        await self._pause.wait()
         removal = self.engine.removals.get(uid)
         if removal and not removal.certain and not await self._confirm(uid, removal):
             return _TIDY_SECONDS
@@ -241,7 +251,8 @@ class KindController(Generic[D]):
             await asyncio.sleep(_TIDY_SECONDS)
             now = utcnow()
             engine.tracker.expire(now)
-            self._since_restore.expire(now)
+            if not self._watches.any_in_doubt():
+                self._since_restore.expire(now)
             # Unwritten history is dropped only while another replica writes. When nobody can
             # write, ours may be the only copy.
             if not self.sync.another_writes:

@@ -1,11 +1,13 @@
 """One kind's watches, taken together: starting them in order, and asking how far they have come."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from reconciler.kube.shared import SharedInformers
+from reconciler.kube.stream import Stream
 from reconciler.kube.watch import OVERDUE_SECONDS, WATCH_SECONDS
 from reconciler.model.kinds import Watch
 from reconciler.model.objects import Change, Object
@@ -62,11 +64,18 @@ class KindWatches:
                     await stream.report_again()
 
     def caches(self) -> dict[str, list[Object]]:
-        return {
-            name: [item for stream in informer.streams for item in stream.cache.values()]
-            for name, informer in self.informers.items()
-            if name in self._subscribed
-        }
+        return {name: self.cached(name) for name in self.informers if name in self._subscribed}
+
+    def cached(self, watch: str) -> list[Object]:
+        return [item for stream in self.informers[watch].streams for item in stream.cache.values()]
+
+    def any_in_doubt(self) -> bool:
+        return any(stream.is_in_doubt for _, stream in self._caching_streams())
+
+    def stale(self) -> set[str]:
+        """Return the watches whose caches are still as they were before a restore."""
+        streams = self._caching_streams()
+        return {name for name, each in streams if each.is_in_doubt and each.has_missed_a_restore}
 
     def positions(self) -> Version:
         return tuple(min(s.position for s in each.streams) for each in self.informers.values())
@@ -98,6 +107,11 @@ class KindWatches:
         longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS
         started = (informer for informer in self.informers.values() if informer.started)
         return not self.unfilled and all(i.silent_seconds < longest_silence for i in started)
+
+    def _caching_streams(self) -> Iterator[tuple[str, Stream[Any]]]:
+        for name in self._subscribed:
+            if not (informer := self.informers[name]).resource.uncached:
+                yield from ((name, s) for s in informer.streams if s.synced and not s.missing)
 
     def _find_unfilled(self) -> set[str]:
         needed = (self.informers[w.name] for w in self._watches if not w.optional)

@@ -2,6 +2,7 @@
 
 import signal
 import ssl
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -83,10 +84,11 @@ def test_etcd_is_restored_from_an_older_snapshot(second, there, proxied, start, 
     api.set_status(mended, READY)
     api.delete(deleted)
     there.notebook("undone")
+    there.create(worker(0, of=there.create(jobset(name="late")), name="late-0"))
     api.set_status(done, {"conditions": [condition("Completed")]})
     api.set_status(healthy, crashed(4))
     api.set_status(retried, {"restarts": 2})
-    before = {"fails": "running", "mended": "running", "undone": "running"}
+    before = {"fails": "running", "mended": "running", "undone": "running", "late": "Running 0"}
     before |= {"deleted": "deleted final", "done": "Success 0 final", "retried": "Running 2 {3,4}"}
     for name in running:
         expect(name, before)
@@ -100,15 +102,23 @@ def test_etcd_is_restored_from_an_older_snapshot(second, there, proxied, start, 
     controller("restarted")
     after = {"fails": "failed", "mended": "failed", "undone": "deleted final", "new": "running"}
     after |= {"deleted": "running", "done": "Running 0", "retried": "Running 1 {3}"}
+    after |= {"late": "Aborted 0 final"}
     for name in ("running", "restarted"):
         expect(name, after)
     assert revision(api) < highest and running["running"].logs("gone back in time")
 
     raise_revision(highest + 20)
-    proxied.proxy.refusal = None
+    proxied.proxy.refusal, proxied.proxy.hold = None, b"/jobsets?"
     running["frozen"].process.send_signal(signal.SIGCONT)
+    # The pods' streams are back first, and a run that has lost its pod must wait for its own.
+    notices = partial(running["cut-off"].logs, "gone back in time")
+    eventually(lambda: any(notice["resource"] == "pods" for notice in notices()))
+    proxied.proxy.hold = None
     for name in ("frozen", "cut-off"):
         expect(name, after)
+    query = """SELECT DISTINCT ON (cluster) phase FROM reconciler.transitions
+               WHERE name = 'late' AND NOT final ORDER BY cluster, id DESC"""
+    assert db.tuples(query) == [("Running",)] * len(running)
 
 
 def test_a_crd_that_goes_while_nobody_watches(second, there, proxied, start, db):
