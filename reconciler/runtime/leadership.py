@@ -25,6 +25,8 @@ RENEW_DEADLINE_SECONDS = 10
 RETRY_SECONDS = 2
 # A request gives up soon enough for a second try before the deadline, in case its connection died.
 _REQUEST_SECONDS = 3
+# As with a stream that has no contact, an outage of this length makes us unready.
+_UNUSABLE_AFTER_SECONDS = 180
 
 
 class _LeaseSpec(Slim):
@@ -83,6 +85,9 @@ class Election(Leadership):
         self._seen: _LeaseSpec | None = None
         self._seen_at = self._clock()
         self._error: KubeError | UndecodableError | None = None
+        self._worked_at = self._clock()
+        # Each request gets this long. It grows with the server's delay, or nobody could ever lead.
+        self._patience: float = _REQUEST_SECONDS
         self._log = log.bind(lease=f"{namespace}/{name}")
 
     @property
@@ -100,16 +105,20 @@ class Election(Leadership):
         code = self._error.code if isinstance(self._error, ApiError) else 0
         if code == 403:
             return f"forbidden; grant get, create and patch on {_LEASES.name} in {self._namespace}"
-        return str(self._error) if code in (404, 422) else None
+        is_lasting = self._error and self._clock() - self._worked_at > _UNUSABLE_AFTER_SECONDS
+        return str(self._error) if is_lasting or code in (404, 422) else None
 
     async def run(self) -> None:
         while True:
+            began = self._clock()
             try:
                 await self._contend()
-                self._error = None
+                self._error, self._worked_at = None, self._clock()
             except (KubeError, UndecodableError) as error:
                 if not (isinstance(error, ApiError) and error.code == 409):
                     self._note(error)
+            wanted = max(_REQUEST_SECONDS, 2 * (self._clock() - began))
+            self._patience = min(wanted, RENEW_DEADLINE_SECONDS)
             if self._was_leading and not self.held:
                 self._was_leading = False
                 self._log.warning("lost the Lease; standing by")
@@ -164,7 +173,7 @@ class Election(Leadership):
     async def _read(self) -> _Lease | None:
         path = _LEASES.path(self._namespace, self._name)
         try:
-            body = await self._client.request("GET", path, seconds=_REQUEST_SECONDS)
+            body = await self._client.request("GET", path, seconds=self._patience)
         except ApiError as error:
             if error.code == 404:
                 return None
@@ -175,12 +184,12 @@ class Election(Leadership):
         if lease is None:
             body = {"metadata": {"name": self._name}, "spec": spec}
             path = _LEASES.path(self._namespace)
-            answer = await self._client.request("POST", path, body, seconds=_REQUEST_SECONDS)
+            answer = await self._client.request("POST", path, body, seconds=self._patience)
         else:
             body = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
             path = _LEASES.path(self._namespace, self._name)
             answer = await self._client.request(
-                "PATCH", path, body, content_type=MERGE_PATCH, seconds=_REQUEST_SECONDS
+                "PATCH", path, body, content_type=MERGE_PATCH, seconds=self._patience
             )
         return _DECODER.decode(answer)
 

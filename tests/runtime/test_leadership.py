@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from reconciler.kube.errors import ApiError, Status, UnreachableError
+from reconciler.kube.errors import ApiError, OverdueError, Status, UnreachableError
 from reconciler.runtime.leadership import Election
 from tests.support.waiting import run_on_virtual_time
 
@@ -33,7 +33,13 @@ class Replica:
         self.election = Election(self, "ns", "lease")
         self.task = asyncio.create_task(self.election.run())
 
-    async def request(self, method, _path, body=None, **_):
+    async def request(self, method, _path, body=None, *, seconds, **_):
+        try:
+            return await asyncio.wait_for(self._ask(method, body), seconds)
+        except TimeoutError:
+            raise OverdueError("no answer in time") from None
+
+    async def _ask(self, method, body):
         await asyncio.sleep(self._delay())
         if self.error:
             raise self.error
@@ -94,6 +100,29 @@ def test_two_never_lead_at_once(seed, monkeypatch):
             assert len(holding) <= 1
             leaders |= holding
         assert len(leaders) > 1
+
+    run_on_virtual_time(scene())
+
+
+def test_an_api_server_that_is_slow_still_has_a_leader():
+    async def scene():
+        replica = Replica(Server(), lambda: 1.6)
+        await seconds_until(lambda: replica.election.held)
+        assert replica.election.problem() is None
+
+    run_on_virtual_time(scene())
+
+
+def test_a_replica_that_has_long_been_unable_to_use_the_lease_is_not_ready():
+    async def scene():
+        replica = Replica(Server())
+        replica.error = ApiError(Status(500, message="a webhook is down"))
+        await asyncio.sleep(170)
+        assert replica.election.problem() is None
+        await seconds_until(replica.election.problem)
+        assert "a webhook is down" in replica.election.problem()
+        replica.error = None
+        await seconds_until(lambda: replica.election.problem() is None)
 
     run_on_virtual_time(scene())
 
