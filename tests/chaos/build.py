@@ -4,8 +4,9 @@ import dataclasses
 import sys
 
 from reconciler.cli import main
-from reconciler.kube import client, continuity, stream, watch
-from reconciler.recording import controller, sync
+from reconciler.kube import client, continuity, pod_logs, recovery, stream, watch
+from reconciler.outputs import log_fetcher
+from reconciler.recording import controller, restores, sync
 from reconciler.runtime import leadership
 from reconciler.store import connection, database, scope
 from reconciler.util.backoff import Backoff
@@ -19,13 +20,17 @@ def replace(owner, **values):
 
 def quick():
     replace(watch, WATCH_SECONDS=(4, 6), OVERDUE_SECONDS=2, LIST_SECONDS=6)
-    replace(stream, BACKOFF=Backoff(0.2, 2), ABSENT_POLL_SECONDS=0.5)
+    replace(recovery, BACKOFF=Backoff(0.2, 2), ABSENT_POLL_SECONDS=0.5)
+    replace(stream, _IDLE_CUT_SECONDS=2)
     replace(continuity, CATCH_UP_SECONDS=2)
     replace(database, PING_SECONDS=1, RETRY=Backoff(0.1, 1))
     replace(leadership, LEASE_SECONDS=4, RENEW_DEADLINE_SECONDS=3, RETRY_SECONDS=0.5)
     replace(leadership, _REQUEST_SECONDS=1.5)
     replace(connection, STATEMENT_SECONDS=4)
     replace(sync, HEARTBEAT_SECONDS=3)
+    replace(restores, LONGEST_PAUSE_SECONDS=8)
+    replace(log_fetcher, _FORBIDDEN_SECONDS=8)
+    replace(pod_logs, _ANSWER_SECONDS=4)
     replace(controller, _TIDY_SECONDS=2)
     client.Client.request.__kwdefaults__["seconds"] = 5
 
@@ -66,7 +71,7 @@ def no_relist():
         return None
 
     async def trust(self, _version):
-        self._continuity.check = None
+        self._continuity.note_verified()
 
     replace(stream.Stream, _list=skip_ahead, _compare=trust)
 

@@ -2,6 +2,7 @@
 
 import signal
 import ssl
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -83,10 +84,11 @@ def test_etcd_is_restored_from_an_older_snapshot(second, there, proxied, start, 
     api.set_status(mended, READY)
     api.delete(deleted)
     there.notebook("undone")
+    there.create(worker(0, of=there.create(jobset(name="late")), name="late-0"))
     api.set_status(done, {"conditions": [condition("Completed")]})
     api.set_status(healthy, crashed(4))
     api.set_status(retried, {"restarts": 2})
-    before = {"fails": "running", "mended": "running", "undone": "running"}
+    before = {"fails": "running", "mended": "running", "undone": "running", "late": "Running 0"}
     before |= {"deleted": "deleted final", "done": "Success 0 final", "retried": "Running 2 {3,4}"}
     for name in running:
         expect(name, before)
@@ -100,20 +102,23 @@ def test_etcd_is_restored_from_an_older_snapshot(second, there, proxied, start, 
     controller("restarted")
     after = {"fails": "failed", "mended": "failed", "undone": "deleted final", "new": "running"}
     after |= {"deleted": "running", "done": "Running 0", "retried": "Running 1 {3}"}
+    after |= {"late": "Aborted 0 final"}
     for name in ("running", "restarted"):
         expect(name, after)
     assert revision(api) < highest and running["running"].logs("gone back in time")
 
     raise_revision(highest + 20)
-    proxied.proxy.refusal = None
+    proxied.proxy.refusal, proxied.proxy.hold = None, b"/jobsets?"
     running["frozen"].process.send_signal(signal.SIGCONT)
+    # The pods' streams are back first, and a run that has lost its pod must wait for its own.
+    notices = partial(running["cut-off"].logs, "gone back in time")
+    eventually(lambda: any(notice["resource"] == "pods" for notice in notices()))
+    proxied.proxy.hold = None
     for name in ("frozen", "cut-off"):
-        try:
-            expect(name, after)
-        except AssertionError:
-            # This known fault comes now and then. Any other difference still fails the test.
-            expect(name, after | {"retried": "Running 1 {3,4}"})
-            pytest.xfail("a replica that missed the restore kept the failure of an undone attempt")
+        expect(name, after)
+    query = """SELECT DISTINCT ON (cluster) phase FROM reconciler.transitions
+               WHERE name = 'late' AND NOT final ORDER BY cluster, id DESC"""
+    assert db.tuples(query) == [("Running",)] * len(running)
 
 
 def test_a_crd_that_goes_while_nobody_watches(second, there, proxied, start, db):
@@ -182,6 +187,9 @@ def test_a_second_cluster_under_the_same_name(cluster, second, scene, there, sta
     assert scene.history(ours, "reason") == ["Initializing", "Vanished"]
     start("--kubeconfig", limited.kubeconfig, "--cluster-name", "old")
     there.expect(theirs, cluster="old", deleted_at=None)
+    # A service account without any grant for it has both sorts of mark.
+    marks = db.value("SELECT marks FROM reconciler.clusters")
+    assert [mark.partition(":")[0] for mark in marks] == ["ca", "key"]
 
 
 def test_a_cluster_whose_certificates_and_keys_have_changed_is_known_by_its_objects(
