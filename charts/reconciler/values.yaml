@@ -13,6 +13,9 @@ imagePullSecrets: []
 clusterName: ""
 # Where to watch Notebooks and runs. Empty means everywhere, which takes a ClusterRole.
 namespaces: []
+# The label, on an object or else on its namespace, that names its team. Reading Namespaces takes
+# a ClusterRole, so with `namespaces` listed it also takes rbac.clusterEvidence.
+teamLabel: ""
 
 notebook:
   enabled: true
@@ -50,6 +53,46 @@ logs:
   silentAfter: ""
   # How long excerpts are kept. Empty means 30d.
   retention: ""
+
+notifications:
+  webhook:
+    # Where to post. The chart keeps it in a Secret.
+    url: ""
+    # A Secret in the release's namespace. Its key `secret` signs each request, and its key `url`
+    # is where to post if `url` above is empty.
+    existingSecret: ""
+    # Set this to false if that Secret holds only a `url`, as for Slack.
+    signed: true
+    # Any of failed, stuck, restarted, succeeded and all. Empty means failed and stuck.
+    "on": []
+  # Send an alert to this Alertmanager for each object that is stuck or has failed.
+  alertmanagerUrl: ""
+
+# The pages and the JSON API, as a Deployment of their own that can only read the database.
+web:
+  enabled: false
+  # kubernetes takes the cluster's tokens. header trusts a proxy, such as Kubeflow's, to name the user.
+  auth: kubernetes
+  userHeader: kubeflow-userid
+  # Name this only if the proxy sets it, or removes it, on every request.
+  groupsHeader: ""
+  # NetworkPolicy peers that may reach it. Empty means anyone, which `auth: header` refuses.
+  from: []
+  # With database.existingSecret: a Secret with the URL of a role that may only read.
+  database:
+    existingSecret: ""
+    key: uri
+  # An existing service account. Empty makes one.
+  serviceAccountName: ""
+  replicaCount: 1
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 384Mi}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
 operator:
   # An Operator installs whatever its package holds, RBAC included. This controller, and whoever
@@ -165,6 +208,7 @@ rbac:
   create: true
   # With `namespaces` listed the chart makes only Roles. Set this to add one ClusterRole, which
   # reads Nodes and Kueue's ClusterQueues so that a lost node or an inactive queue is explained.
+  # With teamLabel it reads Namespaces too.
   clusterEvidence: false
 
 metrics:
@@ -190,7 +234,8 @@ metrics:
     labels: {grafana_dashboard: "1"}
     annotations: {}
 
-# Admits nothing to the controller but scrapes, and nothing to PostgreSQL but the controller.
+# Admits nothing to the controller but scrapes, and nothing to PostgreSQL but the controller
+# and the web server.
 networkPolicy:
   enabled: false
   # NetworkPolicy peers that may scrape. Empty means anyone.

@@ -11,7 +11,7 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 
 COMMANDS = (
-    *("run", "demo", "get", "describe", "why", "explain", "diagnose", "resolve"),
+    *("run", "demo", "get", "describe", "serve", "why", "explain", "diagnose", "resolve"),
     *("migrate", "rename-cluster", "retire-cluster"),
 )
 

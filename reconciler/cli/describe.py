@@ -57,9 +57,7 @@ async def _describe(
 
     async with reading.connect(url) as connection:
         await reading.warn_if_stale(connection, wanted)
-        rows, _ = await queries.objects(connection, wanted)
-        now = utcnow()
-        rows.sort(key=lambda row: (row["created_at"], row["deleted_at"] or now), reverse=True)
+        rows = await queries.namesakes(connection, wanted)
         chosen = next((row for row in rows if uid in (None, row["uid"])), None)
         if chosen is None:
             where = f" in namespace {wanted.namespace}" if wanted.namespace else ""
@@ -72,7 +70,7 @@ async def _describe(
     if output == "json":
         click.echo(as_json(item))
         return
-    click.echo(story({"kind": wanted.title} | item, now, whole=whole))
+    click.echo(story({"kind": wanted.title} | item, utcnow(), whole=whole))
     if others := [row for row in rows if row is not chosen]:
         click.echo(f"\n{len(others)} more had this name; choose one with --uid:")
         lines = Table(("UID", "CLUSTER", "NAMESPACE", "CREATED", "PHASE"), "  ").lines(

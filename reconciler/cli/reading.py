@@ -10,6 +10,7 @@ from reconciler.cli import options
 from reconciler.cli.output import warn
 from reconciler.kinds import KINDS
 from reconciler.model.kinds import Kind
+from reconciler.reading import telling
 from reconciler.util.times import format_duration
 
 if TYPE_CHECKING:
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 Kinds = tuple[Kind[Any], ...]
 
-_KINDS: dict[str, Kinds] = {word: (kind,) for kind in KINDS for word in (kind.name, *kind.aliases)}
-_KINDS["run"] = tuple(kind for kind in KINDS if kind.is_run)
 PLURALS = ("runs", *(kind.resource.plural for kind in KINDS))
 
 namespace = click.option("-n", "--namespace", type=options.NAMESPACE, help="Else all namespaces.")
@@ -36,8 +35,7 @@ cluster_name = options.flag(
 
 def kinds_named(subject: str) -> Kinds | None:
     """Read `notebook`, `notebooks.kubeflow.org` or `notebook/NAME`, as kubectl does, or `runs`."""
-    word = subject.partition("/")[0].lower().partition(".")[0]
-    return _KINDS.get(word) or _KINDS.get(word.removesuffix("s"))
+    return telling.kinds_named(KINDS, subject.partition("/")[0]) or None
 
 
 def parse_subject(subject: str, names: tuple[str, ...]) -> tuple[Kinds, tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """One object's story in plain words, for `describe`, `explain` and `why`."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
@@ -12,6 +11,7 @@ from reconciler.kinds import KINDS
 from reconciler.kinds.extension import OPERATOR
 from reconciler.kinds.extension.model import INSTALLED
 from reconciler.model.kinds import Presentation, ViewRow
+from reconciler.reading.telling import kubectl_line
 from reconciler.util.text import printable
 from reconciler.util.times import format_duration, format_time
 
@@ -47,10 +47,8 @@ def answer(item: ViewRow, now: datetime) -> str:
     if item["stuck"]:
         verdict += f", stuck for {format_duration(now - (item['cause_since'] or item['since']))}"
     lines = [f"{item['kind']} {cell(name)}: {verdict}", f"  {cell(item['message'])}"]
-    if not item["deleted_at"] and (arguments := _presentation(item).next_command(item)):
-        verb, *rest = arguments
-        where = ["-n", item["namespace"]] if item["namespace"] and rest[0] != "node" else []
-        lines += ["", "Next:", f"  {printable(shlex.join(['kubectl', verb, *where, *rest]))}"]
+    if command := kubectl_line(_presentation(item), item):
+        lines += ["", "Next:", f"  {printable(command)}"]
     return "\n".join(lines)
 
 

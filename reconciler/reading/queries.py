@@ -9,6 +9,7 @@ from typing import Any
 from reconciler.model.kinds import RUNS_VIEW, Kind, Presentation, ViewRow
 from reconciler.model.selectors import Requirement
 from reconciler.store.connection import Connection, SetupError
+from reconciler.util.times import utcnow
 
 # A writer counts as silent once it has missed three heartbeats.
 STALE_AFTER = timedelta(seconds=90)
@@ -34,7 +35,7 @@ SELECT count(*) = 2 FROM pg_class
 WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'extensions')
 """
 _STALE_WRITERS = """
-SELECT cluster, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
+SELECT cluster, kind, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
 WHERE kind = ANY($1) AND cluster = coalesce($2, cluster)
     AND last_seen_at < now() - $3::interval
     AND (has_live_rows OR NOT EXISTS (
@@ -79,12 +80,15 @@ class Filter:
         return self.kinds[0].presentation
 
 
-class _Conditions:
+class Conditions:
     """A WHERE clause on the view `v`, whose values are all parameters."""
 
-    def __init__(self, wanted: Filter, state: str) -> None:
-        """`state` is the alias of the row whose phase and cause count: `v`, or a transition."""
-        self.arguments: list[object] = []
+    def __init__(self, wanted: Filter, state: str, arguments: list[object] | None = None) -> None:
+        """`state` is the alias of the row whose phase and cause count: `v`, or a transition.
+
+        Clauses that are parts of one query share their `arguments`.
+        """
+        self.arguments = [] if arguments is None else arguments
         self.terms = ["true"]
         if wanted.cluster:
             self.add("v.cluster = {}", wanted.cluster)
@@ -105,14 +109,20 @@ class _Conditions:
             self.add(f"{state}.stuck")
         if wanted.node:
             self.add(wanted.presentation.on_node, wanted.node)
+        if wanted.since and state == "v":
+            self.add(_CHANGED_SINCE, wanted.since)
 
     def __str__(self) -> str:
         return " AND ".join(self.terms)
 
     def add(self, form: str, *values: object) -> None:
+        self.terms.append(self.bind(form, *values))
+
+    def bind(self, form: str, *values: object) -> str:
+        """Return `form` with a new parameter in the place of each value."""
         first = len(self.arguments) + 1
         self.arguments += values
-        self.terms.append(form.format(*(f"${first + n}" for n in range(len(values)))))
+        return form.format(*(f"${first + n}" for n in range(len(values))))
 
     def _add_label(self, term: Requirement) -> None:
         negation = "NOT " if term.operator in ("absent", "notin") else ""
@@ -140,9 +150,7 @@ async def check_schema(connection: Connection) -> None:
 
 async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow], str]:
     """Return the rows, and a cursor from which `transitions_since` misses nothing."""
-    where = _Conditions(wanted, "v")
-    if wanted.since:
-        where.add(_CHANGED_SINCE, wanted.since)
+    where = Conditions(wanted, "v")
     if not wanted.deleted:
         where.add("v.deleted_at IS NULL")
     query = f"SELECT * FROM {wanted.view} AS v WHERE {where}"
@@ -150,11 +158,18 @@ async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow]
     return await _with_cursor(connection, query, order, where.arguments)
 
 
+async def namesakes(connection: Connection, wanted: Filter) -> list[ViewRow]:
+    """Return the objects that have had a name, the newest first."""
+    rows, _ = await objects(connection, wanted)
+    now = utcnow()
+    return sorted(rows, key=lambda row: (row["created_at"], row["deleted_at"] or now), reverse=True)
+
+
 async def transitions_since(
     connection: Connection, wanted: Filter, cursor: str
 ) -> tuple[list[ViewRow], str]:
     """Return each new transition, laid over its object's present row, and the next cursor."""
-    where = _Conditions(wanted, "t")
+    where = Conditions(wanted, "t")
     where.add(_SINCE, cursor)
     query = f"""
         SELECT v.*, t.id, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
@@ -176,7 +191,7 @@ _MAY_READ_LOGS = "SELECT has_table_privilege('reconciler.failure_logs', 'SELECT'
 _EXCERPTS = "SELECT attempt, excerpt FROM reconciler.failure_logs WHERE cluster = $1 AND uid = $2"
 
 
-async def history(connection: Connection, row: ViewRow) -> ViewRow:
+async def history(connection: Connection, row: ViewRow, *, excerpts: bool = True) -> ViewRow:
     """Return a row with its `transitions` and `failures`, oldest first."""
     found = {}
     # Only the view of all runs gives a `kind`. It lacks the JobSets that a TrainJob owns.
@@ -186,8 +201,8 @@ async def history(connection: Connection, row: ViewRow) -> ViewRow:
         ("failures", failures, "attempt"),
     ):
         query = f"SELECT * FROM reconciler.{view} WHERE cluster = $1 AND uid = $2 ORDER BY {order}"
-        found[key] = list(map(_plain, await connection.fetch(query, row["cluster"], row["uid"])))
-    if found["failures"] and await connection.value(_MAY_READ_LOGS):
+        found[key] = list(map(plain, await connection.fetch(query, row["cluster"], row["uid"])))
+    if excerpts and found["failures"] and await connection.value(_MAY_READ_LOGS):
         texts = dict(map(tuple, await connection.fetch(_EXCERPTS, row["cluster"], row["uid"])))
         for failure in found["failures"]:
             if failure["attempt"] in texts:
@@ -206,10 +221,11 @@ async def _with_cursor(
     connection: Connection, query: str, order: str, arguments: Sequence[object]
 ) -> tuple[list[ViewRow], str]:
     found = await connection.fetch(_WITH_CURSOR.format(query=query, order=order), *arguments)
-    return [_plain(row) for row in found if row["uid"] is not None], found[0]["cursor"]
+    return [plain(row) for row in found if row["uid"] is not None], found[0]["cursor"]
 
 
-def _plain(record: Any) -> ViewRow:
+def plain(record: Any) -> ViewRow:
+    """Return a record as a dict, with its JSON decoded."""
     row = dict(record)
     row.pop("cursor", None)
     for column in row.keys() & {"labels", "others"}:

@@ -9,6 +9,7 @@ releases of one name may meet in the same scope.
 {{- $namespace := last . }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 {{- $name := printf "%s:%s:%s" $root.Release.Namespace (include "reconciler.fullname" $root) $purpose }}
+{{- $isWeb := eq $purpose "web" }}
 {{- range list $kind (printf "%sBinding" $kind) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,7 +19,7 @@ metadata:
   {{- with $namespace }}
   namespace: {{ quote . }}
   {{- end }}
-  labels: {{- include "reconciler.objectLabels" (list $root "controller") | nindent 4 }}
+  labels: {{- include "reconciler.objectLabels" (list $root (ternary "web" "controller" $isWeb)) | nindent 4 }}
 {{- if eq . $kind }}
 rules: {{- include (printf "reconciler.rules.%s" $purpose) $root | trim | nindent 2 }}
 {{- else }}
@@ -28,7 +29,7 @@ roleRef:
   name: {{ quote $name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "reconciler.serviceAccount" $root | quote }}
+    name: {{ include (ternary "reconciler.web.serviceAccount" "reconciler.serviceAccount" $isWeb) $root | quote }}
     namespace: {{ $root.Release.Namespace | quote }}
 {{- end }}
 {{- end }}
@@ -66,6 +67,9 @@ subjects:
 {{/* These resources are in no namespace, so only a ClusterRole can grant them. */}}
 {{- define "reconciler.rules.cluster-evidence" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+{{- if .Values.teamLabel }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+{{- end }}
 {{- if include "reconciler.runs" . }}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch]}
 {{- end }}
@@ -91,6 +95,14 @@ subjects:
 
 {{- define "reconciler.rules.operator-events" -}}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
+
+{{/* The web server reads nothing in the cluster. It only asks what its callers may read. */}}
+{{- define "reconciler.rules.web" -}}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- if ne (toString .Values.web.auth) "header" }}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
 {{- end }}
 
 {{/* RBAC can't narrow `create` to a name. */}}

@@ -13,20 +13,26 @@ same database and cluster name.
       name: {{ .Values.database.existingSecret | quote }}
       key: {{ .Values.database.key | quote }}
 {{- else if include "reconciler.database" . }}
-- name: PGHOST
-  value: {{ $name }}-postgresql.{{ .Release.Namespace }}.svc
-- name: PGDATABASE
-  value: reconciler
-- name: PGUSER
-  value: reconciler
-- name: PGPASSWORD
+{{ include "reconciler.ownDatabaseEnv" (list . "reconciler" (printf "%s-postgresql" $name)) }}
+{{- end }}
+{{- with (.Values.notifications).webhook }}
+{{- if or .url .existingSecret }}
+- name: RECONCILER_WEBHOOK_URL
   valueFrom:
     secretKeyRef:
-      name: {{ $name }}-postgresql
-      key: password
+      name: {{ empty .url | ternary .existingSecret (printf "%s-webhook" $name) | quote }}
+      key: url
+{{- end }}
 {{- end }}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* The Secret whose key `secret` signs webhooks, or nothing if they aren't signed. */}}
+{{- define "reconciler.signingSecret" -}}
+{{- with (.Values.notifications).webhook }}
+{{- if ne (toString .signed) "false" }}{{ .existingSecret | default "" }}{{ end }}
 {{- end }}
 {{- end }}
 
@@ -44,6 +50,18 @@ same database and cluster name.
 {{- $flags := dict }}
 {{- if include "reconciler.database" . }}
 {{- $_ := set $flags "retention" (toString .Values.database.retention) }}
+{{- $_ := set $flags "team-label" .Values.teamLabel }}
+{{- end }}
+{{- $_ := set $flags "alertmanager-url" (.Values.notifications).alertmanagerUrl }}
+{{- with (.Values.notifications).webhook }}
+{{- if or .url .existingSecret }}
+{{- /* Helm reads the key `on` as `true` unless it is quoted. */}}
+{{- $on := get . "true" | default .on | default "" }}
+{{- $_ := set $flags "webhook-on" (kindIs "slice" $on | ternary (join "," $on) $on) }}
+{{- end }}
+{{- end }}
+{{- if include "reconciler.signingSecret" . }}
+{{- $_ := set $flags "webhook-secret-file" "/etc/reconciler/webhook/secret" }}
 {{- end }}
 {{- if (.Values.logs).enabled }}
 - --logs
@@ -94,6 +112,12 @@ same database and cluster name.
 {{- define "reconciler.volumes" -}}
 - name: tmp
   emptyDir: {sizeLimit: 256Mi}
+{{- with include "reconciler.signingSecret" . }}
+- name: webhook
+  secret:
+    secretName: {{ quote . }}
+    items: [{key: secret, path: secret}]
+{{- end }}
 {{- if .Values.operator.enabled }}
 {{- range $index, $catalog := .Values.operator.catalogs }}
 {{- with $catalog.configMap }}
@@ -123,6 +147,11 @@ same database and cluster name.
 {{- define "reconciler.volumeMounts" -}}
 - name: tmp
   mountPath: /tmp
+{{- if include "reconciler.signingSecret" . }}
+- name: webhook
+  mountPath: /etc/reconciler/webhook
+  readOnly: true
+{{- end }}
 {{- if .Values.operator.enabled }}
 {{- range $index, $catalog := .Values.operator.catalogs }}
 {{- with $catalog.configMap }}

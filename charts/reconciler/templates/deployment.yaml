@@ -15,7 +15,12 @@ spec:
   template:
     metadata:
       labels: {{- include "reconciler.labels" (list . "controller" .Values.podLabels) | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := .Values.podAnnotations | default dict }}
+      {{- with ((.Values.notifications).webhook).url }}
+      {{- /* The URL is read at the start, so a new one has to replace the pods. */}}
+      {{- $annotations = merge (dict "checksum/webhook" (sha256sum . | trunc 8)) $annotations }}
+      {{- end }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:

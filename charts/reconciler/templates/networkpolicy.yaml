@@ -1,4 +1,4 @@
-{{- /* Egress stays open: no selector can name the API server, a database or a catalog. */}}
+{{- /* Egress stays open: no selector can name the API server, a database, a catalog or a webhook. */}}
 {{- if .Values.networkPolicy.enabled }}
 {{- $controller := include "reconciler.selector" (list . "controller") }}
 apiVersion: networking.k8s.io/v1
@@ -33,6 +33,10 @@ spec:
       from:
         - podSelector:
             matchLabels: {{- $controller | nindent 14 }}
+        {{- if (.Values.web).enabled }}
+        - podSelector:
+            matchLabels: {{- include "reconciler.selector" (list . "web") | nindent 14 }}
+        {{- end }}
         {{- with .Values.networkPolicy.databaseFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -11,6 +11,9 @@
 {{- if include "reconciler.extension" . }}
 {{- include "reconciler.grant" (list . "extensions" "") }}
 {{- end }}
+{{- if (.Values.web).enabled }}
+{{- include "reconciler.grant" (list . "web" "") }}
+{{- end }}
 {{- if .Values.operator.enabled }}
 {{- include "reconciler.grant" (list . "operators" "") }}
 {{- /* The Events of cluster-scoped objects live in `default`. */}}

@@ -1,0 +1,68 @@
+"""`reconciler serve`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reconciler.cli import options
+from reconciler.cli.options import flag
+from reconciler.cli.run import stop_on_signals
+from reconciler.settings import Address
+
+if TYPE_CHECKING:
+    from reconciler.web.server import Options
+
+_HEADER = options.matching("header", r"[A-Za-z0-9_-]+", "the name of an HTTP header")
+
+
+@click.command()
+@flag("--bind-address", "Where to listen.", type=options.ADDRESS, default="127.0.0.1:8082")
+@flag(
+    "--auth",
+    "Who is asking: anyone on loopback, a token's holder, or the user that a proxy names.",
+    type=click.Choice(["none", "kubernetes", "header"]),
+    default="none",
+)
+@flag("--user-header", "Where the proxy names the user.", type=_HEADER, default="kubeflow-userid")
+@flag("--groups-header", "Where it lists their groups, with commas between.", type=_HEADER)
+@flag(
+    "--cluster-name",
+    "Else `default`, or with --auth none all clusters.",
+    "cluster",
+    type=options.CLUSTER_NAME,
+)
+@options.database_url
+@options.kubeconfig
+@options.context
+def serve(
+    bind_address: Address | None,
+    auth: str,
+    user_header: str,
+    groups_header: str | None,
+    **given: Any,
+) -> None:
+    """Serve the web pages and the JSON API. It only reads."""
+    if bind_address is None:
+        raise click.UsageError("--bind-address must be HOST:PORT or :PORT")
+
+    import uvloop
+
+    from reconciler.telemetry.logs import configure_logs
+    from reconciler.web.identity import Auth
+    from reconciler.web.server import Options
+
+    configure_logs("info", "console" if sys.stderr.isatty() else "json", sys.stderr)
+    who = Auth(auth, user_header, groups_header or "")
+    uvloop.run(_serve(Options(address=bind_address, auth=who, **given)))
+
+
+async def _serve(chosen: "Options") -> None:
+    import structlog
+
+    from reconciler.web import server
+
+    stop = stop_on_signals()
+    async with server.serve(chosen) as address:
+        structlog.get_logger().info("serving", address=address, auth=chosen.auth.mode)
+        await stop.wait()

@@ -1,0 +1,124 @@
+"""Lists objects of several kinds at once, a page at a time."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from reconciler.model.kinds import RUNS_VIEW, ViewRow
+from reconciler.reading import places
+from reconciler.reading.places import Place
+from reconciler.reading.queries import Conditions, Filter, plain
+from reconciler.store.connection import Connection
+
+# A row's place in the API's order: its cluster, namespace, name and UID.
+Key = tuple[str, str, str, str]
+
+# A run that is deleted as soon as it fails would otherwise never be seen on the page.
+FAILURES_LINGER = timedelta(days=1)
+# The groups that the page Now sorts objects into. `all` holds the other two, and the rest.
+GROUPS = ("trouble", "waiting", "all")
+
+_KEY = "cluster, namespace, name, uid"
+_SEARCHED = "concat_ws(' ', v.namespace || '/' || v.name, v.created_by, v.team, v.cause, v.reason)"
+
+
+@dataclass(frozen=True)
+class Search:
+    # Unlike in other queries, its kinds may be any mix.
+    wanted: Filter
+    # Each of these words is part of the name, the namespace, the user, the team or the cause.
+    words: Sequence[str] = ()
+    team: str | None = None
+    # Only rows in these places are found. None means everywhere.
+    places: Collection[Place] | None = None
+
+
+async def in_order(
+    connection: Connection, search: Search, after: Key | None, limit: int
+) -> tuple[list[ViewRow], Key | None]:
+    """Return the rows that follow `after`, each with its `kind`, and the last key if more do."""
+    arguments: list[object] = []
+    parts = []
+    for wanted, where in _parts(search, arguments):
+        if not wanted.deleted:
+            where.add("v.deleted_at IS NULL")
+        if after:
+            where.add(f"({_KEY}) > ({{}}, {{}}, {{}}, {{}})", *after)
+        parts.append(f"SELECT {_KEY} FROM {wanted.view} AS v WHERE {where}")
+    query = f"{' UNION ALL '.join(parts)} ORDER BY {_KEY} LIMIT {limit + 1:d}"
+    keys = await connection.fetch(query, *arguments)
+    last = tuple(keys[limit - 1]) if keys[limit:] else None
+    return await _whole_rows(connection, search, keys[:limit]), last
+
+
+async def worst_first(
+    connection: Connection, search: Search, group: str, offset: int, limit: int
+) -> tuple[list[ViewRow], dict[str, int]]:
+    """Return one page of a group, and the size of each group with the GPUs held in `trouble`."""
+    arguments: list[object] = []
+    parts = []
+    for wanted, where in _parts(search, arguments):
+        failed = where.bind("v.phase = ANY({})", wanted.presentation.failed_phases)
+        if not wanted.deleted:
+            lingers = f"{failed} AND v.deleted_at > now() - {{}}::interval"
+            where.add(f"(v.deleted_at IS NULL OR {lingers})", FAILURES_LINGER)
+        held = "0" if wanted.kinds[0].cluster_scoped else "coalesce(v.gpus_held, 0)"
+        parts.append(f"""
+            SELECT cluster, uid, since, stuck, {held}::float8 AS held,
+                   CASE WHEN v.stuck OR {failed} THEN 'trouble'
+                        WHEN v.cause IS NOT NULL AND v.deleted_at IS NULL THEN 'waiting'
+                        ELSE 'all' END AS class
+            FROM {wanted.view} AS v WHERE {where}""")
+    arguments.append(group)
+    query = f"""
+        WITH found AS ({" UNION ALL ".join(parts)})
+        SELECT * FROM (
+            SELECT count(*) FILTER (WHERE class = 'trouble') AS trouble,
+                   count(*) FILTER (WHERE class = 'waiting') AS waiting, count(*) AS all,
+                   coalesce(sum(held) FILTER (WHERE class = 'trouble'), 0) AS gpus
+            FROM found) AS totals
+        LEFT JOIN (
+            SELECT cluster, uid, class <> 'trouble' AS well, held, stuck, since FROM found
+            WHERE ${len(arguments)} IN (class, 'all')
+            ORDER BY well, held DESC, stuck DESC, since DESC, uid
+            OFFSET {offset:d} LIMIT {limit:d}) AS page ON true
+        ORDER BY well, held DESC, stuck DESC, since DESC, uid"""
+    found = await connection.fetch(query, *arguments)
+    rows = await _whole_rows(connection, search, [row for row in found if row["uid"]])
+    return rows, {name: found[0][name] for name in (*GROUPS, "gpus")}
+
+
+def _by_view(wanted: Filter) -> Iterator[Filter]:
+    if runs := [kind for kind in wanted.kinds if kind.is_run]:
+        yield replace(wanted, kinds=runs)
+    yield from (replace(wanted, kinds=[kind]) for kind in wanted.kinds if not kind.is_run)
+
+
+def _parts(search: Search, arguments: list[object]) -> Iterator[tuple[Filter, Conditions]]:
+    for wanted in _by_view(search.wanted):
+        where = Conditions(wanted, "v", arguments)
+        for word in search.words:
+            where.add(f"strpos(lower({_SEARCHED}), lower({{}})) > 0", word)
+        if search.team:
+            where.add("v.team = {}", search.team)
+        if search.places is not None:
+            titles = {kind.title for kind in wanted.kinds}
+            allowed = [place for place in search.places if place[1] in titles]
+            if wanted.view == f"reconciler.{RUNS_VIEW}":
+                form, values = places.condition(allowed, "v")
+                where.add(form, *values)
+            else:
+                where.add("v.namespace = ANY({})", [namespace for namespace, _ in allowed])
+        yield wanted, where
+
+
+async def _whole_rows(connection: Connection, search: Search, keys: list[ViewRow]) -> list[ViewRow]:
+    """Sorting keys and then fetching a page of rows is far cheaper than sorting whole rows."""
+    order = [(key["cluster"], key["uid"]) for key in keys]
+    rows = {}
+    for wanted in _by_view(search.wanted) if order else ():
+        query = f"""SELECT * FROM {wanted.view}
+                    WHERE (cluster, uid) IN (SELECT * FROM unnest($1::text[], $2::text[]))"""
+        for row in await connection.fetch(query, *zip(*order, strict=True)):
+            rows[row["cluster"], row["uid"]] = {"kind": wanted.title} | plain(row)
+    return [rows[key] for key in order if key in rows]

@@ -1,0 +1,62 @@
+"""A few read-only connections, shared by the requests of a server."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from reconciler.reading import queries
+from reconciler.store.connection import Connection, DatabaseError, UnavailableError
+from reconciler.store.url import parse_url
+from reconciler.util.errors import ReconcilerError
+
+_SIZE = 4
+_LONGEST_WAIT_SECONDS = 10
+
+
+class UnreadableError(ReconcilerError):
+    """The database gave no answer. The text names its host, so it is for the log only."""
+
+    def __init__(self, text: str, *, may_pass: bool) -> None:
+        super().__init__(text)
+        self.may_pass = may_pass
+
+
+class Pool:
+    def __init__(self, database_url: str | None) -> None:
+        url = parse_url(database_url)
+        self._all = [Connection(url, writable=False) for _ in range(_SIZE)]
+        # The last one used is taken first, so a quiet server opens only one connection.
+        self._idle: asyncio.LifoQueue[Connection] = asyncio.LifoQueue()
+        for connection in self._all:
+            self._idle.put_nowait(connection)
+
+    async def __aenter__(self) -> "Pool":
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        for connection in self._all:
+            await connection.close()
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        try:
+            async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                connection = await self._idle.get()
+        except TimeoutError:
+            raise UnreadableError("all database connections are busy", may_pass=True) from None
+        try:
+            if not connection.is_open:  # it is new, or the server has closed it while it was idle
+                await connection.close()
+                await queries.check_schema(connection)
+            yield connection
+        except DatabaseError as error:
+            await connection.close()
+            raise UnreadableError(
+                str(error), may_pass=isinstance(error, UnavailableError)
+            ) from None
+        finally:
+            self._idle.put_nowait(connection)
+
+    async def check(self) -> None:
+        async with self.connection() as connection:
+            await connection.fetch("SELECT team FROM reconciler.runs LIMIT 0")

@@ -1,0 +1,195 @@
+"""Query parameters. The routes and the OpenAPI document are made from the same tables."""
+
+import base64
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from reconciler.kinds import KINDS
+from reconciler.model.kinds import Kind
+from reconciler.model.selectors import parse_selector
+from reconciler.reading.feed import Cursor
+from reconciler.reading.listing import Key, Search
+from reconciler.reading.queries import Filter
+from reconciler.reading.telling import kinds_named
+from reconciler.util.text import storable
+from reconciler.util.times import parse_duration, parse_time, utcnow
+from reconciler.web.problems import RefusalError
+
+PLURALS = ("runs", *(kind.resource.plural for kind in KINDS))
+PAGE_SIZE = 100
+_LARGEST_PAGE = 1000
+_MOST_WORDS = 10
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    meaning: str
+    # Its ValueError says what is wrong with the value.
+    parse: Callable[[str], Any] = str
+    schema: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
+
+
+def read(request: web.Request, parameters: Sequence[Parameter]) -> dict[str, Any]:
+    """Return the values that were given. A form sends empty fields too, which don't count."""
+    names = [parameter.name for parameter in parameters]
+    # A script that misspells a filter must not get everything. A page's link may carry more.
+    if request.path.startswith("/api/") and (unknown := request.query.keys() - names):
+        known = ", ".join(names)
+        raise RefusalError(400, f"There is no parameter {min(unknown)!r}. Choose from: {known}.")
+    found = {}
+    for parameter in parameters:
+        given = request.query.getall(parameter.name, [])
+        text = ",".join(filter(None, given))
+        if text or (given and parameter.parse is _flag):
+            found[parameter.name] = _parsed(parameter, text)
+    return found
+
+
+def search_of(given: Mapping[str, Any]) -> Search:
+    kinds, namespace = given.get("kind", KINDS), given.get("namespace")
+    namespaced = tuple(kind for kind in kinds if not kind.cluster_scoped)
+    kinds, namespace = (namespaced, namespace) if namespace and namespaced else (kinds, None)
+    phase = given.get("phase", "").lower()
+    phases = dict.fromkeys(each for kind in kinds for each in kind.presentation.phases)
+    if phase and phase not in map(str.lower, phases):
+        raise RefusalError(400, f"There is no phase {phase!r}. Choose from: {', '.join(phases)}.")
+    same = given.keys() & {
+        "cluster",
+        "selector",
+        "phase",
+        "stuck",
+        "failed",
+        "cause",
+        "node",
+        "since",
+    }
+    wanted = Filter(
+        kinds,
+        namespace=namespace,
+        names=given.get("name", ()),
+        deleted=given.get("deleted", False) or phase in ("deleted", "aborted"),
+        **{name: given[name] for name in same},
+    )
+    return Search(wanted, given.get("q", ()), given.get("team"))
+
+
+def object_of(request: web.Request) -> tuple[Filter, str | None]:
+    """Return the filter for the object that a path names, and its UID if one was asked for."""
+    given, path = read(request, ONE_OBJECT), request.match_info
+    kinds = kinds_named(KINDS, path["plural"])
+    if not kinds or kinds[0].cluster_scoped == ("namespace" in path):
+        raise RefusalError(404, "There is nothing at this address.")
+    namespace = _parsed(_NAMESPACE, path["namespace"]) if "namespace" in path else None
+    names = [_parsed(Parameter("name", ""), path["name"])]
+    return Filter(kinds, given.get("cluster"), namespace, names, deleted=True), given.get("uid")
+
+
+def token_of(position: Key | Cursor) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode().rstrip("=")
+
+
+def _parsed(parameter: Parameter, text: str) -> Any:
+    try:
+        if storable(text) != text:
+            raise ValueError("it is too long, or isn't text")
+        return parameter.parse(text)
+    except ValueError as error:
+        raise RefusalError(400, f"`{parameter.name}` can't be read: {error}.") from None
+
+
+def _position(text: str, shape: object) -> Any:
+    try:
+        data = base64.urlsafe_b64decode(text + "==")
+        if b"\\u0000" not in data:
+            return msgspec.json.decode(data, type=shape)
+    except ValueError:
+        pass
+    raise ValueError("pass it on exactly as this server gave it")
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("", "true", "1", "false", "0"):
+        raise ValueError(f"{text!r} is neither true nor false")
+    return text.lower() not in ("false", "0")
+
+
+def _kinds(text: str) -> tuple[Kind[Any], ...]:
+    chosen: set[str] = set()
+    for word in text.split(","):
+        if not (kinds := kinds_named(KINDS, word)):
+            raise ValueError(f"there is no kind {word!r}; choose from {', '.join(PLURALS)}")
+        chosen.update(kind.title for kind in kinds)
+    return tuple(kind for kind in KINDS if kind.title in chosen)
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not a namespace's name")
+    return text
+
+
+def _words(text: str) -> list[str]:
+    if len(words := text.split()) > _MOST_WORDS:
+        raise ValueError(f"search for at most {_MOST_WORDS} words")
+    return words
+
+
+def past(text: str) -> datetime:
+    try:
+        return parse_time(text) or utcnow() - parse_duration(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not like 90m, 7d or 2026-01-31T09:00:00Z") from None
+
+
+def count(name: str, meaning: str, most: int) -> Parameter:
+    def parse(text: str) -> int:
+        if not (re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= most):
+            raise ValueError(f"{text!r} is not a number from 1 to {most}")
+        return int(text)
+
+    return Parameter(name, meaning, parse, {"type": "integer", "minimum": 1, "maximum": most})
+
+
+def _switch(name: str, meaning: str) -> Parameter:
+    return Parameter(name, meaning, _flag, {"type": "boolean"})
+
+
+CLUSTER = Parameter("cluster", "Only this cluster, where the server shows several.")
+_KIND = Parameter("kind", f"Any of {', '.join(PLURALS)}, with commas between.", _kinds)
+_NAMESPACE = Parameter("namespace", "Only this namespace.", _namespace)
+_LIMIT = count("limit", f"The size of a page; {PAGE_SIZE} by default.", _LARGEST_PAGE)
+
+FILTERS = (
+    *(_KIND, _NAMESPACE, CLUSTER),
+    Parameter("name", "Only these names, with commas between.", lambda text: text.split(",")),
+    Parameter("selector", "A label selector.", parse_selector),
+    Parameter("phase", "Only this phase."),
+    _switch("stuck", "Only those for which waiting is unlikely to help."),
+    _switch("failed", "Only those whose phase is a failure."),
+    Parameter("cause", "Only those with this cause, such as Unschedulable."),
+    Parameter("node", "Only notebooks on this node, or runs that had trouble on it."),
+    Parameter("since", "Only those whose state changed since then: 2h, or a time.", past),
+    _switch("deleted", "Also objects that have left the cluster."),
+    Parameter("team", "Only this team."),
+    Parameter("q", "Words to find in the name, namespace, user, team or cause.", _words),
+)
+OBJECTS = (
+    *(*FILTERS, _LIMIT),
+    Parameter("continue", "The `continue` of the page before.", lambda text: _position(text, Key)),
+)
+ONE_OBJECT = (Parameter("uid", "Which of several that had this name. Else the newest."), CLUSTER)
+TRANSITIONS = (
+    *(_KIND, _NAMESPACE, CLUSTER, _LIMIT),
+    Parameter(
+        "cursor",
+        "The `cursor` of the last answer, or `now`. Without it the feed begins at the oldest.",
+        lambda text: text if text == "now" else _position(text, Cursor),
+    ),
+)

@@ -1,0 +1,31 @@
+"""How a row's state is named and coloured."""
+
+from reconciler.model.kinds import ViewRow
+from reconciler.web.caller import KIND_OF
+
+_TONES = {
+    **dict.fromkeys(("running", "installed"), "running"),
+    **dict.fromkeys(("queued", "waiting"), "waiting"),
+    **dict.fromkeys(("creating", "pulling", "initializing", "installing", "updating"), "starting"),
+    "success": "done",
+}
+_WORDS = {"Success": "Succeeded", "RetryableFailure": "Failed", "PermanentFailure": "Failed"}
+
+
+def tone(row: ViewRow) -> str:
+    """`row` is an object or a transition. Each tone is a class of the style sheet."""
+    if row["phase"] in KIND_OF[row["kind"]].presentation.failed_phases:
+        return "failed"
+    if row["stuck"]:
+        return "stuck"
+    plain = _TONES.get(row["phase"].lower(), "quiet")
+    troubled = row["cause"] or row["reason"] == "Restarting"
+    return "waiting" if troubled and plain in ("running", "starting") else plain
+
+
+def word(row: ViewRow) -> str:
+    if tone(row) == "stuck":
+        return "Stuck"
+    if row["reason"] == "Restarting":
+        return "Restarting"
+    return _WORDS.get(row["phase"]) or str(row["phase"]).capitalize()
