@@ -30,6 +30,6 @@ COPY --from=build /opt/reconciler /opt/reconciler
 ENV PATH=/opt/reconciler/bin:$PATH PYTHONUNBUFFERED=1
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
-EXPOSE 8080 8081
+EXPOSE 8080 8081 8082
 ENTRYPOINT ["reconciler"]
 CMD ["run"]

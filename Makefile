@@ -8,7 +8,7 @@ IMAGE ?= reconciler:0.1.0
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-8s %s\n", $$1, $$2}' Makefile
 
-run: .venv/run ## Watch the controller work on a private API server and PostgreSQL
+run: .venv/run ## Watch the controller work on private servers, and browse its pages
 	$(BIN)/reconciler demo $(ARGS)
 
 test: .venv/dev ## Run the tests, on real servers

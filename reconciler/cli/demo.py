@@ -17,6 +17,7 @@ from reconciler.util.errors import ReconcilerError
 
 if TYPE_CHECKING:
     from reconciler.sandbox.demo import Line, Stage
+    from reconciler.store.connection import Connection
 
 _Show = Callable[[list["Line"], str], None]
 
@@ -26,20 +27,25 @@ _REFRESH_SECONDS = 0.2
 _PATIENCE_SECONDS = 120
 _INTRODUCTION = """\
 The controller, kube-apiserver and PostgreSQL are real. The pods are not: these are recordings of
-real controllers and a real kubelet, replayed. Below is what PostgreSQL and the API then say.
+real controllers and a real kubelet, replayed with teams and GPUs added. Below is what PostgreSQL
+and the API then say.
 """
 
 
 @click.command()
-@click.option("--once", is_flag=True, help="Print plain lines, and exit when the recordings end.")
-def demo(once: bool) -> None:
+@click.option(
+    "--once/--stay",
+    default=None,
+    help="Exit when the recordings end, or serve the pages until Ctrl-C. A terminal stays.",
+)
+def demo(once: bool | None) -> None:
     """Watch the controller work on a private API server and PostgreSQL."""
     import uvloop
 
     from reconciler.sandbox.demo import set_stage
     from reconciler.telemetry.logs import configure_logs
 
-    once = once or not sys.stdout.isatty()
+    once = not sys.stdout.isatty() if once is None else once
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
     click.echo("Starting PostgreSQL, etcd and kube-apiserver on loopback...", err=True)
     with set_stage() as stage, (stage.folder / "reconciler.log").open("a") as log:
@@ -48,16 +54,15 @@ def demo(once: bool) -> None:
         for name, address in stage.addresses().items():
             click.echo(f"  {name:<9}{address}")
         click.echo()
-        with _plain_lines() if once else _live_table() as show:
-            uvloop.run(_perform(stage, show, once))
+        uvloop.run(_perform(stage, once))
 
 
-async def _perform(stage: "Stage", show: _Show, once: bool) -> None:
+async def _perform(stage: "Stage", once: bool) -> None:
     from reconciler import app
 
     stop = stop_on_signals()
     controller = asyncio.create_task(app.run(stage.settings, stop))
-    audience = asyncio.create_task(_watch(stage, show, once))
+    audience = asyncio.create_task(_present(stage, once))
     done, _ = await asyncio.wait((controller, audience), return_when=asyncio.FIRST_COMPLETED)
     stop.set()
     audience.cancel()
@@ -66,31 +71,43 @@ async def _perform(stage: "Stage", show: _Show, once: bool) -> None:
         task.result()
 
 
-async def _watch(stage: "Stage", show: _Show, once: bool) -> None:
-    from reconciler.sandbox.scenes import scenes
+async def _present(stage: "Stage", once: bool) -> None:
     from reconciler.store.connection import Connection
     from reconciler.store.schema import migrate
     from reconciler.store.url import parse_url
+    from reconciler.web.server import serve
 
     async with Connection(parse_url(stage.settings.database_url)) as connection:
         await migrate(connection)  # or wait for the controller's doing so
-        playing = asyncio.gather(*scenes(stage.cluster.api, stage.kubelet))
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        try:
-            while True:
-                played = playing.done() and playing.result() is not None
-                lines, settled = await stage.read(connection)
-                ended = "The recordings have ended. Look around; Ctrl-C stops everything."
-                show(lines, ended if played else "Replaying...")
-                if once and played and settled:
-                    return
-                if once and time.monotonic() > deadline:
-                    raise ReconcilerError("the demo didn't reach the end of its recordings in time")
-                await asyncio.sleep(_REFRESH_SECONDS)
-        finally:
-            playing.cancel()
-            with suppress(asyncio.CancelledError):
-                await playing
+        async with serve(stage.pages) as address:
+            with _live_table() if sys.stdout.isatty() and not once else _plain_lines() as show:
+                has_settled = await _watch(stage, connection, show, f"Replaying; see {address}")
+            if once and not has_settled:
+                raise ReconcilerError("the demo didn't reach the end of its recordings in time")
+            if not once:
+                click.echo(f"\nThe pages stay at {address} until Ctrl-C, which stops everything.")
+                await asyncio.Event().wait()
+
+
+async def _watch(stage: "Stage", connection: "Connection", show: _Show, caption: str) -> bool:
+    """Play the recordings, and return whether the rows came to their ends in time."""
+    from reconciler.sandbox.scenes import scenes
+
+    playing = asyncio.gather(*scenes(stage.cluster.api, stage.kubelet))
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while time.monotonic() < deadline:
+            played = playing.done() and playing.result() is not None
+            lines, settled = await stage.read(connection)
+            show(lines, "" if played and settled else caption)
+            if played and settled:
+                return True
+            await asyncio.sleep(_REFRESH_SECONDS)
+        return False
+    finally:
+        playing.cancel()
+        with suppress(asyncio.CancelledError):
+            await playing
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from reconciler.sandbox.programs import find_program, require_extra
 from reconciler.settings import DEFAULT_CONTROLLERS, Settings
 from reconciler.store.connection import Connection
 from reconciler.util.times import format_duration
+from reconciler.web import server
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Stage:
     kubelet: Kubelet
     postgres: Postgres
     settings: Settings
+    pages: server.Options
 
     def addresses(self) -> dict[str, str]:
         """The password stays in a file that only its owner reads."""
@@ -48,6 +50,7 @@ class Stage:
         command = shlex.quote(str(Path(sys.executable).with_name("reconciler")))
         stuck_after = f"--stuck-after {format_duration(self.settings.stuck_after)}"
         return {
+            "pages": "http://{}:{}/".format(*self.pages.address),
             "kubectl": f"{shlex.join(kubectl)} get notebooks,jobsets,pytorchjobs,operators -A",
             "why": f"{command} why half-gang -n demo {shlex.join(kubectl[1:])} {stuck_after}",
             "psql": f"{self.postgres.programs / 'psql'} {url} -c 'TABLE reconciler.transitions'",
@@ -107,4 +110,5 @@ def set_stage() -> Iterator[Stage]:
             metrics_address=address,
             probe_address=address,
         )
-        yield Stage(folder, cluster, kubelet, postgres, settings)
+        pages = server.Options(address=("127.0.0.1", free_port()), database_url=postgres.url())
+        yield Stage(folder, cluster, kubelet, postgres, settings, pages)

@@ -1,7 +1,7 @@
 """What the demo plays into the cluster."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from datetime import datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
@@ -28,6 +28,20 @@ WORKLOADS = {
     "jobset/stuck/half-gang": [("half-gang", "Running")],
     "pytorchjob/backoff-limit": [("nan-loss", "RetryableFailure")],
 }
+# Most recordings were made with no GPU. These are added: a team for each, and GPUs for each pod.
+TEAM_LABEL = "team"
+_TEAMS_AND_GPUS = {
+    "notebook/start": ("vision", 1),
+    "notebook/image-pull": ("speech", 2),
+    "notebook/oom-then-recovers": ("language", 1),
+    "notebook/stopped": ("vision", 1),
+    "jobset/v0.12/restart-then-success": ("vision", 8),
+    "jobset/v0.12/oom-on-rank-2": ("language", 8),
+    "jobset/pytorch/slow-exit": ("language", 8),
+    "jobset/kueue/preempted-priority": ("speech", 0),
+    "jobset/stuck/half-gang": ("speech", 0),
+    "pytorchjob/backoff-limit": ("vision", 4),
+}
 # The demo is short, so a trouble makes its object stuck far sooner than it would by default.
 STUCK_AFTER = timedelta(seconds=15)
 # The second is misspelt, to show what a failure says.
@@ -51,7 +65,9 @@ def scenes(api: Api, kubelet: Kubelet) -> list[Awaitable[None]]:
 
 async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) -> None:
     lines = load_recording(recording)
-    objects = (line["object"] for line in lines)
+    objects = [line["object"] for line in lines]
+    for item in objects:
+        _equip(item, *_TEAMS_AND_GPUS[recording])
     titles = {kind.title for kind in KINDS if recording.startswith(f"{kind.name}/")}
     recorded = dict.fromkeys(each["metadata"]["name"] for each in objects if each["kind"] in titles)
     renames = dict(zip(recorded, names, strict=True))
@@ -63,6 +79,21 @@ async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) ->
     for pause, line in zip(pauses, lines, strict=True):
         await asyncio.sleep(pause * pace)
         await asyncio.to_thread(replay.apply, line)
+
+
+def _equip(item: Json, team: str, gpus: int) -> None:
+    item["metadata"].setdefault("labels", {})[TEAM_LABEL] = team
+    for pod in _pod_specs(item.get("spec")) if gpus else ():
+        limits = pod["containers"][0].setdefault("resources", {}).setdefault("limits", {})
+        limits["nvidia.com/gpu"] = str(gpus)
+
+
+def _pod_specs(value: object) -> Iterator[Json]:
+    if isinstance(value, dict) and "containers" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _pod_specs(part)
 
 
 async def _install(api: Api) -> None:

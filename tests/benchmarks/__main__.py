@@ -14,6 +14,7 @@ from tests.benchmarks import (
     fetching,
     operators,
     reading,
+    serving,
 )
 from tests.benchmarks.measuring import Figures
 
@@ -73,6 +74,7 @@ PARTS = {
     "steady": (at_the_limit.steady, prompt),
     "jobsets": (at_the_limit.jobsets, by_pod),
     "reading": (reading.run, quick_answers),
+    "serving": (serving.run, serving.targets),
     "evidence": (evidence.run, evidence.targets),
     "diagnosing": (diagnosing.run, diagnosing.targets),
     "fetching": (fetching.run, fetching.targets),
