@@ -1,0 +1,115 @@
+"""`reconciler serve` as its users run it, and rows for it to show."""
+
+import http.client
+import json
+import signal
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+
+from reconciler.sandbox.processes import Server, free_port
+from reconciler.util.times import utcnow
+from tests.support.process import COMMAND, environment
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: http.client.HTTPMessage
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+    @property
+    def names(self):
+        assert self.status == 200, self.text
+        return [item["name"] for item in self.json["items"]]
+
+
+class Site:
+    def __init__(self, folder, *flags):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        command = [*COMMAND, "serve", f"--bind-address=127.0.0.1:{self.port}", *map(str, flags)]
+        self._server = Server(command, folder / f"serve-{self.port}.log", env=environment())
+        self._server.wait_until(lambda: '"serving"' in self.output)
+
+    @property
+    def output(self):
+        return self._server.log.read_text()
+
+    def get(self, path, token=None, headers=(), method="GET", body=b""):
+        """`headers` are pairs, so that one can be sent twice."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            connection.putrequest(method, path, skip_host="Host" in dict(headers))
+            bearer = [("Authorization", f"Bearer {token}")] if token else []
+            for name, value in (*headers, *bearer, ("Content-Length", len(body))):
+                connection.putheader(name, value)
+            connection.endheaders(body)
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read().decode())
+        finally:
+            connection.close()
+
+    def stop(self):
+        self._server.stop(signal.SIGTERM)
+        return self._server.process.returncode
+
+
+def ago(**length):
+    return utcnow() - timedelta(**length)
+
+
+FAILED = dict(phase="RetryableFailure", reason="ContainerFailed", cause="Exception", final=True)
+STUCK = dict(cause="Unschedulable", stuck=True)
+
+
+class Rows:
+    """Writes to the tables directly, for states that would take a controller long to reach."""
+
+    def __init__(self, db):
+        self.db = db
+
+    def insert(self, table, **values):
+        places = ", ".join(f"${number + 1}" for number in range(len(values)))
+        query = f"INSERT INTO reconciler.{table} ({', '.join(values)}) VALUES ({places})"
+        self.db.execute(query, *values.values())
+
+    def object(self, name, namespace="ns", kind="JobSet", **columns):
+        is_run, then = kind not in ("Notebook", "ClusterExtension"), ago(hours=3, minutes=10)
+        row = dict(cluster="default", uid=str(uuid.uuid4()), kind=kind, namespace=namespace)
+        row |= dict(name=name, labels={}, gpus=8, reason="Running", message=f"about {name}")
+        row |= dict(phase="Running" if is_run else "running", attempt=0 if is_run else None)
+        row |= dict(final=False, cause=None, stuck=False, details={}, version=[], scope_id=1)
+        row |= dict.fromkeys(("created_at", "since", "changed_at", "updated_at"), then)
+        row |= dict.fromkeys(("seq", "revision", "cause_revision"), 1) | columns
+        self.insert("objects", **row)
+        self.transition(row, 1, at=row["since"])
+        return row
+
+    def transition(self, row, seq, **columns):
+        shared = (
+            "cluster kind uid namespace name phase reason message attempt gpus final cause stuck"
+        )
+        values = {name: row[name] for name in shared.split()} | dict(seq=seq, at=utcnow())
+        self.insert("history", **(values | columns))
+
+    def failure(self, row, excerpt=None, **columns):
+        key = dict(cluster=row["cluster"], uid=row["uid"], attempt=0, pod=f"{row['name']}-1")
+        values = key | dict(
+            replicated_job="workers", completion_index=1, node="node-1", scope="one"
+        )
+        values |= dict(exit_code=1, reason="ContainerFailed", message="it exited", others=[])
+        values |= dict(error_kind="USER", failed_at=row["since"]) | columns
+        self.insert("failures", **values)
+        if excerpt:
+            self.insert("excerpts", **{name: values[name] for name in key}, excerpt=excerpt)
+
+    def writer(self, scope="jobset", kind="JobSet", cluster="default", **silence):
+        seen = ago(**(silence or {"hours": -1}))
+        values = dict(cluster=cluster, kind=kind, scope=scope, token=uuid.uuid4(), version="0")
+        self.insert("scopes", **values, claimed_at=seen, last_seen_at=seen)
+        return self.db.value("SELECT max(id) FROM reconciler.scopes")

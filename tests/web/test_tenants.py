@@ -1,0 +1,156 @@
+"""Access by RBAC, on a real API server."""
+
+import re
+from urllib.parse import urlencode
+
+from reconciler.sandbox.processes import free_port
+from tests.support.serving import FAILED, STUCK
+from tests.support.waiting import eventually
+
+LISTS = ("/", "/?show=all&deleted=true", "/?q=secret&show=all", "/?node=secret-node&show=all")
+LISTS += ("/api/v1/objects", "/api/v1/objects?limit=1", "/api/v1/objects?kind=jobsets,notebooks")
+LISTS += ("/api/v1/transitions", "/api/v1/transitions?limit=1", "/api/v1/clusterextensions/secret")
+
+_CLOCKS = re.compile(r'As of [^<]*|"cursor":"[^"]*"|\b\d+h\d+m\b')
+
+
+def seen_by(site, token, paths):
+    """Return all of each answer that doesn't move with the clock."""
+    answers = {path: site.get(path, token) for path in paths}
+    return {
+        path: (answer.status, answer.headers["Warning"], _CLOCKS.sub("", answer.text))
+        for path, answer in answers.items()
+    }
+
+
+def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, cluster):
+    ours, theirs = tenant("jobsets"), tenant("jobsets", "notebooks", prefix="secret")
+    site = serve("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
+    rows.writer(f"jobset namespaces={ours.namespace}")
+    rows.failure(rows.object("train", ours.namespace, **FAILED), "line of our log")
+    rows.object("tune", ours.namespace, gpus_held=2, **STUCK)
+    objects = [
+        f"{root}/namespaces/{namespace}/{path}"
+        for root in ("", "/api/v1")
+        for namespace in (ours.namespace, theirs.namespace)
+        for path in ("jobsets/train", "runs/train", "runs/secret", "notebooks/secret")
+    ]
+    narrowed = [
+        f"{path}?{query}"
+        for path in ("/", "/api/v1/objects", "/api/v1/transitions")
+        for query in (f"namespace={theirs.namespace}", "cluster=secret", "kind=notebooks")
+    ]
+    paths = [*LISTS, *objects, *narrowed]
+    before = seen_by(site, ours.token, paths)
+
+    # Another tenant; kinds of our namespace that we may not list; our namespace in another cluster.
+    silent = rows.writer(f"jobset namespaces={theirs.namespace}", hours=2)
+    rows.writer(cluster="secret", hours=2)
+    secret = dict(message="secret", team="secret", gpus_held=64, scope_id=silent)
+    for name, namespace, kind, where in (
+        ("train", theirs.namespace, "JobSet", "default"),
+        ("secret", theirs.namespace, "Notebook", "default"),
+        ("secret", ours.namespace, "Notebook", "default"),
+        ("train", ours.namespace, "PyTorchJob", "default"),
+        ("secret", ours.namespace, "PyTorchJob", "default"),
+        ("train", ours.namespace, "JobSet", "secret"),
+        ("secret", "", "ClusterExtension", "default"),
+    ):
+        row = rows.object(name, namespace, kind, cluster=where, **secret, **STUCK)
+        if row["attempt"] is not None:
+            rows.failure(
+                row, "secret", node="secret-node", cause="GpuHardware", error_kind="SYSTEM"
+            )
+    after = seen_by(site, ours.token, paths)
+    assert {path: after[path] for path in paths if after[path] != before[path]} == {}
+
+    assert site.get("/api/v1/objects", ours.token).names == ["train", "tune"]
+    assert [after[path][0] for path in objects[:8]] == [200, 200, 404, 403, *[403] * 4]
+    assert site.get("/api/v1/objects", theirs.token).names == ["secret", "train"]
+    assert "silent for 2h" in site.get("/", theirs.token).text
+    assert len(site.get("/api/v1/objects", cluster.token).names) == 8
+    assert site.get("/api/v1/objects", tenant().token).names == []
+    for token in (None, "made-up", "caf\xe9"):
+        assert {site.get(path, token).status for path in paths} == {401}
+
+    def quotes_the_log(path):
+        return "line of our log" in site.get(path, ours.token).text
+
+    assert not any(map(quotes_the_log, (objects[0], objects[8])))
+    ours.allow(["get"], ["pods/log"])
+    eventually(lambda: all(map(quotes_the_log, (objects[0], objects[8]))))
+    cluster.api.delete(ours.role)
+    eventually(lambda: site.get("/api/v1/objects", ours.token).names, [], seconds=10)
+    assert ours.token not in site.output
+
+
+def test_a_proxy_names_the_user_and_preemptors_stay_hidden(serve, rows, tenant, cluster):
+    ours = tenant("jobsets")
+    site = serve("--auth=header", "--groups-header=groups", "--kubeconfig", cluster.kubeconfig)
+    user = ("kubeflow-userid", ours.user)
+    for name, preemptor, told in (
+        ("a", rows.object("secret", "secret"), "a workload of ClusterQueue secret"),
+        ("b", rows.object("secret", ours.namespace, "TFJob"), "TFJob secret"),
+        ("c", rows.object("urgent", ours.namespace, uid="urgent-uid"), "JobSet urgent"),
+    ):
+        message, details = f"preempted by {told} due to x", {"preempted_by": preemptor["uid"]}
+        rows.object(name, ours.namespace, message=message, details=details)
+
+    items = site.get("/api/v1/objects?name=a,b,c", headers=[user]).json["items"]
+    assert [(item["message"], item["preempted_by"]) for item in items] == [
+        *[("preempted by another workload due to x", None)] * 2,
+        ("preempted by JobSet urgent due to x", "urgent-uid"),
+    ]
+    pages = [
+        f"{root}/namespaces/{ours.namespace}/runs/{n}" for root in ("", "/api/v1") for n in "ab"
+    ]
+    for path in ("/?show=all", "/api/v1/transitions", *pages):
+        text = site.get(path, headers=[user]).text
+        assert "preempted by another" in text and "secret" not in text
+
+    someone, masters = ("kubeflow-userid", "someone"), ("groups", "a, system:masters")
+    assert site.get("/api/v1/objects", headers=[someone]).names == []
+    assert len(site.get("/api/v1/objects", headers=[someone, masters]).names) == 6
+    for headers in ([], [user, someone], [("kubeflow-userid", "")]):
+        assert site.get("/api/v1/objects", cluster.token, headers).status == 401
+
+
+def test_it_fails_closed(serve, rows, tenant, cluster, tmp_path):
+    ours = tenant("jobsets")
+    rows.object("train", ours.namespace, **FAILED)
+    away = cluster.write_kubeconfig(tmp_path / "away", server=f"https://127.0.0.1:{free_port()}")
+    for auth, kubeconfig, remedy in (
+        ("kubernetes", ours.kubeconfig, "grant create on tokenreviews"),
+        ("header", away, "a SubjectAccessReview failed"),
+    ):
+        site = serve("--auth", auth, "--kubeconfig", kubeconfig)
+        for path in ("/", "/api/v1/objects", "/api/v1/transitions", "/readyz"):
+            answer = site.get(path, ours.token, [("kubeflow-userid", ours.user)])
+            assert answer.status == 503 and "train" not in answer.text
+        assert remedy in site.output
+
+
+def test_signing_in(serve, rows, tenant, cluster, page):
+    ours = tenant("jobsets")
+    rows.object("train", ours.namespace, **FAILED)
+    site = serve("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
+    address = f"{site.url}/namespaces/{ours.namespace}/jobsets/train?cluster=default"
+    page.goto(address)
+    for token, then in (("wrong", "doesn't accept that token"), (f" {ours.token} ", "about train")):
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        page.get_by_text(then).first.wait_for()
+    assert page.url == address and page.evaluate("document.cookie") == ""
+    page.get_by_role("button", name="Sign out").click()
+    page.get_by_label("Token").wait_for()
+    assert page.goto(address).status == 401
+
+    def post(destination, *headers):
+        body = urlencode({"token": ours.token, "destination": destination}).encode()
+        return site.get("/sign-in", None, headers, "POST", body)
+
+    assert post("", ("Origin", "https://example.com")).status == 403
+    assert post("", ("Sec-Fetch-Site", "same-site")).status == 403
+    assert post("//example.com/\r\n").headers["Location"] == ".///example.com/%0D%0A"
+    behind_tls = post("", ("Sec-Fetch-Site", "same-origin"), ("Origin", "https://example.com"))
+    assert "Secure" in behind_tls.headers["Set-Cookie"]
