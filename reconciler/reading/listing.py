@@ -19,7 +19,26 @@ FAILURES_LINGER = timedelta(days=1)
 GROUPS = ("trouble", "waiting", "all")
 
 _KEY = "cluster, namespace, name, uid"
-_SEARCHED = "concat_ws(' ', v.namespace || '/' || v.name, v.created_by, v.team, v.cause, v.reason)"
+# The C collation folds only ASCII letters, in a fraction of the time.
+_HAS_WORD = """
+strpos(lower(concat_ws(' ', v.namespace || '/' || v.name, v.created_by, v.team, v.cause)
+             COLLATE "C"), lower({} COLLATE "C")) > 0
+"""
+# Nearly all objects are well. Counting every one of those would take longer than all the rest.
+_WELL_COUNTED = 1000
+_WORST_FIRST = """
+WITH found AS ({unwell} UNION ALL ({well} {order} LIMIT {most:d}))
+SELECT * FROM (
+    SELECT count(*) FILTER (WHERE class = 'trouble'), count(*) FILTER (WHERE class = 'waiting'),
+           count(*) FILTER (WHERE class = 'all'),
+           coalesce(sum(held) FILTER (WHERE class = 'trouble'), 0)
+    FROM found) AS totals
+LEFT JOIN (
+    SELECT * FROM found WHERE $1 IN (class, 'all')
+    ORDER BY class <> 'trouble', held DESC, stuck DESC, since DESC, uid
+    OFFSET {offset:d} LIMIT {limit:d}) AS page ON true
+ORDER BY class <> 'trouble', held DESC, stuck DESC, since DESC, uid
+"""
 
 
 @dataclass(frozen=True)
@@ -31,6 +50,17 @@ class Search:
     team: str | None = None
     # Only rows in these places are found. None means everywhere.
     places: Collection[Place] | None = None
+
+
+@dataclass(frozen=True)
+class Sizes:
+    trouble: int
+    waiting: int
+    all: int
+    # Counting stopped early, so `all` is only the least that there are.
+    is_cut: bool
+    # These are held by the objects that are in trouble.
+    gpus: float
 
 
 async def in_order(
@@ -53,39 +83,35 @@ async def in_order(
 
 async def worst_first(
     connection: Connection, search: Search, group: str, offset: int, limit: int
-) -> tuple[list[ViewRow], dict[str, int]]:
-    """Return one page of a group, and the size of each group with the GPUs held in `trouble`."""
-    arguments: list[object] = []
-    parts = []
+) -> tuple[list[ViewRow], Sizes]:
+    """Return one page of a group, and the sizes of all groups."""
+    arguments: list[object] = [group]
+    unwell, well = [], []
     for wanted, where in _parts(search, arguments):
         failed = where.bind("v.phase = ANY({})", wanted.presentation.failed_phases)
         if not wanted.deleted:
             lingers = f"{failed} AND v.deleted_at > now() - {{}}::interval"
             where.add(f"(v.deleted_at IS NULL OR {lingers})", FAILURES_LINGER)
-        held = "0" if wanted.kinds[0].cluster_scoped else "coalesce(v.gpus_held, 0)"
-        parts.append(f"""
-            SELECT cluster, uid, since, stuck, {held}::float8 AS held,
-                   CASE WHEN v.stuck OR {failed} THEN 'trouble'
-                        WHEN v.cause IS NOT NULL AND v.deleted_at IS NULL THEN 'waiting'
-                        ELSE 'all' END AS class
-            FROM {wanted.view} AS v WHERE {where}""")
-    arguments.append(group)
-    query = f"""
-        WITH found AS ({" UNION ALL ".join(parts)})
-        SELECT * FROM (
-            SELECT count(*) FILTER (WHERE class = 'trouble') AS trouble,
-                   count(*) FILTER (WHERE class = 'waiting') AS waiting, count(*) AS all,
-                   coalesce(sum(held) FILTER (WHERE class = 'trouble'), 0) AS gpus
-            FROM found) AS totals
-        LEFT JOIN (
-            SELECT cluster, uid, class <> 'trouble' AS well, held, stuck, since FROM found
-            WHERE ${len(arguments)} IN (class, 'all')
-            ORDER BY well, held DESC, stuck DESC, since DESC, uid
-            OFFSET {offset:d} LIMIT {limit:d}) AS page ON true
-        ORDER BY well, held DESC, stuck DESC, since DESC, uid"""
+        trouble = f"v.stuck OR {failed}"
+        is_unwell = f"({trouble} OR v.cause IS NOT NULL AND v.deleted_at IS NULL)"
+        held = "0::float8" if wanted.kinds[0].cluster_scoped else "gpus_held"
+        rest = f"{held} AS held, cluster, uid, since, stuck FROM {wanted.view} AS v WHERE {where}"
+        sort = f"CASE WHEN {trouble} THEN 'trouble' ELSE 'waiting' END"
+        unwell.append(f"SELECT {sort} AS class, {rest} AND {is_unwell}")
+        well.append(f"SELECT 'all', {rest} AND {is_unwell} IS NOT TRUE")
+    most = max(_WELL_COUNTED, offset + limit) + 1
+    query = _WORST_FIRST.format(
+        unwell=" UNION ALL ".join(unwell),
+        well=" UNION ALL ".join(well),
+        order="ORDER BY held DESC, since DESC, uid" if group == "all" else "",
+        most=most,
+        offset=offset,
+        limit=limit,
+    )
     found = await connection.fetch(query, *arguments)
-    rows = await _whole_rows(connection, search, [row for row in found if row["uid"]])
-    return rows, {name: found[0][name] for name in (*GROUPS, "gpus")}
+    troubled, waiting, others, gpus = found[0][:4]
+    sizes = Sizes(troubled, waiting, troubled + waiting + others, others == most, gpus)
+    return await _whole_rows(connection, search, [row for row in found if row["uid"]]), sizes
 
 
 def _by_view(wanted: Filter) -> Iterator[Filter]:
@@ -98,7 +124,7 @@ def _parts(search: Search, arguments: list[object]) -> Iterator[tuple[Filter, Co
     for wanted in _by_view(search.wanted):
         where = Conditions(wanted, "v", arguments)
         for word in search.words:
-            where.add(f"strpos(lower({_SEARCHED}), lower({{}})) > 0", word)
+            where.add(_HAS_WORD, word)
         if search.team:
             where.add("v.team = {}", search.team)
         if search.places is not None:
