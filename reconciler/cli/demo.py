@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +15,7 @@ import click
 from reconciler.cli.output import PHASE_COLOURS, Table, cell
 from reconciler.cli.run import stop_on_signals
 from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import utcnow
 
 if TYPE_CHECKING:
     from reconciler.sandbox.demo import Line, Stage
@@ -79,14 +81,26 @@ async def _present(stage: "Stage", once: bool) -> None:
 
     async with Connection(parse_url(stage.settings.database_url)) as connection:
         await migrate(connection)  # or wait for the controller's doing so
+        began = utcnow()
         async with serve(stage.pages) as address:
             with _live_table() if sys.stdout.isatty() and not once else _plain_lines() as show:
                 has_settled = await _watch(stage, connection, show, f"Replaying; see {address}")
             if once and not has_settled:
                 raise ReconcilerError("the demo didn't reach the end of its recordings in time")
+            await _print_report(connection, began)
             if not once:
                 click.echo(f"\nThe pages stay at {address} until Ctrl-C, which stops everything.")
                 await asyncio.Event().wait()
+
+
+async def _print_report(connection: "Connection", began: datetime) -> None:
+    from reconciler.cli.report_text import as_tables
+    from reconciler.reading.periods import Coverage
+    from reconciler.reading.usage import report
+
+    # Kubernetes gives its times in whole seconds.
+    found = await report(connection, Coverage(began.replace(microsecond=0), utcnow()), "team")
+    click.echo("\n".join(["", "$ reconciler report --by team", *as_tables(found)]))
 
 
 async def _watch(stage: "Stage", connection: "Connection", show: _Show, caption: str) -> bool:

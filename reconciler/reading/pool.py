@@ -1,15 +1,20 @@
 """A few read-only connections, shared by the requests of a server."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 from reconciler.reading import queries
 from reconciler.store.connection import Connection, DatabaseError, UnavailableError
 from reconciler.store.url import parse_url
 from reconciler.util.errors import ReconcilerError
 
+T = TypeVar("T")
+
 _SIZE = 4
+# A report can take seconds, so reports must leave some connections to the other pages.
+_SLOW_AT_ONCE = 2
 _LONGEST_WAIT_SECONDS = 10
 
 
@@ -27,6 +32,7 @@ class Pool:
         self._all = [Connection(url, writable=False) for _ in range(_SIZE)]
         # The last one used is taken first, so a quiet server opens only one connection.
         self._idle: asyncio.LifoQueue[Connection] = asyncio.LifoQueue()
+        self._slow = asyncio.Semaphore(_SLOW_AT_ONCE)
         for connection in self._all:
             self._idle.put_nowait(connection)
 
@@ -39,11 +45,7 @@ class Pool:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
-        try:
-            async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
-                connection = await self._idle.get()
-        except TimeoutError:
-            raise UnreadableError("all database connections are busy", may_pass=True) from None
+        connection = await _unless_busy(self._idle.get())
         try:
             if not connection.is_open:  # it is new, or the server has closed it while it was idle
                 await connection.close()
@@ -57,6 +59,22 @@ class Pool:
         finally:
             self._idle.put_nowait(connection)
 
+    @asynccontextmanager
+    async def slow_connection(self) -> AsyncIterator[Connection]:
+        await _unless_busy(self._slow.acquire())
+        try:
+            async with self.connection() as connection:
+                yield connection
+        finally:
+            self._slow.release()
+
     async def check(self) -> None:
         async with self.connection() as connection:
             await connection.fetch("SELECT team FROM reconciler.runs LIMIT 0")
+
+
+async def _unless_busy(turn: Awaitable[T]) -> T:
+    try:
+        return await asyncio.wait_for(turn, _LONGEST_WAIT_SECONDS)
+    except TimeoutError:
+        raise UnreadableError("all database connections are busy", may_pass=True) from None

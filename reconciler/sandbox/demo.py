@@ -106,6 +106,7 @@ def set_stage() -> Iterator[Stage]:
             controllers=(*DEFAULT_CONTROLLERS, "pytorchjob"),
             stuck_after=scenes.STUCK_AFTER,
             logs=True,
+            team_label=scenes.TEAM_LABEL,
             catalogs=(str(scenes.CATALOG),),
             metrics_address=address,
             probe_address=address,

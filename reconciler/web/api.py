@@ -17,7 +17,7 @@ def json_response(value: object, status: int = 200) -> web.Response:
     return web.Response(body=body, status=status, content_type="application/json")
 
 
-async def _answer(caller: Caller, value: object) -> web.Response:
+async def answer(caller: Caller, value: object) -> web.Response:
     """A silent controller is told of in a header, as the Kubernetes API tells its warnings."""
     response = json_response(value)
     for warning in await caller.warnings():
@@ -32,7 +32,7 @@ async def objects(request: web.Request) -> web.Response:
     async with caller.pool.connection() as connection:
         rows, last = await listing.in_order(connection, search, given.get("continue"), limit)
     await caller.hide_preemptors(rows)
-    return await _answer(caller, {"items": rows, "continue": last and parameters.token_of(last)})
+    return await answer(caller, {"items": rows, "continue": last and parameters.token_of(last)})
 
 
 @routes.get("/api/v1/namespaces/{namespace}/{plural}/{name}")
@@ -40,7 +40,7 @@ async def objects(request: web.Request) -> web.Response:
 async def one_object(request: web.Request) -> web.Response:
     caller = caller_of(request)
     item, _ = await caller.story(*parameters.object_of(request))
-    return await _answer(caller, item)
+    return await answer(caller, item)
 
 
 @routes.get("/api/v1/transitions")
@@ -57,4 +57,4 @@ async def transitions(request: web.Request) -> web.Response:
         rows, after = await feed.page(connection, search.wanted, search.places, cursor, now, limit)
     await caller.hide_preemptors(rows)
     page = {"items": rows, "cursor": parameters.token_of(after), "more": after.done != now}
-    return await _answer(caller, page)
+    return await answer(caller, page)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from reconciler import __version__
+from reconciler.reading.usage import Report
 from reconciler.web import parameters
 from reconciler.web.parameters import Parameter
 
@@ -13,7 +16,6 @@ _TEXT: Json = {"type": "string"}
 _TIME: Json = {"type": "string", "format": "date-time"}
 _FLAG: Json = {"type": "boolean"}
 _WHOLE: Json = {"type": "integer"}
-_NUMBER: Json = {"type": "number"}
 _REFUSALS = {
     "400": "A parameter can't be read.",
     "401": "The caller is unknown.",
@@ -127,12 +129,14 @@ def document(*, bearer: bool) -> Json:
             *("describeClusterScoped", "The same, for a kind that is in no namespace.", "Story"),
             *(parameters.ONE_OBJECT, ("plural", "name"), missing),
         ),
+        "/api/v1/report": _get("report", "Where the GPU time went.", "Report", parameters.REPORT),
         "/api/v1/transitions": _get(
             *("followTransitions", "Each committed transition once, in order for each object."),
             *("Transitions", parameters.TRANSITIONS),
             refusals={"410": "The database was restored to before this cursor."},
         ),
     }
+    _, of_report = msgspec.json.schema_components([Report], ref_template=_named("{name}")["$ref"])
     token = {"type": "http", "scheme": "bearer", "description": "A token of the cluster."}
     return {
         "openapi": "3.1.0",
@@ -140,5 +144,5 @@ def document(*, bearer: bool) -> Json:
         "servers": [{"url": "."}],
         "security": [{"token": []}] if bearer else [],
         "paths": paths,
-        "components": {"schemas": _SCHEMAS, "securitySchemes": {"token": token}},
+        "components": {"schemas": _SCHEMAS | of_report, "securitySchemes": {"token": token}},
     }

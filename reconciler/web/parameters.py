@@ -17,6 +17,7 @@ from reconciler.reading.feed import Cursor
 from reconciler.reading.listing import Key, Search
 from reconciler.reading.queries import Filter
 from reconciler.reading.telling import kinds_named
+from reconciler.reading.usage import GROUPINGS, check_grouping
 from reconciler.util.text import storable
 from reconciler.util.times import parse_duration, parse_time, utcnow
 from reconciler.web.problems import RefusalError
@@ -143,9 +144,9 @@ def _words(text: str) -> list[str]:
 
 def past(text: str) -> datetime:
     try:
-        return parse_time(text) or utcnow() - parse_duration(text)
+        return parse_time(text) or parse_time(f"{text}T00:00Z") or utcnow() - parse_duration(text)
     except ValueError:
-        raise ValueError(f"{text!r} is not like 90m, 7d or 2026-01-31T09:00:00Z") from None
+        raise ValueError(f"{text!r} is not like 90m, 7d, 2026-01-31 or a time") from None
 
 
 def count(name: str, meaning: str, most: int) -> Parameter:
@@ -185,6 +186,12 @@ OBJECTS = (
     Parameter("continue", "The `continue` of the page before.", lambda text: _position(text, Key)),
 )
 ONE_OBJECT = (Parameter("uid", "Which of several that had this name. Else the newest."), CLUSTER)
+REPORT = (
+    Parameter("since", "The period's start: 30d, a day or a time. Else a week earlier.", past),
+    Parameter("until", "The period's end. Else now.", past),
+    Parameter("by", f"{', '.join(GROUPINGS)} or label:KEY. Else namespace.", check_grouping),
+    CLUSTER,
+)
 TRANSITIONS = (
     *(_KIND, _NAMESPACE, CLUSTER, _LIMIT),
     Parameter(

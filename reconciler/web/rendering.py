@@ -6,12 +6,14 @@ from importlib.resources import files
 from urllib.parse import quote, urlencode
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 
 from reconciler.model.kinds import ViewRow
+from reconciler.reading.nodes import cordon_command
 from reconciler.util.text import plural, printable
 from reconciler.util.times import format_duration, format_time, utcnow
-from reconciler.web import states
+from reconciler.web import charts, states
 from reconciler.web.caller import KIND_OF
 
 STATIC = {file.name: file.read_text() for file in (files(__package__) / "static").iterdir()}
@@ -40,13 +42,24 @@ def _address(row: ViewRow) -> str:
     return "/".join(quote(part, safe="") for part in parts) + "?" + urlencode(query)
 
 
-def number(value: float) -> str:
-    """Round an amount for people, without letting a small one look like none."""
-    if abs(value) >= 100 or value == int(value):
-        return f"{value:,.0f}"
-    if value < 0.005:
-        return "<0.01"
-    return f"{value:.{1 if value >= 1 else 2}f}".rstrip("0").removesuffix(".")
+def _number(value: float) -> str:
+    """Write a count, or an amount of GPUs, which MIG slices can make a fraction."""
+    return f"{value:,.2f}".rstrip("0").removesuffix(".")
+
+
+def _hours(value: float, largest: float) -> str:
+    """Give as many decimals as suit the largest figure of the report."""
+    decimals = sum(largest < limit for limit in (1000, 100, 1))
+    if value < 1e-9:
+        return "0"
+    least = 10.0**-decimals
+    return f"<{least:.{decimals}f}" if value < least / 2 else f"{value:,.{decimals}f}"
+
+
+def _percent(part: float, whole: float) -> str:
+    if not whole:
+        return "-"
+    return "<1%" if 1e-9 < part / whole < 0.005 else f"{part / whole:.0%}"
 
 
 def _age(instant: datetime) -> str:
@@ -62,14 +75,22 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals["static_version"] = _STATIC_VERSION
+_TEMPLATES.globals |= {
+    "axis": charts.axis,
+    "cordon_command": cordon_command,
+    "stack": charts.stack,
+    "static_version": _STATIC_VERSION,
+}
 _TEMPLATES.filters |= {
     "address": _address,
     "age": _age,
     "clock": lambda instant: format_time(instant).replace("T", " ").removesuffix("Z"),
     "duration": format_duration,
+    "fields": msgspec.structs.asdict,
+    "hours": _hours,
     "instant": format_time,
-    "number": number,
+    "number": _number,
+    "percent": _percent,
     "plural": plural,
     "tone": states.tone,
     "word": states.word,

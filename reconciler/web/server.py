@@ -18,7 +18,7 @@ from reconciler.reading.pool import Pool, UnreadableError
 from reconciler.settings import Address
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.errors import ReconcilerError
-from reconciler.web import api, identity, openapi, pages, sign_in
+from reconciler.web import api, identity, openapi, pages, sign_in, usage_pages
 from reconciler.web.caller import CALLER, Caller
 from reconciler.web.identity import Auth
 from reconciler.web.problems import RefusalError
@@ -110,7 +110,7 @@ class _Site:
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[self._guard], client_max_size=_LARGEST_BODY)
-        application.add_routes([*self._open, *api.routes, *pages.routes])
+        application.add_routes([*self._open, *api.routes, *pages.routes, *usage_pages.routes])
         return application
 
     @web.middleware

@@ -1,10 +1,12 @@
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -19,6 +21,10 @@ def test_once_ends_with_the_final_table():
     result = cli("demo", "--once")
     assert result.returncode == 0, result.stderr
     progress, _, table = result.stdout.partition("KIND ")
+    table, _, report = table.partition("\n$ reconciler report --by team\n")
+    teams = [line.split()[:2] for line in report.splitlines()[3:6]]
+    assert {name for name, held in teams if float(held)} == {"language", "speech", "vision"}
+    assert "half-gang" in report
     assert all(word in progress for word in ("recordings", "kubectl", "psql", "/metrics"))
     assert "Operator model-registry: Unknown/InstallationStatusUnknown" in progress
     assert "Notebook out-of-memory: failed/OOMKilled" in progress
@@ -58,6 +64,8 @@ def test_nothing_outlives_it(ending, code, tmp_path_factory):
     threading.Thread(target=read, daemon=True).start()
     try:
         eventually(lambda: b"bad-image" in shown, seconds=120)
+        with urlopen(re.search(rb"pages +(http\S+)", shown)[1].decode() + "?show=all") as page:
+            assert b"bad-image" in page.read()
         family = psutil.Process(demo.pid).children(recursive=True)
         assert {"etcd", "kube-apiserver", "postgres"} <= {_name(child) for child in family}
         demo.send_signal(ending)

@@ -108,6 +108,17 @@ class Rows:
         if excerpt:
             self.insert("excerpts", **{name: values[name] for name in key}, excerpt=excerpt)
 
+    def usage(self, row, state, since, hours, gpus=8, node="node-1", attempt=0, cause=None):
+        key = dict(cluster=row["cluster"], uid=row["uid"], attempt=attempt, node=node)
+        until, pod = since + timedelta(hours=hours), str(uuid.uuid4())
+        values = dict(state=state, cause=cause, gpus=gpus, pod_uid=pod, resource="nvidia.com/gpu")
+        self.insert("intervals", **key, **values, started_at=since, ended_at=until)
+        placed = (
+            "INSERT INTO reconciler.placements (cluster, uid, attempt, node, first_at, last_at,"
+        )
+        placed += " has_claims) VALUES ($1, $2, $3, $4, $5, $6, false) ON CONFLICT DO NOTHING"
+        self.db.execute(placed, *key.values(), since, until)
+
     def writer(self, scope="jobset", kind="JobSet", cluster="default", **silence):
         seen = ago(**(silence or {"hours": -1}))
         values = dict(cluster=cluster, kind=kind, scope=scope, token=uuid.uuid4(), version="0")

@@ -4,8 +4,9 @@ import json
 import re
 import subprocess
 import sys
+from urllib.parse import urlencode
 
-from reconciler.web import api
+from reconciler.web import api, usage_pages
 from tests.support.process import cli
 from tests.support.serving import FAILED, STUCK, Rows, ago
 from tests.support.sql import Sql
@@ -15,6 +16,7 @@ def test_filters_pages_and_refusals(serve, rows, db):
     rows.writer()
     failed = rows.object("failed", labels={"tier": "a"}, created_by="ada", **FAILED)
     rows.failure(failed, "Traceback", node="node-9")
+    rows.usage(failed, "running", ago(hours=4), 1)
     rows.object("stuck", kind="PyTorchJob", team="vision", since=ago(minutes=5), **STUCK)
     rows.object("lab", "other", "Notebook", details={"node": "node-9"})
     rows.object("gone", deleted_at=ago(hours=1), phase="Aborted")
@@ -58,6 +60,12 @@ def test_filters_pages_and_refusals(serve, rows, db):
         described = cli("describe", plural, "failed", "-o", "json", "--database-url", db.url)
         answer = site.get(f"/api/v1/namespaces/ns/{plural}/failed")
         assert answer.json == json.loads(described.stdout) and "Traceback" in answer.text
+    period = {"since": "2020-01-01", "until": "2999-01-01", "by": "user"}
+    flags = [f"--{name}={value}" for name, value in period.items()]
+    reported = json.loads(cli("report", *flags, "-o", "json", "--database-url", db.url).stdout)
+    assert site.get(f"/api/v1/report?{urlencode(period)}").json == reported
+    assert reported["groups"][0]["name"] == "ada"
+    assert "No GPU was held" in site.get("/usage?until=2020-01-01").text
     assert site.get("/api/v1/clusterextensions/olm").json["name"] == "olm"
     assert site.get("/clusterextensions/olm").status == 200
 
@@ -75,6 +83,8 @@ def test_filters_pages_and_refusals(serve, rows, db):
         ("namespaces/ns/jobsets/none", 404, "No JobSet named none"),
         ("namespaces/ns/jobsets/failed?uid=1", 404, "with UID 1"),
         ("namespaces/ns/jobsets/%00", 400, "isn't text"),
+        ("report?by=colour", 400, "choose from namespace"),
+        ("report?since=1d&until=2d", 400, "the period is empty"),
         ("jobsets/failed", 404, "nothing at this address"),
     ):
         answer = site.get(f"/api/v1/{path}")
@@ -84,7 +94,9 @@ def test_filters_pages_and_refusals(serve, rows, db):
         assert site.get("/", headers=[("Host", host)]).status == status
 
     document = site.get("/openapi.json").json
-    assert set(document["paths"]) == {route.path for route in api.routes}
+    assert set(document["paths"]) == {
+        route.path for route in (*api.routes, *usage_pages.routes) if route.path.startswith("/api")
+    }
     schemas = document["components"]["schemas"]
     for path, schema in (
         ("objects", "Objects"),

@@ -15,6 +15,7 @@ from tests.support.objects import (
     template,
     worker,
 )
+from tests.support.process import cli
 from tests.support.serving import FAILED, STUCK, ago
 from tests.support.waiting import eventually
 
@@ -74,7 +75,13 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
     expect(page.locator("#history table")).to_be_visible()
     expect(page.locator("#history summary")).to_be_focused()
 
-    # REPORT
+    page.get_by_role("link", name="Usage").click()
+    expect(page.locator("#groups tbody th")).to_have_text(scene.namespace)
+    page.get_by_role("link", name="kind").click()
+    expect(page.locator("#groups tbody th")).to_have_text("JobSet")
+    expect(page.locator("#causes")).to_contain_text("Exception")
+    page.get_by_role("link", name="Nodes").click()
+    expect(page.locator("tbody th")).to_contain_text(kubelet.node)
 
     page.goto(site.url)
     site.stop()
@@ -82,7 +89,7 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
     expect(page.get_by_role("alert")).to_contain_text("may be out of date")
 
 
-def test_hostile_text_stays_text_and_attempts_are_to_scale(serve, rows, page):
+def test_hostile_text_stays_text_and_attempts_are_to_scale(serve, rows, page, tmp_path):
     rows.writer(cluster=HOSTILE, hours=1)
     texts = dict.fromkeys(("cluster", "message", "team", "created_by", "image", "cause"), HOSTILE)
     details = {"pods": 4, "troubled_pod": HOSTILE, "queue": HOSTILE}
@@ -93,8 +100,10 @@ def test_hostile_text_stays_text_and_attempts_are_to_scale(serve, rows, page):
     rows.transition(row, 2, attempt=1, at=began + timedelta(hours=1))
     rows.transition(row, 3, attempt=1, at=began + timedelta(hours=4), **FAILED)
     rows.db.execute("UPDATE reconciler.objects SET phase = 'RetryableFailure', final = true")
-    words = dict.fromkeys(("node", "pod", "replicated_job", "cause", "summary", "why"), HOSTILE)
-    rows.failure(row, f"first\n{HOSTILE}\n{'x' * 500}", **words)
+    words = dict.fromkeys(("node", "pod", "replicated_job", "summary", "why"), HOSTILE)
+    rows.failure(row, f"first\n{HOSTILE}\n{'x' * 500}", **words, cause="GpuHardware")
+    rows.usage(row, "running", began, 3, node=HOSTILE)
+    rows.usage(row, "stuck", began, 1, node=HOSTILE, cause=HOSTILE)
     rows.object("x" * 253, message="y" * 8000, **STUCK)
     site = serve()
 
@@ -125,4 +134,23 @@ def test_hostile_text_stays_text_and_attempts_are_to_scale(serve, rows, page):
     assert brightness() > 200
     page.emulate_media(color_scheme="dark")
     assert brightness() < 50
-    # HOSTILE REPORT
+
+    for path in ("/nodes", "/usage?by=team"):
+        page.goto(site.url + path)
+        check()
+    with page.expect_download() as saving:
+        page.get_by_role("link", name="Save as a file").click()
+    saving.value.save_as(tmp_path / "saved.html")
+    made = cli("report", "--by", "team", "-o", "html", "--database-url", rows.db.url)
+    (tmp_path / "made.html").write_text(made.stdout)
+    for name in ("saved.html", "made.html"):
+        page.goto((tmp_path / name).as_uri())
+        check()
+        assert brightness() < 50 and page.locator("[href], [src], script").count() == 0
+        expect(page.locator(".tiles")).to_contain_text("at most 75%")
+        for chart, side in (("#groups", "width"), ("#days", "height")):
+            running, stuck = (
+                sum(bar.bounding_box()[side] for bar in page.locator(f"{chart} rect.{state}").all())
+                for state in ("running", "stuck")
+            )
+            assert round(running / stuck, 1) == 3

@@ -4,12 +4,15 @@ import re
 from urllib.parse import urlencode
 
 from reconciler.sandbox.processes import free_port
-from tests.support.serving import FAILED, STUCK
+from tests.support.serving import FAILED, STUCK, ago
 from tests.support.waiting import eventually
 
 LISTS = ("/", "/?show=all&deleted=true", "/?q=secret&show=all", "/?node=secret-node&show=all")
 LISTS += ("/api/v1/objects", "/api/v1/objects?limit=1", "/api/v1/objects?kind=jobsets,notebooks")
 LISTS += ("/api/v1/transitions", "/api/v1/transitions?limit=1", "/api/v1/clusterextensions/secret")
+
+PERIOD = f"since={ago(days=2).date()}&until={ago(days=-2).date()}"
+REPORTS = [f"{path}?{PERIOD}" for path in ("/usage", "/nodes", "/report.html", "/api/v1/report")]
 
 _CLOCKS = re.compile(r'As of [^<]*|"cursor":"[^"]*"|\b\d+h\d+m\b')
 
@@ -28,7 +31,7 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
     site = serve("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
     rows.writer(f"jobset namespaces={ours.namespace}")
     rows.failure(rows.object("train", ours.namespace, **FAILED), "line of our log")
-    rows.object("tune", ours.namespace, gpus_held=2, **STUCK)
+    rows.usage(rows.object("tune", ours.namespace, gpus_held=2, **STUCK), "stuck", ago(hours=3), 1)
     objects = [
         f"{root}/namespaces/{namespace}/{path}"
         for root in ("", "/api/v1")
@@ -40,11 +43,11 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
         for path in ("/", "/api/v1/objects", "/api/v1/transitions")
         for query in (f"namespace={theirs.namespace}", "cluster=secret", "kind=notebooks")
     ]
-    paths = [*LISTS, *objects, *narrowed]
+    paths = [*LISTS, *REPORTS, *objects, *narrowed]
     before = seen_by(site, ours.token, paths)
 
     # Another tenant; kinds of our namespace that we may not list; our namespace in another cluster.
-    silent = rows.writer(f"jobset namespaces={theirs.namespace}", hours=2)
+    silent = rows.writer(f"notebook namespaces={theirs.namespace}", "Notebook", hours=2)
     rows.writer(cluster="secret", hours=2)
     secret = dict(message="secret", team="secret", gpus_held=64, scope_id=silent)
     for name, namespace, kind, where in (
@@ -57,6 +60,8 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
         ("secret", "", "ClusterExtension", "default"),
     ):
         row = rows.object(name, namespace, kind, cluster=where, **secret, **STUCK)
+        for node in ("node-1", "secret-node") if namespace else ():
+            rows.usage(row, "stuck", ago(hours=9), 2, node=node, cause="secret")
         if row["attempt"] is not None:
             rows.failure(
                 row, "secret", node="secret-node", cause="GpuHardware", error_kind="SYSTEM"
@@ -67,6 +72,9 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
     assert site.get("/api/v1/objects", ours.token).names == ["train", "tune"]
     assert [after[path][0] for path in objects[:8]] == [200, 200, 404, 403, *[403] * 4]
     assert site.get("/api/v1/objects", theirs.token).names == ["secret", "train"]
+    for token, held in ((ours.token, 8), (theirs.token, 64)):
+        assert round(site.get(REPORTS[-1], token).json["total"]["held"], 3) == held
+    assert "secret-node" in site.get("/nodes", theirs.token).text
     assert "silent for 2h" in site.get("/", theirs.token).text
     assert len(site.get("/api/v1/objects", cluster.token).names) == 8
     assert site.get("/api/v1/objects", tenant().token).names == []

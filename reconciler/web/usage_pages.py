@@ -1,0 +1,77 @@
+"""The pages Usage and Nodes, and the report as JSON and as a file."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from aiohttp import web
+
+from reconciler.reading import nodes, places, usage
+from reconciler.reading.periods import Coverage
+from reconciler.reading.queries import Filter
+from reconciler.util.errors import ReconcilerError
+from reconciler.util.times import utcnow
+from reconciler.web import api, parameters
+from reconciler.web.caller import Caller, caller_of
+from reconciler.web.pages import html
+from reconciler.web.problems import RefusalError
+from reconciler.web.report_file import as_html
+
+routes = web.RouteTableDef()
+
+_USUAL_PERIOD = timedelta(days=7)
+
+
+async def _coverage(caller: Caller, given: Mapping[str, Any], usual: timedelta) -> Coverage:
+    cluster = caller.in_cluster(Filter((), given.get("cluster"))).cluster
+    allowed, until = await caller.places(), given.get("until", utcnow())
+    since = given.get("since", until - usual)
+    try:
+        return Coverage(since, until, cluster, None if allowed is None else sorted(allowed))
+    except ReconcilerError as error:
+        raise RefusalError(400, f"Choose another period, as {error}.") from None
+
+
+async def _report(request: web.Request) -> tuple[usage.Report, Coverage]:
+    caller, given = caller_of(request), parameters.read(request, parameters.REPORT)
+    coverage = await _coverage(caller, given, _USUAL_PERIOD)
+    async with caller.pool.slow_connection() as connection:
+        report = await usage.report(connection, coverage, given.get("by", "namespace"))
+        if coverage.allowed is not None:
+            # The cluster's first interval may be another tenant's, and so may not be told.
+            report.data_since = first = await places.first_gpu_use(connection, coverage)
+            report.unwatched = [gap for gap in report.unwatched if first and gap.until > first]
+            for gap in report.unwatched:
+                gap.since = max(gap.since, first or gap.since)
+    return report, coverage
+
+
+@routes.get("/api/v1/report")
+async def report_as_json(request: web.Request) -> web.Response:
+    report, _ = await _report(request)
+    return await api.answer(caller_of(request), report)
+
+
+@routes.get("/usage")
+async def usage_page(request: web.Request) -> web.Response:
+    report, _ = await _report(request)
+    warnings = await caller_of(request).warnings()
+    return html(request, "usage.html", report=report, groupings=usage.GROUPINGS, warnings=warnings)
+
+
+@routes.get("/report.html")
+async def report_as_file(request: web.Request) -> web.Response:
+    report, coverage = await _report(request)
+    text = as_html(report, coverage.cluster, is_partial=coverage.allowed is not None)
+    saved = f'attachment; filename="gpu-usage-{report.until:%Y-%m-%d}.html"'
+    return web.Response(text=text, content_type="text/html", headers={"Content-Disposition": saved})
+
+
+@routes.get("/nodes")
+async def nodes_page(request: web.Request) -> web.Response:
+    caller, given = caller_of(request), parameters.read(request, parameters.REPORT)
+    coverage = await _coverage(caller, given, nodes.USUAL_PERIOD)
+    async with caller.pool.slow_connection() as connection:
+        records = await nodes.nodes(connection, coverage)
+    warnings = await caller.warnings()
+    return html(request, "nodes.html", records=records, period=coverage, warnings=warnings)
