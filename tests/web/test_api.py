@@ -16,7 +16,7 @@ def test_filters_pages_and_refusals(serve, rows, db):
     rows.writer()
     failed = rows.object("failed", labels={"tier": "a"}, created_by="ada", **FAILED)
     rows.failure(failed, "Traceback", node="node-9")
-    rows.usage(failed, "running", ago(hours=4), 1)
+    rows.usage(failed, "running", ago(days=40), 30 * 24)
     rows.object("stuck", kind="PyTorchJob", team="vision", since=ago(minutes=5), **STUCK)
     rows.object("lab", "other", "Notebook", details={"node": "node-9"})
     rows.object("gone", deleted_at=ago(hours=1), phase="Aborted")
@@ -65,6 +65,7 @@ def test_filters_pages_and_refusals(serve, rows, db):
     reported = json.loads(cli("report", *flags, "-o", "json", "--database-url", db.url).stdout)
     assert site.get(f"/api/v1/report?{urlencode(period)}").json == reported
     assert reported["groups"][0]["name"] == "ada"
+    assert site.get("/usage?since=90d").text.count("192 held, 192 running") >= 29
     assert "No GPU was held" in site.get("/usage?until=2020-01-01").text
     assert site.get("/api/v1/clusterextensions/olm").json["name"] == "olm"
     assert site.get("/clusterextensions/olm").status == 200
