@@ -11,8 +11,8 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 
 COMMANDS = (
-    *("run", "demo", "get", "describe", "why", "explain", "diagnose", "report", "resolve"),
-    *("migrate", "rename-cluster", "retire-cluster"),
+    *("run", "demo", "get", "describe", "report", "serve", "why", "explain", "diagnose"),
+    *("resolve", "migrate", "rename-cluster", "retire-cluster"),
 )
 
 

@@ -15,6 +15,7 @@ from tests.benchmarks import (
     operators,
     reading,
     reporting,
+    serving,
 )
 from tests.benchmarks.measuring import Figures
 
@@ -75,6 +76,7 @@ PARTS = {
     "jobsets": (at_the_limit.jobsets, by_pod),
     "reading": (reading.run, quick_answers),
     "reporting": (reporting.run, reporting.targets),
+    "serving": (serving.run, serving.targets),
     "evidence": (evidence.run, evidence.targets),
     "diagnosing": (diagnosing.run, diagnosing.targets),
     "fetching": (fetching.run, fetching.targets),

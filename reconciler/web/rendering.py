@@ -1,0 +1,97 @@
+"""The templates, and the small functions that they call."""
+
+import hashlib
+from datetime import datetime
+from importlib.resources import files
+from urllib.parse import quote, urlencode
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from reconciler.model.kinds import ViewRow
+from reconciler.reading.nodes import cordon_command
+from reconciler.util.text import plural, printable
+from reconciler.util.times import format_duration, format_time, utcnow
+from reconciler.web import charts, states
+from reconciler.web.caller import KIND_OF
+
+STATIC = {file.name: file.read_text() for file in (files(__package__) / "static").iterdir()}
+# This is part of each static file's address, so a browser may keep the file for ever.
+_STATIC_VERSION = hashlib.sha256(repr(sorted(STATIC.items())).encode()).hexdigest()[:12]
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(**values)
+
+
+def _shown(value: object) -> object:
+    """Escaping HTML leaves control characters and those that reorder text, so we spell them out."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value)
+    return "" if value is None else value
+
+
+def _address(row: ViewRow) -> str:
+    """A name may be used again, so the link holds the UID."""
+    parts = ["namespaces", row["namespace"]] if row["namespace"] else []
+    parts += (KIND_OF[row["kind"]].resource.plural, row["name"])
+    query = {"uid": row["uid"]} | (
+        {} if row["cluster"] == "default" else {"cluster": row["cluster"]}
+    )
+    return "/".join(quote(part, safe="") for part in parts) + "?" + urlencode(query)
+
+
+def _number(value: float) -> str:
+    """Write a count, or an amount of GPUs, which MIG slices can make a fraction."""
+    return f"{value:,.2f}".rstrip("0").removesuffix(".")
+
+
+def _hours(value: float, largest: float) -> str:
+    """Give as many decimals as suit the largest figure of the report."""
+    decimals = sum(largest < limit for limit in (1000, 100, 1))
+    if value < 1e-9:
+        return "0"
+    least = 10.0**-decimals
+    return f"<{least:.{decimals}f}" if value < least / 2 else f"{value:,.{decimals}f}"
+
+
+def _percent(part: float, whole: float) -> str:
+    if not whole:
+        return "-"
+    return "<1%" if 1e-9 < part / whole < 0.005 else f"{part / whole:.0%}"
+
+
+def _age(instant: datetime) -> str:
+    return format_duration(utcnow() - instant)
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    finalize=_shown,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {
+    "axis": charts.axis,
+    "cordon_command": cordon_command,
+    "stack": charts.stack,
+    "static_version": _STATIC_VERSION,
+}
+_TEMPLATES.filters |= {
+    "address": _address,
+    "age": _age,
+    "clock": lambda instant: format_time(instant).replace("T", " ").removesuffix("Z"),
+    "duration": format_duration,
+    "fields": msgspec.structs.asdict,
+    "hours": _hours,
+    "instant": format_time,
+    "number": _number,
+    "percent": _percent,
+    "plural": plural,
+    "tone": states.tone,
+    "word": states.word,
+}
