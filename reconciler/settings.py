@@ -52,6 +52,12 @@ class Settings:
     # A year and a month, so that any month can be compared with the year before. Zero keeps all.
     retention: timedelta = timedelta(days=400)
 
+    # A URL is often its receiver's only credential, so it is kept out of `repr`.
+    webhook_url: str = field(default="", repr=False)
+    webhook_secret_file: Path | None = None
+    webhook_on: tuple[str, ...] = ("failed", "stuck")
+    alertmanager_url: str = field(default="", repr=False)
+
     catalogs: tuple[str, ...] = ()
     catalog_ca: Path | None = None
     installer: str = "auto"

@@ -27,13 +27,14 @@ def test_flags_and_their_defaults():
     assert tuple(re.findall(r"^\| `([a-z][a-z-]*)[ `]", page("configuration"), re.M)) == COMMANDS
 
 
-def test_metrics(start, db):
+def test_metrics(start, db, receiver):
     db.execute("""CREATE TABLE app (id text, notebook_status text, reason text,
                                     update_time timestamp, deleted_time timestamp)""")
     db.execute("""CREATE TABLE trial (id text, experiment_status text, update_time timestamp,
                                       running_time timestamp, finished_time timestamp)""")
     tables = ("--notebook-table", "app", "--experiment-table", "trial")
-    running = start("--controllers", "notebook,jobset,tfjob,operator,extension", *tables, "--logs")
+    outputs = (*tables, "--logs", "--webhook-url", receiver.url)
+    running = start("--controllers", "notebook,jobset,tfjob,operator,extension", *outputs)
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]

@@ -39,7 +39,9 @@ def _grouping(text: str) -> str:
     show_default=True,
     help="namespace, team, user, kind, queue or label:KEY.",
 )
-@click.option("-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table")
+@click.option(
+    "-o", "--output", type=click.Choice(["table", "json", "csv", "html"]), default="table"
+)
 @reading.cluster_name
 @options.database_url
 def report(
@@ -61,8 +63,11 @@ def report(
     found = asyncio.run(_read(database_url, coverage, by))
     if output == "table":
         click.echo("\n".join(report_text.as_tables(found)))
-        return
-    if output == "json":
+    elif output == "html":
+        from reconciler.web.report_file import as_html
+
+        click.echo(as_html(found, cluster).encode(), nl=False)  # the page declares UTF-8
+    elif output == "json":
         click.echo(as_json(msgspec.to_builtins(found)))
     else:
         click.echo(report_text.as_csv(found), nl=False)

@@ -63,8 +63,8 @@ async def has_writer(connection: Connection, cluster: str | None) -> bool:
 
 async def first_gpu_use(connection: Connection, coverage: Coverage) -> datetime | None:
     """Return when the covered places first held or waited for a GPU, in any period."""
-    first: datetime | None
-    [(first,)] = await connection.fetch(_FIRST_GPU_USE, *coverage.arguments, seconds=QUERY_SECONDS)
+    rows = await connection.fetch(_FIRST_GPU_USE, *coverage.arguments, seconds=QUERY_SECONDS)
+    first: datetime | None = rows[0][0]
     return first
 
 

@@ -15,6 +15,7 @@ VIEWS = (
 _TABLES = (
     *("objects", "history", "failures", "excerpts", "scopes", "clusters"),
     *("intervals", "accounts", "placements", "gaps"),
+    *("webhook_cursors", "webhook_queue", "alerts"),
 )
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
