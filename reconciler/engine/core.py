@@ -104,12 +104,13 @@ class Engine(Generic[D]):
             removal.abandoned = False  # someone has written the row since
         elif seen is None:
             self.removals[row.uid] = Removal(row.namespace, row.name, now, VANISHED, False)
-        if row.has_ended or not (first and self.inherited.streams_have_reached(stored.record, now)):
+        is_reached = first and self.inherited.streams_have_reached(stored.record, seen, now)
+        if row.has_ended or not is_reached:
             self.inherited.add(row.uid, now)
         elif row.uid not in self.removals and was_undone(stored.record, seen):
             self.note_undone(row.uid)
-        elif seen:  # we lack only the evidence that was deleted before our first lists
-            self.versions[row.uid] = (*map(max, seen, theirs), *seen[len(theirs) :])
+        else:
+            self._add_stored_version(row.uid, theirs)
         return True
 
     def close_abandoned(self, stored: Stored[D], now: datetime) -> None:
@@ -136,6 +137,8 @@ class Engine(Generic[D]):
                 return now + _CATCH_UP_POLL
             elif not removal and was_undone(theirs, ours):
                 self.note_undone(uid)
+            elif uid not in self._undone and self.inherited.streams_have_reached(theirs, ours, now):
+                self._add_stored_version(uid, theirs.version)
             self.inherited.discard(uid)
         version = self.versions.get(uid)
         previous = entry.record.row if entry else None
@@ -217,6 +220,11 @@ class Engine(Generic[D]):
         self.buffer.forget(uid)
         self.removals.pop(uid, None)
         self._forget_evidence(uid)
+
+    def _add_stored_version(self, uid: str, theirs: Version) -> None:
+        """Our streams have passed the row, so we lack only evidence deleted before our lists."""
+        if seen := self.versions.get(uid):
+            self.versions[uid] = (*map(max, seen, theirs), *seen[len(theirs) :])
 
     def _with_account(
         self, verdict: Judgement[D], removal: Removal | None, now: datetime

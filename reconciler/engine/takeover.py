@@ -6,6 +6,7 @@ row, and then write each of its transitions a second time as our streams caught 
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from itertools import repeat
 from typing import Any
 
 from reconciler.model.rows import Record, Version
@@ -33,10 +34,13 @@ class InheritedRows:
     def discard(self, uid: str) -> None:
         self._inherited_at.pop(uid, None)
 
-    def streams_have_reached(self, theirs: Record[Any], now: datetime) -> bool:
+    def streams_have_reached(
+        self, theirs: Record[Any], ours: Version | None, now: datetime
+    ) -> bool:
+        versions = zip(self._watches, ours or repeat(0), theirs.version, strict=False)
         return all(
-            self._has_caught_up(watch, theirs.row.namespace, needed, now)
-            for watch, needed in zip(self._watches, theirs.version, strict=False)
+            seen >= needed > 0 or self._has_caught_up(watch, theirs.row.namespace, needed, now)
+            for watch, seen, needed in versions
         )
 
     def is_ahead_of_us(self, theirs: Record[Any], ours: Version | None, seen_to_go: bool) -> bool:

@@ -48,6 +48,8 @@ class Informer(Generic[T]):
         self.on_restored: list[Callable[[int], None]] = []
         # Called after each list's changes have been reported, and before `on_restored`.
         self.on_listed: list[Callable[[], None]] = []
+        # Called with the object of each watch event, before the event is reported.
+        self.before_event: list[Callable[[Object], None]] = []
         self.started = False
         self.ever_served = asyncio.Event()
         self.streams = [

@@ -111,6 +111,9 @@ class Stream(Generic[T]):
             except KubeError as error:
                 await asyncio.sleep(await self._recovery.recover(error, verb))
 
+    def make_urgent(self) -> None:
+        self._source.is_urgent = True
+
     def list_next(self) -> None:
         self._version = None
 
@@ -196,10 +199,15 @@ class Stream(Generic[T]):
 
     def _take_page(self, items: Sequence[T | Undecodable]) -> None:
         self._informer.ever_served.set()
+        now = utcnow()
         if self._informer.resource.uncached:
-            now = utcnow()
             for item in items:
                 self._apply_uncached(item, now)
+        elif not self.synced:  # a later list may show a restore, so it is compared as a whole
+            for item in items:
+                if not isinstance(item, Undecodable):
+                    self.cache[item.metadata.uid] = item
+                    self._deliver(Change.SEEN, item, now)
 
     def _apply_uncached(self, item: T | Undecodable, now: datetime) -> None:
         if isinstance(item, Undecodable):
@@ -255,6 +263,8 @@ class Stream(Generic[T]):
 
     def _apply(self, kind: str, item: T | Undecodable, now: datetime) -> None:
         uid = item.metadata.uid
+        for callback in self._informer.before_event:
+            callback(item)
         if self._informer.resource.uncached:
             if kind not in ("DELETED", "BOOKMARK"):
                 self._apply_uncached(item, now)

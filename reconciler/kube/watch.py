@@ -30,10 +30,13 @@ LIST_SECONDS = 65
 WATCH_SECONDS = (45, 75)
 # A stream that outlasts its own timeout by this much is dead, though nobody said so.
 OVERDUE_SECONDS = 15
-# Waking up costs several times what an event does, so events this close together share a turn.
-GATHER_SECONDS = 0.035
+# Waking up costs several times what an event does. So after each read we let events gather, for
+# this long for each event that the read brought, and a busier stream wakes us less often.
+GATHER_SECONDS = 0.03
+# This leaves time to judge and commit a change within 250 ms.
+LONGEST_GATHER_SECONDS = 0.18
 # A chunk larger than this means that events are flooding in, so we don't pause to gather more.
-_FLOOD_BYTES = 2**15
+_FLOOD_BYTES = 2**16
 # The limit on a line is ten times the largest object that etcd stores by default.
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -71,6 +74,8 @@ class ListWatch(Generic[T]):
         self._paths = [each.path(namespace) for each in resource.in_each_version]
         # The path of the newest version that the last list found to be served.
         self._path = self._paths[0]
+        # Someone has to act on these events at once, so they gather for the shortest time only.
+        self.is_urgent = False
         shape: Any = resource.shape
         self._pages = msgspec.json.Decoder(_Page[shape])
         self._events = msgspec.json.Decoder(_Event[shape])
@@ -126,7 +131,7 @@ class ListWatch(Generic[T]):
         }
         deadline = seconds + OVERDUE_SECONDS
         async with self._client.open("GET", self._path, None, query, JSON, deadline) as response:
-            yield _Lines(_paced(response), self._resource.name)
+            yield _Lines(_paced(response, self._gather_seconds), self._resource.name)
 
     def decode(self, line: bytes) -> tuple[str, T | Undecodable]:
         """Return a line's event type and object, or raise the error that it reports."""
@@ -144,6 +149,11 @@ class ListWatch(Generic[T]):
         except (UndecodableError, KeyError, TypeError):
             return "UNKNOWN", Undecodable(Identity(), "the line is not a watch event")
         return kind, self._salvage(value)
+
+    def _gather_seconds(self, chunk: bytes) -> float:
+        if self.is_urgent:
+            return GATHER_SECONDS
+        return min(GATHER_SECONDS * chunk.count(b"\n"), LONGEST_GATHER_SECONDS)
 
     async def _list_from(self, path: str, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
         self._path = path
@@ -194,7 +204,9 @@ class ListWatch(Generic[T]):
             return Undecodable(convert(names, Identity), str(error))
 
 
-async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _paced(
+    response: aiohttp.ClientResponse, gather_seconds: Callable[[bytes], float]
+) -> AsyncIterator[bytes]:
     """Yield chunks. After a small one, let the next few events gather before waking again."""
     clock = asyncio.get_running_loop().time
     async for chunk in response.content.iter_any():
@@ -205,7 +217,7 @@ async def _paced(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         if transport and len(chunk) < _FLOOD_BYTES:
             _wake_for(transport, _FLOOD_BYTES)
             try:
-                await asyncio.sleep(read_at + GATHER_SECONDS - clock())
+                await asyncio.sleep(read_at + gather_seconds(chunk) - clock())
             finally:
                 _wake_for(transport, 1)
             # One more turn reads what the kernel still holds, so that it needn't wait a round.

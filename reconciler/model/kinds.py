@@ -64,6 +64,9 @@ class Tracker(Protocol[D]):
     def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
         """Note an event as evidence, and return the UIDs of the objects that it bears on."""
 
+    def subject_of(self, item: Object) -> str | None:
+        """Return the UID of the one object that an event on this item would bear on, if known."""
+
     def early_versions(self, uid: str) -> Mapping[str, int]:
         """Return, by watch, the newest resourceVersion that was seen before the object itself."""
 
@@ -85,7 +88,7 @@ class Tracker(Protocol[D]):
     def forget(self, uid: str) -> None: ...
 
     def expire(self, now: datetime) -> None:
-        """Drop old evidence whose object has never turned up."""
+        """Drop old evidence whose object has never turned up. All objects have been listed."""
 
     def tally(self, row: Row[D]) -> tuple[Hashable, ...]:
         """Return what gauges count a live row under.

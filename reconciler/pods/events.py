@@ -1,6 +1,7 @@
 """What Events tell about a pod or its owner that their status doesn't."""
 
 import re
+from collections import OrderedDict
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -56,6 +57,8 @@ _MOST_REPORTS = 100
 _WORDS_BYTES = 4096
 # Few Events arrive before their object does, and the kubelet repeats those that matter.
 _EARLY_OBJECTS = 1000
+# While the first list is under way, any Event may be about an object on a page that is to come.
+_EARLY_OBJECTS_AT_FIRST = 100_000
 
 
 class Subject(Slim):
@@ -149,16 +152,21 @@ class EarlyReports:
     """Holds reports whose object we haven't seen. Most are about objects that we never will see."""
 
     def __init__(self) -> None:
-        self._by_subject: dict[tuple[str, str], Reports] = {}
+        self._by_subject: OrderedDict[tuple[str, str], Reports] = OrderedDict()
+        self._most = _EARLY_OBJECTS_AT_FIRST
 
-    def add(self, event: Event, report: Report) -> None:
-        key = event.metadata.namespace, event.involved_object.uid
-        add_report(self._by_subject.setdefault(key, {}), report)
-        if len(self._by_subject) > _EARLY_OBJECTS:
-            del self._by_subject[next(iter(self._by_subject))]
+    def add(self, namespace: str, subject: str, report: Report) -> None:
+        add_report(self._by_subject.setdefault((namespace, subject), {}), report)
+        if len(self._by_subject) > self._most:
+            self._by_subject.popitem(last=False)
 
-    def take(self, namespace: str, uid: str) -> Iterable[Report]:
-        return self._by_subject.pop((namespace, uid), {}).values() if self._by_subject else ()
+    def note_all_listed(self) -> None:
+        self._most = _EARLY_OBJECTS
+        if len(self._by_subject) > self._most:
+            self._by_subject = OrderedDict(list(self._by_subject.items())[-self._most :])
+
+    def take(self, namespace: str, subject: str) -> Iterable[Report]:
+        return self._by_subject.pop((namespace, subject), {}).values() if self._by_subject else ()
 
 
 def _recency(report: Report) -> tuple[datetime, int]:

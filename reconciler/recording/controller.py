@@ -42,6 +42,8 @@ log = structlog.get_logger()
 LINGER = timedelta(minutes=2)
 # A standby keeps what it saw for this long, in case the leader died before writing it.
 STANDBY_MEMORY = timedelta(minutes=5)
+# Verdicts between an object's events are limited, so that a flood still collapses in the queue.
+EARLY_VERDICTS_A_SECOND = 1000
 _TIDY_SECONDS = 30
 _GONE_POLL_SECONDS = 1
 _SWEEP_SECONDS = 600
@@ -58,6 +60,7 @@ class KindController(Generic[D]):
         # Each is given the UID of every object that has been judged, whether or not it changed.
         self.after_judging: list[Callable[[str], None]] = []
         self._watches = watches = KindWatches(kind.watches_for(settings), informers, self._hear)
+        self.listed = watches.listed
         self.engine = Engine(kind, settings, watches.is_visible, watches.has_caught_up)
         self._context = context
         self._database = database
@@ -66,8 +69,11 @@ class KindController(Generic[D]):
         self._since_restore = EventsSinceRestore()
         self._pause = Pause(watches.stale)
         for name, informer in watches.informers.items():
+            informer.before_event.append(self._judge_before_it_changes)
             informer.on_listed.append(partial(self._note_listed, name))
             informer.on_restored.append(partial(self._start_over, name))
+        if settings.logs and kind.is_run:  # a failed rank's pod may soon go, and its log with it
+            watches.make_pods_urgent()
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
         self._own.on_unreadable = lambda meta: self._queue.add(meta.uid)
         scope, connection = settings.scope(kind.name), Connection(database.url)
@@ -84,7 +90,10 @@ class KindController(Generic[D]):
         self._missed = MissedCulprits(self.engine.buffer, database, settings.cluster_name)
         self._workers = Workers(self._queue, self._reconcile, settings.workers, metrics)
         self._clock = asyncio.get_running_loop().time
+        # For each object with events that no verdict has followed yet, when the first one came.
         self._heard_at: dict[str, float] = {}
+        self._is_judging = False
+        self._early_verdicts = (0, 0)  # a second of the clock, and how many it has had
         self._log = log.bind(controller=kind.name)
         metrics.gauges(
             f"reconciler_{kind.resource.plural}",
@@ -114,14 +123,17 @@ class KindController(Generic[D]):
         await _first_of(self._own.ever_served.wait(), self._wait_for_rows_without_a_crd())
         await self._watches.fill()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._watches.complete(self._judge_all))
+            tasks.create_task(self._finish_listing())
             tasks.create_task(self._follow_restores())
             tasks.create_task(self.sync.run())
-            tasks.create_task(self._tidy())
             await _first_of(self.sync.loaded.wait(), self._database.has_failed.wait())
+            await _first_of(self.sync.loaded.wait(), self.listed.wait())
             if not self.sync.loaded.is_set():  # what happens during the outage is history too
                 self.engine.began_unread_at = self._watches.positions()
+            self._is_judging = True
             tasks.create_task(self._workers.run())
+            await self.listed.wait()
+            tasks.create_task(self._tidy())
             tasks.create_task(self._enforce_retention())
 
     async def drain(self) -> None:
@@ -129,6 +141,15 @@ class KindController(Generic[D]):
             await self._queue.drain()
             await self.sync.flush()
             await self.sync.sign_off()
+
+    async def _finish_listing(self) -> None:
+        """Only a whole list shows which stored rows have lost their objects."""
+        await self._watches.finish_listing()
+        self.engine.tracker.expire(utcnow())
+        for uid in self.engine.removals:
+            self._queue.add(uid)
+        self.sync.beat_soon()
+        await self._watches.complete(self._judge_all)
 
     async def _wait_for_rows_without_a_crd(self) -> None:
         """Return if the CRD went while we were away, and has left rows that we have to close."""
@@ -181,8 +202,24 @@ class KindController(Generic[D]):
             self.engine.accounts.has_news_of_removed = False
             self.sync.wake()
 
+    def _judge_before_it_changes(self, item: Object) -> None:
+        """Events that were read together would otherwise leave only their last state in history."""
+        uid = self.engine.tracker.subject_of(item) if self._heard_at else None
+        if uid is None or uid not in self._heard_at or not self._can_judge_at_once(uid):
+            return
+        second, (counted_in, count) = int(self._clock()), self._early_verdicts
+        count = count + 1 if second == counted_in else 1
+        self._early_verdicts = second, count
+        if count <= EARLY_VERDICTS_A_SECOND:
+            with suppress(Exception):  # the key is still queued, so a worker will report the fault
+                self._judge(uid)
+
+    def _can_judge_at_once(self, uid: str) -> bool:
+        has_to_wait = uid in self.engine.inherited or uid in self.engine.removals
+        return self._is_judging and not (has_to_wait or self._pause.is_on or self._lacks_lists(uid))
+
     async def _reconcile(self, uid: str) -> float | None:
-        if self._watches.unfilled and self._is_in_unfilled_namespace(uid):
+        if self._lacks_lists(uid):
             return None
         if since := self.engine.inherited.since(uid):
             await self._look_for_restore(uid, since)
@@ -190,6 +227,9 @@ class KindController(Generic[D]):
         removal = self.engine.removals.get(uid)
         if removal and not removal.certain and not await self._confirm(uid, removal):
             return _TIDY_SECONDS
+        return self._judge(uid)
+
+    def _judge(self, uid: str) -> float | None:
         now = utcnow()
         recheck_at = self.engine.judge(uid, now, self._heard_at.pop(uid, None))
         if self.sync.may_write and (entry := self.engine.buffer.entries.get(uid)):
@@ -199,11 +239,12 @@ class KindController(Generic[D]):
             hook(uid)
         return (recheck_at - now).total_seconds() if recheck_at else None
 
-    def _is_in_unfilled_namespace(self, uid: str) -> bool:
-        unfilled, removal = self._watches.unfilled, self.engine.removals.get(uid)
-        if removal:
-            return removal.namespace in unfilled
-        return any(uid in s.cache for s in self._own.streams if s.namespace in unfilled)
+    def _lacks_lists(self, uid: str) -> bool:
+        unfilled = self._watches.unfilled
+        if removal := self.engine.removals.get(uid):
+            return removal.namespace in unfilled or not self.listed.is_set()
+        streams = self._own.streams if unfilled else ()
+        return any(uid in stream.cache for stream in streams if stream.namespace in unfilled)
 
     async def _look_for_restore(self, uid: str, read_at: datetime) -> None:
         """The cluster may have been restored since another process wrote the object's row."""

@@ -64,6 +64,10 @@ class Pause:
         self._clock = asyncio.get_running_loop().time
         self._until = self._limit = -math.inf
 
+    @property
+    def is_on(self) -> bool:
+        return self._clock() < self._until
+
     def begin(self, first_noticed_at: float) -> None:
         self._until = self._clock() + CATCH_UP_SECONDS
         self._limit = first_noticed_at + LONGEST_PAUSE_SECONDS

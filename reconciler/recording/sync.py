@@ -61,13 +61,14 @@ class DatabaseSync(Generic[D]):
         # Another instance watches the same scope under another Lease, or under none.
         self._has_rival = self._was_fenced = False
         self._failures = 0
-        self._load_seconds = 0.0
+        self._load_seconds = self._heartbeat_at = 0.0
         # The database has been replaced under us, so our connection may lead to the old one.
         self._replaced = False
         self._committer = Committer(engine.kind.name, engine.buffer, store, listeners, metrics)
         self._accounts = AccountWriter(engine, store, in_contact)
         # When our watches last came into contact. It is None while they are out of it.
         self._watching_since: float | None = self._loop.time()
+        self._has_been_in_contact = False
         self._log = log.bind(controller=engine.kind.name)
         store.connection.on_lost = self.wake
         database.on_replaced.append(self._note_replaced)
@@ -90,6 +91,10 @@ class DatabaseSync(Generic[D]):
 
     def wake(self) -> None:
         self._wake.set()
+
+    def beat_soon(self) -> None:
+        self._heartbeat_at = 0
+        self.wake()
 
     async def flush(self) -> None:
         """Write the rows, and then the GPU accounts, which wait for their rows."""
@@ -196,7 +201,7 @@ class DatabaseSync(Generic[D]):
             self._rejudge(row.uid)
 
     async def _write_while_allowed(self) -> None:
-        heartbeat_at = commit_at = self._loop.time()
+        self._heartbeat_at = commit_at = self._loop.time()
         just_loaded = True
         committer, accounts = self._committer, self._accounts
         while self.may_write and not self._replaced:
@@ -204,8 +209,9 @@ class DatabaseSync(Generic[D]):
             if not self.store.connection.is_open:
                 raise UnavailableError("the connection to PostgreSQL was lost")
             # A heartbeat says that the rows are current, so it waits while they can't be written.
+            heartbeat_at = self._heartbeat_at
             if self._loop.time() >= heartbeat_at and not (self._failures and committer.has_work):
-                heartbeat_at = self._loop.time() + HEARTBEAT_SECONDS
+                self._heartbeat_at = self._loop.time() + HEARTBEAT_SECONDS
                 if not await self._beat() or not (just_loaded or await self._rows_add_up()):
                     return
                 just_loaded = False
@@ -236,8 +242,10 @@ class DatabaseSync(Generic[D]):
             self._rejudge(uid)
         self._committer.rejected &= self._buffer.entries.keys()
         if not self._in_contact():
-            self._watching_since = None
+            if self._has_been_in_contact:  # a first list that is under way leaves no gap
+                self._watching_since = None
             return True
+        self._has_been_in_contact = True
         self._watching_since = self._watching_since or self._loop.time()
         watching_for = timedelta(seconds=self._loop.time() - self._watching_since)
         if not await self.store.heartbeat(watching_for):

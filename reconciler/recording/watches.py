@@ -25,6 +25,8 @@ class KindWatches:
         self.own = self.informers[watches[0].name]
         # In these namespaces a list has yet to succeed, so nothing can be said of their objects.
         self.unfilled: set[str] = set()
+        # This is set once the kind's own objects have been listed, wherever they can be.
+        self.listed = asyncio.Event()
         self._watches = watches
         self._shared = shared
         self._hear = hear
@@ -35,14 +37,22 @@ class KindWatches:
         await self._subscribe(self._watches[0])
 
     async def fill(self) -> None:
-        """Start the other watches, and wait for all caches but those of failing namespaces."""
-        own, *evidence = self._watches
-        # An uncached resource comes last, because what it says of an unknown object is lost.
+        """Start the other watches, and wait for their caches but those of failing namespaces.
+
+        The kind's own list goes on meanwhile, and each of its pages can be judged after this.
+        """
+        _, *evidence = self._watches
+        # An uncached resource comes last, because what it says of an unknown object has to be held.
         for uncached in (False, True):
             chosen = [w for w in evidence if w.resource.uncached == uncached and not w.needs]
-            await self._fill(own, *chosen)
+            await self._fill(*chosen)
         await self._fill(*(w for w in evidence if w.needs and self.is_visible(w.needs)))
-        self.unfilled = self._find_unfilled()
+        self.unfilled = self._find_unfilled(evidence)
+
+    async def finish_listing(self) -> None:
+        await self.own.wait_usable()
+        self.unfilled |= self.own.unfilled_namespaces
+        self.listed.set()
 
     async def complete(self, on_filled: Callable[[], None]) -> None:
         """Take in the namespaces and the watches that `fill` had to go on without."""
@@ -52,7 +62,7 @@ class KindWatches:
                     tasks.create_task(self._subscribe_when_of_use(watch))
             while self.unfilled:
                 await asyncio.sleep(_UNFILLED_POLL_SECONDS)
-                if filled := self.unfilled - self._find_unfilled():
+                if filled := self.unfilled - self._find_unfilled(self._watches):
                     self.unfilled -= filled
                     on_filled()
                     await self.report_uncached_again(filled)
@@ -62,6 +72,11 @@ class KindWatches:
             for stream in informer.streams if informer.resource.uncached else ():
                 if stream.synced and (namespaces is None or stream.namespace in namespaces):
                     await stream.report_again()
+
+    def make_pods_urgent(self) -> None:
+        for informer in self.informers.values():
+            for stream in informer.streams if informer.resource.kind == "Pod" else ():
+                stream.make_urgent()
 
     def caches(self) -> dict[str, list[Object]]:
         return {name: self.cached(name) for name in self.informers if name in self._subscribed}
@@ -106,15 +121,16 @@ class KindWatches:
     def in_contact(self) -> bool:
         longest_silence = max(WATCH_SECONDS) + OVERDUE_SECONDS
         started = (informer for informer in self.informers.values() if informer.started)
-        return not self.unfilled and all(i.silent_seconds < longest_silence for i in started)
+        is_filled = self.listed.is_set() and not self.unfilled
+        return is_filled and all(each.silent_seconds < longest_silence for each in started)
 
     def _caching_streams(self) -> Iterator[tuple[str, Stream[Any]]]:
         for name in self._subscribed:
             if not (informer := self.informers[name]).resource.uncached:
                 yield from ((name, s) for s in informer.streams if s.synced and not s.missing)
 
-    def _find_unfilled(self) -> set[str]:
-        needed = (self.informers[w.name] for w in self._watches if not w.optional)
+    def _find_unfilled(self, watches: Sequence[Watch]) -> set[str]:
+        needed = (self.informers[w.name] for w in watches if not w.optional)
         return {name for informer in needed for name in informer.unfilled_namespaces}
 
     async def _fill(self, *watches: Watch) -> None:

@@ -61,6 +61,13 @@ class RunTracker:
                 uids.append(evidence.run.metadata.uid)
         return uids
 
+    def subject_of(self, item: Object) -> str | None:
+        uid = item.metadata.uid
+        if isinstance(item, Event | Workload):
+            uid = item.involved_object.uid if isinstance(item, Event) else item.owner_uid
+        evidence = self._owner_of.get(uid) or self._evidence.get(uid)
+        return evidence.run.metadata.uid if evidence and evidence.run else None
+
     def early_versions(self, uid: str) -> Mapping[str, int]:
         return self._evidence[uid].versions
 
@@ -116,6 +123,7 @@ class RunTracker:
         return evidence.causes.take_excerpts() if evidence else ()
 
     def expire(self, now: datetime) -> None:
+        self._early.note_all_listed()
         for evidence in self._evidence.values():
             if evidence.inquiry.incidents:
                 evidence.inquiry.expire(now)
@@ -197,7 +205,7 @@ class RunTracker:
         uid = event.involved_object.uid
         evidence = self._owner_of.get(uid) or self._evidence.get(uid)
         if evidence is None:
-            self._early.add(event, report)
+            self._early.add(event.metadata.namespace, uid, report)
             return ()
         if evidence.run and evidence.run.metadata.namespace != event.metadata.namespace:
             return ()

@@ -19,7 +19,7 @@ Reconcile = Callable[[K], Awaitable[float | None]]
 # A reconcile has time for an apply and a status write, even if both run to their own deadlines.
 DEADLINE_SECONDS = 45
 # Most reconciles never wait, so the workers offer the watches and the writer a turn this often.
-_TURN_SECONDS = 0.002
+_TURN_SECONDS = 0.008
 
 
 class Workers(Generic[K]):

@@ -76,6 +76,9 @@ class InstallTracker:
         self._evidence[meta.uid] = _Evidence(meta, install, since, stuck_after, failure)
         return (meta.uid,)
 
+    def subject_of(self, item: Object) -> str | None:
+        return item.metadata.uid
+
     def early_versions(self, uid: str) -> Mapping[str, int]:
         return {}
 

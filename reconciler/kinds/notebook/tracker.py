@@ -74,6 +74,14 @@ class NotebookTracker:
         evidence.note_progress(now)
         return (evidence.notebook.metadata.uid,)
 
+    def subject_of(self, item: Object) -> str | None:
+        if isinstance(item, NotebookPod):
+            evidence = self._live.get((item.metadata.namespace, item.metadata.labels.notebook_name))
+        else:
+            uid = item.involved_object.uid if isinstance(item, Event) else item.metadata.uid
+            evidence = self._evidence.get(uid) or self._owner_of_pod(uid)
+        return evidence.notebook.metadata.uid if evidence else None
+
     def early_versions(self, uid: str) -> Mapping[str, int]:
         pod = self._evidence[uid].pod
         return {"pods": pod.metadata.version} if pod else {}
@@ -119,6 +127,7 @@ class NotebookTracker:
 
     def expire(self, now: datetime) -> None:
         """Early pods are dropped when the cluster drops them, and early Events are bounded."""
+        self._early.note_all_listed()
 
     def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
         return row.namespace, row.phase, row.cause if row.stuck else None
@@ -133,6 +142,9 @@ class NotebookTracker:
             self._evidence[meta.uid] = evidence
             for report in self._early.take(meta.namespace, meta.uid):
                 evidence.note_report(report)
+            for report in self._early.take(*place):  # on its StatefulSet
+                if report.at >= (meta.creation_timestamp or LONG_AGO):
+                    evidence.note_report(report)
         if gone:
             if self._live.get(place) is evidence:
                 del self._live[place]
@@ -211,14 +223,15 @@ class NotebookTracker:
         if (report := events.report_of(event, now)) is None:
             return None
         subject, namespace = event.involved_object, event.metadata.namespace
+        key = subject.name if subject.kind == "StatefulSet" else subject.uid
         if subject.kind == "StatefulSet":
-            evidence = self._live.get((namespace, subject.name))
+            evidence = self._live.get((namespace, key))
             born = evidence and evidence.notebook.metadata.creation_timestamp
             evidence = None if born and report.at < born else evidence
         else:
             evidence = self._evidence.get(subject.uid) or self._owner_of_pod(subject.uid)
         if evidence is None:
-            self._early.add(event, report)
+            self._early.add(namespace, key, report)
         elif evidence.notebook.metadata.namespace == namespace:
             evidence.note_report(report)
             return evidence

@@ -38,6 +38,7 @@ class WebhookCollector(Follower):
     ) -> None:
         super().__init__(controller, connection, status)
         self._engine = controller.engine
+        self._has_listed = controller.listed
         self._settings = settings
         self._sender = sender
         self._started_at = utcnow()
@@ -54,6 +55,7 @@ class WebhookCollector(Follower):
             yield f"{self._kind.name}/webhooks", None if self._has_cursor else "no cursor yet"
 
     async def run(self) -> None:
+        await self._has_listed.wait()
         await self._sync.loaded.wait()
         self._listed = frozenset(self._engine.versions)
         await super().run()
