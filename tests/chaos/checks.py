@@ -1,6 +1,7 @@
 """Judges the outcome from the workload's account and PostgreSQL's, using none of the rules."""
 
 from collections import defaultdict
+from datetime import datetime
 from itertools import groupby, pairwise
 
 from reconciler.sandbox.scenes import OPERATORS
@@ -136,6 +137,17 @@ def fates_of_culprits(workload, db, survivors, everyone, patience):
             sent = [f"{r.name} at {r.shown_at(uid, attempt):%H:%M:%S.%f}" for r in witnesses]
             fates[fate].append(f"{name}, attempt {attempt}, sent to {sent}")
     return fates
+
+
+def lost_webhooks(db, events, began_at):
+    """Each transition makes one event, but for the first sight of what was there before."""
+    taken = {
+        (e["data"]["uid"], datetime.fromisoformat(e["time"]), e["data"]["phase"]) for e in events
+    }
+    query = "SELECT name, uid, at, phase FROM reconciler.history WHERE seq > 1 OR at > $1"
+    for name, uid, at, phase in db.tuples(query, began_at):
+        if (uid, at, phase) not in taken:
+            yield f"no webhook says that {name} became {phase} at {at}"
 
 
 def deposed_writes(db, acquisitions):

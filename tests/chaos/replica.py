@@ -21,6 +21,8 @@ class Replica(Running):
         self.name = name
         # These are the attempts whose failed pod it was sent, and each run's highest attempt.
         self._culprits, self._attempts = {}, {}
+        # By UID, when it was first sent each object, and each pod's end.
+        self.first_sent, self.end_sent = {}, {}
         cluster, postgres = trial.cluster, trial.postgres
         tls = ssl.create_default_context(cafile=cluster.ca)
         self.api_proxy = Proxy(cluster.port, tls, self._overhear)
@@ -42,6 +44,7 @@ class Replica(Running):
             *("--kubeconfig", kubeconfig),
             *("--database-url", f"postgresql://{ROLE}@{hosts}/postgres?{query}"),
             *("--logs", "--silent-after", "3s"),
+            *("--webhook-url", trial.receiver.url, "--webhook-on", "all"),
             *("--catalog", trial.catalog, "--leader-elect", "--leader-election-id", "chaos"),
             command=[sys.executable, "-m", "tests.chaos.build", ",".join(trial.changes)],
             cwd=Path(__file__).parents[2],
@@ -75,16 +78,19 @@ class Replica(Running):
         self.db_proxy.close()
 
     def _overhear(self, line):
-        if b"jobset-" not in line:
+        if b"jobset-" not in line and b"notebook-" not in line:
             return
         with suppress(ValueError):
-            value = json.loads(line)
+            value, now = json.loads(line), datetime.now(UTC)
             for item in value.get("items") or [value.get("object", {})]:
                 meta, status = item.get("metadata", {}), item.get("status", {})
+                self.first_sent.setdefault(meta.get("uid"), now)
+                if value.get("type") == "DELETED" or status.get("phase") == "Failed":
+                    self.end_sent.setdefault(meta.get("uid"), now)
                 if "replicatedJobs" in item.get("spec", ()):
                     highest = self._attempts.get(meta["uid"], 0)
                     self._attempts[meta["uid"]] = max(highest, status.get("restarts", 0))
                 elif status.get("phase") == "Failed":
                     labels = meta["labels"]
                     attempt = labels[JS + "jobset-uid"], int(labels[JS + "restart-attempt"])
-                    self._culprits.setdefault(attempt, datetime.now(UTC))
+                    self._culprits.setdefault(attempt, now)

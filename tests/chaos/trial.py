@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from reconciler.kube.errors import ApiError
@@ -13,12 +13,13 @@ from reconciler.sandbox import crds
 from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.postgres import Postgres
-from reconciler.sandbox.processes import scratch_folder, write_secret
-from tests.chaos import audit, checks
+from reconciler.sandbox.processes import StartError, scratch_folder, write_secret
+from tests.chaos import audit, checks, gpu_checks
 from tests.chaos.faults import Faults
 from tests.chaos.replica import ROLE, Replica
 from tests.chaos.workload import Workload, write_catalog
 from tests.support.process import cli
+from tests.support.receiver import Receiver
 from tests.support.scene import Scene
 from tests.support.sql import Sql
 from tests.support.waiting import eventually
@@ -35,6 +36,8 @@ class Trial(Faults):
         self._random = random.Random(seed)
         quick = "quick" in changes
         self._lease_seconds, self._watch_seconds, self._pause = (4, 8, 1) if quick else (15, 90, 3)
+        # A replica that still writes this long after it was sent something must have written that.
+        self._patience = timedelta(seconds=self._lease_seconds + self._watch_seconds)
         self.replicas, self._everyone = [], []
         self._acquisitions = set()
         self._last_timeout = 0
@@ -45,7 +48,7 @@ class Trial(Faults):
     def run(self, faults):
         """Inject these faults, and return what is wrong afterwards."""
         with self._stage():
-            before = self._usage()
+            before, began_at = self._usage(), datetime.now(UTC)
             with self._background(self.workload.step, 1 / CHANGES_A_SECOND):
                 for number, fault in enumerate(faults, 1):
                     time.sleep(self._random.uniform(0, self._pause))
@@ -56,6 +59,7 @@ class Trial(Faults):
             problems = self._await_truth()
             problems += checks.wrong_history(self.workload, self.db)
             problems += checks.deposed_writes(self.db, self._terms())
+            problems += self._await_webhooks(began_at)
             problems += self._await_usage(before)
             problems = problems or self._wrong_states()  # it must stay right, too
             problems += [
@@ -63,6 +67,7 @@ class Trial(Faults):
             ]
             problems += self._endings()
             problems += self._await_culprits()
+            problems += self._await_gpu_time()
             problems += self._audit_cluster()
             self._count()
             if problems:
@@ -95,6 +100,8 @@ class Trial(Faults):
             )
             self.db.execute(checks.AUDIT)
             self.db.close()
+            self.receiver = Receiver().start()
+            stack.callback(self.receiver.stop)
             self.catalog = write_catalog(self.folder / "catalog.json")
             self.workload = Workload(
                 Scene(api, self.db, "default"), kubelet, random.Random(self._seed)
@@ -137,6 +144,9 @@ class Trial(Faults):
                 (self._logs / f"{replica.name}.log").write_text(replica.output)
             for log in self.folder.glob("*/*.log"):  # those of the servers
                 shutil.copy(log, self._logs)
+            with suppress(StartError):  # a fault may have left the server down
+                dump = f"--file={self._logs.absolute()}/database.sql"
+                self.postgres.tool("pg_dump", dump, self.postgres.url())
 
     def _add_replica(self):
         replica = Replica(self, f"replica-{len(self._everyone)}")
@@ -206,10 +216,9 @@ class Trial(Faults):
     def _await_culprits(self):
         """A standby adds what only it has seen when it next tidies up."""
         deadline = time.monotonic() + (10 if "quick" in self.changes else 70)
-        patience = timedelta(seconds=self._lease_seconds + self._watch_seconds)
         while True:
             fates = checks.fates_of_culprits(
-                self.workload, self.db, self.replicas, self._everyone, patience
+                self.workload, self.db, self.replicas, self._everyone, self._patience
             )
             if not fates[checks.LOST] or time.monotonic() > deadline:
                 break
@@ -218,6 +227,30 @@ class Trial(Faults):
         for attempt in fates[checks.NO_ROW]:
             self._say(f"no row for {attempt}")
         return [f"the culprit of {attempt} was lost" for attempt in fates[checks.LOST]]
+
+    def _await_gpu_time(self):
+        deadline = time.monotonic() + GRACE_SECONDS / 3
+        while True:
+            figures, problems = gpu_checks.judge(
+                self.workload.stays, self.db, self._everyone, self._patience
+            )
+            if not problems or time.monotonic() > deadline:
+                break
+            time.sleep(1)
+        self.figures |= figures
+        return problems
+
+    def _await_webhooks(self, began_at):
+        deadline = max(time.monotonic(), self._last_timeout) + GRACE_SECONDS
+        while True:
+            events = self.receiver.taken
+            problems = list(checks.lost_webhooks(self.db, events, began_at))
+            if not problems or time.monotonic() > deadline:
+                break
+            time.sleep(1)
+        distinct = len({event["id"] for event in events})
+        self.figures["webhooks"] = {"distinct": distinct, "repeats": len(events) - distinct}
+        return problems
 
     def _audit_cluster(self):
         counts, problems = audit.judge(audit.read(self.folder))

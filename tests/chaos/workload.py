@@ -4,6 +4,7 @@ import itertools
 import json
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 
 from reconciler.kube.errors import ApiError
 from tests.chaos.troubles import FAR_AHEAD, Troubles
@@ -15,6 +16,7 @@ POPULATION = {"notebook": 40, "jobset": 10}
 PACKAGES = [f"package-{number}" for number in range(4)]
 INSTALLERS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
 
+_GPUS_A_RANK = 2
 _PODS = {
     "running": objects.READY_POD,
     "failed": pod_status(exited(1)),
@@ -37,6 +39,26 @@ class Subject:
     deleted: bool = False
     # A restore of etcd has taken back some of what was done to it.
     undone: bool = False
+
+
+@dataclass
+class Stay:
+    """The time for which one pod held GPUs."""
+
+    uid: str
+    name: str
+    kind: str
+    owner: str
+    gpus: int
+    since: datetime
+    until: datetime | None = None
+    # Its own status says when it ended.
+    crashed: bool = False
+    undone: bool = False
+
+
+def _seconds_now():
+    return int((datetime.now(UTC) - objects.T0).total_seconds())
 
 
 def write_catalog(path):
@@ -65,6 +87,7 @@ class Workload:
         self._scene, self._api, self._random = scene, scene.api, random
         self._names = itertools.count()
         self.subjects = {"notebook": [], "jobset": []}
+        self.stays = {}
         self.changes = 0
         for kind, count in POPULATION.items():
             for _ in range(count):
@@ -86,8 +109,8 @@ class Workload:
             return
         subject = self._random.choice([s for s in self.subjects[kind] if not s.deleted])
         if self._random.random() < 0.1 or subject.phases[-1] == "Success":
-            for item in (subject.item, *subject.pods):
-                self._api.delete(item)
+            self._api.delete(subject.item)
+            self._delete_pods(subject)
             subject.deleted = True
             self._create(kind)
         elif kind == "notebook":
@@ -105,7 +128,13 @@ class Workload:
             kind: [replace(subject, phases=list(subject.phases)) for subject in subjects]
             for kind, subjects in self.subjects.items()
         }
+        stays = {uid: replace(stay) for uid, stay in self.stays.items()}
         yield
+        for uid, stay in self.stays.items():
+            if stay != stays.get(uid):
+                self.stays[uid] = replace(
+                    stays.get(uid) or replace(stay, until=stay.since), undone=True
+                )
         for kind, subjects in self.subjects.items():
             for position, (now, then) in enumerate(itertools.zip_longest(subjects, before[kind])):
                 if now != then:
@@ -115,8 +144,7 @@ class Workload:
     def replace_notebooks(self):
         """Their CRD has been removed, and installed again."""
         for subject in [s for s in self.subjects["notebook"] if not s.deleted]:
-            for pod in subject.pods:
-                self._api.delete(pod)
+            self._delete_pods(subject)
             subject.deleted = True
             self._create("notebook")
 
@@ -125,9 +153,10 @@ class Workload:
         if kind == "notebook":
             subject = Subject(self._scene.notebook(name, None), ["creating"])
             if self._random.random() < 0.5:
-                subject.pods = [self._scene.create(objects.pod(name=f"{name}-0"))]
+                subject.pods = [self._create_pod(objects.pod(name=f"{name}-0"), subject, gpus=1)]
         else:
-            run = objects.jobset(max_restarts=1000, jobs=[objects.replicated(pods=2)], name=name)
+            jobs = [objects.replicated(pods=2, gpus=_GPUS_A_RANK)]
+            run = objects.jobset(max_restarts=1000, jobs=jobs, name=name)
             subject = Subject(self._scene.create(run), ["Running"])
             self._start_pods(subject)
         self.subjects[kind].append(subject)
@@ -139,11 +168,13 @@ class Workload:
             run.phases.append("Success")
             return
         # The checker works the culprit and its exit code out from the attempt.
-        self._api.set_status(run.pods[run.attempt % 2], objects.crashed(run.attempt + 1))
+        culprit, seconds = run.pods[run.attempt % 2], _seconds_now()
+        self._api.set_status(culprit, objects.crashed(run.attempt + 1, seconds))
+        stay = self.stays[culprit["metadata"]["uid"]]
+        stay.until, stay.crashed = objects.at(seconds), True
         run.attempt += 1
         self._api.set_status(run.item, {"restarts": run.attempt})
-        for pod in run.pods:
-            self._api.delete(pod)
+        self._delete_pods(run)
         self._start_pods(run)
 
     def _start_pods(self, run):
@@ -152,12 +183,27 @@ class Workload:
             own = own_error(f"ValueError: attempt {run.attempt}", FAR_AHEAD)
             is_culprit = rank == run.attempt % 2
             self._logs[f"{prefix}-{rank}"] = own if is_culprit else complaint(seconds=FAR_AHEAD)
-        run.pods = [
-            self._scene.create(
-                objects.worker(rank, attempt=run.attempt, of=run.item, name=f"{prefix}-{rank}")
-            )
+        status = pod_status(objects.running(_seconds_now()), ready=True)
+        pods = (
+            objects.worker(rank, status, run.attempt, of=run.item, name=f"{prefix}-{rank}")
             for rank in range(2)
-        ]
+        )
+        run.pods = [self._create_pod(pod, run, _GPUS_A_RANK) for pod in pods]
+
+    def _create_pod(self, pod, subject, gpus):
+        pod = self._scene.create(pod | objects.template(gpus=gpus, nodeName="node-1"))
+        meta, owner = pod["metadata"], subject.item
+        self.stays[meta["uid"]] = Stay(
+            *(meta["uid"], meta["name"], owner["kind"].lower(), owner["metadata"]["uid"], gpus),
+            since=datetime.fromisoformat(meta["creationTimestamp"]),
+        )
+        return pod
+
+    def _delete_pods(self, subject):
+        for pod in subject.pods:
+            stay = self.stays[pod["metadata"]["uid"]]
+            stay.until = stay.until or datetime.now(UTC)
+            self._api.delete(pod)
 
     def _change_installer(self):
         package, roll = self._random.choice(PACKAGES), self._random.random()
