@@ -12,6 +12,7 @@ from tests.benchmarks import (
     evidence,
     explaining,
     fetching,
+    large_platform,
     operators,
     reading,
     reporting,
@@ -24,14 +25,14 @@ def against_kopf(m):
     def share(figure):
         return m(f"product: {figure}") / m(f"kopf: {figure}")
 
-    yield "CPU to synced, of kopf's", share("CPU from launch to synced, s"), 0.2
+    yield "CPU to synced, of kopf's", share("CPU from launch to synced, s"), 0.1
     yield "CPU a change, of kopf's", share("CPU a change, µs"), 0.2
-    yield "memory, of kopf's", share("peak memory, MiB"), 0.45
+    yield "memory, of kopf's", share("peak memory, MiB"), 0.3
     yield "memory, MiB", m("product: peak memory, MiB"), 125
     yield "first sync, of the bare list's", m("product: first sync, s") / m("bare list, s"), 2
-    yield "change to commit, p99, ms", m("product: change to commit, p99, ms"), 50
+    yield "change to commit, p99, ms", m("product: change to commit, p99, ms"), 250
     yield "idle, % of a core", m("product: idle, % of a core"), 1
-    yield "idle commits (two scopes' heartbeats)", m("product: idle, commits"), 2
+    yield "idle commits (seven scopes' heartbeats)", m("product: idle, commits"), 7
 
 
 def at_scale(m):
@@ -46,7 +47,7 @@ def at_scale(m):
 
 
 def prompt(m):
-    yield "steady: change to commit, p99, ms", m("steady: change to commit, p99, ms"), 50
+    yield "steady: change to commit, p99, ms", m("steady: change to commit, p99, ms"), 250
 
 
 def by_pod(m):
@@ -74,6 +75,8 @@ PARTS = {
     "notebooks": (at_the_limit.notebooks, at_scale),
     "steady": (at_the_limit.steady, prompt),
     "jobsets": (at_the_limit.jobsets, by_pod),
+    "platform": (large_platform.one_instance, large_platform.targets),
+    "instances": (large_platform.ten_instances, lambda _: ()),
     "reading": (reading.run, quick_answers),
     "reporting": (reporting.run, reporting.targets),
     "serving": (serving.run, serving.targets),

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -17,9 +18,11 @@ from reconciler.sandbox.processes import Server, free_port
 from reconciler.settings import Settings
 from reconciler.util.decoding import Decoder
 from reconciler.util.times import utcnow
-from tests.benchmarks import firehose, subjects
+from tests.benchmarks import scripts, subjects
 from tests.benchmarks.measuring import (
     CHANGES,
+    CHANGES_A_SECOND,
+    NEWEST_TRANSITION,
     ROOT,
     commit_times,
     cpu_seconds,
@@ -31,27 +34,24 @@ from tests.benchmarks.measuring import (
 )
 from tests.support.waiting import eventually
 
-# Far cheaper to poll than a count, which would take a core from what is measured.
-_TRANSITIONS = "SELECT id FROM reconciler.history ORDER BY xid DESC, id DESC LIMIT 1"
-
 
 @contextmanager
 def scripted_server(folder, kind, count):
     port = free_port()
-    command = [sys.executable, "-m", "tests.benchmarks.firehose", str(port), kind, str(count)]
-    server = Server(command, folder / f"firehose-{port}.log", cwd=ROOT)
+    command = [sys.executable, "-m", "tests.benchmarks.scripted_api", str(port), kind, str(count)]
+    server = Server(command, folder / f"scripted-{port}.log", cwd=ROOT)
     server.wait_until(lambda: "ready" in server.log.read_text())
     config = {
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
     }
-    kubeconfig = folder / f"firehose-{port}"
+    kubeconfig = folder / f"scripted-{port}"
     kubeconfig.write_text(json.dumps(config))
 
-    def play(script):
+    def play(script, **options):
         connection = http.client.HTTPConnection("127.0.0.1", port)
-        connection.request("POST", f"/play/{script}")
+        connection.request("POST", f"/play/{script}?{urlencode(options)}")
         response = connection.getresponse()
         assert response.status == 200
         return response.read()
@@ -101,7 +101,7 @@ def notebooks(folder, postgres, figures, runs):
 def _sync(running, db, name, count, figures):
     delays = []
     with probing(running, delays):
-        synced_at = wait_for(db, _TRANSITIONS, count)
+        synced_at = wait_for(db, NEWEST_TRANSITION, count)
     assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'running'") == count
     figures.add(f"{name}: first sync, s", synced_at - first_request_at(running))
     figures.add(f"{name}: peak memory, MiB", peak_mib(running.process.pid))
@@ -116,14 +116,14 @@ def _flood(db, play, count, figures):
     play("churn")  # only its last event changes a row
     figures.add(
         "events taken in a second",
-        firehose.CHURN_EVENTS / (wait_for(db, _TRANSITIONS, count + 1) - began),
+        scripts.CHURN_EVENTS / (wait_for(db, NEWEST_TRANSITION, count + 1) - began),
     )
     began = time.time()
-    for turn in range(firehose.CHANGE_ROUNDS):
+    for turn in range(scripts.CHANGE_ROUNDS):
         play(f"change-{turn}")
-        ended = wait_for(db, _TRANSITIONS, count * (turn + 2))
+        ended = wait_for(db, NEWEST_TRANSITION, count * (turn + 2))
     figures.add(
-        "changed rows committed a second", (count * firehose.CHANGE_ROUNDS - 1) / (ended - began)
+        "changed rows committed a second", (count * scripts.CHANGE_ROUNDS - 1) / (ended - began)
     )
     assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'failed'") == count
 
@@ -134,13 +134,14 @@ def steady(folder, postgres, figures, runs):
     with scripted_server(folder, "notebooks", 10_000) as (kubeconfig, play):
         for _ in range(runs):
             with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
-                wait_for(db, _TRANSITIONS, 10_000)
+                wait_for(db, NEWEST_TRANSITION, 10_000)
                 _pace(running, db, play, figures)
 
 
 def _pace(running, db, play, figures):
     committed, cpu = commit_times(db), cpu_seconds(running.process.pid)
-    sent = {f"notebook-{n:06}": at for n, at in enumerate(json.loads(play("steady")))}
+    times = json.loads(play("change-0", count=CHANGES, seconds=CHANGES / CHANGES_A_SECOND))
+    sent = {f"notebook-{number:06}": at for number, at in enumerate(times)}
     eventually(lambda: sent.keys() <= committed.keys(), True)
     used = cpu_seconds(running.process.pid) - cpu
     figures.add("steady: CPU a change, µs", 1e6 * used / CHANGES)

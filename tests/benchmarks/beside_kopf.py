@@ -44,7 +44,8 @@ class Contest:
 
     def populate(self):
         api, real = self._cluster.api, os.environ.get("RECONCILER_TEST_UPSTREAM")
-        api.install(upstream_crd("notebooks") if real else crds.NOTEBOOK, crds.JOBSET)
+        api.install(upstream_crd("notebooks") if real else crds.NOTEBOOK, crds.EXTENSION)
+        api.install(crds.JOBSET, crds.TRAINJOB, *crds.KUBEFLOW_JOBS, *crds.KUEUE)
         print(f"creating {NOTEBOOKS} Notebooks on the {'upstream' if real else 'open'} CRD")
         for number in range(50):
             api.ensure_namespace(f"team-{number}")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from reconciler.sandbox import crds
 from reconciler.sandbox.cluster import Cluster
-from tests.benchmarks import firehose, subjects
+from tests.benchmarks import scripts, subjects
 from tests.benchmarks.at_the_limit import scripted_server
 from tests.benchmarks.measuring import cpu_seconds, fresh_database, peak_mib, product, wait_for
 from tests.support.process import cli
@@ -26,8 +26,8 @@ def run(folder, postgres, figures, runs):
             pid, writes = running.process.pid, "SELECT sum(revision) FROM reconciler.objects"
             if nodes:
                 cpu, before = cpu_seconds(pid), db.value(writes)
-                play("noise")
-                share = 100 * (cpu_seconds(pid) - cpu) / firehose.NOISE_SECONDS
+                play("noise", seconds=scripts.NOISE_SECONDS)
+                share = 100 * (cpu_seconds(pid) - cpu) / scripts.NOISE_SECONDS
                 figures.add("Nodes and Events: % of a core", share)
                 figures.add("Nodes and Events: writes", float(db.value(writes) - before))
             figures.add(f"{nodes} Nodes: peak memory, MiB", peak_mib(pid))

@@ -5,6 +5,7 @@ import functools
 from tests.benchmarks import subjects
 from tests.support.logs import complaint, own_error
 
+EVENTS_BEFORE_THE_FIRST_EXIT = 200
 _PROGRESS = "".join(
     f"2026-01-01T00:00:00Z step {step} loss 2.{step:03} {'grad_norm 0.4171 ' * 28}\n"
     for step in range(990)
@@ -21,7 +22,10 @@ def prepare(count, ranks):
     pods = [_pod(runs, n, rank, ranks, "running") for n in range(count) for rank in range(ranks)]
     victims = [rank for rank in range(ranks) if rank != culprit_of(ranks)]
     exits = [_pod(runs, n, rank, ranks, "failed") for rank in victims for n in range(count)]
-    return {"jobsets": runs, "pods": pods}, {"failure": [("MODIFIED", pod) for pod in exits]}
+    # A busy stream gathers its events for longer, so the first exit comes in the midst of one.
+    busy = [pods[-1]] * EVENTS_BEFORE_THE_FIRST_EXIT
+    scripts = {"failure": exits, "first-exit": [*busy, exits[0]]}
+    return runs + pods, {name: [("MODIFIED", p) for p in each] for name, each in scripts.items()}
 
 
 def log_of(pod):

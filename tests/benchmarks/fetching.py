@@ -27,12 +27,15 @@ def run(folder, postgres, figures, runs):
             wait_for(db, "SELECT count(*) FROM reconciler.jobsets WHERE reason = 'Running'", count)
             pid = running.process.pid
             figures.add(f"{name}: memory before, MiB", peak_mib(pid))
+            exited_at = json.loads(play("first-exit", seconds=2))[-1]
+            [fetched_at, *_] = _all_requests(play)
+            figures.add(f"{name}: from an exit to its fetch, ms", 1000 * (fetched_at - exited_at))
             cpu, began = cpu_seconds(pid), time.time()
             with probing(running, delays := []):
                 play("failure")
                 named_at = wait_for(db, _named(culprit_of(ranks)), count)
                 wait_for(db, "SELECT count(*) FROM reconciler.failure_logs", count)
-                requests = _all_requests(play)
+                requests = len(_all_requests(play))
             figures.add(f"{name}: until each has its culprit, s", named_at - began)
             figures.add(f"{name}: CPU, s", cpu_seconds(pid) - cpu)
             figures.add(f"{name}: log requests", requests)
@@ -48,16 +51,17 @@ def _named(culprit):
 
 
 def _all_requests(play):
-    """The server counts them, until a second has brought no more."""
-    before, count = None, 0
-    while count != before:
+    """Return the time of each request, once a second has brought no more."""
+    before, times = None, []
+    while times != before:
         time.sleep(1)
-        before, count = count, json.loads(play("log-requests"))
-    return count
+        before, times = times, json.loads(play("log-requests"))
+    return times
 
 
 def targets(m):
     yield f"log requests for {PODS} pods", m("a large run: log requests"), 64
     for name in _SCENES:
         yield f"{name}: slowest probe, ms", m(f"{name}: slowest probe, ms"), 1000
+        yield f"{name}: exit to fetch, ms", m(f"{name}: from an exit to its fetch, ms"), 50
     yield f"{RUNS} runs that fail at once, MiB", m("many runs: peak memory, MiB"), 125

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import statistics
 import time
@@ -18,6 +19,13 @@ from tests.support.sql import Sql
 ROOT = Path(__file__).parents[2]
 CHANGES = 2000
 CHANGES_A_SECOND = 100
+# The chart turns these on unless it is told otherwise.
+CHART_DEFAULTS = (
+    *("--controllers", "notebook,jobset,trainjob,pytorchjob,tfjob,xgboostjob,extension"),
+    "--leader-elect",
+)
+# This is far cheaper to poll than a count, which would take a core from what is measured.
+NEWEST_TRANSITION = "SELECT id FROM reconciler.history ORDER BY xid DESC, id DESC LIMIT 1"
 _numbers = itertools.count()
 
 
@@ -46,6 +54,11 @@ def cpu_seconds(pid):
     return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
 
 
+def machine_cpu_seconds():
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+
 def settled_cpu_seconds(pid):
     """Wait out the tail of the work: kopf retires each object's task after 5 s of quiet."""
     time.sleep(6)
@@ -70,7 +83,8 @@ def fresh_database(postgres):
 
 @contextmanager
 def product(folder, kubeconfig, db, *flags):
-    """`reconciler run` at its default settings, but for these flags."""
+    """`reconciler run` as the chart sets it up by default, but for these flags."""
+    flags = (*CHART_DEFAULTS, *flags)
     assert cli("migrate", "--database-url", db.url).returncode == 0
     running = Running(folder, "--kubeconfig", kubeconfig, "--database-url", db.url, *flags)
     try:

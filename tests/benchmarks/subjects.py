@@ -6,6 +6,15 @@ import json
 
 from reconciler.sandbox.replay import load_recording
 
+# The scripted server replaces this with the namespace that a list asks for.
+ANY_NAMESPACE = "@any-team"
+
+
+def interleave(*scripts):
+    """Merge lists of events so that each is spread evenly, and stays in its order."""
+    placed = [(at / len(each), event) for each in scripts for at, event in enumerate(each)]
+    return [event for _, event in sorted(placed, key=lambda pair: pair[0])]
+
 
 @functools.cache
 def _recorded(name, kind, wanted):
@@ -36,6 +45,10 @@ def notebook_pod(number):
     labels = item["metadata"]["labels"] | owner["labels"] | {"notebook-name": owner["name"]}
     meta = {"name": f"{owner['name']}-0", "namespace": owner["namespace"], "labels": labels}
     return as_served(item | {"metadata": item["metadata"] | meta}, 10**7 + number)
+
+
+def notebook_pod_status(ended_by):
+    return _recorded("notebook/oom-then-recovers", "Pod", ended_by)["status"]
 
 
 def _fields(value):

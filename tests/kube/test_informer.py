@@ -291,6 +291,7 @@ async def test_a_selector_that_the_server_refuses_ends_the_program(scene):
 
 async def test_events_that_come_close_together_share_one_turn(scene, monkeypatch):
     monkeypatch.setattr(watch, "GATHER_SECONDS", 3)
+    monkeypatch.setattr(watch, "LONGEST_GATHER_SECONDS", 3)
     turns = {}
     await scene.informer.subscribe(lambda _, item, now: turns.update({item.metadata.uid: now}))
     turns.clear()
@@ -299,7 +300,7 @@ async def test_events_that_come_close_together_share_one_turn(scene, monkeypatch
         response = await stream(line("ADDED", thing("first")))(request)
         await soon(lambda: turns)
         # The large one wakes the reader early; the last stays with the kernel until the turn.
-        for name, size in (("small", 1), ("large", 40_000), ("last", 1)):
+        for name, size in (("small", 1), ("large", 2 * watch._FLOOD_BYTES), ("last", 1)):
             await response.write(line("ADDED", thing(name, padding="x" * size)))
             await asyncio.to_thread(int)  # the loop polls its sockets meanwhile
         await asyncio.Event().wait()
@@ -313,6 +314,7 @@ async def test_events_that_come_close_together_share_one_turn(scene, monkeypatch
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is the kernel asked to wait")
 async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(scene, monkeypatch):
     monkeypatch.setattr(watch, "GATHER_SECONDS", 2)
+    monkeypatch.setattr(watch, "LONGEST_GATHER_SECONDS", 2)
     marks, wake_for = [], watch._wake_for
 
     def note_mark(transport, size):
@@ -323,13 +325,15 @@ async def test_a_watch_that_ends_while_gathering_leaves_its_connection_alert(sce
     async def ends_in_a_flood(request):
         response = await stream(line("ADDED", thing("first", "11")))(request)
         await soon(lambda: marks)
-        await response.write_eof(line("ADDED", thing("large", "12", padding="x" * 40_000)))
+        await response.write_eof(
+            line("ADDED", thing("large", "12", padding="x" * 2 * watch._FLOOD_BYTES))
+        )
         return response
 
     monkeypatch.setattr(watch, "_wake_for", note_mark)
     await scene.play(page(), ends_in_a_flood, stream(line("ADDED", thing("small", "13"))))
     assert scene.heard == ["SEEN first", "SEEN large", "SEEN small"]
-    assert marks[:2] == [32768, 1]
+    assert marks[:2] == [watch._FLOOD_BYTES, 1]
 
 
 @pytest.mark.parametrize(

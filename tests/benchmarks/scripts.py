@@ -1,0 +1,74 @@
+"""The objects that the scripted API server lists, and the events that it plays."""
+
+from tests.benchmarks import failing_runs, large_cluster, subjects
+from tests.benchmarks.subjects import interleave
+
+CHURN_EVENTS = 100_000
+CHANGE_ROUNDS = 5
+NOISE_SECONDS = 60
+WARNINGS_A_SECOND = 200
+# A kubelet posts its status every five minutes if nothing changes. These do so once a minute.
+NODE_UPDATE_SECONDS = 60
+
+
+def prepare(scene, count):
+    """Return a scene's objects, and the events of each of its scripts."""
+    if scene.startswith("failures-of-"):
+        return failing_runs.prepare(count, int(scene.rpartition("-")[2]))
+    return {
+        "notebooks": _notebooks,
+        "notebooks+pods": _notebooks_with_pods,
+        "notebooks-in-each-namespace": _notebooks_in_each_namespace,
+        "pods": _one_run,
+        "nodes": _nodes,
+        "platform": large_cluster.prepare,
+    }[scene](count)
+
+
+def _notebook(number, phase="running", version=1):
+    return subjects.as_served(subjects.notebook(number, phase), number, version)
+
+
+def _notebooks(count):
+    scripts = {}
+    if count <= 10_000:
+        churn = [("MODIFIED", _notebook(n, version=2)) for n in range(1, count)]
+        scripts["churn"] = (churn * (CHURN_EVENTS // count + 1))[: CHURN_EVENTS - 1]
+        scripts["churn"].append(("MODIFIED", _notebook(0, "failed", 3)))
+        for turn in range(CHANGE_ROUNDS):
+            phase = ("failed", "running")[turn % 2]
+            scripts[f"change-{turn}"] = [
+                ("MODIFIED", _notebook(n, phase, 4 + turn)) for n in range(count)
+            ]
+    return map(_notebook, range(count)), scripts
+
+
+def _notebooks_with_pods(count):
+    return [*map(_notebook, range(count)), *map(subjects.notebook_pod, range(count))], {}
+
+
+def _notebooks_in_each_namespace(count):
+    """The server puts the namespace that is asked for into each page, and into the UIDs."""
+
+    def anywhere(item):
+        uid = item["metadata"]["uid"].replace("-0000-4000-", f"-{subjects.ANY_NAMESPACE}-")
+        meta = item["metadata"] | {"namespace": subjects.ANY_NAMESPACE, "uid": uid}
+        return item | {"metadata": meta}
+
+    return (anywhere(_notebook(number)) for number in range(count)), {}
+
+
+def _one_run(pods):
+    workers = [subjects.worker(rank, 0, "running") for rank in range(pods)]
+    return [subjects.jobset(pods), *workers], {"restart": subjects.restart(pods)}
+
+
+def _nodes(count):
+    objects = [*_one_run(100)[0], _notebook(0), *map(subjects.node, range(count))]
+    updates = range(count * NOISE_SECONDS // NODE_UPDATE_SECONDS)
+    warnings = range(NOISE_SECONDS * WARNINGS_A_SECOND * bool(count))
+    noise = interleave(
+        [("MODIFIED", subjects.node(number % count, 2)) for number in updates],
+        [("ADDED", subjects.warning(number)) for number in warnings],
+    )
+    return objects, {"noise": noise}
