@@ -77,6 +77,9 @@ class Members:
     def count(self, attempt: int, groups: Iterable[Group], *states: str) -> int:
         return sum(self._counts[attempt, group.name, state] for group in groups for state in states)
 
+    def count_of(self, rank: Rank, *states: str) -> int:
+        return sum(self._of_rank[rank, state] for state in states)
+
     def has(self, rank: Rank, *states: str) -> bool:
         return any((rank, state) in self._of_rank for state in states)
 

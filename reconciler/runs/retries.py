@@ -33,7 +33,9 @@ def is_retrying(case: Case) -> bool:
     if group and any(low <= rank[2] <= high for low, high in group.failed_indexes):
         return False
     # A Job waits for up to six minutes before it replaces a pod whose failure it has counted.
-    backs_off = members.has(rank, CRASHED, FAILED) and 0 < case.count(FAILED) <= run.budget.used
+    failures, budget = members.count_of(rank, CRASHED, FAILED), run.budget
+    is_within_budget = budget.limit is None or failures <= budget.limit
+    backs_off = failures > 0 and is_within_budget and 0 < case.count(FAILED) <= budget.used
     was_retrying = case.previous is not None and case.previous.reason == "Restarting"
     restarts_in_place = bool(group and group.counts_restarts) and members.has(rank, CRASHED)
     return was_retrying or backs_off or restarts_in_place or members.has(rank, PENDING)
