@@ -35,19 +35,16 @@ and the API then say.
 
 
 @click.command()
-@click.option(
-    "--once/--stay",
-    default=None,
-    help="Exit when the recordings end, or serve the pages until Ctrl-C. A terminal stays.",
-)
-def demo(once: bool | None) -> None:
+@click.option("--once", is_flag=True, help="Exit when the recordings end, even in a terminal.")
+@click.option("--stay", is_flag=True, help="Serve the pages until Ctrl-C, even without a terminal.")
+def demo(once: bool, stay: bool) -> None:
     """Watch the controller work on a private API server and PostgreSQL."""
     import uvloop
 
     from reconciler.sandbox.demo import set_stage
     from reconciler.telemetry.logs import configure_logs
 
-    once = not sys.stdout.isatty() if once is None else once
+    once = once or not (stay or sys.stdout.isatty())
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
     click.echo("Starting PostgreSQL, etcd and kube-apiserver on loopback...", err=True)
     with set_stage() as stage, (stage.folder / "reconciler.log").open("a") as log:
