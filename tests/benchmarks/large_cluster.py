@@ -170,7 +170,9 @@ def _resize(value, workers):
             value[key] = workers
         elif key == "Worker" and "replicas" in inner:
             inner["replicas"] = workers
-        elif isinstance(inner, list | dict):
+        elif key == "containers":
+            inner[0]["resources"] = _GPU
+        if isinstance(inner, list | dict):
             _resize(inner, workers)
 
 

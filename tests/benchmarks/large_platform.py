@@ -23,7 +23,7 @@ INSTANCES = 10
 NOTEBOOKS_AN_INSTANCE = 100_000
 
 _RUNNING = "SELECT count(*) FROM reconciler.runs WHERE reason = 'Running' AND gpus_held = 25"
-_HIT = "SELECT name FROM reconciler.objects WHERE cause = 'NodeLost' AND deleted_at IS NULL"
+_HIT = "SELECT name FROM reconciler.objects WHERE reason = 'NodeNotReady' AND deleted_at IS NULL"
 _OPEN_INTERVALS = "SELECT count(*) FROM reconciler.gpu_usage WHERE ended_at IS NULL"
 
 
@@ -92,7 +92,9 @@ def ten_instances(folder, postgres, figures, _):
         kubeconfig, _ = stack.enter_context(scene)
         db = stack.enter_context(fresh_database(postgres))
         began, machine = time.time(), machine_cpu_seconds()
-        scopes = [("--controllers", "notebook", "-n", f"team-{n}") for n in range(INSTANCES)]
+        scopes = [
+            ("--controllers", "notebook", "--namespace", f"team-{n}") for n in range(INSTANCES)
+        ]
         instances = [stack.enter_context(product(folder, kubeconfig, db, *s)) for s in scopes]
         # A count would take much of the machine, so it begins once enough ids have been given out.
         wait_for(db, f"SELECT ({NEWEST_TRANSITION}) > {total - INSTANCES * 1000}", True, 1)

@@ -39,7 +39,7 @@ def test_an_older_dump_is_restored_and_then_the_schema_is_dropped(
     assert scene.history(changed) == ["running", "failed"]
 
     db.execute("DROP SCHEMA reconciler CASCADE")
-    eventually(lambda: db.value("SELECT to_regclass('reconciler.clusters')"))
+    eventually(lambda: sum(bool(log["migrations"]) for log in running.logs("schema is in")), 2)
     scene.expect(changed, phase="failed")
     running.wait_ready()
     assert not running.logs("standing by")

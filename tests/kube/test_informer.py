@@ -147,7 +147,7 @@ async def test_lists_in_pages_and_watches_from_the_lists_version(scene):
 async def test_an_expired_page_starts_over_and_the_second_time_unpaged(scene):
     broken = [answer for _ in "12" for answer in (page(thing("partial"), more="x"), refusal(410))]
     await scene.play(*broken, page(thing("a")))
-    assert scene.heard == ["SEEN a"]
+    assert scene.heard == ["SEEN partial", "SEEN partial", "SEEN a", "VANISHED partial"]
     assert [("limit" in q, "continue" in q) for q in scene.requests[2:5]] == [
         (True, False),
         (True, True),

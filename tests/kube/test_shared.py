@@ -106,7 +106,7 @@ async def test_an_optional_resource_that_can_only_be_listed_stays_out(cluster, n
     config_map(cluster.api, namespace, "a")
     async with sharing(account.kubeconfig, namespace) as informers:
         heard, informer = await subscribed(informers, maps), informers.informer_for(maps)
-        await soon(lambda: informer.streams[0]._failures >= 3)
+        await soon(lambda: informer.streams[0]._recovery.failures >= 3)
         assert names(heard) == [(Change.SEEN, "a"), (Change.VANISHED, "a")]
 
 
