@@ -1,6 +1,7 @@
 """`make bench`. It exits 1 if a target is missed."""
 
 import argparse
+import compileall
 import sys
 
 from reconciler.sandbox.postgres import Postgres
@@ -18,7 +19,7 @@ from tests.benchmarks import (
     reporting,
     serving,
 )
-from tests.benchmarks.measuring import Figures
+from tests.benchmarks.measuring import ROOT, Figures
 
 
 def against_kopf(m):
@@ -93,6 +94,7 @@ parser.add_argument("--runs", type=int, default=3)
 options = parser.parse_args()
 parts = [PARTS[name] for name in options.only or PARTS]
 
+compileall.compile_dir(ROOT / "reconciler", quiet=1)  # as pip does when it installs a package
 figures = Figures()
 with scratch_folder() as folder, Postgres(folder / "postgres") as postgres:
     for measure, _ in parts:
