@@ -1,14 +1,25 @@
 """Holds the manual to the code."""
 
+import ast
+import importlib
 import re
+import tomllib
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from reconciler.cli import COMMANDS
 from reconciler.cli.run import run
+from reconciler.kinds.extension.rules import _CAUSES as EXTENSION_CAUSES
+from reconciler.kinds.notebook.model import SUBMARINE_PHASES
+from reconciler.logs.model import CAUSES, error_kind
+from reconciler.pods.diagnosis import CRASHES, DISRUPTIONS
+from reconciler.runs.members import CAUSES_IN_ORDER
 from reconciler.store.schema import VIEWS
+from tests.chart.helm import grants
+from tests.support.manual import examples
 from tests.support.objects import jobset, pod_status, replicated, worker
+from tests.support.process import cli
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[1]
@@ -18,12 +29,26 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text()
 
 
+def table(name, first_heading):
+    """Return the cells of each row of the first table that begins with this heading."""
+    rows = re.search(rf"^\| {first_heading} \|.*\n.*\n((?:\|.*\n)+)", page(name), re.M)[1]
+    return [[cell.strip() for cell in row.split("|")[1:-1]] for row in rows.splitlines()]
+
+
+def words(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
 def test_flags_and_their_defaults():
-    documented = dict(re.findall(r"^\| `(--[\w-]+)` \|([^|]*)\|", page("configuration"), re.M))
+    documented = {
+        flag: default
+        for flags, default, _ in table("configuration", "Flag")
+        for flag in words(flags)
+    }
     assert list(documented) == [option.opts[0] for option in run.params]
     for option in run.params:
         if isinstance(option.default, str | int) and not option.is_flag:
-            assert documented[option.opts[0]].strip() == f"`{option.default}`"
+            assert documented[option.opts[0]] == f"`{option.default}`"
     assert tuple(re.findall(r"^\| `([a-z][a-z-]*)[ `]", page("configuration"), re.M)) == COMMANDS
 
 
@@ -58,24 +83,20 @@ def test_views_and_queries(start, scene, api, db):
     scene.expect(lab, phase="running")
     scene.expect(job, reason="Restarting")
 
-    listed = {
-        name.strip("` "): re.findall(r"`(\w+)`", rest)
-        for name, rest in re.findall(r"^\|(.*?)\|(.*)\|", page("sql"), re.M)
-    }
+    listed = {name.strip("`"): words(columns) for name, _, columns in table("sql", "View")}
     for view, like in (("runs", "jobsets"), ("run_failures", "jobset_failures")):
         assert listed[view] == ["kind", like]
         columns = [set(db.rows(f"TABLE reconciler.{each}")[0]) for each in (view, like)]
         assert columns[0] == columns[1] | {"kind"}
     for view in {*VIEWS, "failure_logs"} - {"runs", "run_failures"}:
-        shared = listed["both of the next two"] if view in ("notebooks", "jobsets") else []
-        shared = listed["both of the next two"] if view == "extensions" else shared
+        shared = listed["every object"] if view in ("notebooks", "jobsets", "extensions") else []
         query = (
             "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass ORDER BY attnum"
         )
         assert [name for (name,) in db.tuples(query, f"reconciler.{view}")] == shared + listed[view]
 
-    *queries, following = re.findall(r"```sql\n(.*?)```", page("sql"), re.S)
-    [mine], [startups], [latest], [failures], [lost, *_] = map(db.rows, queries)
+    queries, following = examples("sql", "sql")
+    [mine], [startups], [latest], [failures], [lost, *_] = map(db.rows, queries.split("\n\n"))
     assert (mine["name"], startups["image"]) == ("lab", "image") and 0 <= startups["seconds"][
         0
     ] < 60
@@ -87,8 +108,97 @@ def test_views_and_queries(start, scene, api, db):
     assert [row["id"] for row in db.rows(following, news[0]["cursor"])] == [None]
 
 
+def words_given_as_causes():
+    """Yield each constant that the rules give as a cause, or as a reason that may become one."""
+
+    def constants(node, module):
+        if isinstance(node, ast.IfExp):
+            return constants(node.body, module) + constants(node.orelse, module)
+        if isinstance(node, ast.BoolOp):
+            return [each for value in node.values for each in constants(value, module)]
+        if isinstance(node, ast.Constant) or re.fullmatch(r"(\w+\.)?[A-Z_]+", ast.unparse(node)):
+            return [eval(ast.unparse(node), vars(module))]
+        return []
+
+    def bindings(node):
+        if isinstance(node, ast.keyword):
+            yield node.arg, node.value
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("slow"):
+            yield "cause", node.args[1]
+        elif isinstance(node, ast.Assign):
+            sides = (getattr(side, "elts", [side]) for side in (node.targets[0], node.value))
+            yield from ((ast.unparse(name), value) for name, value in zip(*sides, strict=False))
+
+    for package in ("pods", "runs", "kinds"):
+        for path in (ROOT / "reconciler" / package).rglob("[a-z]*.py"):
+            module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+            for node in ast.walk(ast.parse(path.read_text())):
+                for name, value in bindings(node):
+                    if name in ("cause", "word", "reason"):
+                        yield from filter(None, constants(value, module))
+
+
+def test_every_cause_has_a_row():
+    rows = [row for row in table("causes", "Cause") if words(row[0])]
+    whose = {cause: row[2] for row in rows for cause in words(row[0])}
+    only_reasons = {"Suspended", "Requeued"}
+    # These are other components' reasons, which the rules pass on.
+    passed_on = {"DeadlineExceeded", "BackoffLimitExceeded", "TrainingRuntimeNotSupported"}
+    assert whose.keys() == {
+        *(*CAUSES, *CAUSES_IN_ORDER, *CRASHES, *DISRUPTIONS, *EXTENSION_CAUSES, *passed_on),
+        *(reason for reason, phase in SUBMARINE_PHASES.items() if phase == "failed"),
+        *set(words_given_as_causes()) - only_reasons,
+    }
+    assert all(meaning and remedy for _, meaning, _, remedy in rows)
+    assert tuple(cause for cause in whose if cause in CAUSES_IN_ORDER) == CAUSES_IN_ORDER
+    for cause in CAUSES:
+        on_one, on_all = error_kind(cause, "one"), error_kind(cause, "all")
+        assert whose[cause] == (f"`{on_one}`" if on_one and on_one == on_all else "either")
+
+
+def test_the_security_review_lists_each_right_and_what_grants_it(helm):
+    places = {"own": helm.namespace, "watched": "ours", "cluster": None, "`default`": "default"}
+    listed = {}
+    for resources, verbs, where, granted, _ in table("security", "Resource"):
+        rights = {(places[where], each, verb) for each in words(resources) for verb in words(verbs)}
+        listed.setdefault(granted, set()).update(rights)
+    on = {"enabled": True}
+    options = {
+        "by default": {},
+        "`logs.enabled`": {"logs": on},
+        "`teamLabel`": {"teamLabel": "team"},
+        "`web.enabled`": {"web": on},
+        "`operator.enabled`": {"operator": on},
+    }
+    assert listed.keys() == options.keys()
+    # Listing a namespace tells the rights that can be narrowed from those that can't.
+    narrowed = {
+        "namespaces": ["ours"],
+        "rbac": {"clusterEvidence": True},
+        "extension": on,
+        "job": on,
+    }
+    for granted, values in options.items():
+        assert grants(helm.render(narrowed | values)) == listed["by default"] | listed[granted]
+    widened = {(None if place == "ours" else place, *rest) for place, *rest in listed["by default"]}
+    assert grants(helm.render()) == widened
+
+
+def test_the_security_review_lists_each_table(db):
+    assert cli("migrate", "--database-url", db.url).returncode == 0
+    stored = db.tuples("SELECT tablename FROM pg_tables WHERE schemaname = 'reconciler'")
+    assert {(name,) for row in table("security", "Tables") for name in words(row[0])} == set(stored)
+
+
+def test_the_layers_are_those_that_the_linter_holds():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    drawn = [layer for row in table("architecture", "Package") for layer in row[0].split(";")]
+    assert [" | ".join(words(layer)) for layer in drawn] == layers
+
+
 def test_links_lead_somewhere():
-    for source in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for source in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source.read_text()):
             target = source.parent / path if path else source
             assert target.exists(), (source.name, path)
@@ -96,3 +206,9 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
                 slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
                 assert anchor in slugs, (source.name, anchor)
+
+
+def test_pages_that_the_code_names_exist():
+    sources = [*ROOT.glob("reconciler/**/*.py"), *ROOT.glob("charts/**/*.*")]
+    named = {name for each in sources for name in re.findall(r"docs/\S+\.md", each.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
