@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import shlex
+from contextlib import closing
 
 import pytest
 import yaml
@@ -12,6 +13,7 @@ from reconciler.sandbox.replay import load_logs, load_recording
 from tests.chart.helm import RESTRICTED, ROOT, every
 from tests.support.manual import examples
 from tests.support.process import cli
+from tests.support.sql import Sql
 from tests.support.waiting import eventually
 
 SLOW_EXIT = "jobset/pytorch/slow-exit"
@@ -130,8 +132,8 @@ def test_the_production_guides_backup_and_restore(postgres, db, api, start, scen
             postgres.tool(*shlex.split(renamed(line, places)))
 
     def notebooks():
-        told = cli("get", "notebooks", "--deleted", "-ojson", "--database-url", reader)
-        return {row["name"]: row["reason"] for row in json.loads(told.stdout)}
+        with closing(Sql(reader)) as reading:
+            return dict(reading.tuples("SELECT name, reason FROM reconciler.notebooks"))
 
     shown = examples("production", "console")[0].partition("logs job/reconciler-migrate\n")[2]
     assert migrate() == renamed(shown, ours)
