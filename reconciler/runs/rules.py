@@ -1,4 +1,4 @@
-"""A run's phase. The functions follow the order of the table in docs/jobsets.md."""
+"""A run's phase. The functions follow the order of the table in docs/runs.md."""
 
 from datetime import datetime, timedelta
 

@@ -29,7 +29,11 @@ class Workers(Generic[K]):
         self._queue = queue
         self._reconcile = reconcile
         self._count = count
-        self._active = 0
+        self._loop = asyncio.get_running_loop()
+        # When each reconcile under way has to end. They share one timer, because setting a timer
+        # costs a tenth of what a reconcile does.
+        self._deadlines: dict[asyncio.Timeout, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
         self._declare(metrics)
 
     def problem(self) -> str | None:
@@ -42,16 +46,14 @@ class Workers(Generic[K]):
                 tasks.create_task(self._work())
 
     async def _work(self) -> None:
-        clock = asyncio.get_running_loop().time
+        clock = self._loop.time
         busy = 0.0
         while True:
             key = await self._queue.get()
             began = clock()
-            self._active += 1
             try:
-                self._results[await self._attempt(key)].inc()
+                self._results[await self._attempt(key, began + DEADLINE_SECONDS)].inc()
             finally:
-                self._active -= 1
                 self._queue.done(key)
             seconds = clock() - began
             self._times.observe(seconds)
@@ -59,10 +61,22 @@ class Workers(Generic[K]):
                 busy = 0
                 await asyncio.sleep(0)
 
-    async def _attempt(self, key: K) -> str:
+    def _end_overdue(self, fired_for: float) -> None:
+        for timeout, deadline in list(self._deadlines.items()):
+            if deadline <= fired_for and timeout.when() is None:
+                timeout.reschedule(deadline)
+        due = min((each for each in self._deadlines.values() if each > fired_for), default=None)
+        self._timer = None if due is None else self._loop.call_at(due, self._end_overdue, due)
+
+    async def _attempt(self, key: K, deadline: float) -> str:
+        self._timer = self._timer or self._loop.call_at(deadline, self._end_overdue, deadline)
         try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
-                again = await self._reconcile(key)
+            async with asyncio.Timeout(None) as timeout:
+                self._deadlines[timeout] = deadline
+                try:
+                    again = await self._reconcile(key)
+                finally:
+                    del self._deadlines[timeout]
         except Exception as error:
             failures = self._queue.retry(key)
             if isinstance(error, ApiError) and error.code == 409:
@@ -99,7 +113,7 @@ class Workers(Generic[K]):
         metrics.gauge(
             "controller_runtime_active_workers",
             "Workers in a reconcile.",
-            lambda: self._active,
+            lambda: len(self._deadlines),
             controller=name,
         )
         metrics.gauge(

@@ -159,7 +159,7 @@ class Contest:
             time.sleep(max(0, began + number / CHANGES_A_SECOND - time.monotonic()))
             name = item["metadata"]["name"]
             asked[name] = time.time()
-            self._cluster.api.set_status(item, item["status"])
+            self._cluster.api.set_status(item, subjects.as_of_now(item["status"]))
             answered[name] = time.time()
             self._phases[number] = phase
 

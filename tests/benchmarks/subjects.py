@@ -3,11 +3,14 @@
 import copy
 import functools
 import json
+import re
 
 from reconciler.sandbox.replay import load_recording
+from reconciler.util.times import format_time, utcnow
 
 # The scripted server replaces this with the namespace that a list asks for.
 ANY_NAMESPACE = "@any-team"
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
 def interleave(*scripts):
@@ -25,6 +28,11 @@ def _recorded(name, kind, wanted):
 def status(phase):
     wanted = {"running": '"readyReplicas": 1', "failed": "OOMKilled"}[phase]
     return _recorded("notebook/oom-then-recovers", "Notebook", wanted)["status"]
+
+
+def as_of_now(value):
+    """With its recorded times, a failure would be stuck from the start, and would get an Event."""
+    return json.loads(_TIME.sub(format_time(utcnow()), json.dumps(value)))
 
 
 def notebook(number, phase="running"):

@@ -1,1 +1,1 @@
-"""The image and the chart on a real one-node cluster. See docs/install.md."""
+"""The image and the chart on a real one-node cluster. See CONTRIBUTING.md."""
