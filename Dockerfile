@@ -18,7 +18,7 @@ RUN /opt/tools/bin/pip --python /opt/reconciler/bin/python install --no-compile 
 
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="reconciler" \
-      org.opencontainers.image.description="Tells what state Notebooks, JobSets and Operators are in, and why"
+      org.opencontainers.image.description="Tells what state training jobs, Notebooks and Operators are in, and why"
 # Slim images ship the standard library without bytecode, and a read-only file system can't
 # cache it. Some bring pip, which nothing here needs.
 RUN if python3 -m pip --version >/dev/null 2>&1; then \

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: reconciler
-description: Tells what state Notebooks, JobSets and Operators are in, and why
+description: Tells what state training jobs, Notebooks and Operators are in, and why
 type: application
 version: 0.1.0
 appVersion: 0.1.0

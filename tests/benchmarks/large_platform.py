@@ -67,7 +67,7 @@ def _steady(running, db, play, figures):
     figures.add("platform: events a second when steady", len(sent) / (sent[-1] - sent[0]))
     figures.add("platform: cores when steady", used / (sent[-1] - sent[0]))
     live = f"{_RUNNING} AND deleted_at IS NULL"
-    wait_for(db, live, len(_rows_of(large_cluster.live_runs(RUNS))))
+    wait_for(db, live, RUNS)
     failed = "SELECT count(*) FROM reconciler.notebooks WHERE phase = 'failed'"
     wait_for(db, failed, large_cluster.NOTEBOOKS_THAT_FAIL)
 
