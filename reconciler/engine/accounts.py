@@ -19,6 +19,8 @@ from reconciler.util.times import LONG_AGO
 # While the database is away, this many pods that have ended may wait to be written. That takes
 # about 20 MiB.
 MOST_UNWRITTEN_PODS = 50_000
+# So may this many periods, beyond those that each account keeps anyway. That takes about 8 MiB.
+MOST_UNWRITTEN_PERIODS = 50_000
 # A stored account keeps this many periods, which is as far back as a verdict can be dated.
 _PERIODS_KEPT = 32
 _LEFT = Activity(Period(LONG_AGO, usage.LEFTOVER))
@@ -178,6 +180,7 @@ class Accounts:
         if (excess := len(waiting) - MOST_UNWRITTEN_PODS) > 0:
             self._drop(sorted(waiting)[:excess])
             self.on_dropped(excess)
+        self._thin_periods()
 
     def forget(self, uid: str) -> None:
         self.dirty.pop(uid, None)
@@ -191,6 +194,19 @@ class Accounts:
         account.slices += holding.slices_now - (known.slices_now if known else 0)
         account.holdings[pod], account.unwritten[pod] = holding, None
         self._owner_of[pod], self.dirty[uid] = uid, None
+
+    def _thin_periods(self) -> None:
+        """Drop the oldest periods past the limit. Their time goes to the period before them."""
+        long = [each for each in self.by_uid.values() if len(each.periods) > _PERIODS_KEPT + 1]
+        starts = [period.start for each in long for period in each.periods[_PERIODS_KEPT:-1]]
+        if (excess := len(starts) - MOST_UNWRITTEN_PERIODS) <= 0:
+            return
+        cut = sorted(starts)[excess - 1]
+        for account in long:
+            *earlier, present = account.periods
+            later = (period for period in earlier[_PERIODS_KEPT:] if period.start > cut)
+            account.periods = (*earlier[:_PERIODS_KEPT], *later, present)
+        self.on_dropped(sum(start <= cut for start in starts))
 
     def _drop(self, ended: Iterable[tuple[datetime, str, str]]) -> None:
         for _, uid, pod in ended:

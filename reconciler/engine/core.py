@@ -203,6 +203,7 @@ class Engine(Generic[D]):
                     held += removal.held_bytes
                 else:  # if it has a row, that is closed as Vanished when we next read the rows
                     self.buffer.on_dropped(1 + len(entry.backlog or ()))
+                    self.accounts.forget(uid)
                     self.forget(uid)
         self.buffer.reserved_bytes = held
         self.buffer.make_room()

@@ -11,7 +11,8 @@ from reconciler.util.text import storable
 
 # These sizes were measured on CPython 3.11, and leave out the text.
 _TRANSITION_BYTES = 440
-_ENDED_ROW_BYTES = 1500
+# This includes its GPU account, but for the pods, which have a limit of their own.
+_ENDED_ROW_BYTES = 2500
 
 _encode = msgspec.json.Encoder().encode
 _NO_LABELS: dict[str, str] = {}

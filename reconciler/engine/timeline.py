@@ -1,7 +1,9 @@
 """Keeps an object's periods in order, as verdicts arrive late and correct each other."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -23,6 +25,7 @@ _REPLACES = {
     usage.RECOVERING: (usage.STARTING, usage.RECOVERING),
     usage.LEFTOVER: (usage.STARTING,),
 }
+_START = attrgetter("start")
 
 
 def advanced(periods: Periods, activity: Activity, now: datetime) -> Periods:
@@ -61,7 +64,10 @@ def first_difference(old: Periods, new: Periods) -> datetime:
 
 def intervals_of(holding: Holding, periods: Periods, since: datetime) -> Iterator[Interval]:
     """Cut a pod's stay at the edges of the periods that begin at `since` or later."""
-    for period, end in _spans(periods, since):
+    # After a long outage, a run that kept restarting has many pods, each within a few periods.
+    first = max(0, bisect_right(periods, holding.since, key=_START) - 1)
+    last = bisect_left(periods, holding.until, key=_START) if holding.until else None
+    for period, end in _spans(periods[first:last], since):
         start = max(period.start, holding.since)
         until = min(filter(None, (end, holding.until)), default=None)
         if until is None or start < until:

@@ -5,13 +5,14 @@ import tracemalloc
 
 import pytest
 
-from reconciler.engine import buffer, core
+from reconciler.engine import accounts, buffer, core
 from reconciler.engine.core import Engine
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.objects import Change
 from reconciler.settings import Settings
 from reconciler.util.decoding import convert
+from tests.support import objects
 from tests.support.objects import at, copied, crashed, exited, jobset, notebook, waiting, worker
 
 BOUND = 2**20
@@ -44,7 +45,7 @@ def freed_by(action):
 
 def counting_engine(kind):
     engine, dropped = Engine(kind, Settings()), []
-    engine.buffer.on_dropped = dropped.append
+    engine.buffer.on_dropped = engine.accounts.on_dropped = dropped.append
     return engine, dropped
 
 
@@ -61,8 +62,9 @@ def test_the_backlog_is_bounded_in_bytes(message):
 def test_deleted_runs_keep_their_culprits_until_the_room_is_used_up():
     engine, dropped = counting_engine(JOBSET)
     for second in range(600):
-        run = jobset(name=f"run-{second}")
-        pod = worker(0, crashed(), of=run)
+        run = jobset(name=f"run-{second}", jobs=[objects.replicated(gpus=1)])
+        pod = worker(0, crashed(), of=run, uid=f"pod-{second}")
+        pod |= objects.template(gpus=1, nodeName="node-1")
         for change in (Change.SEEN, Change.DELETED):
             for item in (run, pod):
                 see(engine, item, second, change)
@@ -72,5 +74,22 @@ def test_deleted_runs_keep_their_culprits_until_the_room_is_used_up():
     assert [row.name for row in kept] == [f"run-{n}" for n in range(600 - len(kept), 600)]
     assert len(kept) > 100 and all(row.failures and row.deleted_at for row in kept)
     assert len(dropped) >= 600 - len(kept)
+    assert engine.accounts.by_uid.keys() == {row.uid for row in kept}
     kept.clear()
     assert freed_by(vars(engine).clear) < 1.15 * BOUND
+
+
+def test_the_oldest_unwritten_states_of_gpus_go_and_the_time_held_stays(monkeypatch):
+    monkeypatch.setattr(accounts, "MOST_UNWRITTEN_PERIODS", 50)
+    engine, dropped = counting_engine(NOTEBOOK)
+    see(engine, notebook(gpus=1), 0)
+    for second in range(300):
+        state = objects.running(second) if second % 2 else exited(1, second)
+        pod = objects.pod(objects.pod_status(state, ready=bool(second % 2)))
+        see(engine, pod | objects.template(gpus=1, nodeName="node-1"), second)
+    [account] = engine.accounts.by_uid.values()
+    before = account.periods
+    engine.accounts.release(at(0), lambda _: True, all_written=False)
+    assert len(before) - sum(dropped) == len(account.periods) < 100 < len(before)
+    assert account.periods[-51:] == before[-51:]
+    assert accounts.gpu_seconds(account, {}, at(300))["held"] == 300
