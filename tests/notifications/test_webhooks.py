@@ -168,6 +168,21 @@ def test_turning_them_on_replays_nothing(start, scene, api, db, receiver):
     assert told(receiver) == [("failed", "first"), ("failed", "second")]
 
 
+def test_a_leader_that_is_fenced_out_for_a_moment_skips_no_new_object(start, scene, db, receiver):
+    flags = ("--controllers", "notebook", "--webhook-url", receiver.url)
+    assert start(*flags).stop() == 0
+    meanwhile, blocker = scene.notebook("meanwhile", CRASHED), Sql(db.url)
+    blocker.execute("BEGIN; LOCK reconciler.webhook_cursors")
+    start(*flags, wait=False)
+    scene.expect(meanwhile, phase="failed")
+    waiting = "SELECT FROM pg_locks WHERE relation = 'reconciler.webhook_cursors'::regclass"
+    eventually(lambda: db.tuples(f"{waiting} AND NOT granted"))
+    db.execute("UPDATE reconciler.scopes SET token = gen_random_uuid()")  # as a restore does
+    blocker.close()
+    scene.notebook("later", CRASHED)
+    eventually(lambda: sorted(told(receiver)), [("failed", "later"), ("failed", "meanwhile")])
+
+
 def test_a_failure_waits_for_its_logs_and_is_one_message(start, scene, api, receiver):
     may_print = threading.Event()
 

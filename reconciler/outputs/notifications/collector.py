@@ -41,7 +41,9 @@ class WebhookCollector(Follower):
         self._settings = settings
         self._sender = sender
         self._started_at = utcnow()
-        self._has_cursor = self._has_turned_on = False
+        self._has_cursor = False
+        # If we were the ones to store the cursor, it begins at this time.
+        self._turned_on_at: datetime | None = None
         # These objects were in our first lists.
         self._listed: frozenset[str] = frozenset()
 
@@ -62,8 +64,7 @@ class WebhookCollector(Follower):
         connection, token = self._connection, self._sync.store.token
         cursor = await webhook_cursor.read(connection, token)
         if cursor is None:
-            self._has_turned_on = True
-            since = max(self._started_at, utcnow() - _HEAD_START)
+            since = self._turned_on_at = max(self._started_at, utcnow() - _HEAD_START)
             await webhook_cursor.turn_on(connection, token, since)
             if (cursor := await webhook_cursor.read(connection, token)) is None:
                 return IDLE_SECONDS  # we have been fenced out, and our next claim will wake us
@@ -95,6 +96,6 @@ class WebhookCollector(Follower):
 
     def _was_there(self, transition: Transition, turned_on_at: datetime) -> bool:
         """A creation time is in whole seconds, so our first lists decide within that second."""
-        if self._has_turned_on and transition.data["uid"] in self._listed:
+        if self._turned_on_at == turned_on_at and transition.data["uid"] in self._listed:
             return True
         return transition.created_at < turned_on_at.replace(microsecond=0)
