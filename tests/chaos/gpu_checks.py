@@ -80,7 +80,7 @@ def _problem_of(stay, own, latest_end):
     if bool(end) != bool(stay.until):
         return f"ends at {_clock(end)}" if end else "is still open"
     if end and latest_end and not stay.undone:
-        is_right = end == stay.until if stay.crashed else stay.until <= end <= latest_end
+        is_right = end == stay.until if stay.exited_at else stay.until <= end <= latest_end
         return None if is_right else f"ends at {_clock(end)}"
     return None
 

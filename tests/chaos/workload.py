@@ -17,11 +17,6 @@ PACKAGES = [f"package-{number}" for number in range(4)]
 INSTALLERS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
 
 _GPUS_A_RANK = 2
-_PODS = {
-    "running": objects.READY_POD,
-    "failed": pod_status(exited(1)),
-    "creating": pod_status(waiting("ContainerCreating")),
-}
 _COPIES = {
     "running": objects.READY,
     "failed": objects.copied(exited(1)),
@@ -52,13 +47,20 @@ class Stay:
     gpus: int
     since: datetime
     until: datetime | None = None
-    # Its own status says when it ended.
-    crashed: bool = False
+    # If its container is down, this is the end that its own status gives.
+    exited_at: datetime | None = None
     undone: bool = False
 
 
 def _seconds_now():
     return int((datetime.now(UTC) - objects.T0).total_seconds())
+
+
+def _pod_in(phase, seconds):
+    if phase == "running":
+        ready = [condition("Ready", seconds=seconds)]
+        return pod_status(objects.running(seconds), ready=True) | {"conditions": ready}
+    return pod_status(exited(1, seconds) if phase == "failed" else waiting("ContainerCreating"))
 
 
 def write_catalog(path):
@@ -114,10 +116,7 @@ class Workload:
             subject.deleted = True
             self._create(kind)
         elif kind == "notebook":
-            phase = self._random.choice([p for p in _PODS if p != subject.phases[-1]])
-            target, states = (subject.pods[0], _PODS) if subject.pods else (subject.item, _COPIES)
-            self._api.set_status(target, states[phase])
-            subject.phases.append(phase)
+            self._change_phase(subject)
         else:
             self._advance(subject)
 
@@ -161,6 +160,17 @@ class Workload:
             self._start_pods(subject)
         self.subjects[kind].append(subject)
 
+    def _change_phase(self, notebook):
+        phase = self._random.choice([p for p in _COPIES if p != notebook.phases[-1]])
+        notebook.phases.append(phase)
+        if not notebook.pods:
+            self._api.set_status(notebook.item, _COPIES[phase])
+            return
+        [pod], seconds = notebook.pods, _seconds_now()
+        self._api.set_status(pod, _pod_in(phase, seconds))
+        exited_at = objects.at(seconds) if phase == "failed" else None
+        self.stays[pod["metadata"]["uid"]].exited_at = exited_at
+
     def _advance(self, run):
         status = {"restarts": run.attempt}
         if self._random.random() < 0.2:
@@ -170,8 +180,7 @@ class Workload:
         # The checker works the culprit and its exit code out from the attempt.
         culprit, seconds = run.pods[run.attempt % 2], _seconds_now()
         self._api.set_status(culprit, objects.crashed(run.attempt + 1, seconds))
-        stay = self.stays[culprit["metadata"]["uid"]]
-        stay.until, stay.crashed = objects.at(seconds), True
+        self.stays[culprit["metadata"]["uid"]].exited_at = objects.at(seconds)
         run.attempt += 1
         self._api.set_status(run.item, {"restarts": run.attempt})
         self._delete_pods(run)
@@ -202,7 +211,7 @@ class Workload:
     def _delete_pods(self, subject):
         for pod in subject.pods:
             stay = self.stays[pod["metadata"]["uid"]]
-            stay.until = stay.until or datetime.now(UTC)
+            stay.until = stay.exited_at or datetime.now(UTC)
             self._api.delete(pod)
 
     def _change_installer(self):
