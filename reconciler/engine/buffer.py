@@ -31,6 +31,14 @@ class Entry(msgspec.Struct, Generic[D], gc=False):
     unread: Row[D] | None = None
     # The row as logs, metrics and Events last had it.
     reported: Row[D] | None = None
+    # If `record` has changed since its state began, this is the version that it had then.
+    first_version: Version | None = None
+
+    @property
+    def transition(self) -> Record[D]:
+        """A state may be kept without new evidence for it, so its beginning gives its place."""
+        first = self.first_version
+        return self.record if first is None else replace(self.record, version=first)
 
 
 class RowBuffer(Generic[D]):
@@ -137,7 +145,7 @@ class RowBuffer(Generic[D]):
             ended = theirs.row.has_ended
             newer = [old for old in entry.backlog or () if _is_after(old, theirs)]
             self._keep_backlog(entry, () if ended else newer)
-            if ended or not (entry.backlog or _is_ahead(entry.record, stored)):
+            if ended or not (entry.backlog or _is_ahead(entry.transition, stored)):
                 self._replace(entry, _with_missed_culprits(theirs, entry.record.row))
             elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
                 entry.record = replace(entry.record, since=theirs.since)
@@ -164,7 +172,7 @@ class RowBuffer(Generic[D]):
                 steps.append(replace(step, version=version))
         if steps and steps[-1].row is entry.record.row:
             self._keep_backlog(entry, steps[:-1])
-            entry.record = steps[-1]
+            entry.record, entry.first_version = steps[-1], None
             if not entry.record.row.last_failure_at:
                 reason, at = theirs.row.last_failure_reason, theirs.row.last_failure_at
                 row = replace(entry.record.row, last_failure_reason=reason, last_failure_at=at)
@@ -176,6 +184,7 @@ class RowBuffer(Generic[D]):
         """The versions of our unwritten history no longer say what came after what."""
         if entry := self.entries.get(uid):
             self.undone.add(uid)
+            entry.first_version = None
             steps = [*(entry.backlog or ()), entry.record]
             *backlog, entry.record = (
                 replace(step, version=(0,) * len(step.version)) for step in steps
@@ -210,13 +219,14 @@ class RowBuffer(Generic[D]):
             self.on_dropped(self.trim(times[len(times) // 10] + _TICK))
 
     def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: Version) -> None:
-        old = entry.record
+        old, version = entry.transition, version or entry.record.version
         if row.state == old.row.state:
-            self._replace(entry, Record(row, old.since, old.changed_at, version or old.version))
+            self._replace(entry, Record(row, old.since, old.changed_at, version))
+            entry.first_version = old.version if old.version != version else None
             return
         at = max(at, old.changed_at + _TICK)
         since = old.since if row.phase == old.row.phase else at
-        self._replace(entry, Record(row, since, at, version or old.version))
+        self._replace(entry, Record(row, since, at, version))
         if entry.stored is None or entry.stored.record.changed_at != old.changed_at:
             entry.backlog = entry.backlog or []
             entry.backlog.append(as_transition(old, (*entry.backlog[:1], old)[0].row))
@@ -248,7 +258,7 @@ class RowBuffer(Generic[D]):
     def _replace(self, entry: Entry[D], record: Record[D]) -> None:
         self._count(entry.record.row, -1)
         self._count(record.row, 1)
-        entry.record = record
+        entry.record, entry.first_version = record, None
 
     def _keep_backlog(self, entry: Entry[D], kept: Iterable[Record[D]]) -> None:
         before, after = entry.backlog or (), list(kept)

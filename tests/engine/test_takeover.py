@@ -6,7 +6,9 @@ import pytest
 
 from reconciler.explain.sightings import Sighting
 from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.objects import Change
+from tests.support import objects
 from tests.support.objects import at, crashed, jobset, worker
 from tests.support.playback import Replica
 
@@ -79,3 +81,18 @@ def test_a_new_leader_adds_the_culprit_that_the_last_one_missed():
     seen = [run(1), event(worker(0, crashed(7)), 2), run(3, 1), run(10, 1, GONE)]
     standby = Replica(JOBSET, leads=False).follow(seen).take_over(leader.stored, at(20))
     assert ([f.exit_code for f in standby.row.failures], standby.transitions) == ([7], [])
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_verdict_that_was_only_kept_is_not_put_after_a_newer_one(is_deleted):
+    """The standby misses the recovery, and keeps `failed` for a moment once the pod has gone."""
+
+    def pod(status, version, change=Change.SEEN):
+        return event(objects.pod(status), version, change)
+
+    failed = [event(objects.notebook(), 1), pod(objects.pod_status(objects.exited(1)), 2)]
+    leader = Replica(NOTEBOOK, leads=True).follow([*failed, pod(objects.READY_POD, 3)])
+    seen = [*failed, pod(objects.READY_POD, 19, Change.DELETED)]
+    seen += [event(objects.notebook(), 20, Change.DELETED)] * is_deleted
+    standby = Replica(NOTEBOOK, leads=False).follow(seen).take_over(leader.stored, at(20))
+    assert [step.row.phase for step in standby.transitions] == ["deleted"] * is_deleted
