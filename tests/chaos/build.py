@@ -1,6 +1,8 @@
 """The program with short timeouts, or with a safeguard taken out: `build quick,no-relist run`."""
 
+import asyncio
 import dataclasses
+import signal
 import sys
 
 from reconciler.cli import main
@@ -76,7 +78,19 @@ def no_relist():
     replace(stream.Stream, _list=skip_ahead, _compare=trust)
 
 
+def print_tasks(*_):
+    """Show where each task waits, for a trial that has found something left undone."""
+    for task in asyncio.all_tasks():
+        places, step = [], task.get_coro()
+        while frame := getattr(step, "cr_frame", None):
+            owner = type(frame.f_locals.get("self")).__name__
+            places.append(f"{owner}.{frame.f_code.co_name}:{frame.f_lineno}")
+            step = step.cr_await
+        print("task", *places, file=sys.stderr)
+
+
 if __name__ == "__main__":
+    signal.signal(signal.SIGUSR1, print_tasks)
     for change in filter(None, sys.argv.pop(1).split(",")):
         globals()[change.replace("-", "_")]()
     main()

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import signal
 import threading
 import time
 from collections import Counter
@@ -74,6 +75,9 @@ class Trial(Faults):
                 for replica in self._everyone:
                     notable = [x for x in replica.output.splitlines() if '"transition"' not in x]
                     self._say("\n".join([f"--- {replica.name}", *notable[-40:]]))
+                for replica in self.replicas:
+                    replica.process.send_signal(signal.SIGUSR1)
+                time.sleep(0.5)
             else:
                 problems += self._time_handover()
             return problems
