@@ -22,6 +22,11 @@ class Request:
         return json.loads(self.body)
 
 
+class _Server(ThreadingHTTPServer):
+    # The default of 5 drops some of a sender's connections, and each then waits for a second.
+    request_queue_size = 128
+
+
 class Receiver:
     """`answer(request)` gives a status, or a status and headers. It may block."""
 
@@ -55,7 +60,7 @@ class Receiver:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        self._server = _Server(("127.0.0.1", self.port), Handler)
         self._server.handle_error = lambda *_: None  # a sender that was killed takes no answer
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
         return self
