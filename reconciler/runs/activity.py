@@ -41,7 +41,9 @@ def _state_of(
     if is_up and row.reason != "Restarting":
         return usage.RUNNING, None, evidence.members.last_start
     if failure and failure.failed_at >= turned_at:
-        return usage.RECOVERING, failure.cause or failure.reason, failure.failed_at
+        is_dated = evidence.culprit or not _was_up_by(failure.failed_at, run, evidence)
+        start = failure.failed_at if is_dated else None
+        return usage.RECOVERING, failure.cause or failure.reason, start
     if row.reason == "Restarting" and not evidence.turned_at:
         return usage.RECOVERING, None, None
     return usage.STARTING, None, turned_at
@@ -57,12 +59,18 @@ def _earlier(
         periods.append(Period(row.created_at, usage.LEFTOVER, queued=run.slices))
         periods.append(Period(turned_at, usage.STARTING))
     for failure in row.failures[-2:]:
-        if failure.attempt == number - 1:
+        if failure.attempt == number - 1 and not _was_up_by(failure.failed_at, run, evidence):
             cause = failure.cause or failure.reason
             periods.append(Period(failure.failed_at, usage.RECOVERING, cause, number))
     if evidence.members.last_start and len(evidence.attempt.started) >= max(1, run.pods):
         periods.append(Period(evidence.members.last_start, usage.RUNNING, None, number))
     return tuple(period for period in periods if period.start < before)
+
+
+def _was_up_by(failed_at: datetime, run: Run, evidence: Evidence) -> bool:
+    """An unseen failure is dated when it is noticed, which may be well into the next attempt."""
+    has_started = len(evidence.attempt.started) >= max(1, run.pods)
+    return has_started and (evidence.members.last_start or failed_at) <= failed_at
 
 
 def _is_up(run: Run, evidence: Evidence) -> bool:

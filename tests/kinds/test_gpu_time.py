@@ -188,3 +188,15 @@ def test_a_notebook_recovers_from_a_crash_and_is_stuck_without_its_image():
     blocked = with_gpus(make.pod(make.pod_status(make.waiting("ImagePullBackOff"))))
     player = Player(NOTEBOOK).see(make.notebook(gpus=2), blocked, seconds=40)
     assert figures(player, 70) == {"held": 120, "stuck": 120}
+
+
+@pytest.mark.parametrize("next_trouble", [make.crashed(1, 1000), None], ids=["crash", "deletion"])
+def test_a_restart_that_is_noticed_late_takes_nothing_from_the_next_attempt(next_trouble):
+    player = Player(JOBSET).see(gang(max_restarts=9), *ranks(up(10)), seconds=11)
+    player.delete(*ranks(up(10)), seconds=50).see(*ranks(up(40), 1, 40), seconds=50)
+    player.see(gang(status={"restarts": 1}, max_restarts=9), seconds=60)
+    if next_trouble:
+        player.see(ranks(next_trouble, 1, 40)[0], seconds=1000)
+    else:
+        player.delete(ranks(up(40), 1, 40)[0], seconds=1000)
+    assert figures(player, 1000)["running"] >= 4 * (1000 - 60)
