@@ -4,7 +4,7 @@ A pod's intervals follow from its own timestamps and its owner's periods. A writ
 from some time on, so repeating one after a takeover or an outage doubles nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 
 import msgspec
@@ -57,8 +57,12 @@ class Accounts:
         self._owner_of: dict[str, str] = {}
         # These pods hold GPUs for no object that we know. One may have outlived its object.
         self._ownerless: dict[str, Holding] = {}
+        # These pods were missing from a list, which doesn't say when they went.
+        self._vanished: set[str] = set()
+        # Another replica has stored these ends for pods that we have yet to see go.
+        self._stored_ends: dict[str, datetime] = {}
 
-    def note_holding(self, uid: str, holding: Holding) -> None:
+    def note_holding(self, uid: str, holding: Holding, *, has_vanished: bool = False) -> None:
         """Take in a pod. `uid` is empty if the tracker doesn't know its owner."""
         pod = holding.pod_uid
         if not uid and (uid := self._owner_of.get(pod, "")):
@@ -70,6 +74,11 @@ class Accounts:
                 self._ownerless[pod] = holding
             return
         known = account.holdings.get(pod)
+        if has_vanished and not (known and known.until):
+            self._vanished.add(pod)
+            holding = replace(holding, until=self._stored_ends.get(pod, holding.until))
+        elif not holding.until:
+            self._vanished.discard(pod)  # a restore has brought it back
         if known and known.until and holding.until and known.until < holding.until:
             holding = replace(holding, until=known.until)  # it had ended before it was removed
         if holding != known:
@@ -110,6 +119,23 @@ class Accounts:
             self.open(uid).namespace = namespace
         for uid in self.by_uid:
             self.by_uid[uid].stored, self.dirty[uid] = None, None
+
+    def pods_in_doubt(self, uid: str, stored: StoredAccount) -> list[str]:
+        """Return the pods that aren't stored as open, and whose end we haven't seen."""
+        still_open = {holding.pod_uid for holding in stored.holdings}
+        return [
+            pod
+            for pod, ours in self.by_uid[uid].holdings.items()
+            if ours.amounts and pod not in still_open and (pod in self._vanished or not ours.until)
+        ]
+
+    def recall_ends(self, ends: Mapping[str, datetime]) -> None:
+        """Whoever stored the end of a pod knew more than a list that lacks the pod can tell us."""
+        for pod in ends.keys() & self._owner_of.keys():
+            uid, self._stored_ends[pod] = self._owner_of[pod], ends[pod]
+            if pod in self._vanished:
+                account = self.by_uid[uid]
+                self._put(uid, account, replace(account.holdings[pod], until=ends[pod]))
 
     def recall(self, uid: str, stored: StoredAccount, alive_at: datetime, now: datetime) -> None:
         """Fit an account onto the stored one, whose writer was last alive at `alive_at`."""
@@ -165,6 +191,8 @@ class Accounts:
 
         `all_written` says that another replica writes, so our unwritten changes don't count.
         """
+        # If a pod is still there long after its stored end, a restore has brought it back.
+        self._stored_ends = {pod: end for pod, end in self._stored_ends.items() if end >= before}
         waiting: list[tuple[datetime, str, str]] = []
         for uid, account in list(self.by_uid.items()):
             is_written = all_written or uid not in self.dirty
@@ -186,7 +214,7 @@ class Accounts:
         self.dirty.pop(uid, None)
         if account := self.by_uid.pop(uid, None):
             for pod in account.holdings:
-                self._owner_of.pop(pod, None)
+                self._forget_pod(pod)
 
     def _put(self, uid: str, account: Account, holding: Holding) -> None:
         pod = holding.pod_uid
@@ -213,7 +241,12 @@ class Accounts:
             account = self.by_uid[uid]
             del account.holdings[pod]
             account.unwritten.pop(pod, None)
-            self._owner_of.pop(pod, None)
+            self._forget_pod(pod)
+
+    def _forget_pod(self, pod: str) -> None:
+        self._owner_of.pop(pod, None)
+        self._stored_ends.pop(pod, None)
+        self._vanished.discard(pod)
 
 
 def gpu_seconds(

@@ -81,7 +81,8 @@ class Engine(Generic[D]):
         else:
             uids = self.tracker.observe(watch, item, change is not Change.SEEN, now)
         for owner, holding in self.tracker.take_holdings():
-            self.accounts.note_holding(owner, holding)
+            has_vanished = change is Change.VANISHED and holding.pod_uid == item.metadata.uid
+            self.accounts.note_holding(owner, holding, has_vanished=has_vanished)
         if slot == 0 and change is Change.VANISHED:  # we know no more about it than we did
             return uids
         for uid in uids:

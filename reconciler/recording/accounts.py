@@ -81,6 +81,9 @@ class AccountWriter:
         known = ((uid, accounts.by_uid.get(uid)) for uid in uids)
         if unread := [uid for uid, account in known if account and account.stored is None]:
             found = await store.load_accounts(unread)
+            held = found.keys() & accounts.by_uid.keys()
+            if pods := [(u, pod) for u in held for pod in accounts.pods_in_doubt(u, found[u])]:
+                accounts.recall_ends(await store.load_ends(pods))
             for uid in filter(accounts.by_uid.__contains__, unread):
                 accounts.recall(uid, found.get(uid, _NOTHING_STORED), store.alive_at, utcnow())
         batch, periods, size = [], [], 0

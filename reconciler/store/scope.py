@@ -183,6 +183,9 @@ class ScopeStore(Generic[D]):
     async def load_accounts(self, uids: Sequence[str]) -> dict[str, StoredAccount]:
         return await usage.load(self.connection, self.token, uids)
 
+    async def load_ends(self, pods: Sequence[tuple[str, str]]) -> dict[str, datetime]:
+        return await usage.load_ends(self.connection, self.token, pods)
+
     async def write_accounts(self, batch: Sequence[AccountWrite]) -> None:
         if not await usage.write(self.connection, self.token, batch):
             raise FencedError

@@ -115,6 +115,13 @@ FROM fence, unnest($2::text[]) AS chosen(uid),
     LATERAL (SELECT * FROM reconciler.accounts
              WHERE (uid, cluster) = (chosen.uid, fence.cluster) OFFSET 0) AS a
 """
+_ENDS = f"""
+WITH {FENCE}
+SELECT chosen.pod_uid, ended_at FROM fence, unnest($2::text[], $3::text[]) AS chosen(uid, pod_uid),
+    LATERAL (SELECT max(ended_at) AS ended_at FROM reconciler.intervals
+             WHERE (uid, cluster, pod_uid) = (chosen.uid, fence.cluster, chosen.pod_uid)) AS i
+WHERE ended_at IS NOT NULL
+"""
 _OPEN = f"""
 WITH {FENCE}
 SELECT DISTINCT uid, namespace FROM fence JOIN reconciler.intervals USING (cluster)
@@ -148,6 +155,13 @@ async def load(
         except UndecodableError:  # its periods start anew from what the cluster shows
             continue
     return found
+
+
+async def load_ends(
+    connection: Connection, token: uuid.UUID | None, pods: Sequence[tuple[str, str]]
+) -> dict[str, datetime]:
+    """Return when these pods' intervals end. Each pod is given by its owner's UID and its own."""
+    return dict(await connection.fetch(_ENDS, token, *zip(*pods, strict=True)))
 
 
 async def write(

@@ -43,7 +43,7 @@ def judge(stays, db, everyone, patience):
     for stay in stays.values():
         own = by_pod[stay.uid]
         end_was_seen = any(saw_its_end_and_wrote(replica, stay) for replica in everyone)
-        latest = max(r.end_sent.get(stay.uid, stay.since) for r in everyone) + patience
+        latest = max(r.end_last_sent.get(stay.uid, stay.since) for r in everyone) + patience
         if problem := _problem_of(stay, own, latest if end_was_seen else None):
             sent = {
                 replica.name: [

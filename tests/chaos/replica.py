@@ -23,6 +23,8 @@ class Replica(Running):
         self._culprits, self._attempts = {}, {}
         # By UID, when it was first sent each object, and each pod's end.
         self.first_sent, self.end_sent = {}, {}
+        # A replica that was frozen drops its connections unread, and is sent an end again.
+        self.end_last_sent = {}
         cluster, postgres = trial.cluster, trial.postgres
         tls = ssl.create_default_context(cafile=cluster.ca)
         self.api_proxy = Proxy(cluster.port, tls, self._overhear)
@@ -87,6 +89,7 @@ class Replica(Running):
                 self.first_sent.setdefault(meta.get("uid"), now)
                 if value.get("type") == "DELETED" or status.get("phase") == "Failed":
                     self.end_sent.setdefault(meta.get("uid"), now)
+                    self.end_last_sent[meta.get("uid")] = now
                 if "replicatedJobs" in item.get("spec", ()):
                     highest = self._attempts.get(meta["uid"], 0)
                     self._attempts[meta["uid"]] = max(highest, status.get("restarts", 0))

@@ -192,7 +192,7 @@ class Workload:
             own = own_error(f"ValueError: attempt {run.attempt}", FAR_AHEAD)
             is_culprit = rank == run.attempt % 2
             self._logs[f"{prefix}-{rank}"] = own if is_culprit else complaint(seconds=FAR_AHEAD)
-        status = pod_status(objects.running(_seconds_now()), ready=True)
+        status = _pod_in("running", _seconds_now())
         pods = (
             objects.worker(rank, status, run.attempt, of=run.item, name=f"{prefix}-{rank}")
             for rank in range(2)

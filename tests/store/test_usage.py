@@ -3,11 +3,13 @@
 import random
 from contextlib import suppress
 from datetime import timedelta
+from itertools import product
 
 import pytest
 
 from reconciler.engine.core import Engine
 from reconciler.explain.playback import Playback
+from reconciler.explain.sightings import Sighting
 from reconciler.kinds.jobset import JOBSET
 from reconciler.model.objects import Change
 from reconciler.recording import accounts as writing
@@ -19,7 +21,9 @@ from reconciler.store.connection import Connection, UnavailableError
 from reconciler.store.retention import sweep
 from reconciler.store.scope import FencedError, ScopeStore
 from reconciler.store.url import parse_url
+from tests.support import objects
 from tests.support.gpu_time import faults_in, held_by_pods
+from tests.support.objects import at
 from tests.support.playback import events_of
 
 RECORDINGS = ("pods-ready-timeout", "jobset-fails", "preempted-cohort")
@@ -167,6 +171,32 @@ async def test_a_new_leader_in_a_quiet_cluster_writes_nothing(connection, db, mo
     await successor.lead(later, later)
     await successor.write(later)
     assert versions() == before and not successor.engine.accounts.dirty
+
+
+@pytest.mark.parametrize("relists_first", [True, False])
+async def test_a_leader_that_missed_a_pods_end_keeps_the_stored_one(
+    relists_first, connection, db, monkeypatch
+):
+    def event(item, seconds, change=Change.SEEN):
+        return [Sighting("test", item["kind"], item, change, at(seconds))], at(seconds)
+
+    monkeypatch.setattr(writing, "utcnow", lambda: at(100))
+    pod = objects.worker(0) | objects.template(gpus=1, nodeName="node-1")
+    leader, standby = Process(connection, "default"), Process(connection, "default")
+    for process, item in product((leader, standby), (objects.jobset(), pod)):
+        process.step(*event(item, 1))
+    await leader.lead(at(1), at(1))
+    leader.step(*event(pod, 20, Change.DELETED))
+    await leader.write(at(20))
+    if not relists_first:
+        await standby.lead(at(30), at(30))
+        await standby.write(at(30))
+    standby.step(*event(pod, 90, Change.VANISHED))
+    if relists_first:
+        await standby.lead(at(90), at(90))
+    await standby.write(at(100))
+    ends = db.tuples("SELECT count(*) - count(ended_at), max(ended_at) FROM reconciler.intervals")
+    assert ends == [(0, at(20))]
 
 
 async def test_retention_removes_intervals_that_have_ended(connection, db, monkeypatch):
