@@ -49,6 +49,8 @@ PACKAGES = {"model-registry": "True", "model-registy": "False"}
 
 # The pods whose logs were recorded ran on this node.
 NODE = "node-7"
+# Other recordings' nodes are renamed, since a message that says "on node" reads as if it were cut.
+_OTHER_NODES = {"node": "node-2", "node1": "node-1"}
 
 _NAMESPACE = "demo"
 _LONGEST_PAUSE_SECONDS = 1.5
@@ -68,6 +70,7 @@ async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) ->
     objects = [line["object"] for line in lines]
     for item in objects:
         _equip(item, *_TEAMS_AND_GPUS[recording])
+        _rename_node(item)
     titles = {kind.title for kind in KINDS if recording.startswith(f"{kind.name}/")}
     recorded = dict.fromkeys(each["metadata"]["name"] for each in objects if each["kind"] in titles)
     renames = dict(zip(recorded, names, strict=True))
@@ -86,6 +89,13 @@ def _equip(item: Json, team: str, gpus: int) -> None:
     for pod in _pod_specs(item.get("spec")) if gpus else ():
         limits = pod["containers"][0].setdefault("resources", {}).setdefault("limits", {})
         limits["nvidia.com/gpu"] = str(gpus)
+
+
+def _rename_node(item: Json) -> None:
+    is_node = item["kind"] == "Node"
+    part, key = (item["metadata"], "name") if is_node else (item.get("spec", {}), "nodeName")
+    if part.get(key) in _OTHER_NODES:
+        part[key] = _OTHER_NODES[part[key]]
 
 
 def _pod_specs(value: object) -> Iterator[Json]:
