@@ -12,6 +12,7 @@ from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
 from reconciler.model.kinds import Column
 from reconciler.model.selectors import parse_selector
 from reconciler.util.errors import ReconcilerError
+from reconciler.util.text import number
 
 if TYPE_CHECKING:
     from reconciler.reading.queries import Filter
@@ -24,6 +25,7 @@ _POLL_SECONDS = 2
 _REASON = Column(
     "reason", read=lambda row: (row["cause"] or row["reason"]) + ",Stuck" * row["stuck"]
 )
+_GPUS_HELD = Column("gpus_held", read=lambda row: number(row["gpus_held"]))
 _SINCE = Column("since", read=lambda row: age(row.get("at") or row["since"]))
 _AGE = Column("age", read=lambda row: age(row["created_at"]))
 _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["deleted_at"]))
@@ -138,7 +140,8 @@ def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) ->
         *([_DELETED] if wanted.deleted else []),
     ]
     if output == "wide":
-        columns += map(Column, ("gpus", "created_by", "team"))
+        columns += [Column("gpus"), *([] if wanted.kinds[0].cluster_scoped else [_GPUS_HELD])]
+        columns += map(Column, ("created_by", "team"))
         columns += (column for column in own if column.wide)
         columns += map(Column, ("image", "message"))
     table = Table([column.name.upper().replace("_", "-") for column in columns])

@@ -66,7 +66,7 @@ def report(
     elif output == "html":
         from reconciler.web.report_file import as_html
 
-        click.echo(as_html(found, cluster).encode(), nl=False)  # the page declares UTF-8
+        click.echo(as_html(found).encode(), nl=False)  # the page declares UTF-8
     elif output == "json":
         click.echo(as_json(msgspec.to_builtins(found)))
     else:

@@ -8,12 +8,12 @@ from reconciler.cli.nodes import advice, node_table
 from reconciler.cli.output import Table
 from reconciler.model.usage import FIGURES
 from reconciler.reading.usage import Hours, Report
-from reconciler.util.text import plural, printable
+from reconciler.reading.usage_words import format_hours, omissions
+from reconciler.util.text import printable
 from reconciler.util.times import format_time
 
 _INDENT = "  "
 _MOST_NODES = 10
-_MOST_GAPS = 10
 # A spreadsheet runs a cell that begins with one of these as a formula.
 _FORMULA_STARTS = tuple("=+-@\t\r\n＝＋－＠")  # noqa: RUF001
 
@@ -48,36 +48,17 @@ def notes(report: Report) -> Iterator[str]:
         yield f"No GPU was held or waited for {period}."
     else:
         yield report.note
-    if report.data_since:
-        yield f"Data exists from {format_time(report.data_since)}."
-    else:
-        yield "No GPU time has been recorded yet."
-    for gap in report.unwatched[-_MOST_GAPS:]:
-        kinds = ", ".join(f"{kind}s" for kind in gap.kinds)
-        yield printable(
-            f"No controller watched {kinds} in cluster {gap.cluster} "
-            f"from {format_time(gap.since)} to {format_time(gap.until)}."
-        )
-    if (more := len(report.unwatched) - _MOST_GAPS) > 0:
-        yield f"The JSON lists {plural(more, 'earlier gap')} too."
-    if count := report.objects_with_claims:
-        yield (
-            f"Left out: the devices that pods of {plural(count, 'object')} claimed through "
-            "Dynamic Resource Allocation."
-        )
-
-
-def _hours(value: float) -> str:
-    """A small figure keeps two digits, so that a short period doesn't read as all zeros."""
-    if value >= 0.095 or value < 0.00005:
-        return f"{value:,.1f}" if value >= 0.05 else "0"
-    return f"{value:.{3 if value >= 0.0095 else 4}f}"
+    yield from omissions(report, format_time)
 
 
 def _groups(report: Report) -> Iterator[str]:
     def cells(name: str, hours: Hours) -> list[str]:
         goodput = f"{hours.running / hours.held:.0%}" if hours.held else "-"
-        return [name, *(_hours(getattr(hours, figure)) for figure in FIGURES), goodput]
+        return [
+            name,
+            *(format_hours(getattr(hours, figure), report) for figure in FIGURES),
+            goodput,
+        ]
 
     headers = [name.upper().replace("_", "-") for name in (*FIGURES, "running/held")]
     rows = [cells(group.name, group) for group in report.groups]
@@ -91,8 +72,11 @@ def _causes(report: Report) -> Iterator[str]:
     if report.causes:
         yield from ("", "What failures and troubles cost:")
         yield from Table(["CAUSE", "WHOSE", "FAILURES", "RECOVERING", "STUCK"], _INDENT).lines(
-            (c.cause, c.error_kind or "-", c.failures, _hours(c.recovering), _hours(c.stuck))
-            for c in report.causes
+            (
+                *(cost.cause, cost.error_kind or "-", cost.failures),
+                *(format_hours(cost.recovering, report), format_hours(cost.stuck, report)),
+            )
+            for cost in report.causes
         )
 
 
@@ -102,7 +86,10 @@ def _runs(report: Report) -> Iterator[str]:
     if report.runs:
         yield from ("", "What wasted most:")
         yield from Table(headers, _INDENT).lines(
-            (run.namespace, run.kind, run.name, *(_hours(getattr(run, name)) for name in figures))
+            (
+                *(run.namespace, run.kind, run.name),
+                *(format_hours(getattr(run, name), report) for name in figures),
+            )
             for run in report.runs
         )
 

@@ -12,7 +12,7 @@ from reconciler.kinds.extension import OPERATOR
 from reconciler.kinds.extension.model import INSTALLED
 from reconciler.model.kinds import Presentation, ViewRow
 from reconciler.reading.telling import kubectl_line
-from reconciler.util.text import printable
+from reconciler.util.text import number, printable
 from reconciler.util.times import format_duration, format_time
 
 # A longer history is cut to this many of its latest rows, unless all are asked for.
@@ -65,9 +65,11 @@ def _facts(item: ViewRow, now: datetime) -> Iterator[tuple[str, object]]:
     yield "UID", item["uid"]
     yield "Created", when(item["created_at"])
     yield "Created by", item["created_by"]
+    yield "Team", item.get("team")
     yield "Deleted", when(item["deleted_at"])
     yield "Image", item["image"]
     yield "GPUs", item["gpus"]
+    yield "GPUs held", item.get("gpus_held") and number(item["gpus_held"])
     yield from _presentation(item).facts(item)
     failed_at = item["last_failure_at"]
     yield "Last failure", failed_at and f"{item['last_failure_reason']} at {when(failed_at)}"

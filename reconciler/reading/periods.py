@@ -1,18 +1,28 @@
 """Which time and which objects a report covers."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
+from reconciler.store.connection import Connection
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time
 
 # A year's report reads millions of intervals.
 QUERY_SECONDS = 120
 # This SQL says whether a row of `cluster`, `namespace` and `kind` is covered. $1 to $5 are
-# `Coverage.arguments`.
-IS_COVERED = """cluster = coalesce($3, cluster) AND ($4::text[] IS NULL
+# `Coverage.arguments`. The planner drops a test whose argument is NULL.
+IN_CLUSTER = "($3::text IS NULL OR cluster = $3)"
+IS_COVERED = f"""{IN_CLUSTER} AND ($4::text[] IS NULL
     OR (namespace, kind) IN (SELECT * FROM unnest($4::text[], $5::text[])))"""
+# By default, PostgreSQL would spend seconds on compiling a report's expressions, spill a year's
+# sums to disk, sort them for each join, and leave all of it to one core.
+_BEGIN = """
+BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+SET LOCAL jit = off; SET LOCAL work_mem = '128MB'; SET LOCAL enable_mergejoin = off;
+SET LOCAL parallel_tuple_cost = 0.01; SET LOCAL random_page_cost = 1.1
+"""
 
 
 @dataclass(frozen=True)
@@ -37,3 +47,15 @@ class Coverage:
             return self.since, self.until, self.cluster, None, None
         namespaces, kinds = [pair[0] for pair in self.allowed], [pair[1] for pair in self.allowed]
         return self.since, self.until, self.cluster, namespaces, kinds
+
+
+@asynccontextmanager
+async def long_reading(connection: Connection) -> AsyncIterator[None]:
+    """Let the queries within see the same rows and `now()`, with settings that suit long sums."""
+    await connection.script(_BEGIN)
+    try:
+        yield
+    except BaseException:
+        await connection.close()
+        raise
+    await connection.script("COMMIT")

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Collection, Sequence
-from datetime import datetime
 from typing import Any
 
 from reconciler.model.kinds import RUNS_VIEW, Kind, ViewRow
-from reconciler.reading.periods import IS_COVERED, QUERY_SECONDS, Coverage
 from reconciler.store.connection import Connection
 
 # A namespace and a Kubernetes kind. A cluster-scoped kind's namespace is ''.
@@ -23,16 +21,6 @@ SELECT namespace, {kind}::text FROM found WHERE namespace IS NOT NULL)
 """
 _HAS_WRITER = "SELECT EXISTS (SELECT FROM reconciler.writers WHERE cluster = coalesce($1, cluster))"
 _PLACES_OF = "SELECT uid, namespace, kind FROM reconciler.runs WHERE cluster = $1 AND uid = ANY($2)"
-# An interval may begin a little before its object does, so the oldest few objects are looked at.
-_FIRST_GPU_USE = f"""
-SELECT min(started_at) FROM reconciler.gpu_intervals WHERE (cluster, uid) IN (
-    SELECT cluster, uid FROM (
-        SELECT cluster, uid, namespace, kind, created_at FROM reconciler.runs UNION ALL
-        SELECT cluster, uid, namespace, 'Notebook', created_at FROM reconciler.notebooks) AS o
-    WHERE {IS_COVERED} AND $1::timestamptz < $2::timestamptz AND EXISTS (
-        SELECT FROM reconciler.gpu_intervals AS i WHERE (i.cluster, i.uid) = (o.cluster, o.uid))
-    ORDER BY created_at LIMIT 100)
-"""
 
 
 async def in_use(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]]) -> list[Place]:
@@ -59,13 +47,6 @@ def of_writer(writer: ViewRow) -> list[Place]:
 
 async def has_writer(connection: Connection, cluster: str | None) -> bool:
     return bool(await connection.value(_HAS_WRITER, cluster))
-
-
-async def first_gpu_use(connection: Connection, coverage: Coverage) -> datetime | None:
-    """Return when the covered places first held or waited for a GPU, in any period."""
-    rows = await connection.fetch(_FIRST_GPU_USE, *coverage.arguments, seconds=QUERY_SECONDS)
-    first: datetime | None = rows[0][0]
-    return first
 
 
 def condition(places: Collection[Place], alias: str) -> tuple[str, list[object]]:

@@ -75,7 +75,7 @@ def _hardware_evidence(blames: Sequence[Blame]) -> str | None:
     if not (found := [blame for blame in blames if blame.cause == _HARDWARE]):
         return None
     runs = plural(len({blame.uid for blame in found}), "run")
-    return f"a GPU of it reported a hardware fault in {plural(len(found), 'attempt')} of {runs}"
+    return f"its GPUs reported a hardware fault in {plural(len(found), 'attempt')} of {runs}"
 
 
 class _Odds:

@@ -3,15 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from reconciler.model import usage
-from reconciler.reading import usage_sql
-from reconciler.reading.nodes import nodes
-from reconciler.reading.periods import QUERY_SECONDS, Coverage
+from reconciler.reading import places, usage_sql
+from reconciler.reading.nodes import read_nodes
+from reconciler.reading.periods import QUERY_SECONDS, Coverage, long_reading
 from reconciler.reading.queries import STALE_AFTER
 from reconciler.reading.suspects import NodeRecord
 from reconciler.store.connection import Connection
@@ -19,8 +19,8 @@ from reconciler.util.times import LONG_AGO, utcnow
 
 GROUPINGS = ("namespace", "team", "user", "kind", "queue")
 UPPER_BOUNDS = (
-    "We can't see checkpoints, so the time in failed attempts is the most that can have been lost, "
-    "and running / held is the most that goodput can be."
+    "Checkpoints can't be seen, so goodput is at most running / held, "
+    "and the work lost is at most the time in failed attempts."
 )
 # Objects that have no team, user, queue or label are grouped under this name.
 NO_NAME = "(none)"
@@ -42,8 +42,9 @@ class Hours(msgspec.Struct, kw_only=True):
     queued: float = 0
     in_failed_attempts: float = 0
 
-    def add(self, figure: str, seconds: float) -> None:
-        for name in (figure, "held") if figure in usage.STATES else (figure,):
+    def add(self, state: str, seconds: float, then_failed: bool = False) -> None:
+        names = [state] if state == usage.QUEUED else [state, "held"]
+        for name in [*names, usage.IN_FAILED_ATTEMPTS] if then_failed else names:
             setattr(self, name, getattr(self, name) + seconds / _HOUR_SECONDS)
 
 
@@ -81,6 +82,8 @@ class Gap(msgspec.Struct):
 
     cluster: str
     kinds: list[str]
+    # The controller that was away keeps to these namespaces. None are listed if it watches all.
+    namespaces: list[str]
     since: datetime
     until: datetime
 
@@ -89,7 +92,10 @@ class Report(msgspec.Struct, kw_only=True):
     since: datetime
     until: datetime
     by: str
-    # When the first interval of all began. It is None if there has never been one.
+    # None means all clusters.
+    cluster: str | None
+    # When recording began, or else how far retention has come. Of earlier time, only the intervals
+    # that reach past it are known.
     data_since: datetime | None
     unwatched: list[Gap]
     # These objects claimed devices through Dynamic Resource Allocation, which aren't counted.
@@ -116,34 +122,44 @@ def check_grouping(by: str) -> str:
 
 
 async def report(connection: Connection, coverage: Coverage, by: str = "namespace") -> Report:
+    async with long_reading(connection):
+        return await _read(connection, coverage, by)
+
+
+async def _read(connection: Connection, coverage: Coverage, by: str) -> Report:
     label = check_grouping(by).removeprefix("label:") if by not in GROUPINGS else None
     sql = usage_sql.REPORT.format(group=usage_sql.GROUP_NAMES.get(by, "labels ->> $6"))
     [(text,)] = await connection.fetch(sql, *coverage.arguments, label, seconds=QUERY_SECONDS)
     found = json.loads(text)
     groups: dict[str, Group] = {}
     total = Hours()
-    for name, figure, seconds in found["groups"]:
-        groups.setdefault(name or NO_NAME, Group(name=name or NO_NAME)).add(figure, seconds)
-        total.add(figure, seconds)
+    for name, *figure in found["groups"]:
+        groups.setdefault(name or NO_NAME, Group(name=name or NO_NAME)).add(*figure)
+        total.add(*figure)
     data_since = await connection.value(usage_sql.DATA_SINCE, coverage.cluster)
+    recorded = max(coverage.since, data_since or utcnow()), min(coverage.until, utcnow())
     return Report(
         since=coverage.since,
         until=coverage.until,
         by=by,
+        cluster=coverage.cluster,
         data_since=data_since,
-        unwatched=await _gaps(connection, coverage, data_since),
+        unwatched=await _gaps(connection, coverage, *recorded),
         objects_with_claims=found["with_claims"],
         total=total,
         groups=sorted(groups.values(), key=lambda group: (-group.held, -group.queued, group.name)),
-        days=_days(found["days"]),
+        days=_days(found["days"], *recorded),
         causes=_costs(found["failures"], found["costs"]),
         runs=list(map(_waster, found["wasters"])),
-        nodes=await nodes(connection, coverage),
+        nodes=await read_nodes(connection, coverage),
     )
 
 
-def _days(spans: Iterable[list[Any]]) -> list[Day]:
-    """Spread sums of intervals over their days, given the time in their first and last day."""
+def _days(spans: Iterable[list[Any]], since: datetime, until: datetime) -> list[Day]:
+    """Spread sums of intervals over their days, given the time in their first and last day.
+
+    A day between `since` and `until` is listed even if nothing was held in it.
+    """
     days: dict[int, Day] = {}
 
     def add(number: int, state: str, seconds: float) -> None:
@@ -153,12 +169,14 @@ def _days(spans: Iterable[list[Any]]) -> list[Day]:
 
     # The GPUs that are held all day long change by these steps.
     steps: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for state, first, last, gpus, in_first, seconds in spans:
-        add(first, state, in_first)
+    for state, first, last, gpus, seconds, in_first in spans:
+        add(first, state, in_first if last > first else seconds)
         if last > first:
             add(last, state, seconds - in_first - gpus * (last - first - 1) * _DAY_SECONDS)
             steps[first + 1][state] += gpus
             steps[last][state] -= gpus
+    for edge in (since, until - timedelta.resolution) if days and since < until else ():
+        add((edge - LONG_AGO).days, usage.RUNNING, 0)
     all_day: dict[str, float] = defaultdict(float)
     for number in range(min(days), max(days) + 1) if days else ():
         for state in (*usage.STATES, usage.QUEUED):
@@ -181,24 +199,33 @@ def _costs(failures: Iterable[list[Any]], costs: Iterable[list[Any]]) -> list[Co
 def _waster(values: dict[str, Any]) -> Waster:
     figures, wasted = values.pop("figures"), values.pop("wasted")
     waster = Waster(**values, wasted=wasted / _HOUR_SECONDS)
-    for figure, seconds in figures:
-        waster.add(figure, seconds)
+    for figure in figures:
+        waster.add(*figure)
     return waster
 
 
 async def _gaps(
-    connection: Connection, coverage: Coverage, data_since: datetime | None
+    connection: Connection, coverage: Coverage, since: datetime, until: datetime
 ) -> list[Gap]:
     """Join the gaps of one cluster's kinds where they overlap, as a restart makes one for each."""
-    since, until = max(coverage.since, data_since or LONG_AGO), min(coverage.until, utcnow())
     kinds = None if coverage.allowed is None else list({kind for _, kind in coverage.allowed})
     arguments = (since, until, coverage.cluster, kinds, STALE_AFTER)
     gaps: list[Gap] = []
-    for cluster, kind, start, end in await connection.fetch(usage_sql.GAPS, *arguments):
-        last = gaps[-1] if gaps and gaps[-1].cluster == cluster else None
-        if last and abs(start - last.since) + abs(end - last.until) < STALE_AFTER:
-            last.kinds = sorted({*last.kinds, kind})
-            last.until = max(last.until, end.astimezone(UTC))
+    for row in await connection.fetch(usage_sql.GAPS, *arguments):
+        watched = places.of_writer(row) if row["scope"] else []
+        shown = [each for each in watched if coverage.allowed is None or each in coverage.allowed]
+        if watched and not shown:
+            continue
+        namespaces = [namespace for namespace, _ in shown]
+        gap = Gap(row["cluster"], [row["kind"]], namespaces, row["since"], row["until"])
+        last = gaps[-1] if gaps else None
+        if (
+            last
+            and (last.cluster, last.namespaces) == (gap.cluster, gap.namespaces)
+            and abs(gap.since - last.since) + abs(gap.until - last.until) < STALE_AFTER
+        ):
+            last.kinds = sorted({*last.kinds, *gap.kinds})
+            last.until = max(last.until, gap.until)
         else:
-            gaps.append(Gap(cluster, [kind], start, end))
+            gaps.append(gap)
     return gaps

@@ -80,9 +80,15 @@ SELECT count(*) FROM gone
 """
 _OF_OUR_OBJECT = f"""EXISTS (SELECT FROM reconciler.objects AS o
     WHERE (o.cluster, o.uid) = (h.cluster, h.uid) AND {_OURS} OFFSET 0)"""
+_INTERVALS = {"table": "intervals", "column": "ended_at", "condition": _OF_OUR_OBJECT}
+# A long interval outlives the short ones beside it, so the oldest doesn't say where data begins.
+_MOVE_START_OF_DATA = f"""
+WITH {FENCE}
+UPDATE reconciler.gaps SET ended_at = $2
+WHERE cluster = (SELECT cluster FROM fence) AND NOT isfinite(started_at) AND ended_at < $2
+"""
 # These tables are swept by time. They come before the objects, which may each own many of the rows.
 _BY_TIME = (
-    {"table": "intervals", "column": "ended_at", "condition": _OF_OUR_OBJECT},
     {"table": "placements", "column": "last_at", "condition": _OF_OUR_OBJECT},
     {"table": "gaps", "column": "ended_at", "condition": f"{_OURS} AND isfinite(started_at)"},
 )
@@ -94,6 +100,10 @@ async def sweep(
 ) -> AsyncIterator[int]:
     """Yield the size of each batch removed. An object keeps its newest transition to the last."""
     limit = await connection.value("SELECT now() - $1::interval", retention)
+    async for count in _sweep_by_time(connection, token, limit, _INTERVALS):
+        if count:
+            await connection.fetch(_MOVE_START_OF_DATA, token, limit)
+        yield count
     for step in (
         *(_sweep_by_time(connection, token, limit, names) for names in _BY_TIME),
         _sweep_objects(connection, token, limit),

@@ -86,13 +86,18 @@ DELETE FROM reconciler.failures AS f USING fence
 WHERE f.cluster = fence.cluster AND f.uid = $2 AND f.attempt = ANY($3)
 """
 # $2 is how long we have been watching. If the last heartbeat was well before that, there was a gap.
+# A new scope takes the last heartbeat of the others, since changing the flags makes one.
 _HEARTBEAT = """
 WITH gap AS (
-    INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at)
-    SELECT cluster, kind, since, now() - $2::interval FROM reconciler.scopes AS s,
-        LATERAL (SELECT CASE
-            WHEN EXISTS (SELECT FROM reconciler.gaps WHERE (cluster, kind) = (s.cluster, s.kind))
-            THEN greatest(last_seen_at, stopped_at) ELSE '-infinity' END AS since) AS last
+    INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at, scope)
+    SELECT cluster, kind, since, now() - $2::interval, CASE WHEN isfinite(since) THEN scope END
+    FROM reconciler.scopes AS s, LATERAL (SELECT CASE
+        WHEN NOT EXISTS (SELECT FROM reconciler.gaps WHERE (cluster, kind) = (s.cluster, s.kind))
+        THEN '-infinity'
+        WHEN last_seen_at = claimed_at
+        THEN (SELECT max(greatest(last_seen_at, stopped_at)) FROM reconciler.scopes
+              WHERE (cluster, kind) = (s.cluster, s.kind) AND id <> s.id)
+        ELSE greatest(last_seen_at, stopped_at) END AS since) AS last
     WHERE token = $1 AND since + CASE WHEN since = stopped_at THEN interval '5 s'
                                       ELSE interval '45 s' END < now() - $2::interval
     ON CONFLICT DO NOTHING)

@@ -25,3 +25,8 @@ def printable(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def number(value: float) -> str:
+    """Write a count, or an amount of GPUs, which MIG slices can make a fraction."""
+    return f"{value:,.2f}".rstrip("0").removesuffix(".")

@@ -11,7 +11,8 @@ from markupsafe import Markup
 
 from reconciler.model.kinds import ViewRow
 from reconciler.reading.nodes import cordon_command
-from reconciler.util.text import plural, printable
+from reconciler.reading.usage_words import format_hours, omissions
+from reconciler.util.text import number, printable
 from reconciler.util.times import format_duration, format_time, utcnow
 from reconciler.web import charts, states
 from reconciler.web.caller import KIND_OF
@@ -42,18 +43,8 @@ def _address(row: ViewRow) -> str:
     return "/".join(quote(part, safe="") for part in parts) + "?" + urlencode(query)
 
 
-def _number(value: float) -> str:
-    """Write a count, or an amount of GPUs, which MIG slices can make a fraction."""
-    return f"{value:,.2f}".rstrip("0").removesuffix(".")
-
-
-def _hours(value: float, largest: float) -> str:
-    """Give as many decimals as suit the largest figure of the report."""
-    decimals = sum(largest < limit for limit in (1000, 100, 1))
-    if value < 1e-9:
-        return "0"
-    least = 10.0**-decimals
-    return f"<{least:.{decimals}f}" if value < least / 2 else f"{value:,.{decimals}f}"
+def _clock(instant: datetime) -> str:
+    return format_time(instant).replace("T", " ").removesuffix("Z")
 
 
 def _percent(part: float, whole: float) -> str:
@@ -78,20 +69,20 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals |= {
     "axis": charts.axis,
     "cordon_command": cordon_command,
+    "hours": format_hours,
+    "omissions": lambda report: omissions(report, lambda instant: f"{_clock(instant)} UTC"),
     "stack": charts.stack,
     "static_version": _STATIC_VERSION,
 }
 _TEMPLATES.filters |= {
     "address": _address,
     "age": _age,
-    "clock": lambda instant: format_time(instant).replace("T", " ").removesuffix("Z"),
+    "clock": _clock,
     "duration": format_duration,
     "fields": msgspec.structs.asdict,
-    "hours": _hours,
     "instant": format_time,
-    "number": _number,
+    "number": number,
     "percent": _percent,
-    "plural": plural,
     "tone": states.tone,
     "word": states.word,
 }

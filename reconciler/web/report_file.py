@@ -9,8 +9,8 @@ from reconciler.reading.usage import Report
 from reconciler.web.rendering import STATIC, render
 
 
-def as_html(report: Report, cluster: str | None, *, is_partial: bool = False) -> str:
+def as_html(report: Report, *, is_partial: bool = False) -> str:
     style = STATIC["base.css"] + STATIC["report.css"]
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    values = {"report": report, "cluster": cluster, "is_partial": is_partial}
+    values = {"report": report, "is_partial": is_partial}
     return render("report_file.html", style=Markup(style), digest=digest, **values)

@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from reconciler.reading import nodes, places, usage
+from reconciler.reading import nodes, usage
 from reconciler.reading.periods import Coverage
 from reconciler.reading.queries import Filter
 from reconciler.util.errors import ReconcilerError
@@ -37,12 +37,6 @@ async def _report(request: web.Request) -> tuple[usage.Report, Coverage]:
     coverage = await _coverage(caller, given, _USUAL_PERIOD)
     async with caller.pool.slow_connection() as connection:
         report = await usage.report(connection, coverage, given.get("by", "namespace"))
-        if coverage.allowed is not None:
-            # The cluster's first interval may be another tenant's, and so may not be told.
-            report.data_since = first = await places.first_gpu_use(connection, coverage)
-            report.unwatched = [gap for gap in report.unwatched if first and gap.until > first]
-            for gap in report.unwatched:
-                gap.since = max(gap.since, first or gap.since)
     return report, coverage
 
 
@@ -62,7 +56,7 @@ async def usage_page(request: web.Request) -> web.Response:
 @routes.get("/report.html")
 async def report_as_file(request: web.Request) -> web.Response:
     report, coverage = await _report(request)
-    text = as_html(report, coverage.cluster, is_partial=coverage.allowed is not None)
+    text = as_html(report, is_partial=coverage.allowed is not None)
     saved = f'attachment; filename="gpu-usage-{report.until:%Y-%m-%d}.html"'
     return web.Response(text=text, content_type="text/html", headers={"Content-Disposition": saved})
 

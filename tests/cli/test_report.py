@@ -3,15 +3,16 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
 
 from reconciler.cli import cli as commands
 from reconciler.model.usage import FIGURES, STATES
+from tests.support.manual import examples
 from tests.support.process import cli
 from tests.support.usage_rows import fill
-from tests.test_docs import page
 
 PERIOD = ("--since", "2026-03-02", "--until", "2026-03-05")
 
@@ -70,7 +71,10 @@ def test_each_grouping(report):
 
 
 def test_the_table_and_the_csv(report):
-    assert report(*PERIOD) in page("usage")
+    assert (
+        examples("usage", "console")[0]
+        == f"$ reconciler report {' '.join(PERIOD)}\n{report(*PERIOD)}"
+    )
     rows = list(csv.DictReader(io.StringIO(report(*PERIOD, "--by", "team", "-o", "csv"))))
     assert [(row["name"], float(row["held"])) for row in rows[:2]] == [
         ("nlp", 576),
@@ -81,8 +85,51 @@ def test_the_table_and_the_csv(report):
 def test_an_empty_period_says_so(report):
     assert report("--since", "2020-01-01", "--until", "2020-01-02").splitlines() == [
         "No GPU was held or waited for from 2020-01-01T00:00:00Z to 2020-01-02T00:00:00Z.",
-        "Data exists from 2026-03-01T00:00:00Z.",
+        "Data exists from 2026-03-01T00:00:00Z. Earlier time is partly or wholly missing.",
     ]
+    assert "recorded GPU time for the cluster typo" in report("--cluster-name", "typo")
+
+
+def test_days_in_which_nothing_was_held_are_listed(report, db):
+    db.execute("DELETE FROM reconciler.intervals WHERE state <> 'recovering'")
+    days = json.loads(report("--since", "2026-02-01", "--until", "2026-03-04", "-o", "json"))[
+        "days"
+    ]
+    held = [(day["day"], day["held"]) for day in days]
+    assert held == [("2026-03-01", 0), ("2026-03-02", 16), ("2026-03-03", 0)]
+
+
+def test_the_html_is_one_file_with_the_figures_and_what_they_leave_out(report):
+    html = report(*PERIOD, "-o", "html")
+    assert not re.search(r"<script|<link|href=|src=|url\(|@import", html)
+    text = " ".join(re.sub(r"<[^>]*>", " ", html.partition("<body>")[2]).split())
+    for words in (
+        "Goodput at most 88%",
+        "research 576.0 560.0 0 16.0 0 0 0 97% 96.0 8.0",
+        "2026-03-03: 216.0 held, 192.0 running, 24.0 idle",
+        "train TrainJob in research · nlp 576.0 112.0",
+        "kubectl cordon node-1",
+        "No controller watched Notebooks, TrainJobs in the cluster default from 2026-03-04 23:00",
+        "Dynamic Resource Allocation",
+    ):
+        assert words in text
+    assert "No GPU was held" in report("--since=2020-01-01", "--until=2020-01-02", "-o", "html")
+
+
+def test_get_and_describe_show_the_gpus_held_and_the_team(db):
+    fill(db)
+    db.execute("UPDATE reconciler.objects SET gpus_held = 1 / 7.0 WHERE uid = 'lab'")
+
+    def ask(*words):
+        return CliRunner().invoke(commands, [*words, "--database-url", db.url]).stdout
+
+    for kind, name, asked, held in (("runs", "train", "8", "8"), ("notebooks", "lab", "1", "0.14")):
+        row = dict(
+            zip(*map(str.split, ask("get", kind, name, "-o", "wide").splitlines()), strict=False)
+        )
+        assert (row["GPUS"], row["GPUS-HELD"]) == (asked, held)
+        assert f"GPUs held:    {held}\n" in ask("describe", kind, name)
+    assert "Team:         nlp\n" in ask("describe", "runs", "train")
 
 
 @pytest.mark.parametrize(

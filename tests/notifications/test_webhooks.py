@@ -67,6 +67,7 @@ def test_the_manuals_example_and_a_receiver_that_misbehaves(start, scene, api, r
     event = json.loads(request.body.decode().replace(scene.namespace, "research"))
     shown = json.loads(examples("notifications", "json")[1])
     assert without_instants(event) == without_instants(shown), json.dumps(event, indent=2)
+    assert examples("notifications", "text") == [event["text"] + "\n"]
     assert request.headers["Content-Type"].startswith("application/cloudevents+json")
     assert (request.headers["webhook-id"], signers(request)) == (event["id"], [KEYS[0]])
 

@@ -10,6 +10,8 @@ from reconciler.engine.core import Engine
 from reconciler.explain.playback import Playback
 from reconciler.kinds.jobset import JOBSET
 from reconciler.model.objects import Change
+from reconciler.reading.periods import Coverage
+from reconciler.reading.usage import report
 from reconciler.recording import accounts as writing
 from reconciler.recording.accounts import AccountWriter
 from reconciler.sandbox.replay import load_recording
@@ -19,6 +21,7 @@ from reconciler.store.connection import Connection, UnavailableError
 from reconciler.store.retention import sweep
 from reconciler.store.scope import FencedError, ScopeStore
 from reconciler.store.url import parse_url
+from reconciler.util.times import LONG_AGO, utcnow
 from tests.support.gpu_time import faults_in, held_by_pods
 from tests.support.playback import events_of
 
@@ -175,7 +178,36 @@ async def test_retention_removes_intervals_that_have_ended(connection, db, monke
     db.execute("""UPDATE reconciler.intervals SET started_at = started_at - interval '9000 d',
                   ended_at = ended_at - interval '9000 d' WHERE attempt = 0""")
     db.execute("UPDATE reconciler.placements SET last_at = '2000-01-01' WHERE attempt = 0")
+    db.execute("INSERT INTO reconciler.gaps VALUES ('old', 'JobSet', '-infinity', '1999-01-01')")
     async for _ in sweep(connection, leader.store.token, timedelta(days=8000)):
         pass
     for table in ("intervals", "placements"):
         assert db.value(f"SELECT min(attempt) FROM reconciler.{table}") == 1
+    found = await report(connection, Coverage(LONG_AGO, utcnow()))
+    assert (utcnow() - found.data_since).days == 8000
+
+
+async def test_each_time_without_a_controller_is_on_record(connection, db):
+    async def gaps_after_starting(scope, hours_later):
+        for table, column in (
+            *(("scopes", each) for each in ("claimed_at", "last_seen_at")),
+            *(("gaps", each) for each in ("started_at", "ended_at")),
+        ):
+            db.execute(
+                f"UPDATE reconciler.{table} SET {column} = {column} - $1::interval",
+                timedelta(hours=hours_later),
+            )
+        store = ScopeStore(connection, "default", scope, "JobSet", dict)
+        assert (
+            await store.claim(lambda: True) and await store.heartbeat() and await store.heartbeat()
+        )
+        gaps = (await report(connection, Coverage(LONG_AGO, utcnow()))).unwatched
+        return [
+            (gap.namespaces, round((gap.until - gap.since) / timedelta(hours=1))) for gap in gaps
+        ]
+
+    assert await gaps_after_starting("jobset", 0) == []
+    assert await gaps_after_starting("jobset", 0) == []
+    assert await gaps_after_starting("jobset", 2) == [([], 2)]
+    assert await gaps_after_starting("jobset namespaces=a,b", 3) == [([], 2), (["a", "b"], 3)]
+    assert len(await gaps_after_starting("jobset namespaces=c", 0)) == 2

@@ -119,6 +119,10 @@ class Rows:
         placed += " has_claims) VALUES ($1, $2, $3, $4, $5, $6, false) ON CONFLICT DO NOTHING"
         self.db.execute(placed, *key.values(), since, until)
 
+    def gap(self, since, until, scope=None):
+        times = dict(started_at=since, ended_at=until)
+        self.insert("gaps", cluster="default", kind="JobSet", scope=scope, **times)
+
     def writer(self, scope="jobset", kind="JobSet", cluster="default", **silence):
         seen = ago(**(silence or {"hours": -1}))
         values = dict(cluster=cluster, kind=kind, scope=scope, token=uuid.uuid4(), version="0")

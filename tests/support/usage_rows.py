@@ -44,8 +44,9 @@ SELECT 'default', uid, attempt, 'node-1', '2026-03-01Z', '2026-03-02 14:00Z', ui
 FROM unnest(ARRAY['train', 'child', 'lab']) AS uid, generate_series(0, 1) AS attempt;
 
 INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at)
-SELECT 'default', kind, '2026-03-04 23:00Z', '2026-03-05 02:00Z'
-FROM unnest(ARRAY['Notebook', 'TrainJob']) AS kind;
+SELECT 'default', kind, since::timestamptz, until::timestamptz
+FROM unnest(ARRAY['Notebook', 'TrainJob']) AS kind, (VALUES
+    ('-infinity', '2026-03-01Z'), ('2026-03-04 23:00Z', '2026-03-05 02:00Z')) AS g (since, until);
 """
 
 

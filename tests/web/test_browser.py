@@ -5,9 +5,11 @@ from datetime import timedelta
 from playwright.sync_api import expect
 
 from reconciler.sandbox.kubelet import Kubelet
+from reconciler.util.times import utcnow
 from tests.support.logs import complaint, own_error
 from tests.support.objects import (
     READY_POD,
+    T0,
     condition,
     crashed,
     jobset,
@@ -33,8 +35,10 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
         start("--controllers", "jobset", "--logs", "--silent-after", "0")
         site = serve()
         run, pods = scene.create(jobset(jobs=[replicated(gpus=8)])), []
+        now = (utcnow() - T0).total_seconds()
+        scheduled = {"conditions": [condition("PodScheduled", seconds=now - 3600)]}
         for rank, log in enumerate((complaint(), own_error(), complaint())):
-            item = worker(rank, READY_POD, of=run, name=f"rank-{rank}")
+            item = worker(rank, READY_POD | scheduled, of=run, name=f"rank-{rank}")
             kubelet.logs[f"rank-{rank}"] = log
             pods.append(scene.create(item | template(gpus=8, nodeName=kubelet.node)))
         scene.expect(run, phase="Running")
@@ -43,7 +47,7 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
         page.goto(site.url)
         expect(page.locator("h1")).to_have_text("Nothing is stuck or failed")
         for pod in pods:
-            api.set_status(pod, crashed())
+            api.set_status(pod, crashed(seconds=now) | scheduled)
         api.set_status(run, {"conditions": [condition("Failed", reason="FailedJobs")]})
         scene.expect(run, final=True, primary_pod="rank-1")
         eventually(lambda: db.value("SELECT count(*) FROM reconciler.failure_logs"))
@@ -75,7 +79,10 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
     expect(page.locator("#history table")).to_be_visible()
     expect(page.locator("#history summary")).to_be_focused()
 
+    held = "SELECT sum(gpus * (ended_at - started_at)) FROM reconciler.gpu_usage"
+    eventually(lambda: db.value(held), timedelta(hours=24))
     page.get_by_role("link", name="Usage").click()
+    expect(page.locator(".tiles")).to_contain_text("GPU-hours held24.00")
     expect(page.locator("#groups tbody th")).to_have_text(scene.namespace)
     page.get_by_role("link", name="kind").click()
     expect(page.locator("#groups tbody th")).to_have_text("JobSet")

@@ -1,18 +1,24 @@
 """Access by RBAC, on a real API server."""
 
 import re
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from reconciler.sandbox.processes import free_port
+from reconciler.web import api, pages, usage_pages
 from tests.support.serving import FAILED, STUCK, ago
 from tests.support.waiting import eventually
 
 LISTS = ("/", "/?show=all&deleted=true", "/?q=secret&show=all", "/?node=secret-node&show=all")
 LISTS += ("/api/v1/objects", "/api/v1/objects?limit=1", "/api/v1/objects?kind=jobsets,notebooks")
 LISTS += ("/api/v1/transitions", "/api/v1/transitions?limit=1", "/api/v1/clusterextensions/secret")
+LISTS += ("/clusterextensions/secret", "/?team=secret", "/?show=waiting")
 
 PERIOD = f"since={ago(days=2).date()}&until={ago(days=-2).date()}"
 REPORTS = [f"{path}?{PERIOD}" for path in ("/usage", "/nodes", "/report.html", "/api/v1/report")]
+REPORTS += [f"{REPORTS[-1]}&by={by}" for by in ("team", "kind", "label:secret")]
+
+MINUS_INFINITY = datetime.min.replace(tzinfo=UTC)
 
 _CLOCKS = re.compile(r'As of [^<]*|"cursor":"[^"]*"|\b\d+h\d+m\b')
 
@@ -30,6 +36,8 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
     ours, theirs = tenant("jobsets"), tenant("jobsets", "notebooks", prefix="secret")
     site = serve("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
     rows.writer(f"jobset namespaces={ours.namespace}")
+    rows.gap(MINUS_INFINITY, ago(days=1))
+    rows.gap(ago(hours=5), ago(hours=4), f"jobset namespaces={ours.namespace},secret")
     rows.failure(rows.object("train", ours.namespace, **FAILED), "line of our log")
     rows.usage(rows.object("tune", ours.namespace, gpus_held=2, **STUCK), "stuck", ago(hours=3), 1)
     objects = [
@@ -43,13 +51,22 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
         for path in ("/", "/api/v1/objects", "/api/v1/transitions")
         for query in (f"namespace={theirs.namespace}", "cluster=secret", "kind=notebooks")
     ]
+    narrowed += [f"{path}&cluster=secret" for path in REPORTS[:4]]
+    narrowed += [f"{objects[0]}?uid=hidden", f"{objects[8]}?uid=hidden"]
     paths = [*LISTS, *REPORTS, *objects, *narrowed]
+    for route in (*api.routes, *pages.routes, *usage_pages.routes):
+        pattern = re.sub(r"{.*?}", "[^/]+", route.path)
+        assert any(re.fullmatch(pattern, path.partition("?")[0]) for path in paths), route.path
     before = seen_by(site, ours.token, paths)
 
     # Another tenant; kinds of our namespace that we may not list; our namespace in another cluster.
     silent = rows.writer(f"notebook namespaces={theirs.namespace}", "Notebook", hours=2)
     rows.writer(cluster="secret", hours=2)
-    secret = dict(message="secret", team="secret", gpus_held=64, scope_id=silent)
+    alike = rows.writer(f"jobset namespaces={theirs.namespace}", hours=2)
+    rows.object("train", theirs.namespace, uid="hidden", scope_id=alike, created_at=ago(days=1))
+    rows.gap(ago(hours=8), ago(hours=7), f"jobset namespaces={theirs.namespace}")
+    secret = dict(message="secret", team="secret", labels={"secret": "secret"})
+    secret |= dict(gpus_held=64, scope_id=silent)
     for name, namespace, kind, where in (
         ("train", theirs.namespace, "JobSet", "default"),
         ("secret", theirs.namespace, "Notebook", "default"),
@@ -71,12 +88,14 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
 
     assert site.get("/api/v1/objects", ours.token).names == ["train", "tune"]
     assert [after[path][0] for path in objects[:8]] == [200, 200, 404, 403, *[403] * 4]
-    assert site.get("/api/v1/objects", theirs.token).names == ["secret", "train"]
-    for token, held in ((ours.token, 8), (theirs.token, 64)):
-        assert round(site.get(REPORTS[-1], token).json["total"]["held"], 3) == held
+    assert site.get("/api/v1/objects", theirs.token).names == ["secret", "train", "train"]
+    for who, held, gaps in ((ours, 8, 1), (theirs, 64, 2)):
+        report = site.get(REPORTS[-1], who.token).json
+        assert round(report["total"]["held"], 3) == held
+        assert [gap["namespaces"] for gap in report["unwatched"]] == [[who.namespace]] * gaps
     assert "secret-node" in site.get("/nodes", theirs.token).text
     assert "silent for 2h" in site.get("/", theirs.token).text
-    assert len(site.get("/api/v1/objects", cluster.token).names) == 8
+    assert len(site.get("/api/v1/objects", cluster.token).names) == 9
     assert site.get("/api/v1/objects", tenant().token).names == []
     for token in (None, "made-up", "caf\xe9"):
         assert {site.get(path, token).status for path in paths} == {401}
@@ -109,10 +128,8 @@ def test_a_proxy_names_the_user_and_preemptors_stay_hidden(serve, rows, tenant, 
         *[("preempted by another workload due to x", None)] * 2,
         ("preempted by JobSet urgent due to x", "urgent-uid"),
     ]
-    pages = [
-        f"{root}/namespaces/{ours.namespace}/runs/{n}" for root in ("", "/api/v1") for n in "ab"
-    ]
-    for path in ("/?show=all", "/api/v1/transitions", *pages):
+    own = [f"{root}/namespaces/{ours.namespace}/runs/{n}" for root in ("", "/api/v1") for n in "ab"]
+    for path in ("/?show=all", "/api/v1/transitions", *own):
         text = site.get(path, headers=[user]).text
         assert "preempted by another" in text and "secret" not in text
 

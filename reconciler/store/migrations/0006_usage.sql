@@ -48,13 +48,16 @@ CREATE TABLE IF NOT EXISTS reconciler.placements (
     PRIMARY KEY (uid, cluster, attempt, node)
 );
 CREATE INDEX IF NOT EXISTS placements_last ON reconciler.placements (last_at);
+CREATE INDEX IF NOT EXISTS placements_claims ON reconciler.placements (last_at) WHERE has_claims;
 
--- The times in which no controller watched a kind. The first begins at -infinity.
+-- The times in which no controller watched a kind. The first begins at -infinity, has no scope, and
+-- ends where the kind's data begins, so retention moves its end.
 CREATE TABLE IF NOT EXISTS reconciler.gaps (
     cluster    text NOT NULL,
     kind       text NOT NULL,
     started_at timestamptz NOT NULL,
     ended_at   timestamptz NOT NULL,
+    scope      text,
     PRIMARY KEY (cluster, kind, started_at)
 );
 CREATE INDEX IF NOT EXISTS failures_at ON reconciler.failures (failed_at);
@@ -172,7 +175,7 @@ CREATE OR REPLACE VIEW reconciler.node_attempts AS
 SELECT cluster, uid, attempt, node, first_at, last_at, has_claims FROM reconciler.placements;
 
 CREATE OR REPLACE VIEW reconciler.unwatched_times AS
-SELECT cluster, kind, started_at, ended_at FROM reconciler.gaps;
+SELECT cluster, kind, started_at, ended_at, scope FROM reconciler.gaps;
 
 -- Whoever may read the transitions, or write the objects, needs no new grant.
 DO $$
