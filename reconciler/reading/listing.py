@@ -27,7 +27,7 @@ strpos(lower(concat_ws(' ', v.namespace || '/' || v.name, v.created_by, v.team, 
 # Nearly all objects are well. Counting every one of those would take longer than all the rest.
 _WELL_COUNTED = 1000
 _WORST_FIRST = """
-WITH found AS ({unwell} UNION ALL ({well} {order} LIMIT {most:d}))
+WITH found AS ({found})
 SELECT * FROM (
     SELECT count(*) FILTER (WHERE class = 'trouble'), count(*) FILTER (WHERE class = 'waiting'),
            count(*) FILTER (WHERE class = 'all'),
@@ -68,15 +68,16 @@ async def in_order(
 ) -> tuple[list[ViewRow], Key | None]:
     """Return the rows that follow `after`, each with its `kind`, and the last key if more do."""
     arguments: list[object] = []
-    parts = []
+    parts, first = [], f"ORDER BY {_KEY} LIMIT {limit + 1:d}"
     for wanted, where in _parts(search, arguments):
         if not wanted.deleted:
             where.add("v.deleted_at IS NULL")
         if after:
             where.add(f"({_KEY}) > ({{}}, {{}}, {{}}, {{}})", *after)
-        parts.append(f"SELECT {_KEY} FROM {wanted.view} AS v WHERE {where}")
-    query = f"{' UNION ALL '.join(parts)} ORDER BY {_KEY} LIMIT {limit + 1:d}"
-    keys = await connection.fetch(query, *arguments)
+        for kind in wanted.kinds:  # an index has each kind's rows in order
+            one = where.bind("v.kind = {}", kind.title) if wanted.kinds[1:] else "true"
+            parts.append(f"(SELECT {_KEY} FROM {wanted.view} AS v WHERE {where} AND {one} {first})")
+    keys = await connection.fetch(f"{' UNION ALL '.join(parts)} {first}", *arguments)
     last = tuple(keys[limit - 1]) if keys[limit:] else None
     return await _whole_rows(connection, search, keys[:limit]), last
 
@@ -86,7 +87,7 @@ async def worst_first(
 ) -> tuple[list[ViewRow], Sizes]:
     """Return one page of a group, and the sizes of all groups."""
     arguments: list[object] = [group]
-    unwell, well = [], []
+    every, unwell, well = [], [], []
     for wanted, where in _parts(search, arguments):
         failed = where.bind("v.phase = ANY({})", wanted.presentation.failed_phases)
         if not wanted.deleted:
@@ -96,21 +97,19 @@ async def worst_first(
         is_unwell = f"({trouble} OR v.cause IS NOT NULL AND v.deleted_at IS NULL)"
         held = "0::float8" if wanted.kinds[0].cluster_scoped else "gpus_held"
         rest = f"{held} AS held, cluster, uid, since, stuck FROM {wanted.view} AS v WHERE {where}"
-        sort = f"CASE WHEN {trouble} THEN 'trouble' ELSE 'waiting' END"
-        unwell.append(f"SELECT {sort} AS class, {rest} AND {is_unwell}")
+        sort = f"CASE WHEN {trouble} THEN 'trouble' WHEN {is_unwell} THEN 'waiting' ELSE 'all' END"
+        every.append(f"SELECT {sort} AS class, {rest}")
+        unwell.append(f"{every[-1]} AND {is_unwell}")
         well.append(f"SELECT 'all', {rest} AND {is_unwell} IS NOT TRUE")
-    most = max(_WELL_COUNTED, offset + limit) + 1
-    query = _WORST_FIRST.format(
-        unwell=" UNION ALL ".join(unwell),
-        well=" UNION ALL ".join(well),
-        order="ORDER BY held DESC, since DESC, uid" if group == "all" else "",
-        most=most,
-        offset=offset,
-        limit=limit,
-    )
+    most = _WELL_COUNTED + 1
+    capped = [*unwell, f"({' UNION ALL '.join(well)} LIMIT {most:d})"]
+    # A search, or a page of all, has to read every row, and so does that only once.
+    parts = every if search.words or group == "all" else capped
+    query = _WORST_FIRST.format(found=" UNION ALL ".join(parts), offset=offset, limit=limit)
     found = await connection.fetch(query, *arguments)
     troubled, waiting, others, gpus = found[0][:4]
-    sizes = Sizes(troubled, waiting, troubled + waiting + others, others == most, gpus)
+    is_cut = parts is capped and others == most
+    sizes = Sizes(troubled, waiting, troubled + waiting + others, is_cut, gpus)
     return await _whole_rows(connection, search, [row for row in found if row["uid"]]), sizes
 
 

@@ -47,9 +47,12 @@ class Caller:
             return None
         if namespace is not None:
             return await self._named_places(kinds, namespace)
+        everywhere = await self._listable_everywhere({kind.title for kind in kinds})
+        if len(everywhere) == len(kinds):
+            return None
         async with self.pool.connection() as connection:
             in_use = await places.in_use(connection, self.cluster or "", kinds)
-        return await self._listable(in_use)
+        return await self._listable(in_use, everywhere)
 
     async def narrow(self, search: Search) -> Search:
         wanted = self.in_cluster(search.wanted)
@@ -131,14 +134,23 @@ class Caller:
         where = f"in the namespace {namespace}" if namespace else "in this cluster"
         raise RefusalError(403, f"You may not list {what} {where}. An administrator can grant it.")
 
-    async def _listable(self, candidates: Collection[Place]) -> set[Place]:
+    async def _listable(
+        self, candidates: Collection[Place], everywhere: set[str] | None = None
+    ) -> set[Place]:
+        """`everywhere` is the answer of `_listable_everywhere`, if that has been asked."""
         if self.user is None:
             return set(candidates)
-        # One review settles a kind for whoever may list it in all namespaces.
-        held = await self._held({_to_list(("", kind)) for _, kind in candidates})
-        rest = {place for place in candidates if _to_list(("", place[1])) not in held}
-        held = await self._held([_to_list(place) for place in rest])
-        return {place for place in candidates if place not in rest or _to_list(place) in held}
+        if everywhere is None:
+            everywhere = await self._listable_everywhere({kind for _, kind in candidates})
+        held = await self._held(
+            [_to_list(each) for each in candidates if each[1] not in everywhere]
+        )
+        return {each for each in candidates if each[1] in everywhere or _to_list(each) in held}
+
+    async def _listable_everywhere(self, titles: set[str]) -> set[str]:
+        """One review settles a kind for whoever may list it in all namespaces."""
+        held = await self._held([_to_list(("", title)) for title in titles])
+        return {title for title in titles if _to_list(("", title)) in held}
 
     async def _held(self, rights: Collection[Right], *, fresh: bool = False) -> set[Right]:
         assert self.user and self.rights

@@ -2,6 +2,7 @@
 
 import json
 import time
+from itertools import product
 
 from reconciler.sandbox.cluster import Cluster
 from tests.benchmarks.measuring import fresh_database
@@ -10,27 +11,33 @@ from tests.support.process import cli
 from tests.support.serving import Rows, Site
 
 # There are 100 namespaces. One object in twenty has failed, and one in a hundred is stuck.
+# Half of the JobSets belong to a TrainJob.
 _OBJECTS = """
 INSERT INTO reconciler.objects
     (cluster, uid, kind, namespace, name, labels, gpus, gpus_held, phase, reason, message, attempt,
      cause, stuck, final, created_at, details, since, changed_at, version, seq, revision,
      cause_revision, scope_id, updated_at)
-SELECT 'default', md5(n::text), (ARRAY['Notebook', 'JobSet', 'PyTorchJob'])[n % 3 + 1],
+SELECT 'default', md5(n::text),
+       (ARRAY['Notebook', 'JobSet', 'TrainJob', 'Notebook', 'JobSet', 'PyTorchJob'])[n % 6 + 1],
        'team-' || n / 21 % 100, 'object-' || n, jsonb_build_object('user', 'user-' || n % 1000), 8,
        n % 9, (ARRAY['running', 'Running', 'failed', 'RetryableFailure'])
            [1 + (n % 3 > 0)::int + 2 * (n % 20 = 0)::int],
        'Reason', repeat('a message ', 15), CASE WHEN n % 3 > 0 THEN 0 END,
        CASE WHEN n % 20 = 0 OR n % 100 = 1 THEN 'Cause' END, n % 100 = 1, false, now(),
-       jsonb_build_object('pods', 4, 'queue', 'gpu', 'started_at', now(), 'pods_running', 4),
+       jsonb_build_object('pods', 4, 'queue', 'gpu', 'started_at', now(), 'pods_running', 4)
+           || CASE WHEN n % 6 = 1 THEN jsonb_build_object(
+               'parent_kind', 'TrainJob', 'parent_name', 'object-' || n + 1) ELSE '{}' END,
        now() - n * interval '1 s', now(), '[]', 10, 10, 10, 1, now()
 FROM generate_series(1, 100000) AS n
 """
+# The controller commits up to 1,000 objects at a time. These are about 400, by their UIDs' start.
 _TRANSITIONS = """
 INSERT INTO reconciler.history
     (cluster, kind, uid, seq, namespace, name, phase, reason, message, attempt, gpus, final, at)
 SELECT cluster, kind, uid, seq_, namespace, name, phase, reason || seq_, 'a message', attempt, gpus,
        final, now()
 FROM reconciler.objects, CAST($1 AS bigint) AS seq_
+WHERE cluster = 'default' AND uid >= $2 AND uid < $2 || 'g'
 """
 _DELETE_MOST = (
     "UPDATE reconciler.objects SET deleted_at = now() - interval '9 days' WHERE uid > '3'"
@@ -39,6 +46,7 @@ _DELETE_MOST = (
 # Each request's path, and a word that its answer must hold.
 _REQUESTS = {
     "Now": ("/", "Cause"),
+    "Now, all": ("/?show=all", "Cause"),
     "Now, searched": ("/?show=all&q=object-15", "object-15"),
     "an object's page": ("/namespaces/team-7/jobsets/object-148", "Reason10"),
     "API list": ("/api/v1/objects", "object-"),
@@ -52,11 +60,12 @@ def run(folder, postgres, figures, runs):
         assert cli("migrate", "--database-url", db.url).returncode == 0
         Rows(db).writer()
         db.execute(_OBJECTS)
-        for seq in range(1, 11):
-            db.execute(_TRANSITIONS, seq)
+        db.execute("ANALYZE; SET synchronous_commit = off")
+        for seq, start in product(range(1, 11), range(256)):
+            db.execute(_TRANSITIONS, seq, f"{start:02x}")
         cluster.api.ensure_namespace("team-7")
         account = Account(cluster, "team-7", folder)
-        account.allow(["list"], ["jobsets", "notebooks", "pytorchjobs"])
+        account.allow(["list"], ["jobsets", "notebooks", "pytorchjobs", "trainjobs"])
         token = json.loads(account.kubeconfig.read_text())["users"][0]["user"]["token"]
         flags = ("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
         site = Site(folder, "--database-url", db.url, *flags)
