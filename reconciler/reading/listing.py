@@ -77,7 +77,8 @@ async def in_order(
         for kind in wanted.kinds:  # an index has each kind's rows in order
             one = where.bind("v.kind = {}", kind.title) if wanted.kinds[1:] else "true"
             parts.append(f"(SELECT {_KEY} FROM {wanted.view} AS v WHERE {where} AND {one} {first})")
-    keys = await connection.fetch(f"{' UNION ALL '.join(parts)} {first}", *arguments)
+    query = f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS every_kind {first}"
+    keys = await connection.fetch(query, *arguments)
     last = tuple(keys[limit - 1]) if keys[limit:] else None
     return await _whole_rows(connection, search, keys[:limit]), last
 

@@ -1,9 +1,10 @@
-"""`report`, from launch to exit, on a year of five million intervals."""
+"""`report`, from launch to exit, on a year of five million intervals; and the writing of them."""
 
 import json
 import time
 
-from tests.benchmarks.measuring import fresh_database
+from tests.benchmarks.at_the_limit import scripted_server
+from tests.benchmarks.measuring import cpu_seconds, fresh_database, product, wait_for
 from tests.support.process import cli
 
 RUNS = 125_000
@@ -58,12 +59,24 @@ SELECT cluster, uid, 0, name, node, 'ContainerFailed', 'Network', 'a message', '
        began + lasts, '[]'
 {_PODS} WHERE try < o.attempt AND rank = n / 4 % 8
 """
+_FIRST_GAP = """
+INSERT INTO reconciler.gaps VALUES ('default', 'JobSet', '-infinity', now() - interval '365 d')
+"""
+# This gives the attempts whose pods hold GPUs, and how many of those pods are running.
+_HOLDERS = """
+SELECT ARRAY[min(attempt), max(attempt), count(*) FILTER (WHERE state = 'running')]
+FROM reconciler.intervals WHERE ended_at IS NULL
+"""
+_WRITERS = """
+SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+"""
 PERIODS = {"a week's report": "7d", "a year's report": "365d"}
 
 
 def fill(db):
     assert cli("migrate", "--database-url", db.url).returncode == 0
     db.execute(_OBJECTS)
+    db.execute(_FIRST_GAP)
     for tenth in range(10):
         for statement in (_INTERVALS, _PLACEMENTS, _FAILURES):
             db.execute(statement, tenth)
@@ -71,7 +84,26 @@ def fill(db):
     assert db.value("SELECT count(*) FROM reconciler.intervals") == 5_000_000
 
 
-def run(_, postgres, figures, runs):
+def restarts(folder, postgres, figures, runs):
+    for pods in (1000, 10_000):
+        print(f"a restart of {pods} pods with GPUs")
+        with scripted_server(folder, "pods+gpus", pods) as (kubeconfig, play):
+            for _ in range(runs):
+                with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
+                    wait_for(db, _HOLDERS, [0, 0, pods], pause=0.2)
+                    pids = [running.process.pid, *(pid for (pid,) in db.tuples(_WRITERS))]
+                    before = list(map(cpu_seconds, pids))
+                    play("restart")
+                    wait_for(db, _HOLDERS, [1, 1, pods], pause=0.2)
+                    ours, *theirs = (cpu_seconds(p) - s for p, s in zip(pids, before, strict=True))
+                    figures.add(f"{pods} GPUs restart: our CPU a pod, µs", 1e6 * ours / pods)
+                    figures.add(f"{pods} GPUs restart: SQL CPU a pod, µs", 1e6 * sum(theirs) / pods)
+                    stored = "SELECT count(DISTINCT pod) FROM reconciler.gpu_usage"
+                    assert db.value(stored) == 2 * pods
+
+
+def run(folder, postgres, figures, runs):
+    restarts(folder, postgres, figures, runs)
     print("five million intervals")
     with fresh_database(postgres) as db:
         fill(db)
@@ -84,5 +116,11 @@ def run(_, postgres, figures, runs):
 
 
 def targets(m):
+    # A small restart passes so quickly that fewer of its states are written, which saves SQL.
+    small, large = (
+        sum(m(f"{pods} GPUs restart: {who} CPU a pod, µs") for who in ("our", "SQL"))
+        for pods in (1000, 10_000)
+    )
+    yield "a restart's CPU a pod, ten times the GPUs", large / small, 1.5
     yield "a week's report, s", m("a week's report, s"), 1
     yield "a year's report, s", m("a year's report, s"), 10

@@ -1,5 +1,6 @@
 """The objects that the scripted API server lists, and the events that it plays."""
 
+from reconciler.util.times import format_time, utcnow
 from tests.benchmarks import failing_runs, large_cluster, subjects
 from tests.benchmarks.subjects import interleave
 
@@ -20,6 +21,7 @@ def prepare(scene, count):
         "notebooks+pods": _notebooks_with_pods,
         "notebooks-in-each-namespace": _notebooks_in_each_namespace,
         "pods": _one_run,
+        "pods+gpus": _one_run_with_gpus,
         "nodes": _nodes,
         "platform": large_cluster.prepare,
     }[scene](count)
@@ -61,6 +63,25 @@ def _notebooks_in_each_namespace(count):
 def _one_run(pods):
     workers = [subjects.worker(rank, 0, "running") for rank in range(pods)]
     return [subjects.jobset(pods), *workers], {"restart": subjects.restart(pods)}
+
+
+def _one_run_with_gpus(pods):
+    now = {"lastTransitionTime": format_time(utcnow())}
+
+    def equip(item):
+        if item["kind"] != "Pod":
+            return item
+        limits = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
+        spec = {"containers": [item["spec"]["containers"][0] | limits]}
+        spec["nodeName"] = f"node-{int(item['metadata']['uid'][-6:]) // 8}"
+        status = item["status"]
+        if item["metadata"]["labels"]["jobset.sigs.k8s.io/restart-attempt"] == "1":
+            status = status | {"conditions": [each | now for each in status["conditions"]]}
+        return item | {"spec": item["spec"] | spec, "status": status}
+
+    objects, scripts = _one_run(pods)
+    restart = [(change, equip(item)) for change, item in scripts["restart"]]
+    return list(map(equip, objects)), {"restart": restart}
 
 
 def _nodes(count):
