@@ -17,11 +17,12 @@ IN_CLUSTER = "($3::text IS NULL OR cluster = $3)"
 IS_COVERED = f"""{IN_CLUSTER} AND ($4::text[] IS NULL
     OR (namespace, kind) IN (SELECT * FROM unnest($4::text[], $5::text[])))"""
 # By default, PostgreSQL would spend seconds on compiling a report's expressions, spill a year's
-# sums to disk, sort them for each join, and leave all of it to one core.
+# sums to disk, sort them for each join, and read every object rather than look up a week's few.
+# A parallel hash would lie in /dev/shm, of which a container has only 64 MiB.
 _BEGIN = """
 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 SET LOCAL jit = off; SET LOCAL work_mem = '128MB'; SET LOCAL enable_mergejoin = off;
-SET LOCAL parallel_tuple_cost = 0.01; SET LOCAL random_page_cost = 1.1
+SET LOCAL random_page_cost = 1.1; SET LOCAL enable_parallel_hash = off
 """
 
 

@@ -13,8 +13,7 @@ MOST_WASTERS = 10
 
 _SHARED = "cluster, uid, namespace, name, team, created_by, labels"
 # The intervals are summed up in one pass, before their objects are looked up. A sum keeps its first
-# and last day and its time in the first, from which its time in every other day follows. OFFSET 0
-# has each interval's times worked out once, and not wherever they are used.
+# and last day and its time in the first, from which its time in every other day follows.
 REPORT = f"""
 WITH clipped AS (
     SELECT cluster, uid, attempt, state, cause, gpus,
@@ -23,7 +22,7 @@ WITH clipped AS (
            date_part('epoch', least(ended_at, $2, now())) AS until
     FROM reconciler.gpu_intervals
     WHERE (ended_at > $1 OR ended_at IS NULL) AND started_at < least($2, now())
-        AND $1 < now() AND {IN_CLUSTER} OFFSET 0),
+        AND $1 < now() AND {IN_CLUSTER}),
 sums AS (
     SELECT cluster, uid, attempt, state, cause, ran_from,
            floor(since / 86400) AS first_day, ceil(until / 86400) - 1 AS last_day,
