@@ -21,7 +21,7 @@ GATHER_SECONDS = 0.25
 # Between the batches of a backlog, rows get this long to be written.
 _PAUSE_SECONDS = 0.005
 # A batch takes no further account once it has this many intervals.
-_ENOUGH_INTERVALS = 5000
+_ENOUGH_INTERVALS = 1000
 _NOTHING_STORED = StoredAccount()
 
 

@@ -27,8 +27,8 @@ _RECORDED = (
     ("jobset/kueue/quota-wait", "first", 30),
     ("trainjob/kueue", "sweep", 43),
     ("pytorchjob/succeeds", "train", 20),
-    ("tfjob/fails", "train", 18),
-    ("xgboostjob/succeeds", "train", 18),
+    ("tfjob/fails", "train", 17),
+    ("xgboostjob/succeeds", "train", 17),
 )
 RUN_KINDS = ("JobSet", "TrainJob", "PyTorchJob", "TFJob", "XGBoostJob")
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -23,7 +23,7 @@ INSTANCES = 10
 NOTEBOOKS_AN_INSTANCE = 100_000
 
 _RUNNING = "SELECT count(*) FROM reconciler.runs WHERE reason = 'Running' AND gpus_held = 25"
-_HIT = "SELECT name FROM reconciler.objects WHERE reason = 'NodeNotReady' AND deleted_at IS NULL"
+_HIT = "SELECT name FROM reconciler.objects WHERE cause = 'NodeNotReady' AND deleted_at IS NULL"
 _OPEN_INTERVALS = "SELECT count(*) FROM reconciler.gpu_usage WHERE ended_at IS NULL"
 
 
