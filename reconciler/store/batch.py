@@ -1,6 +1,7 @@
 """The one statement that writes rows, transitions and failures, and announces them."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from operator import attrgetter
 
 import msgspec
@@ -14,7 +15,7 @@ FENCE = "fence AS (SELECT id, cluster, kind FROM reconciler.scopes WHERE token =
 # A restore gives the table a new file, though it may bring back our token.
 TABLE_FILE = "pg_relation_filenode('reconciler.objects')"
 
-# Columns and their types. A batch travels as one array a column, which is cheaper than JSON.
+# Columns and their types. A batch travels as one array a column, which is cheaper than as rows.
 _STEP = {
     "uid": "text",
     "namespace": "text",
@@ -54,8 +55,26 @@ def listed(columns: Iterable[str], form: str = "{0}") -> str:
 
 
 def unnest(columns: dict[str, str], first: int) -> str:
-    arrays = (f"${number}::{kind}[]" for number, kind in enumerate(columns.values(), first))
-    return f"unnest({listed(arrays)}) AS batch({listed(columns)})"
+    """Return the table `batch`, made of the arguments that `by_column` gives, from `first` on."""
+    numbers = range(first, first + len(columns))
+    arrays = (f"json_array_elements_text(${number}::text::json)" for number in numbers)
+    typed = (f"{name}::{kind}" for name, kind in columns.items())
+    table = f"ROWS FROM ({listed(arrays)}) AS texts({listed(columns)})"
+    return f"(SELECT {listed(typed)} FROM {table}) AS batch"
+
+
+def by_column(rows: Sequence[tuple[object, ...]], columns: dict[str, str]) -> list[str]:
+    """Return a JSON array for each column. asyncpg would take twice as long over real arrays."""
+    arrays = list(zip(*rows, strict=True)) or [()] * len(columns)
+    return [
+        _json(_in_utc(array) if kind == "timestamptz" else array)
+        for array, kind in zip(arrays, columns.values(), strict=True)
+    ]
+
+
+def _in_utc(instants: Iterable[datetime | None]) -> list[datetime | None]:
+    """PostgreSQL refuses some of the offsets that RFC 3339 allows."""
+    return [instant and instant.astimezone(UTC) for instant in instants]
 
 
 # A write waits this long for a row that someone has locked, as the whole batch waits with it.
@@ -79,7 +98,7 @@ written AS (
         WHERE old.revision = excluded.revision - 1
     RETURNING uid
 ),
-refused AS (SELECT unnest($3::text[]) AS uid EXCEPT SELECT uid FROM written),
+refused AS (SELECT json_array_elements_text($3::text::json) AS uid EXCEPT SELECT uid FROM written),
 added AS (
     INSERT INTO reconciler.history (cluster, kind, {listed(_TRANSITION)})
     SELECT cluster, kind, batch.* FROM fence, {unnest(_TRANSITION, 3 + len(_OBJECT))}
@@ -112,12 +131,10 @@ def arguments(batch: Sequence[Write[D]]) -> list[object]:
             steps.append((*_step_values(step.row), step.changed_at, seq))
         row = record.row
         versions = record.version[:_VERSIONS_OF_FORMAT_1], record.version[_VERSIONS_OF_FORMAT_1:]
-        documents = map(_json, (row.labels, row.details, *versions))
         stamps = (record.since, record.changed_at, seq, write.revision + 1)
-        objects.append((*_row_values(row), *documents, *stamps))
+        objects.append((*_row_values(row), row.labels, row.details, *versions, *stamps))
     failures = {write.record.row.uid: write.failures for write in batch if write.failures}
-    history = list(zip(*steps, strict=True)) or [()] * len(_TRANSITION)
-    return [_json(failures), *zip(*objects, strict=True), *history]
+    return [_json(failures), *by_column(objects, _OBJECT), *by_column(steps, _TRANSITION)]
 
 
 def _json(value: object) -> str:

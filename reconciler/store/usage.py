@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
 
-import msgspec
-
 from reconciler.model.usage import SLICES_A_GPU, AccountWrite, Interval, StoredAccount
-from reconciler.store.batch import FENCE, LOCK_WAIT, listed, unnest
+from reconciler.store.batch import FENCE, LOCK_WAIT, by_column, listed, unnest
 from reconciler.store.connection import Connection
 from reconciler.util.decoding import Decoder, UndecodableError
 
@@ -168,14 +166,14 @@ async def write(
     connection: Connection, token: uuid.UUID | None, batch: Sequence[AccountWrite]
 ) -> bool:
     """Return whether we passed the fence. Objects that another scope has claimed are skipped."""
-    accounts = [(each.uid, msgspec.json.encode(each.periods).decode()) for each in batch]
+    accounts = [(each.uid, each.periods) for each in batch]
     intervals = [(each.uid, *_interval_values(i)) for each in batch for i in each.intervals]
     replaced = [(each.uid, *pair) for each in batch for pair in each.replaced_from.items()]
     arguments = (
-        *_by_column(accounts, _ACCOUNT),
-        *_by_column(intervals, _INTERVAL),
-        *_by_column(replaced, _REPLACED),
-        *_by_column(_placements(batch), _PLACED),
+        *by_column(accounts, _ACCOUNT),
+        *by_column(intervals, _INTERVAL),
+        *by_column(replaced, _REPLACED),
+        *by_column(_placements(batch), _PLACED),
     )
     [(allowed,)] = await connection.fetch_often(_WRITE, token, *arguments)
     return bool(allowed)
@@ -194,7 +192,3 @@ def _placements(batch: Sequence[AccountWrite]) -> list[tuple[object, ...]]:
             first, last, claims = found.get(key, (pod.since, end, False))
             found[key] = min(first, pod.since), max(last, end), claims or pod.has_claims
     return [(*key, *values) for key, values in found.items() if key[2]]
-
-
-def _by_column(rows: Sequence[tuple[object, ...]], columns: dict[str, str]) -> list[object]:
-    return list(zip(*rows, strict=True)) or [()] * len(columns)
