@@ -128,7 +128,10 @@ async def report(connection: Connection, coverage: Coverage, by: str = "namespac
 
 async def _read(connection: Connection, coverage: Coverage, by: str) -> Report:
     label = check_grouping(by).removeprefix("label:") if by not in GROUPINGS else None
-    sql = usage_sql.REPORT.format(group=usage_sql.GROUP_NAMES.get(by, "labels ->> $6"))
+    sql = usage_sql.REPORT.format(
+        group=usage_sql.GROUP_NAMES.get(by, "labels ->> $6"),
+        is_allowed="true" if coverage.allowed is None else usage_sql.IS_ALLOWED,
+    )
     [(text,)] = await connection.fetch(sql, *coverage.arguments, label, seconds=QUERY_SECONDS)
     found = json.loads(text)
     groups: dict[str, Group] = {}

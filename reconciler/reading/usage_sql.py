@@ -10,36 +10,35 @@ GROUP_NAMES = {
     "queue": "queue",
 }
 MOST_WASTERS = 10
+# This is `is_allowed` for a caller who may see only some objects. For others it is `true`.
+IS_ALLOWED = "(cluster, uid) IN (SELECT cluster, uid FROM objects)"
 
 _SHARED = "cluster, uid, namespace, name, team, created_by, labels"
 # The intervals are summed up in one pass, before their objects are looked up. A sum keeps its first
 # and last day and its time in the first, from which its time in every other day follows.
 REPORT = f"""
-WITH clipped AS (
+WITH objects AS NOT MATERIALIZED (
+    SELECT * FROM (SELECT {_SHARED}, kind, queue FROM reconciler.runs UNION ALL
+                   SELECT {_SHARED}, 'Notebook', NULL FROM reconciler.notebooks) AS every_kind
+    WHERE {IS_COVERED} AND coalesce($6::text <> '', true)),
+clipped AS (
     SELECT cluster, uid, attempt, state, cause, gpus,
            CASE WHEN state = 'running' THEN started_at END AS ran_from,
            date_part('epoch', greatest(started_at, $1)) AS since,
            date_part('epoch', least(ended_at, $2, now())) AS until
     FROM reconciler.gpu_intervals
     WHERE (ended_at > $1 OR ended_at IS NULL) AND started_at < least($2, now())
-        AND $1 < now() AND {IN_CLUSTER}),
+        AND $1 < now() AND {IN_CLUSTER} AND {{is_allowed}}),
 sums AS (
     SELECT cluster, uid, attempt, state, cause, ran_from,
            floor(since / 86400) AS first_day, ceil(until / 86400) - 1 AS last_day,
            sum(gpus) AS gpus, sum(gpus * (until - since)) AS seconds,
            sum(gpus * since) AS starts
     FROM clipped GROUP BY uid, cluster, attempt, state, cause, ran_from, first_day, last_day),
-objects AS NOT MATERIALIZED (
-    SELECT * FROM (SELECT {_SHARED}, kind, queue FROM reconciler.runs UNION ALL
-                   SELECT {_SHARED}, 'Notebook', NULL FROM reconciler.notebooks) AS every_kind
-    WHERE {IS_COVERED} AND coalesce($6::text <> '', true)),
 -- A run may still be recovering from a failure that came a little before the period.
 failures AS MATERIALIZED (
     SELECT cluster, uid, attempt, cause, error_kind, failed_at FROM reconciler.run_failures
-    WHERE failed_at >= $1 - interval '1 d' AND {IN_CLUSTER}
-        AND ($4::text[] IS NULL OR EXISTS (
-            SELECT FROM objects
-            WHERE (cluster, uid) = (run_failures.cluster, run_failures.uid)))),
+    WHERE failed_at >= $1 - interval '1 d' AND {IN_CLUSTER} AND {{is_allowed}}),
 lines AS MATERIALIZED (
     SELECT sums.*, {{group}} AS group_name, f.failed_at > ran_from AS then_failed
     FROM sums JOIN objects USING (cluster, uid)
