@@ -17,11 +17,11 @@ IN_CLUSTER = "($3::text IS NULL OR cluster = $3)"
 IS_COVERED = f"""{IN_CLUSTER} AND ($4::text[] IS NULL
     OR (namespace, kind) IN (SELECT * FROM unnest($4::text[], $5::text[])))"""
 # By default, PostgreSQL would spend seconds on compiling a report's expressions, and on sorting or
-# spilling a year's sums. With these, a report on five million intervals takes it about 250 MiB.
+# spilling a year's sums. With these, a report on five million intervals takes it up to 400 MiB.
 # A parallel hash would lie in /dev/shm, of which a container has only 64 MiB.
 _BEGIN = """
 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-SET LOCAL jit = off; SET LOCAL work_mem = '16MB'; SET LOCAL enable_mergejoin = off;
+SET LOCAL jit = off; SET LOCAL work_mem = '32MB'; SET LOCAL enable_mergejoin = off;
 SET LOCAL random_page_cost = 1.1; SET LOCAL enable_parallel_hash = off
 """
 
