@@ -35,7 +35,7 @@ SELECT count(*) FROM dropped
 _POSITION = f"""
 WITH {FENCE}
 SELECT turned_on_at, CASE WHEN c.xmin = written_by::xid THEN snapshot END, last_id, floor_id,
-       pg_current_snapshot()::text
+       pg_current_snapshot()::text, c.xmin::text
 FROM reconciler.webhook_cursors AS c JOIN fence ON scope_id = fence.id
 """
 # A lower id can be committed after a higher one, so the cursor is a snapshot. Naming its open
@@ -46,7 +46,8 @@ _BETWEEN_SNAPSHOTS = f"""
     OR xid = ANY(ARRAY(SELECT pg_snapshot_xip({_THEN}))))
 AND pg_visible_in_snapshot(xid, {_NOW})
 """
-# The cursor moves with the last page, in the commit that queues that page.
+# The cursor moves with the last page, in the commit that queues that page. If a restore has put
+# it back since we read it, it stays there.
 _QUEUE = f"""
 WITH {FENCE},
 queued AS (
@@ -58,7 +59,7 @@ queued AS (
     ON CONFLICT (cluster, id) DO NOTHING)
 UPDATE reconciler.webhook_cursors
 SET snapshot = $3, written_by = pg_current_xact_id(), last_id = $4, floor_id = $5
-WHERE scope_id = (SELECT id FROM fence) AND $3::text IS NOT NULL
+WHERE scope_id = (SELECT id FROM fence) AND $3::text IS NOT NULL AND xmin::text = $6
 """
 
 
@@ -98,6 +99,8 @@ class Cursor(NamedTuple):
     last_id: int
     floor_id: int
     present: str
+    # This changes whenever the cursor's row is written or restored.
+    stamp: str
 
 
 async def read(connection: Connection, token: uuid.UUID | None) -> Cursor | None:
@@ -136,6 +139,7 @@ async def advance(
             cursor.present if is_last else None,
             max(after, cursor.last_id),
             cursor.floor_id if cursor.snapshot else after,
+            cursor.stamp,
         )
         if is_last:
             return count

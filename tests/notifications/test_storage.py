@@ -141,6 +141,18 @@ async def test_a_restore_onto_another_server_neither_replays_nor_skips(leader, d
         assert await ours.told() == [f"a{phase}"]
 
 
+async def test_a_restore_in_the_middle_of_a_reading_skips_nothing(leader, db):
+    ours = await leader()
+    await ours.write("a", "1")
+    db.execute("CREATE TABLE dump AS TABLE reconciler.webhook_cursors")
+    await ours.collect()
+    cursor = await webhook_cursor.read(*ours.access)
+    db.execute("""TRUNCATE reconciler.webhook_cursors, reconciler.webhook_queue;
+                  INSERT INTO reconciler.webhook_cursors TABLE dump""")
+    await webhook_cursor.advance(*ours.access, cursor, lambda _: None)
+    assert await ours.told() == ["a1"]
+
+
 async def test_a_webhook_that_is_put_off_holds_up_only_its_object_until_it_expires(leader, db):
     ours = await leader()
     await ours.write("a", "1", "2")
