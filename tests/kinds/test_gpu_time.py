@@ -200,3 +200,12 @@ def test_a_restart_that_is_noticed_late_takes_nothing_from_the_next_attempt(next
     else:
         player.delete(ranks(up(40), 1, 40)[0], seconds=1000)
     assert figures(player, 1000)["running"] >= 4 * (1000 - 60)
+
+
+@pytest.mark.parametrize("late", ["Notebook", "Pod"])
+def test_a_notebooks_pod_counts_although_it_came_and_went_while_a_stream_was_behind(late):
+    lab, pod = make.notebook(gpus=2), with_gpus(make.pod(make.pod_status(make.exited(0, 30))))
+    player = Player(NOTEBOOK)
+    for item in (pod, lab) if late == "Notebook" else (lab, pod):
+        player.see(item, seconds=40).delete(item, seconds=40)
+    assert figures(player, 50)["held"] == 2 * 20

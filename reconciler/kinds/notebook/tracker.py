@@ -1,7 +1,7 @@
 """Sorts Notebooks, Pods and Events into evidence, and turns verdicts into rows."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from reconciler.kinds.notebook import rows, rules
 from reconciler.kinds.notebook.activity import activity_of
@@ -22,6 +22,8 @@ from reconciler.util.times import LONG_AGO
 
 _Place = tuple[str, str]  # a namespace, and a Notebook's name
 
+# A pod's GPU time waits for its Notebook for longer than a dead watch can go unnoticed.
+_UNCLAIMED_FOR = timedelta(minutes=5)
 
 WATCHES = (
     Watch("notebooks", Resource("kubeflow.org/v1", "Notebook", "notebooks", Notebook)),
@@ -54,6 +56,9 @@ class NotebookTracker:
         self._early = EarlyReports()
         self._nodes = Nodes()
         self._holdings: list[tuple[str, Holding]] = []
+        # A pod may come and go before its Notebook is seen, or after that has been seen to go.
+        self._unclaimed: dict[_Place, list[tuple[Holding, datetime]]] = {}
+        self._gone: dict[_Place, tuple[Evidence, datetime]] = {}
 
     def admits(self, subject: LabelledObject) -> bool:
         owner = self._settings.owner_uid
@@ -113,7 +118,10 @@ class NotebookTracker:
         return rows.closed_row(row, reason, at)
 
     def forget(self, uid: str) -> None:
-        del self._evidence[uid]
+        evidence = self._evidence.pop(uid)
+        place = (evidence.notebook.metadata.namespace, evidence.notebook.metadata.name)
+        if place in self._gone and self._gone[place][0] is evidence:
+            del self._gone[place]
 
     def log_plans(self, uid: str) -> Iterable[LogPlan]:
         evidence = self._evidence.get(uid)
@@ -128,6 +136,10 @@ class NotebookTracker:
     def expire(self, now: datetime) -> None:
         """Early pods are dropped when the cluster drops them, and early Events are bounded."""
         self._early.note_all_listed()
+        for place, waiting in list(self._unclaimed.items()):
+            waiting[:] = (each for each in waiting if now - each[1] < _UNCLAIMED_FOR)
+            if not waiting:
+                del self._unclaimed[place]
 
     def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
         return row.namespace, row.phase, row.cause if row.stuck else None
@@ -145,7 +157,11 @@ class NotebookTracker:
             for report in self._early.take(*place):  # on its StatefulSet
                 if report.at >= (meta.creation_timestamp or LONG_AGO):
                     evidence.note_report(report)
+            for holding, _ in self._unclaimed.pop(place, ()):
+                if holding.since >= (meta.creation_timestamp or LONG_AGO):
+                    self._holdings.append((meta.uid, holding))
         if gone:
+            self._gone[place] = evidence, now
             if self._live.get(place) is evidence:
                 del self._live[place]
                 self._leftovers.update(pod.metadata.uid for pod in self._pods.get(place, ()))
@@ -176,19 +192,38 @@ class NotebookTracker:
             self._leftovers.discard(meta.uid)
             if others:
                 self._pods[place] = others
-        self._note_holding(pod, self._live.get(place), gone, now)
-        if evidence := self._live.get(place):
+        evidence = self._live.get(place)
+        if evidence is None and gone:
+            return self._note_end_of_ownerless(pod, place, now)
+        self._note_holding(pod, evidence, gone, now)
+        if evidence:
             self._attach(evidence, place, now, last_state=pod)
         return evidence
 
-    def _note_holding(self, pod: Pod, evidence: Evidence | None, gone: bool, now: datetime) -> None:
+    def _holding_of(self, pod: Pod, gone: bool, now: datetime) -> Holding | None:
         if not (pod.spec.gpus or pod.spec.resource_claims):
-            return
-        product = self._nodes.products.get(pod.spec.node_name)
-        if holding := holding_of(pod, 0, product, gone, now):
+            return None
+        return holding_of(pod, 0, self._nodes.products.get(pod.spec.node_name), gone, now)
+
+    def _note_holding(self, pod: Pod, evidence: Evidence | None, gone: bool, now: datetime) -> None:
+        if holding := self._holding_of(pod, gone, now):
             is_owned = evidence and self._is_its_pod(evidence, pod)
             uid = evidence.notebook.metadata.uid if evidence and is_owned else ""
             self._holdings.append((uid, holding))
+
+    def _note_end_of_ownerless(self, pod: Pod, place: _Place, now: datetime) -> Evidence | None:
+        """Give the pod's GPU time to the Notebook that has gone, or keep it for one to come."""
+        if (holding := self._holding_of(pod, True, now)) is None:
+            return None
+        if place in self._gone:
+            evidence, gone_at = self._gone[place]
+            meta = evidence.notebook.metadata
+            if (meta.creation_timestamp or LONG_AGO) <= holding.since <= gone_at:
+                self._holdings.append((meta.uid, holding))
+                return evidence
+        self._holdings.append(("", holding))
+        self._unclaimed.setdefault(place, []).append((holding, now))
+        return None
 
     def _is_its_pod(self, evidence: Evidence, pod: Pod) -> bool:
         """A pod that is older than the Notebook may be left from an earlier one of that name."""
