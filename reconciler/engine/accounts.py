@@ -57,8 +57,8 @@ class Accounts:
         self._owner_of: dict[str, str] = {}
         # These pods hold GPUs for no object that we know. One may have outlived its object.
         self._ownerless: dict[str, Holding] = {}
-        # These pods were missing from a list, which doesn't say when they went.
-        self._vanished: set[str] = set()
+        # We found these pods missing, so their ends are guesses that give way to anything better.
+        self._guessed: set[str] = set()
         # Another replica has stored these ends for pods that we have yet to see go.
         self._stored_ends: dict[str, datetime] = {}
 
@@ -75,11 +75,11 @@ class Accounts:
             return
         known = account.holdings.get(pod)
         if has_vanished and not (known and known.until):
-            self._vanished.add(pod)
+            self._guessed.add(pod)
             holding = replace(holding, until=self._stored_ends.get(pod, holding.until))
-        elif not holding.until:
-            self._vanished.discard(pod)  # a restore has brought it back
-        if known and known.until and holding.until and known.until < holding.until:
+        elif pod in self._guessed and not has_vanished:
+            self._guessed.remove(pod)
+        elif known and known.until and holding.until and known.until < holding.until:
             holding = replace(holding, until=known.until)  # it had ended before it was removed
         if holding != known:
             self._put(uid, account, holding)
@@ -126,14 +126,14 @@ class Accounts:
         return [
             pod
             for pod, ours in self.by_uid[uid].holdings.items()
-            if ours.amounts and pod not in still_open and (pod in self._vanished or not ours.until)
+            if ours.amounts and pod not in still_open and (pod in self._guessed or not ours.until)
         ]
 
     def recall_ends(self, ends: Mapping[str, datetime]) -> None:
-        """Whoever stored the end of a pod knew more than a list that lacks the pod can tell us."""
+        """Whoever stored the end of a pod knew at least as much as our guess does."""
         for pod in ends.keys() & self._owner_of.keys():
             uid, self._stored_ends[pod] = self._owner_of[pod], ends[pod]
-            if pod in self._vanished:
+            if pod in self._guessed:
                 account = self.by_uid[uid]
                 self._put(uid, account, replace(account.holdings[pod], until=ends[pod]))
 
@@ -155,6 +155,8 @@ class Accounts:
                 continue
             seen = None if account.is_unwatched else self._ownerless.pop(holding.pod_uid, None)
             self._put(uid, account, seen or replace(holding, until=max(end, holding.since)))
+            if not seen:
+                self._guessed.add(holding.pod_uid)
 
     def write_for(self, uid: str) -> AccountWrite:
         account = self.by_uid[uid]
@@ -246,7 +248,7 @@ class Accounts:
     def _forget_pod(self, pod: str) -> None:
         self._owner_of.pop(pod, None)
         self._stored_ends.pop(pod, None)
-        self._vanished.discard(pod)
+        self._guessed.discard(pod)
 
 
 def gpu_seconds(

@@ -176,13 +176,35 @@ async def test_a_new_leader_in_a_quiet_cluster_writes_nothing(connection, db, mo
     assert versions() == before and not successor.engine.accounts.dirty
 
 
+def event(item, seconds, change=Change.SEEN):
+    return [Sighting("test", item["kind"], item, change, at(seconds))], at(seconds)
+
+
+async def test_a_newcomers_guess_at_an_end_gives_way_for_good(connection, db, monkeypatch):
+    monkeypatch.setattr(writing, "utcnow", lambda: at(100))
+    pod = objects.worker(0) | objects.template(gpus=1, nodeName="node-1")
+    witness, newcomer = Process(connection, "default"), Process(connection, "default")
+    for process, item in (
+        (witness, objects.jobset()),
+        (witness, pod),
+        (newcomer, objects.jobset()),
+    ):
+        process.step(*event(item, 1))
+    await witness.lead(at(1), at(1))
+    await witness.write(at(1))
+    witness.step(*event(pod, 20, Change.DELETED))
+    ends = []
+    for process in (newcomer, witness, newcomer):
+        await process.lead(at(10), at(30))
+        await process.write(at(30))
+        ends.append(db.value("SELECT max(ended_at) FROM reconciler.intervals"))
+    assert ends == [at(10), at(20), at(20)]
+
+
 @pytest.mark.parametrize("relists_first", [True, False])
 async def test_a_leader_that_missed_a_pods_end_keeps_the_stored_one(
     relists_first, connection, db, monkeypatch
 ):
-    def event(item, seconds, change=Change.SEEN):
-        return [Sighting("test", item["kind"], item, change, at(seconds))], at(seconds)
-
     monkeypatch.setattr(writing, "utcnow", lambda: at(100))
     pod = objects.worker(0) | objects.template(gpus=1, nodeName="node-1")
     leader, standby = Process(connection, "default"), Process(connection, "default")
@@ -192,8 +214,8 @@ async def test_a_leader_that_missed_a_pods_end_keeps_the_stored_one(
     leader.step(*event(pod, 20, Change.DELETED))
     await leader.write(at(20))
     if not relists_first:
-        await standby.lead(at(30), at(30))
-        await standby.write(at(30))
+        await standby.lead(at(20), at(20))
+        await standby.write(at(20))
     standby.step(*event(pod, 90, Change.VANISHED))
     if relists_first:
         await standby.lead(at(90), at(90))
