@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from reconciler.outputs.notifications import flags, signing, wording
 from reconciler.outputs.notifications.endpoint import retry_after
+from reconciler.outputs.notifications.follower import problem_of
 from reconciler.outputs.notifications.occasions import occasion_of
 from reconciler.sandbox.replay import load_recording
+from reconciler.store.connection import SetupError
 from reconciler.store.webhook_cursor import State
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
@@ -129,3 +131,9 @@ def test_retry_after():
     headers = ["7", "", "soon", "-1", "99999999", "Sun, 06 Nov 1994 08:49:37 GMT"]
     assert list(map(retry_after, headers)) == [7, 0, 0, 0, 3600, 0]
     assert 50 < retry_after(format_datetime(utcnow() + timedelta(minutes=1), usegmt=True)) <= 60
+
+
+def test_a_wrong_password_is_not_put_down_to_a_missing_grant():
+    refused = SetupError("authentication failed; check the user and password in the database URL")
+    assert problem_of(refused).remedy == "check the user and password in the database URL"
+    assert "--grant-write" in problem_of(SetupError("permission denied for table alerts")).remedy

@@ -67,7 +67,7 @@ class Follower(Listener[Any], ABC):
                     seconds = await self.step() if self._sync.may_write else self._stand_by()
             except DatabaseError as error:
                 if failures:  # the first failure may only be an idle connection that was closed
-                    self._status.note_failure((self, "database"), _problem_of(error))
+                    self._status.note_failure((self, "database"), problem_of(error))
                 await asyncio.sleep(RETRY.delay(failures))
                 failures += 1
                 continue
@@ -87,7 +87,10 @@ class Follower(Listener[Any], ABC):
         return IDLE_SECONDS
 
 
-def _problem_of(error: DatabaseError) -> Problem:
+def problem_of(error: DatabaseError) -> Problem:
+    cause, _, subject = str(error).partition("; check ")
+    if subject:  # the error names its own remedy, as for a wrong password
+        return Problem(cause, f"check {subject}")
     if isinstance(error, SetupError):
         return Problem(str(error), "run `reconciler migrate --grant-write ROLE` as the owner")
     return Problem(str(error), "bring the database back")
