@@ -34,6 +34,7 @@ UNION ALL SELECT uid, attempt, excerpt FROM reconciler.failure_logs
 
 ON_RECORD = "on record"
 UNSEEN = "sent to no replica"
+TERMINATING = "sent only while being deleted, when its exit may be the deletion's doing"
 DIED = "sent only to replicas that were killed before they could write it"
 NO_ROW = "lost with the row of a run that came and went"
 LOST = "lost"
@@ -82,7 +83,8 @@ def wrong_history(workload, db):
             steps = history[meta["uid"]]
             phases = [phase for phase, _ in groupby(step[0] for step in steps)]
             if kind == "notebook":  # its pod may be seen to go before it does
-                true = iter([*subject.phases, *["creating", "deleted"] * subject.deleted])
+                ending = ["waiting", "creating", "deleted"] * subject.deleted
+                true = iter([*subject.phases, *ending])
             else:
                 true = iter(["Initializing", *subject.phases, *["Aborted"] * subject.deleted])
             attempts = [step[2] or 0 for step in steps]
@@ -118,7 +120,7 @@ def fates_of_culprits(workload, db, survivors, everyone, patience):
         set(db.tuples("SELECT uid FROM reconciler.jobsets")),
     )
     wrote_at = dict(db.tuples("SELECT who, max(at) FROM audit WHERE kind = 'JobSet' GROUP BY 1"))
-    fates = {fate: [] for fate in (ON_RECORD, UNSEEN, DIED, NO_ROW, LOST)}
+    fates = {fate: [] for fate in (ON_RECORD, UNSEEN, TERMINATING, DIED, NO_ROW, LOST)}
 
     def had_the_chance(replica, *attempt):
         seen_at = replica.shown_at(*attempt)
@@ -130,8 +132,11 @@ def fates_of_culprits(workload, db, survivors, everyone, patience):
             witnesses = [replica for replica in everyone if replica.was_shown(uid, attempt)]
             if (uid, attempt) in recorded:
                 fate = ON_RECORD
+            elif not witnesses:
+                was_sent = any((uid, attempt) in replica.terminating for replica in everyone)
+                fate = TERMINATING if was_sent else UNSEEN
             elif not any(had_the_chance(replica, uid, attempt) for replica in witnesses):
-                fate = DIED if witnesses else UNSEEN
+                fate = DIED
             else:
                 fate = LOST if (uid,) in with_rows else NO_ROW
             sent = [f"{r.name} at {r.shown_at(uid, attempt):%H:%M:%S.%f}" for r in witnesses]

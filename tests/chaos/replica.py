@@ -21,6 +21,8 @@ class Replica(Running):
         self.name = name
         # These are the attempts whose failed pod it was sent, and each run's highest attempt.
         self._culprits, self._attempts = {}, {}
+        # It was sent these attempts' failed pods as they were being deleted.
+        self.terminating = set()
         # By UID, when it was first sent each object, and each pod's end.
         self.first_sent, self.end_sent = {}, {}
         # A replica that was frozen drops its connections unread, and is sent an end again.
@@ -63,6 +65,7 @@ class Replica(Running):
         """A restore has put the run back to this attempt."""
         for later in range(attempt, self._attempts.get(run, 0) + 2):
             self._culprits.pop((run, later), None)
+            self.terminating.discard((run, later))
         if run in self._attempts:
             self._attempts[run] = min(attempt, self._attempts[run])
 
@@ -96,4 +99,7 @@ class Replica(Running):
                 elif status.get("phase") == "Failed":
                     labels = meta["labels"]
                     attempt = labels[JS + "jobset-uid"], int(labels[JS + "restart-attempt"])
-                    self._culprits.setdefault(attempt, now)
+                    if "deletionTimestamp" in meta:
+                        self.terminating.add(attempt)
+                    else:
+                        self._culprits.setdefault(attempt, now)

@@ -228,8 +228,9 @@ class Trial(Faults):
                 break
             time.sleep(0.5)
         self.figures["failed attempts"] = {fate: len(found) for fate, found in fates.items()}
-        for attempt in fates[checks.NO_ROW]:
-            self._say(f"no row for {attempt}")
+        for fate in (checks.TERMINATING, checks.NO_ROW):
+            for attempt in fates[fate]:
+                self._say(f"{attempt}: {fate}")
         return [f"the culprit of {attempt} was lost" for attempt in fates[checks.LOST]]
 
     def _await_gpu_time(self):
