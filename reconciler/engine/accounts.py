@@ -59,6 +59,8 @@ class Accounts:
         self._ownerless: dict[str, Holding] = {}
         # We found these pods missing, so their ends are guesses that give way to anything better.
         self._guessed: set[str] = set()
+        # Of those, we know these only from their open intervals in the database.
+        self._never_seen: set[str] = set()
         # Another replica has stored these ends for pods that we have yet to see go.
         self._stored_ends: dict[str, datetime] = {}
 
@@ -69,6 +71,7 @@ class Accounts:
             self.has_news_of_removed = True
         account = self.open(uid) if uid else None
         self._ownerless.pop(pod, None)
+        self._never_seen.discard(pod)
         if account is None or account.is_unwatched:
             if holding.slices_now:
                 self._ownerless[pod] = holding
@@ -149,6 +152,10 @@ class Accounts:
         if account.activity and not account.is_removed:
             end = _end_of_unseen(account.periods, alive_at)
         account.stored = stored.periods
+        # If a pod that we never saw is no longer stored as open, our guess has nothing to add.
+        closed = self._never_seen.intersection(account.holdings)
+        closed -= {holding.pod_uid for holding in stored.holdings}
+        self._drop((now, uid, pod) for pod in closed)
         account.unwritten = dict.fromkeys(account.holdings)
         for holding in stored.holdings:
             if holding.pod_uid in account.holdings:
@@ -157,6 +164,7 @@ class Accounts:
             self._put(uid, account, seen or replace(holding, until=max(end, holding.since)))
             if not seen:
                 self._guessed.add(holding.pod_uid)
+                self._never_seen.add(holding.pod_uid)
 
     def write_for(self, uid: str) -> AccountWrite:
         account = self.by_uid[uid]
@@ -249,6 +257,7 @@ class Accounts:
         self._owner_of.pop(pod, None)
         self._stored_ends.pop(pod, None)
         self._guessed.discard(pod)
+        self._never_seen.discard(pod)
 
 
 def gpu_seconds(

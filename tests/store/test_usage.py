@@ -180,7 +180,10 @@ def event(item, seconds, change=Change.SEEN):
     return [Sighting("test", item["kind"], item, change, at(seconds))], at(seconds)
 
 
-async def test_a_newcomers_guess_at_an_end_gives_way_for_good(connection, db, monkeypatch):
+@pytest.mark.parametrize(("exit_at", "end"), [(20, at(20)), (0, None)], ids=["later", "at once"])
+async def test_a_newcomers_guess_at_an_end_gives_way_for_good(
+    exit_at, end, connection, db, monkeypatch
+):
     monkeypatch.setattr(writing, "utcnow", lambda: at(100))
     pod = objects.worker(0) | objects.template(gpus=1, nodeName="node-1")
     witness, newcomer = Process(connection, "default"), Process(connection, "default")
@@ -192,13 +195,13 @@ async def test_a_newcomers_guess_at_an_end_gives_way_for_good(connection, db, mo
         process.step(*event(item, 1))
     await witness.lead(at(1), at(1))
     await witness.write(at(1))
-    witness.step(*event(pod, 20, Change.DELETED))
+    witness.step(*event(pod | {"status": objects.crashed(1, exit_at)}, 20, Change.DELETED))
     ends = []
     for process in (newcomer, witness, newcomer):
         await process.lead(at(10), at(30))
-        await process.write(at(30))
+        await process.write(at(0))  # at this time no pod is old enough to be let go
         ends.append(db.value("SELECT max(ended_at) FROM reconciler.intervals"))
-    assert ends == [at(10), at(20), at(20)]
+    assert ends == [at(10), end, end]
 
 
 @pytest.mark.parametrize("relists_first", [True, False])
