@@ -115,9 +115,12 @@ def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding | 
                 ONE, own.name, own.cause, own.error_kind, own.summary, own.excerpt, why
             )
     culprit = _blame(peer, first) if peer and peer.name != first.pod else first
+    ended = _how_it_ended(culprit)
+    if found.scope == UNKNOWN and found.cause == "PeerLost":
+        ended += " after losing a peer, so the fault lies elsewhere"
     culprit = replace(
         culprit,
-        message=quote(_how_it_ended(culprit), _after_a_colon(found.summary)),
+        message=quote(ended, _after_a_colon(found.summary)),
         cause=None if found.cause == "Unknown" else found.cause,
         error_kind=found.error_kind or culprit.error_kind,
     )

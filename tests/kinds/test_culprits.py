@@ -179,6 +179,7 @@ def test_a_quiet_pod_of_another_group_is_not_blamed():
     player = Player(JOBSET, Logs(complaint(), complaint(), log())).see(run)
     player.see(worker(0, died()), worker(1, died()), worker(2, UP, group="board"), seconds=61)
     assert answer(player) == ("unknown", 0, "PeerLost")
+    assert "after losing a peer, so the fault lies elsewhere: " in player.row.message
 
 
 def test_a_line_from_the_future_does_not_end_the_looks_for_silence():
