@@ -12,6 +12,7 @@ run: .venv/run ## Watch the controller work on private servers, and browse its p
 	$(BIN)/reconciler demo $(ARGS)
 
 test: .venv/dev ## Run the tests, on real servers
+	@$(BIN)/python -m compileall -q reconciler # hundreds of processes start, so they share this work
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/dev ## Check style, types and imports
