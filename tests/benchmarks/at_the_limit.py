@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from urllib.parse import urlencode
 
 import msgspec
@@ -132,20 +133,20 @@ def steady(folder, postgres, figures, runs):
     """The changes of the contest with kopf, but with no API server taking most of the machine."""
     print("steady changes")
     with scripted_server(folder, "notebooks", 10_000) as (kubeconfig, play):
-        for _ in range(runs):
+        for name, script in (("steady", "change-0"), ("each with an Event", "stuck")) * runs:
             with fresh_database(postgres) as db, product(folder, kubeconfig, db) as running:
                 wait_for(db, NEWEST_TRANSITION, 10_000)
-                _pace(running, db, play, figures)
+                _pace(running, db, name, partial(play, script), figures)
 
 
-def _pace(running, db, play, figures):
+def _pace(running, db, name, play, figures):
     committed, cpu = commit_times(db), cpu_seconds(running.process.pid)
-    times = json.loads(play("change-0", count=CHANGES, seconds=CHANGES / CHANGES_A_SECOND))
+    times = json.loads(play(count=CHANGES, seconds=CHANGES / CHANGES_A_SECOND))
     sent = {f"notebook-{number:06}": at for number, at in enumerate(times)}
     eventually(lambda: sent.keys() <= committed.keys(), True)
     used = cpu_seconds(running.process.pid) - cpu
-    figures.add("steady: CPU a change, µs", 1e6 * used / CHANGES)
-    figures.add_delays("steady: change to commit", sent, committed)
+    figures.add(f"{name}: CPU a change, µs", 1e6 * used / CHANGES)
+    figures.add_delays(f"{name}: change to commit", sent, committed)
     assert db.value("SELECT count(*) FROM reconciler.notebooks WHERE phase = 'failed'") == CHANGES
 
 

@@ -5,6 +5,7 @@ The scripted server gives the events and the logs, since a real one can't fail 2
 
 import json
 import time
+from contextlib import contextmanager
 
 from tests.benchmarks.at_the_limit import probing, scripted_server
 from tests.benchmarks.failing_runs import culprit_of
@@ -19,17 +20,9 @@ _SCENES = {"a large run": (1, PODS), "many runs": (RUNS, 3)}
 def run(folder, postgres, figures, runs):
     for name, (count, ranks) in [*_SCENES.items()] * runs:
         print(f"fetching the logs of {name}")
-        with (
-            scripted_server(folder, f"failures-of-{ranks}", count) as (kubeconfig, play),
-            fresh_database(postgres) as db,
-            product(folder, kubeconfig, db, "--logs", "--silent-after", "0") as running,
-        ):
-            wait_for(db, "SELECT count(*) FROM reconciler.jobsets WHERE reason = 'Running'", count)
+        with _running(folder, postgres, count, ranks) as (running, db, play):
             pid = running.process.pid
             figures.add(f"{name}: memory before, MiB", peak_mib(pid))
-            exited_at = json.loads(play("first-exit", seconds=2))[-1]
-            [fetched_at, *_] = _all_requests(play)
-            figures.add(f"{name}: from an exit to its fetch, ms", 1000 * (fetched_at - exited_at))
             cpu, began = cpu_seconds(pid), time.time()
             with probing(running, delays := []):
                 play("failure")
@@ -41,6 +34,21 @@ def run(folder, postgres, figures, runs):
             figures.add(f"{name}: log requests", requests)
             figures.add(f"{name}: peak memory, MiB", peak_mib(pid))
             figures.add(f"{name}: slowest probe, ms", 1000 * max(delays))
+        with _running(folder, postgres, count, ranks) as (_, _, play):
+            exited_at = json.loads(play("first-exit", seconds=2))[-1]
+            [fetched_at, *_] = _all_requests(play)
+            figures.add(f"{name}: from an exit to its fetch, ms", 1000 * (fetched_at - exited_at))
+
+
+@contextmanager
+def _running(folder, postgres, count, ranks):
+    with (
+        scripted_server(folder, f"failures-of-{ranks}", count) as (kubeconfig, play),
+        fresh_database(postgres) as db,
+        product(folder, kubeconfig, db, "--logs", "--silent-after", "0") as running,
+    ):
+        wait_for(db, "SELECT count(*) FROM reconciler.jobsets WHERE reason = 'Running'", count)
+        yield running, db, play
 
 
 def _named(culprit):

@@ -31,6 +31,11 @@ def _notebook(number, phase="running", version=1):
     return subjects.as_served(subjects.notebook(number, phase), number, version)
 
 
+def _change(number, phase, version):
+    item = _notebook(number, phase, version)
+    return "MODIFIED", item | {"status": subjects.as_of_now(item["status"])}
+
+
 def _notebooks(count):
     scripts = {}
     if count <= 10_000:
@@ -39,9 +44,8 @@ def _notebooks(count):
         scripts["churn"].append(("MODIFIED", _notebook(0, "failed", 3)))
         for turn in range(CHANGE_ROUNDS):
             phase = ("failed", "running")[turn % 2]
-            scripts[f"change-{turn}"] = [
-                ("MODIFIED", _notebook(n, phase, 4 + turn)) for n in range(count)
-            ]
+            scripts[f"change-{turn}"] = [_change(n, phase, 4 + turn) for n in range(count)]
+        scripts["stuck"] = [("MODIFIED", _notebook(n, "failed", 4)) for n in range(count)]
     return map(_notebook, range(count)), scripts
 
 
