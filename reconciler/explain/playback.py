@@ -87,8 +87,8 @@ class Playback:
                 self._judge(uid, due)
 
     def observe(self, sightings: Iterable[Sighting], now: datetime) -> None:
-        events = [event for sighting in sightings for event in self._events_of(sighting)]
-        # A snapshot is taken in watch by watch, owners first, as `run` lists them.
+        events = [event for sighting in sightings for event in self.events_of(sighting)]
+        # A snapshot is taken in watch by watch, so that the order of a file makes no difference.
         for slot, engine, change, item in sorted(events, key=lambda event: event[0]):
             uids = engine.observe(engine.watches[slot].name, change, item, now)
             for uid in uids:
@@ -138,7 +138,7 @@ class Playback:
             items.append(item)
         return items
 
-    def _events_of(self, sighting: Sighting) -> Iterator[tuple[int, Engine[Any], Change, Object]]:
+    def events_of(self, sighting: Sighting) -> Iterator[tuple[int, Engine[Any], Change, Object]]:
         """Yield the event that each watch would have brought, with the watch's position."""
         decoded: dict[type[Object], Object] = {}
         for engine in self.engines.values():

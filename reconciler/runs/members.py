@@ -171,7 +171,7 @@ class Members:
         return found if found and found.at >= max(self.newest, since) else None
 
     def _note(self, meta: Identity, gone: bool) -> None:
-        self.oldest = self.oldest or meta.creation_timestamp
+        self.oldest = min(filter(None, (self.oldest, meta.creation_timestamp)), default=None)
         self.newest = max(self.newest, meta.creation_timestamp or LONG_AGO)
         if gone:
             self._reports.pop(meta.uid, None)

@@ -37,6 +37,8 @@ class RunTracker:
         self._live: dict[_Place, Evidence] = {}
         # Pods and Jobs whose run we haven't seen wait here, by its UID or else by its name.
         self._unclaimed: dict[_Place, Evidence] = {}
+        # These name a run that we haven't seen, but may be left from an earlier run of that name.
+        self._doubtful: dict[_Place, dict[str, Pod | MemberJob]] = {}
         # The evidence that each pod and Job belongs to, by the pod's or the Job's UID.
         self._owner_of: dict[str, Evidence] = {}
         # The UIDs of the runs that each other job has made, by that job's UID.
@@ -176,6 +178,8 @@ class RunTracker:
             self._live[place] = evidence
         elif self._live.get(place) is evidence:
             del self._live[place]
+        for member in self._doubtful.pop(place, {}).values():
+            self._observe_member(member, False, now)
         return evidence
 
     def _observe_member(
@@ -187,6 +191,8 @@ class RunTracker:
         evidence = (known or self._owner(meta, place, now)) if place else None
         if isinstance(item, Pod):
             self._note_holding(item, evidence, gone, now, place)
+        if place and (self._doubtful or not evidence):
+            self._note_doubt(item, place.owner_name, is_doubtful=not (evidence or gone))
         if not (place and evidence):
             return ()
         if isinstance(item, Pod):
@@ -198,6 +204,16 @@ class RunTracker:
             self._owner_of[meta.uid] = evidence
             self._take_early_reports(evidence, meta, now)
         return (evidence,)
+
+    def _note_doubt(self, member: Pod | MemberJob, run_name: str, *, is_doubtful: bool) -> None:
+        meta = member.metadata
+        place = meta.namespace, run_name
+        waiting = self._doubtful.pop(place, {})
+        waiting.pop(meta.uid, None)
+        if is_doubtful and meta.deletion_timestamp and place not in self._live:
+            waiting[meta.uid] = member
+        if waiting:
+            self._doubtful[place] = waiting
 
     def _observe_event(self, event: Event, now: datetime) -> Iterable[Evidence]:
         if (report := report_of(event, now)) is None:
@@ -260,9 +276,19 @@ class RunTracker:
 
     def _adopt_by_name(self, meta: Identity) -> Evidence | None:
         """Members that are older than the run were left by an earlier run of the same name."""
-        found = self._unclaimed.pop((meta.namespace, meta.name), None)
-        born = meta.creation_timestamp or LONG_AGO
-        return found if found and (found.members.oldest or born) >= born else None
+        place, born = (meta.namespace, meta.name), meta.creation_timestamp or LONG_AGO
+        found = self._unclaimed.pop(place, None)
+        if found is None or (found.members.oldest or born) >= born:
+            return found
+        members = found.members.jobs | found.members.pods
+        for uid, member in members.items():  # each is taken in again, once the run is known
+            self._doubtful.setdefault(place, {})[uid] = member
+            del self._owner_of[uid]
+            if isinstance(member, Pod):
+                self._shared.nodes.note_pod(member.spec.node_name, uid, True)
+            for report in found.members.reports_of(uid).values():
+                self._early.add(meta.namespace, uid, report)
+        return None
 
     def _owner(self, meta: Identity, place: Placement, now: datetime) -> Evidence | None:
         uid, name = place.owner_uid, place.owner_name

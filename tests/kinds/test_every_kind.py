@@ -1,5 +1,6 @@
 """What must hold for every entry of KINDS. A kind joins by having recordings under its name."""
 
+import copy
 import random
 from datetime import timedelta
 
@@ -7,6 +8,7 @@ import pytest
 
 from reconciler.explain.playback import Playback
 from reconciler.kinds import KINDS
+from reconciler.model.objects import Change
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
 from tests.chart.helm import every
@@ -107,6 +109,50 @@ def test_a_restart_after_any_event_changes_no_verdict_and_loses_no_cause(kind, n
     assert outcomes(player, end) == outcomes(played(kind, events), end)
     writes = player.writes
     assert player.restart().writes == writes
+
+
+def listed(kind, events, now, order):
+    """Return the verdicts of a new process whose lists come in this order of their watches."""
+    playback = Playback([kind], Settings())
+    engine = playback.engines[kind.name]
+    heard = [each for event in events for each in playback.events_of(event)]
+    for slot, _, change, item in sorted(heard, key=lambda each: order(each[0])):
+        engine.observe(engine.watches[slot].name, change, item, now)
+    for uid in engine.versions:
+        engine.judge(uid, now)
+    rows = (entry.record.row for entry in engine.buffer.entries.values())
+    return {row.uid: (outcome(row), row.message, row.gpus_held) for row in rows}
+
+
+@each_recording
+def test_the_verdict_is_the_same_when_the_objects_are_listed_after_their_evidence(kind, name):
+    cluster = {}
+    for count, event in enumerate(events_of(lines_for(kind, name))):
+        cluster[uid := event.value["metadata"]["uid"]] = event
+        if event.change is not Change.SEEN:
+            del cluster[uid]
+        if count % 9 == 0:
+            scene = kind, cluster.values(), event.time + SETTLING
+            assert listed(*scene, lambda slot: -slot) == listed(*scene, lambda slot: slot), count
+
+
+@pytest.mark.parametrize("leftovers_come_first", [True, False])
+def test_a_trainjob_that_is_listed_last_gets_its_own_pods_and_not_an_earlier_ones(
+    leftovers_come_first,
+):
+    kind = next(kind for kind in KINDS if kind.name == "trainjob")
+    player = Player(kind)
+    for event in events_of(lines_for(kind, "trainjob/deadline")):
+        if player.take(event).rows and player.row.details.pods_running == 2:
+            break
+    own = list(player.cluster.values())
+    leftover = copy.deepcopy(next(each for each in own if each.kind == "Pod"))
+    leftover.value["metadata"] |= {"uid": "old", "creationTimestamp": "2020-01-01T00:00:00Z"}
+    leftover.value["metadata"]["labels"]["jobset.sigs.k8s.io/jobset-uid"] = "an earlier JobSet"
+    both = [leftover, *own] if leftovers_come_first else [*own, leftover]
+    expected = listed(kind, own, player.now, lambda slot: slot)
+    assert [held for *_, held in expected.values()] == [2]
+    assert listed(kind, both, player.now, lambda slot: -slot) == expected
 
 
 @each_recording
