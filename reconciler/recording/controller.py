@@ -148,7 +148,7 @@ class KindController(Generic[D]):
         self.engine.tracker.expire(utcnow())
         for uid in self.engine.removals:
             self._queue.add(uid)
-        self.sync.beat_soon()
+        self.sync.note_listed()
         await self._watches.complete(self._judge_all)
 
     async def _wait_for_rows_without_a_crd(self) -> None:
@@ -157,6 +157,7 @@ class KindController(Generic[D]):
         while True:
             await asyncio.sleep(_GONE_POLL_SECONDS)
             if self._own.gone:
+                self.sync.has_waited_for_crd = True
                 with suppress(DatabaseError):
                     async with self.sync.store.connection:
                         count, _ = await self.sync.store.sum_live()

@@ -28,6 +28,8 @@ COMMIT_PAUSE_SECONDS = 0.02
 # Another process that has taken our scope keeps it until it has missed a heartbeat.
 _RIVAL_PATIENCE = timedelta(seconds=1.5 * HEARTBEAT_SECONDS)
 _RIVAL_POLL_SECONDS = 2
+# This much of the first list counts as watched time. A list that took longer was failing.
+_FIRST_LIST_SECONDS = 45
 
 
 class DatabaseSync(Generic[D]):
@@ -67,8 +69,10 @@ class DatabaseSync(Generic[D]):
         self._committer = Committer(engine.kind.name, engine.buffer, store, listeners, metrics)
         self._accounts = AccountWriter(engine, store, in_contact)
         # When our watches last came into contact. It is None while they are out of it.
-        self._watching_since: float | None = self._loop.time()
-        self._has_been_in_contact = False
+        self._watching_since: float | None = None
+        self._started_at = self._loop.time()
+        # The kind's CRD was missing at first, so there was nothing to miss until the first list.
+        self.has_waited_for_crd = False
         self._log = log.bind(controller=engine.kind.name)
         store.connection.on_lost = self.wake
         database.on_replaced.append(self._note_replaced)
@@ -92,7 +96,10 @@ class DatabaseSync(Generic[D]):
     def wake(self) -> None:
         self._wake.set()
 
-    def beat_soon(self) -> None:
+    def note_listed(self) -> None:
+        """The first list is complete, so the rows are current and a heartbeat can say so."""
+        earliest = 0 if self.has_waited_for_crd else self._loop.time() - _FIRST_LIST_SECONDS
+        self._watching_since = max(self._started_at, earliest)
         self._heartbeat_at = 0
         self.wake()
 
@@ -109,8 +116,8 @@ class DatabaseSync(Generic[D]):
                 return
 
     async def sign_off(self) -> None:
-        """Say that we have stopped. This has its own connection, as ours may be in use."""
-        if self.may_write and self._database.is_up:
+        """Say that we have watched until now. This has its own connection: ours may be in use."""
+        if self.may_write and self._database.is_up and self._in_contact():
             with suppress(DatabaseError):
                 async with Connection(self._database.url) as connection:
                     await self.store.sign_off(connection)
@@ -242,11 +249,10 @@ class DatabaseSync(Generic[D]):
             self._rejudge(uid)
         self._committer.rejected &= self._buffer.entries.keys()
         if not self._in_contact():
-            if self._has_been_in_contact:  # a first list that is under way leaves no gap
-                self._watching_since = None
+            self._watching_since = None
             return True
-        self._has_been_in_contact = True
-        self._watching_since = self._watching_since or self._loop.time()
+        if self._watching_since is None:
+            self._watching_since = self._loop.time()
         watching_for = timedelta(seconds=self._loop.time() - self._watching_since)
         if not await self.store.heartbeat(watching_for):
             return False

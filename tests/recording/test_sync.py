@@ -3,6 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from reconciler.engine.core import Engine
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.kinds.notebook.model import Notebook
@@ -43,7 +45,7 @@ class MemoryStore:
         self.connection = MemoryConnection()
         self.rows, self.history, self.batches = {}, [], []
         self.heartbeats = 0
-        self.down = self.loses_next_answer = self.rival = False
+        self.down = self.loses_next_answer = self.rival = self.has_signed_off = False
         self.refused = set()
 
     def _check(self):
@@ -60,7 +62,11 @@ class MemoryStore:
     async def heartbeat(self, watching_for):
         self._check()
         self.heartbeats += 1
+        self.watching_for = watching_for.total_seconds()
         return True
+
+    async def sign_off(self, connection):
+        self.has_signed_off = True
 
     async def is_tended(self, within):
         return self.rival
@@ -113,7 +119,7 @@ class Commits(Listener):
         self.names.append(row.name)
 
 
-def with_sync(test):
+def with_sync(test, in_contact=True):
     """Give a test a running sync. Its sleeps pass on virtual time."""
 
     async def main():
@@ -121,8 +127,9 @@ def with_sync(test):
         database = Database(parse_url("postgresql://unused/unused"), metrics)
         database.prepared.set()
         scene = SimpleNamespace(
-            store=MemoryStore(), leadership=SwitchedLeadership(), commits=Commits(), in_contact=True
+            store=MemoryStore(), leadership=SwitchedLeadership(), commits=Commits()
         )
+        scene.in_contact = in_contact
 
         def judge(uid):
             engine.judge(uid, utcnow())
@@ -213,6 +220,37 @@ async def test_there_is_no_heartbeat_while_the_watches_are_out_of_contact(scene)
     scene.in_contact = False
     await asyncio.sleep(10 * HEARTBEAT_SECONDS)
     assert scene.store.heartbeats == 3
+
+
+@pytest.mark.parametrize(
+    ("listing", "had_crd", "forbidden", "watched"),
+    [(10, True, 0, 10), (3600, True, 0, 45), (3600, False, 0, 3600), (10, True, 3600, 0)],
+)
+def test_a_start_that_kept_failing_is_not_time_that_was_watched(
+    listing, had_crd, forbidden, watched
+):
+    async def start_slowly(scene):
+        scene.sync.has_waited_for_crd = not had_crd
+        await asyncio.sleep(listing)
+        scene.sync.note_listed()
+        if forbidden:  # one of several namespaces
+            await asyncio.sleep(forbidden)
+        scene.in_contact = True
+        while not scene.store.heartbeats:
+            await asyncio.sleep(0.5)
+        assert scene.store.watching_for == pytest.approx(watched, abs=0.1)
+
+    with_sync(start_slowly, in_contact=False)()
+
+
+@pytest.mark.parametrize("in_contact", [True, False])
+def test_a_process_that_stops_says_that_it_watched_until_then_only_if_it_did(in_contact):
+    async def stop(scene):
+        await asyncio.sleep(1)
+        await scene.sync.sign_off()
+        assert scene.store.has_signed_off == in_contact
+
+    with_sync(stop, in_contact)()
 
 
 @with_sync
