@@ -91,6 +91,10 @@ def test_the_output_is_real(command, shown, tmp_path):
     assert_shows(shown, OUTPUTS[command](tmp_path))
 
 
+def test_the_last_failure_has_the_same_cause_as_the_headline(tmp_path):
+    assert "\nLast failure: Exception at " in with_logs(tmp_path)
+
+
 def test_the_production_guides_job_and_values_are_accepted(helm, api, namespace):
     job, values = map(yaml.safe_load, examples("production", "yaml"))
     api.patch(api.get(f"/api/v1/namespaces/{namespace}"), {"metadata": {"labels": RESTRICTED}})

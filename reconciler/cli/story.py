@@ -71,8 +71,11 @@ def _facts(item: ViewRow, now: datetime) -> Iterator[tuple[str, object]]:
     yield "GPUs", item["gpus"]
     yield "GPUs held", item.get("gpus_held") and number(item["gpus_held"])
     yield from _presentation(item).facts(item)
-    failed_at = item["last_failure_at"]
-    yield "Last failure", failed_at and f"{item['last_failure_reason']} at {when(failed_at)}"
+    failed_at, word = item["last_failure_at"], item["last_failure_reason"]
+    for failure in (item.get("failures") or [])[-1:]:
+        if failure["failed_at"] == failed_at:  # a log may have given a finer word for it
+            word = failure["cause"]
+    yield "Last failure", failed_at and f"{word} at {when(failed_at)}"
 
 
 def _timeline(item: ViewRow, now: datetime, whole: bool) -> list[str]:
