@@ -43,7 +43,7 @@ def judge(stays, db, everyone, patience):
     for stay in stays.values():
         own = by_pod[stay.uid]
         end_was_seen = any(saw_its_end_and_wrote(replica, stay) for replica in everyone)
-        latest = max(r.end_sent.get(stay.uid, stay.since) for r in everyone) + patience
+        latest = max(r.end_last_sent.get(stay.uid, stay.since) for r in everyone) + patience
         if problem := _problem_of(stay, own, latest if end_was_seen else None):
             sent = {
                 replica.name: [
@@ -80,7 +80,7 @@ def _problem_of(stay, own, latest_end):
     if bool(end) != bool(stay.until):
         return f"ends at {_clock(end)}" if end else "is still open"
     if end and latest_end and not stay.undone:
-        is_right = end == stay.until if stay.crashed else stay.until <= end <= latest_end
+        is_right = end == stay.until if stay.exited_at else stay.until <= end <= latest_end
         return None if is_right else f"ends at {_clock(end)}"
     return None
 
