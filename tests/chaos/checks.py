@@ -34,6 +34,7 @@ UNION ALL SELECT uid, attempt, excerpt FROM reconciler.failure_logs
 
 ON_RECORD = "on record"
 UNSEEN = "sent to no replica"
+UNREACHED = "sent only to replicas that never saw its run reach that attempt"
 TERMINATING = "sent only while being deleted, when its exit may be the deletion's doing"
 DIED = "sent only to replicas that were killed before they could write it"
 NO_ROW = "lost with the row of a run that came and went"
@@ -120,7 +121,7 @@ def fates_of_culprits(workload, db, survivors, everyone, patience):
         set(db.tuples("SELECT uid FROM reconciler.jobsets")),
     )
     wrote_at = dict(db.tuples("SELECT who, max(at) FROM audit WHERE kind = 'JobSet' GROUP BY 1"))
-    fates = {fate: [] for fate in (ON_RECORD, UNSEEN, TERMINATING, DIED, NO_ROW, LOST)}
+    fates = {fate: [] for fate in (ON_RECORD, UNSEEN, UNREACHED, TERMINATING, DIED, NO_ROW, LOST)}
 
     def had_the_chance(replica, *attempt):
         seen_at = replica.shown_at(*attempt)
@@ -132,6 +133,8 @@ def fates_of_culprits(workload, db, survivors, everyone, patience):
             witnesses = [replica for replica in everyone if replica.was_shown(uid, attempt)]
             if (uid, attempt) in recorded:
                 fate = ON_RECORD
+            elif not witnesses and any(replica.was_sent(uid, attempt) for replica in everyone):
+                fate = UNREACHED
             elif not witnesses:
                 was_sent = any((uid, attempt) in replica.terminating for replica in everyone)
                 fate = TERMINATING if was_sent else UNSEEN

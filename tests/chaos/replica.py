@@ -58,6 +58,9 @@ class Replica(Running):
         """Anyone can label a pod, so it counts only once its run is seen to reach its attempt."""
         return (run, attempt) in self._culprits and self._attempts.get(run, -1) >= attempt
 
+    def was_sent(self, run, attempt):
+        return (run, attempt) in self._culprits
+
     def shown_at(self, run, attempt):
         return self._culprits[run, attempt]
 
