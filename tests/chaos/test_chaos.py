@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos import audit
+from tests.chaos import audit, checks
 from tests.chaos.faults import FAULTS
 from tests.chaos.trial import Trial
 
@@ -17,15 +17,25 @@ def test_all_comes_right_after_each_kind_of_fault():
     assert Trial(1, ["quick"]).run([fault for fault in FAULTS if fault not in _SLOW]) == []
 
 
-@pytest.mark.parametrize(
-    ("change", "faults", "words"),
-    [
-        ("no-fencing", ["delay_write"] * 3, "deposed leader"),
-        ("no-relist", ["restart_api"], "its row"),
-    ],
-)
-def test_the_check_catches_a_build_without_a_safeguard(change, faults, words):
-    assert [problem for problem in Trial(1, ["quick", change]).run(faults) if words in problem]
+def test_the_check_catches_a_build_that_does_not_relist():
+    problems = Trial(1, ["quick", "no-relist"]).run(["restart_api"])
+    assert [problem for problem in problems if "its row" in problem]
+
+
+def test_the_check_catches_a_build_without_the_fence():
+    trial = Trial(1, ["quick", "no-fencing"])
+
+    def shows_it(problems):
+        return any("deposed leader" in problem for problem in problems)
+
+    def faults():
+        """The write that is held back may hold no transition, so it can take several."""
+        for _ in range(12):
+            yield "delay_write"
+            if shows_it(checks.deposed_writes(trial.db, [])):
+                return
+
+    assert shows_it(trial.run(faults()))
 
 
 def write(who, code=200, resource="operators", based_on="7"):
