@@ -96,5 +96,5 @@ SELECT * FROM (
           WHERE has_live_rows AND last_seen_at < now() - $5::interval) AS all_gaps
     WHERE cluster = coalesce($3, cluster) AND coalesce(kind = ANY($4::text[]), true)
         AND kind <> 'ClusterExtension') AS clipped
-WHERE since < until ORDER BY cluster, since, until
+WHERE until - since >= interval '1 s' ORDER BY cluster, since, until
 """
