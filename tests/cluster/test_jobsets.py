@@ -30,6 +30,10 @@ def test_a_root_cause_survives_an_outage_and_a_restart(new_postgres, start, api,
         postgres.stop(crash=True)
         api.set_status(victim, crashed(137, reason="OOMKilled"))
         api.delete(victim)
+        # If the restart were heard first, a second Event would add the culprit.
+        eventually(
+            lambda: [each["reason"] for each in running.logs("transition")][-1:], ["Restarting"]
+        )
         api.set_status(run, RESTARTED)
         eventually(lambda: events(api, namespace), ["Restarting"])
         eventually(lambda: running.metric("reconciler_database_up"), 0)

@@ -71,8 +71,9 @@ def test_recordings(launch, cluster, api, db, namespace):
     never = spaces["pytorchjob/never"]
     assert running.metric("reconciler_pytorchjobs", namespace=never, phase="RetryableFailure") == 1
     events = f"/api/v1/namespaces/{never}/events?fieldSelector=reportingComponent=reconciler"
+    # If the job's stream is ahead of the pods', a second Event adds the culprit to the first.
     eventually(
-        lambda: [e["involvedObject"]["kind"] for e in api.get(events)["items"]], [told["kind"]]
+        lambda: {e["involvedObject"]["kind"] for e in api.get(events)["items"]}, {told["kind"]}
     )
 
 

@@ -187,6 +187,7 @@ def test_a_name_that_another_package_holds_is_never_adopted(olm):
     olm.report(name, 3)
     olm.start()
     olm.create(name, version="1.0.0")
+    olm.expect(name, "True", kind="Resolved")
     status = olm.expect(name, "False", "installs another package, direct")
     assert "adopt" not in status["conditions"][1]["message"]
     annotated = olm.api.patch(
