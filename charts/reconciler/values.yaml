@@ -168,10 +168,11 @@ extraVolumeMounts: []
 
 # One leads; the others keep warm caches.
 replicaCount: 2
-# No CPU limit: throttling during the first list would only delay readiness.
+# The requests fit 10,000 Notebooks or pods, and the limit a platform of 60,000 pods; see
+# docs/performance.md. There is no CPU limit, since throttling would only delay the first sync.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 512Mi}
+  limits: {memory: 768Mi}
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
