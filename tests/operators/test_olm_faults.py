@@ -194,7 +194,13 @@ def test_a_name_that_another_package_holds_is_never_adopted(olm):
         olm.owned(name), {"metadata": {"annotations": {"reconciler/adopt": "true"}}}
     )
     olm.api.set_status(olm.operator(name), {"installedBundleVersion": "1.0.0"})
-    eventually(lambda: olm.operator(name)["status"], status)
+
+    def untimed(status):
+        """The conditions that we have just wiped come back with a new time."""
+        conditions = [each | {"lastTransitionTime": None} for each in status.get("conditions", ())]
+        return status | {"conditions": conditions}
+
+    eventually(lambda: untimed(olm.operator(name)["status"]), untimed(status))
     assert (olm.owned(name), olm.work()["errors"]) == (annotated, 0)
 
 
