@@ -12,6 +12,8 @@ from reconciler.util.times import plausible
 
 # When a stop or a deletion removes a pod, we may hear of it this much later on its own stream.
 STREAM_SKEW = timedelta(seconds=3)
+# What a pod has told waits for its owner for longer than a dead watch can go unnoticed.
+UNCLAIMED_FOR = timedelta(minutes=5)
 
 
 def text_field(name: str) -> str:

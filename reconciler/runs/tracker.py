@@ -1,7 +1,7 @@
 """Finds the runs that each event is about, and hands the event to their evidence."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from reconciler.model.kinds import IsVisible, Judgement
@@ -11,7 +11,7 @@ from reconciler.model.rows import Row
 from reconciler.model.usage import Activity, Holding
 from reconciler.pods.events import EarlyReports, Event, report_of
 from reconciler.pods.holdings import holding_of
-from reconciler.pods.model import Pod
+from reconciler.pods.model import UNCLAIMED_FOR, Pod
 from reconciler.pods.nodes import Node
 from reconciler.runs import rows, rules
 from reconciler.runs.activity import activity_of
@@ -25,9 +25,6 @@ from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO, soonest
 
 _Place = tuple[str, str]  # a namespace, and a run's name or UID
-
-# Evidence waits for its run for longer than a dead watch on runs can go unnoticed.
-_UNCLAIMED_FOR = timedelta(minutes=5)
 
 
 class RunTracker:
@@ -130,7 +127,7 @@ class RunTracker:
             if evidence.inquiry.incidents:
                 evidence.inquiry.expire(now)
         for place, evidence in list(self._unclaimed.items()):
-            if not evidence.members and now - evidence.heard_at > _UNCLAIMED_FOR:
+            if not evidence.members and now - evidence.heard_at > UNCLAIMED_FOR:
                 del self._unclaimed[place]
 
     def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:

@@ -33,6 +33,7 @@ from tests.benchmarks.measuring import (
     product,
     wait_for,
 )
+from tests.support.kubeconfig import write_kubeconfig
 from tests.support.waiting import eventually
 
 
@@ -42,13 +43,7 @@ def scripted_server(folder, kind, count):
     command = [sys.executable, "-m", "tests.benchmarks.scripted_api", str(port), kind, str(count)]
     server = Server(command, folder / f"scripted-{port}.log", cwd=ROOT)
     server.wait_until(lambda: "ready" in server.log.read_text())
-    config = {
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-    }
-    kubeconfig = folder / f"scripted-{port}"
-    kubeconfig.write_text(json.dumps(config))
+    kubeconfig = write_kubeconfig(folder / f"scripted-{port}", port)
 
     def play(script, **options):
         connection = http.client.HTTPConnection("127.0.0.1", port)

@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests.support import objects
+from tests.support.kubeconfig import write_kubeconfig
 from tests.support.objects import READY, copied, exited
 from tests.support.waiting import eventually
 
@@ -57,14 +58,7 @@ class PagedApi(BaseHTTPRequestHandler):
 def paged(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), PagedApi) as server:
         server.may_go_on, server.ended = threading.Event(), threading.Event()
-        server.kubeconfig = tmp_path / "kubeconfig"
-        cluster = {"server": f"http://127.0.0.1:{server.server_port}"}
-        config = {
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-            "clusters": [{"name": "c", "cluster": cluster}],
-        }
-        server.kubeconfig.write_text(json.dumps(config))
+        server.kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server.server_port)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.may_go_on.set()

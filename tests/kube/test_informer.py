@@ -21,6 +21,7 @@ from reconciler.telemetry.metrics import Metrics
 from reconciler.util.backoff import Backoff
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
+from tests.support.kubeconfig import write_kubeconfig
 from tests.support.waiting import soon
 
 THINGS = Resource("example.com/v1", "Thing", "things", LabelledObject, "team")
@@ -121,12 +122,7 @@ async def scene(tmp_path, monkeypatch):
     for path in ("/apis", "/apis/example.com/v2"):
         application.router.add_get(path, scene.discover)
     async with TestServer(application, host="127.0.0.1") as server:
-        config = {
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.port}"}}],
-        }
-        (tmp_path / "config").write_text(json.dumps(config))
+        write_kubeconfig(tmp_path / "config", server.port)
         async with Client(str(tmp_path / "config"), None, scene.metrics) as client:
             with structlog.testing.capture_logs() as scene.logs:
                 scene.client = client

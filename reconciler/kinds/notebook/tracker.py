@@ -1,7 +1,7 @@
 """Sorts Notebooks, Pods and Events into evidence, and turns verdicts into rows."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from reconciler.kinds.notebook import rows, rules
 from reconciler.kinds.notebook.activity import activity_of
@@ -15,15 +15,13 @@ from reconciler.model.usage import Activity, Holding
 from reconciler.pods import crash_loops, events
 from reconciler.pods.events import POD_PROGRESS, WARNINGS, EarlyReports, Event
 from reconciler.pods.holdings import holding_of
-from reconciler.pods.model import Pod
+from reconciler.pods.model import UNCLAIMED_FOR, Pod
 from reconciler.pods.nodes import NODES, Node, Nodes
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO
 
 _Place = tuple[str, str]  # a namespace, and a Notebook's name
 
-# A pod's GPU time waits for its Notebook for longer than a dead watch can go unnoticed.
-_UNCLAIMED_FOR = timedelta(minutes=5)
 
 WATCHES = (
     Watch("notebooks", Resource("kubeflow.org/v1", "Notebook", "notebooks", Notebook)),
@@ -134,10 +132,10 @@ class NotebookTracker:
         return ()
 
     def expire(self, now: datetime) -> None:
-        """Early pods are dropped when the cluster drops them, and early Events are bounded."""
+        """Early pods go when the cluster drops them, so only their GPU time has to expire."""
         self._early.note_all_listed()
         for place, waiting in list(self._unclaimed.items()):
-            waiting[:] = (each for each in waiting if now - each[1] < _UNCLAIMED_FOR)
+            waiting[:] = (each for each in waiting if now - each[1] < UNCLAIMED_FOR)
             if not waiting:
                 del self._unclaimed[place]
 
