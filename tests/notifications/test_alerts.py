@@ -90,7 +90,9 @@ def test_alerts_are_routed_and_resolved_across_a_restart(start, scene, api, aler
     running = start(*flags)
     run = scene.create(jobset(labels={"team": "vision"}))
     scene.create(worker(2, crashed(137, reason="OOMKilled"), of=run, name="train-workers-0-2"))
-    [alert] = eventually(alertmanager.alerts)
+    # Until its pod is heard of, the run is stuck, which is an alert too.
+    eventually(alertmanager.firing, [("train", "WorkloadFailed", "OOMKilled")])
+    [alert] = alertmanager.alerts()
     alert = json.loads(json.dumps(alert).replace(scene.namespace, "research"))
     shown = json.loads(examples("notifications", "json")[0])
     assert {key: alert[key] for key in shown} == shown
