@@ -189,13 +189,13 @@ class Connection:
             return LockedError(text)
         # PgBouncer reports a wrong password as a protocol violation.
         if state.startswith("28") or "authentication failed" in text:
-            return SetupError(f"{text}; check the user and password in the database URL")
+            return SetupError(text, "check the user and password in the database URL")
         if state.startswith(_SETUP_FAULTS):
             return SetupError(text)
         if isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in text:
-            return SetupError(f"{text}; check sslmode, sslrootcert and the host name")
+            return SetupError(text, "check sslmode, sslrootcert and the host name")
         if self._open is None and isinstance(error, ValueError | OverflowError):
-            return SetupError(f"{text}; check the database URL")
+            return SetupError(text, "check the database URL")
         return UnavailableError(text)
 
 

@@ -134,6 +134,6 @@ def test_retry_after():
 
 
 def test_a_wrong_password_is_not_put_down_to_a_missing_grant():
-    refused = SetupError("authentication failed; check the user and password in the database URL")
+    refused = SetupError("authentication failed", "check the user and password in the database URL")
     assert problem_of(refused).remedy == "check the user and password in the database URL"
     assert "--grant-write" in problem_of(SetupError("permission denied for table alerts")).remedy

@@ -88,9 +88,8 @@ class Follower(Listener[Any], ABC):
 
 
 def problem_of(error: DatabaseError) -> Problem:
-    cause, _, subject = str(error).partition("; check ")
-    if subject:  # the error names its own remedy, as for a wrong password
-        return Problem(cause, f"check {subject}")
+    if error.remedy:
+        return Problem(error.cause, error.remedy)
     if isinstance(error, SetupError):
-        return Problem(str(error), "run `reconciler migrate --grant-write ROLE` as the owner")
-    return Problem(str(error), "bring the database back")
+        return Problem(error.cause, "run `reconciler migrate --grant-write ROLE` as the owner")
+    return Problem(error.cause, "bring the database back")

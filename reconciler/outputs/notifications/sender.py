@@ -67,8 +67,7 @@ class WebhookSender(Follower):
             # The file is read anew each time, so that a key can be rotated without a restart.
             keys = signing.read_keys(self._secret_file) if self._secret_file else []
         except ReconcilerError as error:
-            cause, _, remedy = str(error).partition("; ")
-            self._status.note_failure(self, Problem(cause, remedy))
+            self._status.note_failure(self, Problem(error.cause, error.remedy))
             return 1
         due = [each for each in upcoming if each.due_in <= 0]
         problems = await asyncio.gather(*(self._post(each, keys) for each in due))

@@ -18,18 +18,19 @@ def read_keys(file: Path) -> list[bytes]:
         with file.open(encoding="utf-8-sig") as opened:
             text = opened.read(_MOST_CHARACTERS + 1)
         if len(text) > _MOST_CHARACTERS:
-            raise ReconcilerError(f"--webhook-secret-file is too long to be a key; {_REMEDY}")
+            raise ReconcilerError("--webhook-secret-file is too long to be a key", _REMEDY)
         keys = [base64.b64decode(w.removeprefix("whsec_"), validate=True) for w in text.split()]
     except OSError as error:
         raise ReconcilerError(
-            f"can't read --webhook-secret-file: {error.strerror}; give the path of a readable file"
+            f"can't read --webhook-secret-file: {error.strerror}",
+            "give the path of a readable file",
         ) from None
     except ValueError:
         raise ReconcilerError(
-            f"--webhook-secret-file must hold `whsec_` and a key in base64, as UTF-8; {_REMEDY}"
+            "--webhook-secret-file must hold `whsec_` and a key in base64, as UTF-8", _REMEDY
         ) from None
     if not (keys and all(keys)):
-        raise ReconcilerError(f"--webhook-secret-file holds no key; {_REMEDY}")
+        raise ReconcilerError("--webhook-secret-file holds no key", _REMEDY)
     return keys
 
 
