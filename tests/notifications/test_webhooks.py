@@ -5,6 +5,7 @@ import hmac
 import json
 import threading
 
+from reconciler.outputs.notifications.sender import MOST_AT_ONCE
 from reconciler.sandbox.kubelet import Kubelet
 from reconciler.util.times import utcnow
 from tests.support.logs import complaint, log, own_error
@@ -131,6 +132,27 @@ def test_kill_9_between_a_commit_and_its_delivery_loses_nothing(start, scene, ap
     failures = db.tuples("SELECT id FROM reconciler.transitions WHERE phase = 'failed' ORDER BY 1")
     eventually(lambda: [(event["data"]["id"],) for event in receiver.taken], failures)
     assert receiver.taken[0] == in_flight.json and len({e["id"] for e in receiver.taken}) == 3
+
+
+def test_a_slow_answer_holds_up_only_its_own_object(start, scene, api, db, receiver):
+    released = threading.Event()
+    receiver.answer = lambda r: (r.json["data"]["name"] != "slow" or released.wait(60)) and 200
+    running = start("--webhook-url", receiver.url, "--controllers", "notebook")
+    slow = scene.notebook("slow", CRASHED)
+    eventually(lambda: receiver.requests)
+    for status, phase in ((READY, "running"), (CRASHED, "failed")):
+        api.set_status(slow, status)
+        scene.expect(slow, phase=phase)
+    names = [f"lab-{number}" for number in range(MOST_AT_ONCE + 1)]
+    for name in names:
+        scene.notebook(name, CRASHED)
+    eventually(lambda: sorted(name for _, name in told(receiver)), names)
+    eventually(lambda: db.value("SELECT count(*) FROM reconciler.webhook_queue"), 2)
+    assert len(receiver.requests) == 1 + len(names)
+    released.set()
+    eventually(lambda: db.rows("TABLE reconciler.webhook_queue"), [])
+    assert running.metric("reconciler_notifications_total", result="retried") == 0
+    assert len(receiver.requests) == len({event["id"] for event in receiver.taken}) == 11
 
 
 def test_a_standby_delivers_what_the_leader_could_not(start, scene, namespace, receiver):

@@ -3,7 +3,8 @@
 import asyncio
 import math
 import time
-from typing import Any
+import uuid
+from typing import Any, NamedTuple
 
 from reconciler.outputs.notifications import cloud_events, signing
 from reconciler.outputs.notifications.endpoint import Endpoint, Problem
@@ -19,10 +20,19 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_duration, utcnow
 
 MOST_AT_ONCE = 8
+# Answers that come within this time are stored together. Later ones don't hold up other webhooks.
+_BATCH_SECONDS = 0.25
 # Each webhook has its own waits, so one that the receiver chokes on holds up only its own object.
 RETRY = Backoff(first=0.25, longest=30)
 # A new scope's first commits claim the objects whose webhooks it adopts, so it soon looks again.
 _TIDY = Backoff(first=1, longest=IDLE_SECONDS)
+
+
+class _Post(NamedTuple):
+    webhook: Webhook
+    # After a restore, the webhook's position may be another's. The scope then has a new token.
+    token: uuid.UUID | None
+    answer: asyncio.Task[Problem | None]
 
 
 class WebhookSender(Follower):
@@ -38,6 +48,9 @@ class WebhookSender(Follower):
         self._endpoint = endpoint
         self._secret_file = context.settings.webhook_secret_file
         self._backlog = Backlog()
+        self._tasks = asyncio.TaskGroup()
+        # A post stays here, by its position in the queue, until its outcome is stored.
+        self._posts: dict[int, _Post] = {}
         self._tidy_at, self._tidied = -math.inf, 0
         context.metrics.gauge(
             "reconciler_webhooks_pending",
@@ -52,14 +65,21 @@ class WebhookSender(Follower):
             controller=self._kind.name,
         )
 
+    async def run(self) -> None:
+        async with self._tasks:
+            await super().run()
+
     async def step(self) -> float:
+        await self._store_outcomes()
         connection, token = self._connection, self._sync.store.token
         if self._clock() >= self._tidy_at:
             await self._tidy()
         self._backlog = await webhook_queue.backlog(connection, token)
-        upcoming = await webhook_queue.upcoming(connection, token, MOST_AT_ONCE)
-        if not upcoming:
+        first = await webhook_queue.upcoming(connection, token, MOST_AT_ONCE)
+        if not first:
             self._status.note_success(self)
+        upcoming = [each for each in first if each.position not in self._posts]
+        del upcoming[MOST_AT_ONCE - len(self._posts) :]
         wait = max(self._endpoint.pause, upcoming[0].due_in) if upcoming else math.inf
         if wait > 0 or not self._sync.may_write:
             return max(0, min(wait, self._tidy_at - self._clock()))
@@ -69,18 +89,40 @@ class WebhookSender(Follower):
         except ReconcilerError as error:
             self._status.note_failure(self, Problem(error.cause, error.remedy))
             return 1
-        due = [each for each in upcoming if each.due_in <= 0]
-        problems = await asyncio.gather(*(self._post(each, keys) for each in due))
-        again = {
-            each.position: RETRY.delay(each.tries)
-            for each, problem in zip(due, problems, strict=True)
-            if problem and not problem.is_permanent
-        }
-        if not again:
-            self._status.note_success(self)
-        done = [each.position for each in due if each.position not in again]
-        await webhook_queue.settle(connection, token, done, again)
+        started = [self._start(each, token, keys) for each in upcoming if each.due_in <= 0]
+        await asyncio.wait(started, timeout=_BATCH_SECONDS)
         return 0
+
+    async def _finish(self) -> None:
+        """Store each answer as it comes, since the stop may not wait for the slowest."""
+        while self._posts:
+            answers = [post.answer for post in self._posts.values()]
+            await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
+            await self._store_outcomes()
+
+    def _start(
+        self, webhook: Webhook, token: uuid.UUID | None, keys: list[bytes]
+    ) -> asyncio.Task[Problem | None]:
+        answer = self._tasks.create_task(self._post(webhook, keys))
+        answer.add_done_callback(lambda _: self.wake())
+        self._posts[webhook.position] = _Post(webhook, token, answer)
+        return answer
+
+    async def _store_outcomes(self) -> None:
+        token = self._sync.store.token
+        answered = {position: post for position, post in self._posts.items() if post.answer.done()}
+        ours = {position: post for position, post in answered.items() if post.token == token}
+        again = {
+            position: RETRY.delay(post.webhook.tries)
+            for position, post in ours.items()
+            if (problem := post.answer.result()) and not problem.is_permanent
+        }
+        if ours:
+            await webhook_queue.settle(self._connection, token, list(ours.keys() - again), again)
+            if not again:
+                self._status.note_success(self)
+        for position in answered:
+            del self._posts[position]
 
     async def _post(self, webhook: Webhook, keys: list[bytes]) -> Problem | None:
         body = cloud_events.encode(webhook)
