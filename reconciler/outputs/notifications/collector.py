@@ -53,7 +53,7 @@ class WebhookCollector(Follower):
 
     def readiness(self) -> Iterable[Check]:
         """Whatever happens once we are ready must lie after the cursor."""
-        if self._sync.may_write:
+        if self._sync.leads and self._sync.loaded.is_set():
             yield f"{self._kind.name}/webhooks", None if self._has_cursor else "no cursor yet"
 
     async def run(self) -> None:
