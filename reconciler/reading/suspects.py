@@ -95,8 +95,9 @@ class _Odds:
             elif blame.among[1:]:  # a bug has to land somewhere, so one node alone shows nothing
                 user[blame.node, blame.owner] = blame
         for blame in user.values():
-            for node in blame.among:
-                self._user_share[node] += 1 / len(blame.among)
+            among = {blame.node, *blame.among}  # the culprit's own placement may have been missed
+            for node in among:
+                self._user_share[node] += 1 / len(among)
         self._system = Counter(node for node, _ in system)
         self._user = Counter(node for node, _ in user)
         self._system_total, self._user_total = len(system), len(user)

@@ -34,6 +34,7 @@ def suspects(attempts, blames):
         ([blame(n, "NativeCrash", "USER") for n in range(5)], True),
         ([blame(n, "Exception", "USER", owner="one-user") for n in range(20)], False),
         ([blame(n, "Exception", "USER", among=["node-0"]) for n in range(20)], False),
+        ([blame(n, "Exception", "USER", among=["node-1", "node-2"]) for n in range(3)], False),
         ([blame(n, "Evicted", reason="Evicted") for n in range(20)], False),
         ([blame(n, "Preempted", reason="Preempted") for n in range(20)], False),
         ([blame(n, "HostMaintenance", reason="HostMaintenance") for n in range(20)], False),
