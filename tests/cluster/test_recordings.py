@@ -1,11 +1,15 @@
 """The recordings at full speed through a real API server, into a real PostgreSQL."""
 
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.sandbox.replay import Replay, load_recording
 from tests.support import endings
 from tests.support.accounts import Account
+from tests.support.objects import READY_POD, event, job, jobset, pod, template, warning, worker
 from tests.support.process import cli
 from tests.support.stories import STORIES
 from tests.support.upstream import on_both_crds
@@ -116,9 +120,36 @@ def test_runs_that_wait_or_are_stuck(launch, cluster, api, db, namespace, tmp_pa
         }
 
 
+def wait_for_every_watch(scene):
+    """A watch has delivered everything once it has delivered a later object."""
+    lab, run = scene.notebook("last"), scene.create(jobset(name="last"))
+    its_pod = scene.create(pod(READY_POD, "last-0"))
+    for item in (
+        event("Pulling", 1, "Pulling image", of=lab["metadata"]["uid"], namespace=scene.namespace),
+        warning(its_pod, "FailedMount", "MountVolume.SetUp failed"),
+        warning(its_pod, "Pulling", "Pulling image", kind="Normal"),
+        job(of=run) | {"spec": {"template": template(restartPolicy="Never")}},
+        worker(0, of=run),
+    ):
+        scene.create(item)
+
+    def has_heard(item, kind, *watches):
+        """A row has a version for each watch, which is stored when something else changes."""
+        scene.api.patch(item, {"metadata": {"labels": {"touched": uuid.uuid4().hex}}})
+        query = "SELECT version || more_versions FROM reconciler.objects WHERE uid = $1"
+        versions = scene.db.value(query, item["metadata"]["uid"]) or ()
+        heard = {watch.name for watch, n in zip(kind.watches, versions, strict=False) if n}
+        return heard.issuperset(watches)
+
+    eventually(lambda: has_heard(lab, NOTEBOOK, "pods", "events", "warnings", "pod-progress"))
+    eventually(lambda: has_heard(run, JOBSET, "jobs", "pods"))
+    for item in (lab, run):
+        scene.api.patch(item, {"metadata": {"labels": {"touched": "last"}}})
+        scene.expect(item, labels={"touched": "last"})
+
+
 def check_restart_writes_nothing(start, scene, running, controller):
-    # The watches have delivered everything once they have delivered a later object.
-    scene.expect(scene.notebook("last"), phase="running")
+    wait_for_every_watch(scene)
     assert running.stop() == 0
     assert running.logs("stopping with") == []
     live = scene.db.value(f"SELECT count(*) FROM reconciler.{controller}s WHERE deleted_at IS NULL")

@@ -183,7 +183,7 @@ def worker(
 
 
 def job(reason=None, attempt=0, seconds=0, *, group="workers", index=0, job_attempt=None, **meta):
-    meta["labels"] = _member_labels(None, attempt, group, index, job_attempt)
+    meta["labels"] = _member_labels(meta.pop("of", None), attempt, group, index, job_attempt)
     status = {"conditions": [condition("FailureTarget", "True", reason, seconds)] if reason else []}
     return _object("batch/v1", "Job", f"{group}-{index}-a{attempt}", meta, status=status)
 
