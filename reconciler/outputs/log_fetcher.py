@@ -65,7 +65,9 @@ class LogFetcher:
         for plan, request in due_requests(reader, uid, utcnow()):
             self._asked += 1
             fetch = controller, uid, plan, request
-            self._waiting.put_nowait((request.lines == 1, request.follow, self._asked, fetch))
+            # A check for silence reads one line, and can wait. A failed pod's log may soon go.
+            can_wait = request.lines == 1
+            self._waiting.put_nowait((can_wait, request.follow, self._asked, fetch))
         self._excerpts.offer(uid, reader.excerpts(uid))
 
     async def _work(self) -> None:

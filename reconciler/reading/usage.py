@@ -210,7 +210,7 @@ def _waster(values: dict[str, Any]) -> Waster:
 async def _gaps(
     connection: Connection, coverage: Coverage, since: datetime, until: datetime
 ) -> list[Gap]:
-    """Join the gaps of one cluster's kinds where they overlap, as a restart makes one for each."""
+    """A restart makes a gap for each kind, so gaps that begin and end together are joined."""
     kinds = None if coverage.allowed is None else list({kind for _, kind in coverage.allowed})
     arguments = (since, until, coverage.cluster, kinds, STALE_AFTER)
     gaps: list[Gap] = []

@@ -16,6 +16,7 @@ IS_ALLOWED = "(cluster, uid) IN (SELECT cluster, uid FROM objects)"
 _SHARED = "cluster, uid, namespace, name, team, created_by, labels"
 # The intervals are summed up in one pass, before their objects are looked up. A sum keeps its first
 # and last day and its time in the first, from which its time in every other day follows.
+# The condition on $6, a label's key, always holds. It gives $6 a type where no group uses it.
 REPORT = f"""
 WITH objects AS NOT MATERIALIZED (
     SELECT * FROM (SELECT {_SHARED}, kind, queue FROM reconciler.runs UNION ALL
