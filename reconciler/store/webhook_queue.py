@@ -1,7 +1,7 @@
 """The webhooks of one scope that its receiver has yet to take."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -24,10 +24,11 @@ _FAILED_SINCE = """EXISTS (
     WHERE (o.cluster, o.uid, o.attempt) = (q.cluster, q.uid, q.attempt)
         AND o.details ? 'error_kind')"""
 # While the object is still in the state that a webhook has waited on, its row has the best words.
+# A new webhook is made long overdue, so that it goes before those that the receiver has failed on.
 _COMPLETE = f"""
 WITH {FENCE},
 completed AS (
-    UPDATE reconciler.webhook_queue AS q SET due_at = now(), data = q.data
+    UPDATE reconciler.webhook_queue AS q SET due_at = now() - interval '1 year', data = q.data
         || coalesce((
             SELECT jsonb_build_object('reason', reason, 'cause', cause, 'message', message)
             FROM reconciler.objects AS o
@@ -54,7 +55,7 @@ FROM completed
 _NEXT = f"""
 WITH {FENCE}
 SELECT jsonb_build_object(
-    'position', position, 'id', id, 'type', type, 'data', data, 'tries', tries,
+    'id', id, 'type', type, 'data', data, 'tries', tries,
     'due_in', extract(epoch FROM due_at - now()))::text
 FROM reconciler.webhook_queue AS q
 WHERE {_OURS} AND due_at IS NOT NULL AND NOT EXISTS (
@@ -64,11 +65,12 @@ ORDER BY due_at LIMIT $2
 """
 _SETTLE = f"""
 WITH {FENCE},
-done AS (DELETE FROM reconciler.webhook_queue AS q WHERE {_OURS} AND position = ANY($2))
+done AS (DELETE FROM reconciler.webhook_queue AS q
+         WHERE cluster = (SELECT cluster FROM fence) AND id = ANY($2))
 UPDATE reconciler.webhook_queue AS q
 SET tries = tries + 1, due_at = now() + make_interval(secs => again.seconds)
-FROM unnest($3::int8[], $4::float8[]) AS again(position, seconds)
-WHERE {_OURS} AND q.position = again.position
+FROM unnest($3::uuid[], $4::float8[]) AS again(id, seconds)
+WHERE cluster = (SELECT cluster FROM fence) AND q.id = again.id
 """
 _ADOPT = f"""
 WITH {FENCE}
@@ -85,17 +87,18 @@ WITH {FENCE},
 gone AS (
     DELETE FROM reconciler.webhook_queue AS q USING fence
     WHERE q.cluster = fence.cluster AND data ->> 'kind' = fence.kind
-        AND queued_at < now() - $2::interval
+        AND queued_at < now() - $2::interval AND q.id <> ALL($3)
     RETURNING 1)
 SELECT count(*) FROM gone
 """
 _BACKLOG = f"""
-WITH {FENCE} SELECT count(*), min(queued_at) FROM reconciler.webhook_queue AS q WHERE {_OURS}
+WITH {FENCE}
+SELECT count(*), count(*) FILTER (WHERE tries > 0), min(queued_at)
+FROM reconciler.webhook_queue AS q WHERE {_OURS}
 """
 
 
 class Webhook(Value, frozen=True):
-    position: int
     id: str
     type: str
     data: dict[str, Any]
@@ -106,6 +109,8 @@ class Webhook(Value, frozen=True):
 
 class Backlog(NamedTuple):
     size: int = 0
+    # This many of them have been posted in vain.
+    failed: int = 0
     oldest: datetime | None = None
 
 
@@ -122,10 +127,13 @@ async def upcoming(connection: Connection, token: uuid.UUID | None, most: int) -
 
 
 async def settle(
-    connection: Connection, token: uuid.UUID | None, done: Sequence[int], again: Mapping[int, float]
+    connection: Connection,
+    token: uuid.UUID | None,
+    done: Collection[str],
+    again: Mapping[str, float],
 ) -> None:
-    """Remove some webhooks, and put others off by so many seconds. Both are given by position."""
-    await connection.fetch(_SETTLE, token, done, list(again), list(again.values()))
+    """Remove some webhooks, and put others off by so many seconds. Both are given by id."""
+    await connection.fetch(_SETTLE, token, list(done), list(again), list(again.values()))
 
 
 async def adopt(connection: Connection, token: uuid.UUID | None) -> None:
@@ -133,8 +141,11 @@ async def adopt(connection: Connection, token: uuid.UUID | None) -> None:
     await connection.fetch(_ADOPT, token)
 
 
-async def expire(connection: Connection, token: uuid.UUID | None) -> int:
-    return int(await connection.value(_EXPIRE, token, KEPT_FOR))
+async def expire(
+    connection: Connection, token: uuid.UUID | None, in_flight: Collection[str]
+) -> int:
+    """A webhook that is in flight stays, or its object's next one could overtake it."""
+    return int(await connection.value(_EXPIRE, token, KEPT_FOR, list(in_flight)))
 
 
 async def backlog(connection: Connection, token: uuid.UUID | None) -> Backlog:

@@ -51,7 +51,7 @@ class Leader:
         taken = []
         while batch := await webhook_queue.upcoming(*self.access, 100):
             taken += batch
-            await webhook_queue.settle(*self.access, [each.position for each in batch], {})
+            await webhook_queue.settle(*self.access, [each.id for each in batch], {})
         return taken
 
     async def told(self):
@@ -158,14 +158,25 @@ async def test_a_webhook_that_is_put_off_holds_up_only_its_object_until_it_expir
     await ours.write("a", "1", "2")
     await ours.collect()
     [first] = await webhook_queue.upcoming(*ours.access, 9)
-    await webhook_queue.settle(*ours.access, [], {first.position: 60})
+    await webhook_queue.settle(*ours.access, [], {first.id: 60})
     await ours.write("b", "1")
     await ours.collect()
     upcoming = await webhook_queue.upcoming(*ours.access, 9)
     assert [(each.data["uid"], each.due_in > 0) for each in upcoming] == [("b", False), ("a", True)]
     db.execute("UPDATE reconciler.webhook_queue SET queued_at = now() - tries * interval '73h'")
-    assert await webhook_queue.expire(*ours.access) == 1
+    assert await webhook_queue.expire(*ours.access, in_flight=[first.id]) == 0
+    assert await webhook_queue.expire(*ours.access, in_flight=[]) == 1
     assert await ours.told() == ["a2", "b1"]
+
+
+async def test_a_new_webhook_goes_before_an_overdue_retry(leader):
+    ours = await leader()
+    await ours.write("a", "1")
+    await ours.collect()
+    [first] = await webhook_queue.upcoming(*ours.access, 9)
+    await webhook_queue.settle(*ours.access, [], {first.id: -3600})
+    await ours.write("b", "1")
+    assert [each.data["uid"] for each in await ours.take()] == ["b", "a"]
 
 
 async def test_the_wait_for_logs_that_never_come_ends(leader, db):

@@ -155,6 +155,51 @@ def test_a_slow_answer_holds_up_only_its_own_object(start, scene, api, db, recei
     assert len(receiver.requests) == len({event["id"] for event in receiver.taken}) == 11
 
 
+def test_a_new_database_connection_resends_nothing(start, scene, db, receiver):
+    released = threading.Event()
+    receiver.answer = lambda _: released.wait(60) and 200
+    start("--webhook-url", receiver.url, "--controllers", "notebook")
+    scene.notebook("lab", CRASHED)
+    eventually(lambda: receiver.requests)
+    claim = "SELECT token FROM reconciler.scopes"
+    before = db.value(claim)
+    db.execute("""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                  WHERE datname = current_database() AND pid <> pg_backend_pid()""")
+    eventually(lambda: db.value(claim) != before)
+    released.set()
+    eventually(lambda: db.rows("TABLE reconciler.webhook_queue"), [])
+    assert len(receiver.requests) == 1
+
+
+def test_a_webhook_that_keeps_failing_is_logged_once_and_never_ends_us(start, scene, db, receiver):
+    receiver.answer = lambda request: 500 if request.json["data"]["name"] == "bad" else 200
+    running = start("--webhook-url", receiver.url, "--controllers", "notebook")
+    scene.notebook("bad", CRASHED)
+    eventually(lambda: db.value("SELECT max(tries) FROM reconciler.webhook_queue"))
+    scene.notebook("good", CRASHED)
+    eventually(lambda: receiver.taken)
+    count = len(receiver.requests)
+    eventually(lambda: running.metric("reconciler_notifications_total", result="retried") > count)
+    assert len(running.logs("can't deliver")) == 1 and running.logs("no longer held up") == []
+
+    db.execute("UPDATE reconciler.webhook_queue SET data = data - 'cause'")
+    assert "can't be read" in eventually(lambda: running.logs("skipping it"))[0]["error"]
+    eventually(lambda: running.metric("reconciler_notifications_up"), 1)
+
+
+def test_a_leader_is_not_ready_before_it_has_a_cursor(start, db, receiver):
+    """The lock stops it between reading its rows and beginning to write."""
+    assert cli("migrate", "--database-url", db.url).returncode == 0
+    blocker = Sql(db.url)
+    blocker.execute("BEGIN; LOCK reconciler.intervals")
+    running = start("--webhook-url", receiver.url, "--controllers", "notebook", wait=False)
+    eventually(lambda: "[+]notebook/rows ok" in running.http("/readyz")[1])
+    assert "no cursor yet" in running.http("/readyz")[1]
+    blocker.close()
+    running.wait_ready()
+    assert db.value("SELECT count(*) FROM reconciler.webhook_cursors") == 1
+
+
 def test_a_standby_delivers_what_the_leader_could_not(start, scene, namespace, receiver):
     flags = ("--leader-elect", "--leader-election-namespace", namespace, "--controllers=notebook")
     receiver.answer = lambda request: 503 if request.path == "/leader" else 200

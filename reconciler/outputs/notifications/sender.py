@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-import uuid
 from typing import Any, NamedTuple
 
 from reconciler.outputs.notifications import cloud_events, signing
@@ -22,16 +21,17 @@ from reconciler.util.times import format_duration, utcnow
 MOST_AT_ONCE = 8
 # Answers that come within this time are stored together. Later ones don't hold up other webhooks.
 _BATCH_SECONDS = 0.25
-# Each webhook has its own waits, so one that the receiver chokes on holds up only its own object.
+# Each webhook has its own waits, so that other objects' webhooks can pass one that keeps failing.
 RETRY = Backoff(first=0.25, longest=30)
 # A new scope's first commits claim the objects whose webhooks it adopts, so it soon looks again.
 _TIDY = Backoff(first=1, longest=IDLE_SECONDS)
+# A queue of this length is counted only once a second, or counting would outweigh posting.
+_LONG_QUEUE = 1000
+_UNREADABLE = Problem("the queued webhook can't be read", "report this as a bug", True)
 
 
 class _Post(NamedTuple):
     webhook: Webhook
-    # After a restore, the webhook's position may be another's. The scope then has a new token.
-    token: uuid.UUID | None
     answer: asyncio.Task[Problem | None]
 
 
@@ -47,10 +47,10 @@ class WebhookSender(Follower):
         super().__init__(controller, connection, status)
         self._endpoint = endpoint
         self._secret_file = context.settings.webhook_secret_file
-        self._backlog = Backlog()
+        self._backlog, self._counted_at = Backlog(), -math.inf
         self._tasks = asyncio.TaskGroup()
-        # A post stays here, by its position in the queue, until its outcome is stored.
-        self._posts: dict[int, _Post] = {}
+        # A post stays here, under its webhook's id, until its outcome is stored.
+        self._posts: dict[str, _Post] = {}
         self._tidy_at, self._tidied = -math.inf, 0
         context.metrics.gauge(
             "reconciler_webhooks_pending",
@@ -70,16 +70,19 @@ class WebhookSender(Follower):
             await super().run()
 
     async def step(self) -> float:
-        await self._store_outcomes()
+        has_progressed = await self._store_outcomes()
         connection, token = self._connection, self._sync.store.token
         if self._clock() >= self._tidy_at:
             await self._tidy()
-        self._backlog = await webhook_queue.backlog(connection, token)
-        first = await webhook_queue.upcoming(connection, token, MOST_AT_ONCE)
-        if not first:
+        soonest = await webhook_queue.upcoming(connection, token, MOST_AT_ONCE)
+        is_long = soonest and self._backlog.size > _LONG_QUEUE
+        if not is_long or self._clock() > self._counted_at + 1:
+            self._backlog = await webhook_queue.backlog(connection, token)
+            self._counted_at = self._clock()
+        if not soonest or (has_progressed and not self._backlog.failed):
             self._status.note_success(self)
-        upcoming = [each for each in first if each.position not in self._posts]
-        del upcoming[MOST_AT_ONCE - len(self._posts) :]
+        free_slots = MOST_AT_ONCE - len(self._posts)
+        upcoming = [each for each in soonest if each.id not in self._posts][:free_slots]
         wait = max(self._endpoint.pause, upcoming[0].due_in) if upcoming else math.inf
         if wait > 0 or not self._sync.may_write:
             return max(0, min(wait, self._tidy_at - self._clock()))
@@ -89,7 +92,7 @@ class WebhookSender(Follower):
         except ReconcilerError as error:
             self._status.note_failure(self, Problem(error.cause, error.remedy))
             return 1
-        started = [self._start(each, token, keys) for each in upcoming if each.due_in <= 0]
+        started = [self._start(each, keys) for each in upcoming if each.due_in <= 0]
         await asyncio.wait(started, timeout=_BATCH_SECONDS)
         return 0
 
@@ -100,41 +103,45 @@ class WebhookSender(Follower):
             await asyncio.wait(answers, return_when=asyncio.FIRST_COMPLETED)
             await self._store_outcomes()
 
-    def _start(
-        self, webhook: Webhook, token: uuid.UUID | None, keys: list[bytes]
-    ) -> asyncio.Task[Problem | None]:
-        answer = self._tasks.create_task(self._post(webhook, keys))
+    def _start(self, webhook: Webhook, keys: list[bytes]) -> asyncio.Task[Problem | None]:
+        answer = self._tasks.create_task(self._deliver(webhook, keys))
         answer.add_done_callback(lambda _: self.wake())
-        self._posts[webhook.position] = _Post(webhook, token, answer)
+        self._posts[webhook.id] = _Post(webhook, answer)
         return answer
 
-    async def _store_outcomes(self) -> None:
-        token = self._sync.store.token
-        answered = {position: post for position, post in self._posts.items() if post.answer.done()}
-        ours = {position: post for position, post in answered.items() if post.token == token}
-        again = {
-            position: RETRY.delay(post.webhook.tries)
-            for position, post in ours.items()
-            if (problem := post.answer.result()) and not problem.is_permanent
-        }
-        if ours:
-            await webhook_queue.settle(self._connection, token, list(ours.keys() - again), again)
-            if not again:
-                self._status.note_success(self)
-        for position in answered:
-            del self._posts[position]
+    async def _store_outcomes(self) -> bool:
+        """Return whether any webhook has left the queue."""
+        done, again = [], {}
+        for webhook, answer in self._posts.values():
+            if not answer.done():
+                continue
+            if (problem := answer.result()) and not problem.is_permanent:
+                again[webhook.id] = RETRY.delay(webhook.tries)
+            else:
+                done.append(webhook.id)
+        if done or again:
+            await webhook_queue.settle(self._connection, self._sync.store.token, done, again)
+        for stored in (*done, *again):
+            del self._posts[stored]
+        return bool(done)
 
     async def _post(self, webhook: Webhook, keys: list[bytes]) -> Problem | None:
-        body = cloud_events.encode(webhook)
+        try:
+            body = cloud_events.encode(webhook)
+        except (KeyError, TypeError, ValueError):  # every later leader would meet it too
+            return _UNREADABLE
         headers = signing.headers(webhook.id, int(time.time()), body, keys)
         headers["Content-Type"] = cloud_events.CONTENT_TYPE
-        problem = await self._endpoint.post(body, headers)
+        return await self._endpoint.post(body, headers)
+
+    async def _deliver(self, webhook: Webhook, keys: list[bytes]) -> Problem | None:
+        problem = await self._post(webhook, keys)
         if problem is None:
             self._status.count(DELIVERED)
         elif problem.is_permanent:
             self._status.count(REFUSED)
             self._status.log.error(
-                "the receiver refused a webhook; skipping it",
+                "a webhook was refused; skipping it",
                 error=problem.cause,
                 remedy=problem.remedy,
                 id=webhook.id,
@@ -149,7 +156,7 @@ class WebhookSender(Follower):
     async def _tidy(self) -> None:
         token = self._sync.store.token
         await webhook_queue.adopt(self._connection, token)
-        if count := await webhook_queue.expire(self._connection, token):
+        if count := await webhook_queue.expire(self._connection, token, self._posts):
             self._status.count(EXPIRED, count)
             self._status.log.error(
                 f"giving up webhooks after {format_duration(webhook_queue.KEPT_FOR)}",
