@@ -8,6 +8,7 @@ from reconciler.model.kinds import RUNS_VIEW, ViewRow
 from reconciler.reading import places
 from reconciler.reading.places import Place
 from reconciler.reading.queries import Conditions, Filter, plain
+from reconciler.reading.snapshots import FOR_LISTS, snapshot
 from reconciler.store.connection import Connection
 
 # A row's place in the API's order: its cluster, namespace, name and UID.
@@ -107,11 +108,12 @@ async def worst_first(
     # A search, or a page of all, has to read every row, and so does that only once.
     parts = every if search.words or group == "all" else capped
     query = _WORST_FIRST.format(found=" UNION ALL ".join(parts), offset=offset, limit=limit)
-    found = await connection.fetch(query, *arguments)
+    async with snapshot(connection, FOR_LISTS):
+        found = await connection.fetch(query, *arguments)
+        rows = await _whole_rows(connection, search, [row for row in found if row["uid"]])
     troubled, waiting, others, gpus = found[0][:4]
     is_cut = parts is capped and others == most
-    sizes = Sizes(troubled, waiting, troubled + waiting + others, is_cut, gpus)
-    return await _whole_rows(connection, search, [row for row in found if row["uid"]]), sizes
+    return rows, Sizes(troubled, waiting, troubled + waiting + others, is_cut, gpus)
 
 
 def _by_view(wanted: Filter) -> Iterator[Filter]:

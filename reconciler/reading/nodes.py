@@ -4,7 +4,8 @@ import shlex
 from collections import defaultdict
 from datetime import timedelta
 
-from reconciler.reading.periods import IS_COVERED, QUERY_SECONDS, Coverage, long_reading
+from reconciler.reading.periods import IS_COVERED, QUERY_SECONDS, Coverage
+from reconciler.reading.snapshots import FOR_SUMS, snapshot
 from reconciler.reading.suspects import Blame, NodeRecord, judge_nodes
 from reconciler.store.connection import Connection
 
@@ -32,12 +33,12 @@ WHERE failed_at >= $1 AND failed_at < $2 AND node IS NOT NULL AND {IS_COVERED}
 
 async def nodes(connection: Connection, coverage: Coverage) -> list[NodeRecord]:
     """Return the nodes that runs had pods on, the worst first."""
-    async with long_reading(connection):
+    async with snapshot(connection, FOR_SUMS):
         return await read_nodes(connection, coverage)
 
 
 async def read_nodes(connection: Connection, coverage: Coverage) -> list[NodeRecord]:
-    """The same, for a caller that is in a `long_reading` already."""
+    """The same, for a caller that is in a `snapshot` already."""
     attempts: dict[str, dict[str, int]] = defaultdict(dict)
     blames: dict[str, list[Blame]] = defaultdict(list)
     arguments = coverage.arguments

@@ -1,11 +1,9 @@
 """Which time and which objects a report covers."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from reconciler.store.connection import Connection
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time
 
@@ -16,14 +14,6 @@ QUERY_SECONDS = 120
 IN_CLUSTER = "($3::text IS NULL OR cluster = $3)"
 IS_COVERED = f"""{IN_CLUSTER} AND ($4::text[] IS NULL
     OR (namespace, kind) IN (SELECT * FROM unnest($4::text[], $5::text[])))"""
-# By default, PostgreSQL would spend seconds on compiling a report's expressions, and on sorting or
-# spilling a year's sums. With these, a report on five million intervals takes it up to 400 MiB.
-# A parallel hash would lie in /dev/shm, of which a container has only 64 MiB.
-_BEGIN = """
-BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-SET LOCAL jit = off; SET LOCAL work_mem = '32MB'; SET LOCAL enable_mergejoin = off;
-SET LOCAL random_page_cost = 1.1; SET LOCAL enable_parallel_hash = off
-"""
 
 
 @dataclass(frozen=True)
@@ -48,15 +38,3 @@ class Coverage:
             return self.since, self.until, self.cluster, None, None
         namespaces, kinds = [pair[0] for pair in self.allowed], [pair[1] for pair in self.allowed]
         return self.since, self.until, self.cluster, namespaces, kinds
-
-
-@asynccontextmanager
-async def long_reading(connection: Connection) -> AsyncIterator[None]:
-    """Let the queries within see the same rows and `now()`, with settings that suit long sums."""
-    await connection.script(_BEGIN)
-    try:
-        yield
-    except BaseException:
-        await connection.close()
-        raise
-    await connection.script("COMMIT")

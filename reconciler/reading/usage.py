@@ -11,8 +11,9 @@ import msgspec
 from reconciler.model import usage
 from reconciler.reading import places, usage_sql
 from reconciler.reading.nodes import read_nodes
-from reconciler.reading.periods import QUERY_SECONDS, Coverage, long_reading
+from reconciler.reading.periods import QUERY_SECONDS, Coverage
 from reconciler.reading.queries import STALE_AFTER
+from reconciler.reading.snapshots import FOR_SUMS, snapshot
 from reconciler.reading.suspects import NodeRecord
 from reconciler.store.connection import Connection
 from reconciler.util.times import LONG_AGO, utcnow
@@ -122,7 +123,7 @@ def check_grouping(by: str) -> str:
 
 
 async def report(connection: Connection, coverage: Coverage, by: str = "namespace") -> Report:
-    async with long_reading(connection):
+    async with snapshot(connection, FOR_SUMS):
         return await _read(connection, coverage, by)
 
 
