@@ -124,6 +124,8 @@ def wait_for_every_watch(scene):
     """A watch has delivered everything once it has delivered a later object."""
     lab, run = scene.notebook("last"), scene.create(jobset(name="last"))
     its_pod = scene.create(pod(READY_POD, "last-0"))
+    scene.expect(lab, node="node-1")  # an Event that comes before its subject leaves no version
+    scene.expect(run, name="last")
     for item in (
         event("Pulling", 1, "Pulling image", of=lab["metadata"]["uid"], namespace=scene.namespace),
         warning(its_pod, "FailedMount", "MountVolume.SetUp failed"),

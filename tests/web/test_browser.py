@@ -35,8 +35,9 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
         start("--controllers", "jobset", "--logs", "--silent-after", "0")
         site = serve()
         run, pods = scene.create(jobset(jobs=[replicated(gpus=8)])), []
-        an_hour_ago = (utcnow() - T0).total_seconds() - 3600
-        scheduled = {"conditions": [condition("PodScheduled", seconds=an_hour_ago)]}
+        # The ranks end before all their creation times, or a later one would seem a replacement.
+        end = (utcnow() - T0).total_seconds() - 2
+        scheduled = {"conditions": [condition("PodScheduled", seconds=end - 3600)]}
         for rank, log in enumerate((complaint(), own_error(), complaint())):
             item = worker(rank, READY_POD | scheduled, of=run, name=f"rank-{rank}")
             kubelet.logs[f"rank-{rank}"] = log
@@ -46,9 +47,8 @@ def test_from_the_list_to_an_excerpt_and_the_report(serve, start, scene, api, db
         page.clock.install()
         page.goto(site.url)
         expect(page.locator("h1")).to_have_text("Nothing is stuck or failed")
-        now = (utcnow() - T0).total_seconds()  # a pod from after the failure would be a replacement
         for pod in pods:
-            api.set_status(pod, crashed(seconds=now) | scheduled)
+            api.set_status(pod, crashed(seconds=end) | scheduled)
         api.set_status(run, {"conditions": [condition("Failed", reason="FailedJobs")]})
         scene.expect(run, final=True, primary_pod="rank-1")
         eventually(lambda: db.value("SELECT count(*) FROM reconciler.failure_logs"))
