@@ -5,7 +5,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from reconciler.kube.client import JSON, Client
-from reconciler.kube.errors import ApiError, KubeError
+from reconciler.kube.errors import ApiError, KubeError, OverdueError
 from reconciler.model.log_requests import FOLLOW_FOR, TAIL_BYTES, LogRequest
 
 # A lost node may never answer.
@@ -14,6 +14,8 @@ _ANSWER_SECONDS = 10
 _MOST_BYTES = 20 * 2**20
 # By this time a rank's peers have noticed its end, so what a followed log holds is worth weighing.
 _SETTLE_SECONDS = 2
+# A failed pod's log can be gone in two seconds, so a second try can't wait long.
+_RETRY_SECONDS = 0.5
 # A log that is gone comes with status 200, and one of these in place of its lines.
 _GONE = (b"unable to retrieve container logs for", b"failed to try resolving symlinks")
 
@@ -23,6 +25,8 @@ async def read_log(
     request: LogRequest,
     so_far: Callable[[str], None] = lambda _: None,
     keep_following: Callable[[], bool] = lambda: True,
+    *,
+    may_retry: bool = False,
 ) -> str | None:
     """Return the tail, or None if there is none to be had. Raise only if reading is forbidden.
 
@@ -32,7 +36,7 @@ async def read_log(
     query = {"container": request.container, "timestamps": "true", "tailLines": str(request.lines)}
     query |= {name: "true" for name in ("previous", "follow") if getattr(request, name)}
     tail = bytearray()
-    fetching = asyncio.create_task(_fetch(client, path, query, tail))
+    fetching = asyncio.create_task(_fetch(client, path, query, tail, may_retry))
     try:
         await asyncio.wait([fetching], timeout=_SETTLE_SECONDS if request.follow else None)
         if not fetching.done() and tail:
@@ -44,7 +48,9 @@ async def read_log(
         fetching.cancel()
 
 
-async def _fetch(client: Client, path: str, query: dict[str, str], tail: bytearray) -> bool:
+async def _fetch(
+    client: Client, path: str, query: dict[str, str], tail: bytearray, may_retry: bool
+) -> bool:
     """Keep the log's end in `tail`, and return whether that is of any use."""
     follows, size = "follow" in query, 0
     seconds = FOLLOW_FOR.total_seconds() if follows else _ANSWER_SECONDS
@@ -60,7 +66,20 @@ async def _fetch(client: Client, path: str, query: dict[str, str], tail: bytearr
     except KubeError as error:
         if isinstance(error, ApiError) and error.code == 403:
             raise
-        return follows and bool(tail)
+        if follows and tail:
+            return True
+        if not (may_retry and _may_pass(error)):
+            return False
+    tail.clear()
+    await asyncio.sleep(_RETRY_SECONDS)
+    return await _fetch(client, path, query, tail, may_retry=False)
+
+
+def _may_pass(error: KubeError) -> bool:
+    """A node that has let a whole deadline go by isn't waited for again."""
+    if isinstance(error, ApiError):
+        return error.code in (401, 429) or error.code >= 500
+    return not isinstance(error, OverdueError)
 
 
 def _shorten(tail: bytearray) -> None:

@@ -82,7 +82,11 @@ class LogFetcher:
             return None
         try:
             text = await read_log(
-                self._context.client, request, lambda t: _deliver(fetch, t), self._waiting.empty
+                self._context.client,
+                request,
+                lambda so_far: _deliver(fetch, so_far),
+                self._waiting.empty,
+                may_retry=True,
             )
         except ApiError:
             if not self._forbidden:

@@ -72,6 +72,27 @@ def test_a_rank_that_prints_its_error_late_is_named_and_quoted(start, scene, api
     assert running.metric("reconciler_log_requests_total", result="missed") == 1
 
 
+def test_a_request_that_fails_is_made_once_more(start, scene, api, kubelet, train):
+    def requests_for(pod):
+        return sum(name == pod for name, _ in kubelet.requests)
+
+    def fails(pod, times):
+        def answer(_query):
+            if requests_for(pod) <= times:
+                raise ConnectionAbortedError
+            return [own_error()]
+
+        return answer
+
+    running = start("--logs", "--silent-after", "0")
+    run, pods = train(complaint(), fails("rank-1", 1), fails("rank-2", 99))
+    scene.expect(run, phase="Running", pods_running=3)
+    api.set_status(pods[0], crashed())
+    scene.expect(run, cause="Exception", primary_pod="rank-1")
+    eventually(lambda: running.metric("reconciler_log_requests_total", result="missed"), 1)
+    assert (requests_for("rank-1"), requests_for("rank-2")) == (2, 2)
+
+
 def test_a_pytorchjobs_culprit_comes_from_its_logs(start, scene, api, cluster, db, kubelet):
     start("--logs", "--silent-after", "0", "--controllers", "pytorchjob")
     line = Timeline.of_replicas(PYTORCHJOB, "Never", Master=1, Worker=1)
