@@ -75,7 +75,6 @@ class Playback:
 
     def step(self, sightings: Iterable[Sighting], now: datetime) -> None:
         """Let time pass until `now`, take in some events, and judge what they bear on."""
-        self._now = now
         self.advance(now)
         self.observe(sightings, now)
         self.judge_pending(now)
@@ -98,6 +97,7 @@ class Playback:
                 self.histories.setdefault(item.metadata.uid, History(engine.kind))
 
     def judge_pending(self, now: datetime) -> None:
+        self._now = now
         pending, self.pending = self.pending, {}
         for uid in pending:
             self._judge(uid, now)

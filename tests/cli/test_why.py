@@ -1,19 +1,23 @@
 import json
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from reconciler.util.times import utcnow
 from tests.support.accounts import Account
 from tests.support.objects import (
     READY_POD,
+    T0,
     condition,
     crashed,
     jobset,
     node,
     pod,
     pod_status,
+    template,
     waiting,
     warning,
     worker,
@@ -42,6 +46,17 @@ def half_gang(scene):
     scene.create(warning(blocked, "FailedMount", 'secret "\x1b[2Jtoken" not found'))
     scene.notebook("lab")
     return run
+
+
+def test_its_json_sums_the_gpu_time_until_now(scene, account, why):
+    account.allow(["get", "list"], ["*"])
+    status = READY_POD | {"conditions": [condition("PodScheduled"), condition("Ready")]}
+    scene.create(pod(status) | template(gpus=2, nodeName="node-1"))
+    scene.notebook(gpus=2)
+    before = utcnow()
+    [item] = json.loads(why("lab", "-o", "json").stdout)
+    held_for = timedelta(seconds=item["gpu_seconds"]["held"] / 2)
+    assert before <= T0 + held_for <= utcnow()
 
 
 def test_it_leads_with_the_cause_and_the_command_that_helps(half_gang, account, why, namespace):
