@@ -61,6 +61,7 @@ class TrainJobAdapter:
             suspended=spec.suspend,
             suspension=find(status.conditions, "Suspended"),
             has_jobs=True,
+            lacks_child=True,
             ending=_ending(status.conditions),
             runs_elsewhere=spec.managed_by not in ("", "trainer.kubeflow.org/trainjob-controller"),
         )

@@ -122,7 +122,8 @@ class Evidence:
 
     def note_run(self, run: Run, now: datetime) -> None:
         before, self.run = self.run, run
-        if before and run.attempt > self.number:  # we watched the last attempt, and it failed
+        is_watched = before and not before.lacks_child
+        if is_watched and run.attempt > self.number:  # we watched the last attempt, and it failed
             self.causes.fail(self.number, blame_condition(run.restarting or _UNSEEN, None, now))
         self.claimed_at = (self.claimed_at or now) if run.claims_its_name else None
         self._note_suspension(before, run, now)

@@ -87,6 +87,8 @@ class Run(Value, frozen=True, kw_only=True):
     decided_by: tuple[str, ...] = ()
     # How often the whole run has been restarted.
     attempt: int = 0
+    # Only its child can say how often that was, and we have yet to see the child.
+    lacks_child: bool = False
     # How often each job has been restarted on its own, within this attempt.
     job_attempts: tuple[tuple[JobKey, int], ...] = ()
     # The run says that it is restarting, and why.

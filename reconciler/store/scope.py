@@ -8,7 +8,7 @@ from typing import Any, Generic
 from reconciler import __version__
 from reconciler.model.rows import D, Row, Stored, Write
 from reconciler.model.usage import AccountWrite, StoredAccount
-from reconciler.store import usage
+from reconciler.store import children, usage
 from reconciler.store.batch import FENCE, TABLE_FILE, WRITE, arguments, listed
 from reconciler.store.connection import Connection
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
@@ -186,7 +186,12 @@ class ScopeStore(Generic[D]):
         return await usage.with_open_intervals(self.connection, self.token)
 
     async def load_accounts(self, uids: Sequence[str]) -> dict[str, StoredAccount]:
-        return await usage.load(self.connection, self.token, uids)
+        found = await usage.load(self.connection, self.token, uids)
+        new = [uid for uid in uids if uid not in found]
+        if new and self._kind == children.PARENT_KIND:
+            await children.adopt_past(self.connection, self.token, new)
+            found |= await usage.load(self.connection, self.token, new)
+        return found
 
     async def load_ends(self, pods: Sequence[tuple[str, str]]) -> dict[str, datetime]:
         return await usage.load_ends(self.connection, self.token, pods)

@@ -58,6 +58,35 @@ def test_gpu_time_reaches_the_view_the_metrics_and_the_report(start, scene, api,
     assert hours == pytest.approx({"nlp": 2, "cv": 1 / 14}, rel=0.05)
 
 
+def test_a_trainjob_that_is_recorded_later_keeps_its_jobsets_past(start, scene, api, db):
+    head = {"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob"}
+    parent = scene.create(head | {"metadata": {"name": "train"}, "spec": {}})
+    owner = head | {"name": "train", "uid": parent["metadata"]["uid"], "controller": True}
+    jobs = [make.replicated(pods=1, gpus=2)]
+    run = scene.create(make.jobset(max_restarts=3, jobs=jobs, ownerReferences=[owner]))
+    first = scene.create(holding(make.worker(0, of=run), ago(3600)))
+    running = start("--controllers", "jobset")
+    error = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    crash = make.pod_status(make.exited(1, ago(0), message=error), "Failed")
+    api.set_status(first, crash | {"conditions": first["status"]["conditions"][:1]})
+    api.delete(first)
+    api.set_status(run, {"restarts": 1})
+    second = scene.create(holding(make.worker(0, attempt=1, of=run), ago(0)))
+    eventually(lambda: db.tuples(OPEN), [(second["metadata"]["name"], "running", 2)])
+    eventually(lambda: db.tuples("SELECT cause FROM reconciler.run_failures"), [("GpuHardware",)])
+    assert running.stop() == 0
+
+    start("--controllers", "jobset,trainjob")
+    api.delete(second)
+    held = """SELECT kind, count(DISTINCT pod), bool_and(ended_at IS NOT NULL),
+                     round(extract(epoch FROM sum(gpus * (ended_at - started_at))) / 3600)
+              FROM reconciler.gpu_usage GROUP BY kind"""
+    eventually(lambda: db.tuples(held), [("TrainJob", 2, True, 2)])
+    failures = db.tuples("SELECT kind, attempt, cause FROM reconciler.run_failures")
+    assert failures == [("TrainJob", 0, "GpuHardware")]
+    assert "kubectl cordon node-1" in cli("get", "nodes", "--database-url", db.url).stdout
+
+
 def test_a_node_with_a_hardware_fault_is_suspect(start, scene, db):
     running = start()
     run = scene.create(make.jobset(max_restarts=1))
