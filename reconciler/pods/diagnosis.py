@@ -120,14 +120,13 @@ def rejected(pod: Pod) -> PodProblem | None:
     if status.phase != "Failed" or (pod.deleting and not status.reason):
         return None
     no_room = status.reason.startswith("OutOf")  # it goes on with a resource's name
-    refused = status.message.startswith("Pod was rejected") or "Topology" in status.reason
     _, end = _first_ended(pod)
     reason = "OutOfResources" if no_room else storable(status.reason, NAME_LIMIT)
     what = "passed its deadline" if reason == "DeadlineExceeded" else "failed"
     return PodProblem(
         reason=reason or "ContainerFailed",
         message=quote(f"the pod {what}", status.message),
-        error_kind=SYSTEM if no_room or (refused and reason not in _REFUSALS_OF_THE_SPEC) else USER,
+        error_kind=SYSTEM if pod.was_refused and reason not in _REFUSALS_OF_THE_SPEC else USER,
         at=(end and end.finished_at) or _last_change(pod),
     )
 

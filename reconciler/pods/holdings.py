@@ -19,7 +19,9 @@ def holding_of(
     since = pod.status.scheduled_at or (spec.node_name and (meta.creation_timestamp or now))
     if not since:
         return None
-    until = _end_of(pod, gone, now)
+    # A kubelet that restarts may also refuse a pod that had been running.
+    never_ran = pod.was_refused and not pod.has_run_a_container
+    until = since if never_ran else _end_of(pod, gone, now)
     amounts = _as_on(product, spec.gpus) if product else spec.gpus
     return Holding(
         *(meta.uid, meta.name, attempt, spec.node_name, product, amounts),

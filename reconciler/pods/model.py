@@ -14,6 +14,8 @@ from reconciler.util.times import plausible
 STREAM_SKEW = timedelta(seconds=3)
 # What a pod has told waits for its owner for longer than a dead watch can go unnoticed.
 UNCLAIMED_FOR = timedelta(minutes=5)
+# A pod that became ready this long after it was started has most likely been ready before.
+_SLOWEST_START = timedelta(hours=1)
 
 
 def text_field(name: str) -> str:
@@ -160,6 +162,16 @@ class Pod(Object):
         return [status.name for status in statuses if status.state.running and not status.ready]
 
     @property
+    def was_refused(self) -> bool:
+        """Its kubelet would not admit it. The reason `OutOf` goes on with a resource's name."""
+        reason, message = self.status.reason, self.status.message
+        return self.status.phase == "Failed" and (
+            message.startswith("Pod was rejected")
+            or reason.startswith("OutOf")
+            or "Topology" in reason
+        )
+
+    @property
     def has_run_a_container(self) -> bool:
         statuses = self.status.init_container_statuses + self.status.container_statuses
         states = (status.state for status in statuses)
@@ -176,6 +188,15 @@ class Pod(Object):
         """When it last became ready or, if that no longer shows, when it was started."""
         ready = self.ready
         return (ready and ready.last_transition_time) or self.running_since
+
+    @property
+    def first_up_at(self) -> datetime | None:
+        """When it first came up, as far as its status still shows."""
+        runs_before = (status.last_state.terminated for status in self.status.container_statuses)
+        if starts := [run.started_at for run in runs_before if run and run.started_at]:
+            return min(starts)
+        up_at, since = self.up_at, self.running_since
+        return since if up_at and since and up_at - since > _SLOWEST_START else up_at
 
 
 def is_telling(kind: str, status: str) -> bool:

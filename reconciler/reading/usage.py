@@ -21,7 +21,7 @@ from reconciler.util.times import LONG_AGO, utcnow
 GROUPINGS = ("namespace", "team", "user", "kind", "queue")
 UPPER_BOUNDS = (
     "Checkpoints can't be seen, so goodput is at most running / held, "
-    "and the work lost is at most the time in failed attempts."
+    "and the work lost with failed attempts is at most their time."
 )
 # Objects that have no team, user, queue or label are grouped under this name.
 NO_NAME = "(none)"

@@ -5,12 +5,16 @@ from datetime import datetime
 from reconciler.model import usage
 from reconciler.model.rows import Culprit, Row
 from reconciler.model.usage import Activity, Period
+from reconciler.pods import events, starting
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence
 from reconciler.runs.members import RUNNING, SUCCEEDED
-from reconciler.runs.model import Run
+from reconciler.runs.model import Group, Run
 from reconciler.runs.rules import FAILURES
 from reconciler.util.times import LONG_AGO
+
+# A pod with one of these troubles has no node, and so holds no GPU.
+_UNPLACED = (starting.UNSCHEDULABLE, starting.GATED, events.REFUSED)
 
 
 def activity_of(row: Row[Details], run: Run, evidence: Evidence) -> Activity:
@@ -35,6 +39,8 @@ def _state_of(
         return usage.LEFTOVER, None, details.finished_at
     if run.suspended:
         return usage.LEFTOVER, row.cause, turned_at
+    if row.cause in _UNPLACED and _works_without_unplaced_pods(run, evidence):
+        return usage.RUNNING, None, evidence.members.last_start
     if row.cause:
         return usage.STUCK, row.cause, details.cause_since and max(details.cause_since, turned_at)
     is_up = _is_up(run, evidence)
@@ -46,6 +52,8 @@ def _state_of(
         return usage.RECOVERING, failure.cause or failure.reason, start
     if row.reason == "Restarting" and not evidence.turned_at:
         return usage.RECOVERING, None, None
+    if _worked_from(run, evidence):  # it is only between two of its pods
+        return usage.STARTING, None, max(turned_at, evidence.members.newest)
     return usage.STARTING, None, turned_at
 
 
@@ -62,9 +70,31 @@ def _earlier(
         if failure.attempt == number - 1 and not _was_up_by(failure.failed_at, run, evidence):
             cause = failure.cause or failure.reason
             periods.append(Period(failure.failed_at, usage.RECOVERING, cause, number))
-    if evidence.members.last_start and len(evidence.attempt.started) >= max(1, run.pods):
-        periods.append(Period(evidence.members.last_start, usage.RUNNING, None, number))
+    if len(evidence.attempt.started) >= max(1, run.pods):
+        members = evidence.members
+        starts = filter(
+            None, (_worked_from(run, evidence), members.last_first_start, members.last_start)
+        )
+        periods += (Period(start, usage.RUNNING, None, number) for start in starts)
     return tuple(period for period in periods if period.start < before)
+
+
+def _worked_from(run: Run, evidence: Evidence) -> datetime | None:
+    """Pods that work alone may take turns, so those that we missed show when the work began."""
+    start = evidence.members.first_missed_start
+    return start if start and all(group.works_alone for group in run.groups) else None
+
+
+def _works_without_unplaced_pods(run: Run, evidence: Evidence) -> bool:
+    """An elastic run trains with fewer pods, and pods that work alone wait for nobody."""
+    members, number = evidence.members, evidence.number
+
+    def has_enough(group: Group) -> bool:
+        needed = group.pods - group.pods_not_due - (group.spare if group.trains else 0)
+        return group.works_alone or members.count(number, [group], RUNNING, SUCCEEDED) >= needed
+
+    is_working = members.count(number, run.groups, RUNNING) and all(map(has_enough, run.groups))
+    return bool(is_working) and members.is_troubled_only_by(_UNPLACED)
 
 
 def _was_up_by(failed_at: datetime, run: Run, evidence: Evidence) -> bool:

@@ -1,7 +1,7 @@
 """A run's pods and Jobs that exist now, and what troubles them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -64,6 +64,10 @@ class Members:
         self.restarts_in_place = 0
         # When a pod last came up, by its own timestamps.
         self.last_start: datetime | None = None
+        # The same, but a pod that was up before we saw it counts from its first start.
+        self.last_first_start: datetime | None = None
+        # The earliest start of the pods that had ended before we saw them.
+        self.first_missed_start: datetime | None = None
         # What Events say of the run or of each member, by its UID.
         self._reports: dict[str, Reports] = {}
         self._refusals: dict[str, Report] = {}
@@ -103,8 +107,7 @@ class Members:
         else:
             self.pods[pod.metadata.uid] = pod
             self._count(pod, place, 1)
-            if (up_at := pod.up_at) and up_at > (self.last_start or LONG_AGO):
-                self.last_start = up_at
+            self._note_start(pod, before)
         return before
 
     def note_report(self, uid: str, report: Report) -> None:
@@ -153,6 +156,9 @@ class Members:
         """A pod runs but isn't ready, though maybe not for long enough to call that a trouble."""
         return (troubles.NOT_READY, False) in self._troubled
 
+    def is_troubled_only_by(self, causes: Container[str]) -> bool:
+        return all(cause in causes for cause, _ in self._troubled)
+
     def worst(self, cause: str, now: datetime) -> tuple[TroubledPod, int] | None:
         """Return the pod that has had this trouble longest, and how many pods have it."""
         lasting, passing = self._troubled.get((cause, False)), self._troubled.get((cause, True))
@@ -176,6 +182,15 @@ class Members:
         if gone:
             self._reports.pop(meta.uid, None)
             self._refusals.pop(meta.uid, None)
+
+    def _note_start(self, pod: Pod, before: Pod | None) -> None:
+        if before is pod or (up_at := pod.up_at) is None:
+            return
+        first_up_at = up_at if before else pod.first_up_at or up_at
+        self.last_start = max(up_at, self.last_start or up_at)
+        self.last_first_start = max(first_up_at, self.last_first_start or first_up_at)
+        if not before and pod.status.phase in (SUCCEEDED, FAILED):
+            self.first_missed_start = min(first_up_at, self.first_missed_start or first_up_at)
 
     def _count(self, pod: Pod, place: Placement, step: int) -> None:
         if not pod.deleting:

@@ -4,9 +4,12 @@ import pytest
 
 from reconciler.kinds import KINDS
 from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.kubeflow import PYTORCHJOB, TFJOB
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.usage import STATES
 from reconciler.sandbox.replay import load_recording
+from tests.kinds import timeline
+from tests.kinds.timeline import UNPLACED, Timeline
 from tests.support import objects as make
 from tests.support.endings import recording_names
 from tests.support.gpu_time import held_by_pods
@@ -111,6 +114,86 @@ def test_a_run_first_seen_after_its_end_is_summed_from_its_pods():
     player = Player(JOBSET).see(*ranks(make.pod_status(end, "Succeeded")), done, seconds=5000)
     assert figures(player, 9000) == {"held": 360, "starting": 80, "running": 280}
     assert player.row.gpus_held == 0
+
+
+DAY = 86_400
+READY_AGAIN = make.pod_status(make.running(20), conditions=[condition("Ready", seconds=DAY)])
+RESTARTED = make.pod_status(
+    make.running(DAY),
+    conditions=[condition("Ready", seconds=DAY)],
+    last=timeline.end(1, DAY, since=20),
+)
+
+
+@pytest.mark.parametrize("status", [READY_AGAIN, RESTARTED], ids=["ready again", "restarted"])
+def test_what_was_up_long_before_we_saw_it_was_not_starting_all_that_time(status):
+    pods = [ranks(up(20))[0], ranks(status)[1]]
+    player = Player(JOBSET).see(gang(), *pods, seconds=2 * DAY)
+    assert figures(player, 2 * DAY)["starting"] == 4 * 10
+
+    lab = make.notebook(gpus=2, annotations={LAST_ACTIVITY: stamp(100)})
+    player = Player(NOTEBOOK).see(lab, with_gpus(make.pod(status)), seconds=2 * DAY)
+    found = figures(player, 2 * DAY)
+    assert (found["starting"], found["running"]) == (2 * 10, 2 * 3680)
+
+
+def test_a_slow_start_that_we_watched_stays_a_start():
+    unready = make.pod_status(make.running(20), conditions=[condition("Ready", "False")])
+    ready = make.pod_status(make.running(20), conditions=[condition("Ready", seconds=50)])
+    player = Player(JOBSET).see(gang(), *ranks(unready), seconds=21).see(*ranks(ready), seconds=51)
+    assert figures(player, 60) == {"held": 200, "starting": 160, "running": 40}
+
+
+def with_gpus_in(story):
+    """Give a GPU to each pod of a story that has been placed, from the pod's creation on."""
+    for line in story.lines:
+        item = line["object"]
+        if item["kind"] == "Pod" and item["status"] is not UNPLACED:
+            item["spec"]["containers"][0]["resources"] = {"limits": {"nvidia.com/gpu": "1"}}
+    return story
+
+
+@pytest.mark.parametrize("last", [timeline.up(3010), {"phase": "Pending"}])
+def test_pods_that_took_turns_before_we_saw_them_were_running(last):
+    story = Timeline.of_job(1, indexed=False, completions=4)
+    for turn in range(3):
+        status = timeline.ended(0, 1000 * turn + 1000, since=1000 * turn + 10)
+        story.pods(1000 * turn, status, f"main-x-{turn}")
+    for player in with_gpus_in(story.pods(3000, last, "main-x-3")).snapshots():
+        found = figures(player, 3020)
+        assert (found["held"], found["starting"] <= 30) == (3020, True)
+
+
+@pytest.mark.parametrize(
+    ("story", "unplaced", "state"),
+    [
+        (Timeline.of_job(3, indexed=False), "main-2", "running"),
+        (Timeline.of_job(3), "main-2", "stuck"),
+        (Timeline.of_job(3, successPolicy={}), "main-2", "stuck"),
+        (Timeline.of_replicas(TFJOB, "Never", Worker=2, Evaluator=1), "evaluator-0", "running"),
+        *(
+            (Timeline.of_replicas(PYTORCHJOB, "Never", spec, Worker=3), "worker-2", state)
+            for spec, state in (
+                ({"elasticPolicy": {"minReplicas": 2}}, "running"),
+                ({"elasticPolicy": {"minReplicas": 3}}, "stuck"),
+                ({}, "stuck"),
+            )
+        ),
+    ],
+)
+def test_gpus_that_can_work_without_an_unplaced_pod_are_not_stuck(story, unplaced, state):
+    group = "main" if unplaced.startswith("main") else "worker"
+    story.pods(0, timeline.up(), f"{group}-0", f"{group}-1").pods(0, UNPLACED, unplaced)
+    for player in with_gpus_in(story).plays():
+        assert player.row.cause == "Unschedulable"
+        assert figures(player, 100)[state] >= 2 * 98
+
+
+def test_a_pod_that_its_kubelet_refused_held_nothing():
+    refusal = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+    refusal["message"] = "Pod was rejected: Allocate failed due to no healthy devices present"
+    pod = ranks(None)[0] | {"status": refusal}
+    assert figures(Player(JOBSET).see(gang(), pod, seconds=5000), 9000) == {}
 
 
 def test_pods_that_outlive_their_deleted_run_are_leftovers():

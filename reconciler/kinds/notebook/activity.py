@@ -18,11 +18,15 @@ _PASSING = (*diagnosis.CRASHES, *diagnosis.DISRUPTIONS)
 
 def activity_of(row: Row[Details], evidence: Evidence, now: datetime) -> Activity:
     notebook, ready_at = evidence.notebook, evidence.ready_at
-    earlier = [Period(ready_at, usage.RUNNING)] if ready_at else []
     idle_at = notebook.last_activity and notebook.last_activity + IDLE_AFTER
+    first_up_at = evidence.pod.first_up_at if evidence.pod and ready_at else None
+    earlier = []
+    for up_at in filter(None, (first_up_at, ready_at)):
+        if not (idle_at and idle_at <= up_at):
+            earlier.append(Period(up_at, usage.RUNNING))
+        if idle_at and idle_at <= now:
+            earlier.append(Period(max(idle_at, up_at), usage.IDLE))
     idle_at = idle_at and max(idle_at, ready_at or LONG_AGO)
-    if idle_at and idle_at <= now and ready_at:
-        earlier.append(Period(idle_at, usage.IDLE))
     since, changes_at = row.details.cause_since or LONG_AGO, None
     if row.phase in ("terminating", "stopped", "deleted"):
         at = notebook.metadata.deletion_timestamp or notebook.stop_requested_at
