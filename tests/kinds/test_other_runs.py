@@ -165,6 +165,13 @@ def test_a_trainjob_keeps_what_its_jobset_showed_after_deleting_it():
     )
 
 
+def test_a_trainjob_that_is_first_seen_after_a_restart_gets_no_made_up_failure():
+    parent = run_of(TRAINJOB, {})
+    child = jobset({"restarts": 1}, 3, ownerReferences=owned_by(parent))
+    player = Player(TRAINJOB).see(parent, child, worker(0, attempt=1))
+    assert (player.row.attempt, player.row.failures) == (1, ())
+
+
 def test_a_trainjob_ignores_a_jobset_of_its_name_that_it_does_not_own():
     player = Player(TRAINJOB).see(run_of(TRAINJOB, {}), jobset(), worker(0, crashed()))
     assert (player.row.phase, player.row.failures) == ("Initializing", ())
