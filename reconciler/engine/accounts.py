@@ -144,13 +144,19 @@ class Accounts:
         """Fit an account onto the stored one, whose writer was last alive at `alive_at`."""
         account = self.by_uid[uid]
         alive_at = stored.watched_until or alive_at
+        present, newcomer_at = account.activity or _LEFT, _first_new_pod(account, stored, alive_at)
         if stored.periods:
-            periods = timeline.merged(stored.periods, account.periods)
-            present = account.activity or _LEFT
+            dated = [*present.earlier, present.present]
+            has_resumed = stored.periods[-1].state == usage.LEFTOVER != present.present.state
+            if has_resumed and newcomer_at:
+                dated.insert(0, Period(newcomer_at, usage.STARTING, None, present.present.attempt))
+            periods = timeline.merged(
+                stored.periods, account.periods, (each for each in dated if each.start <= now)
+            )
             account.periods = timeline.advanced(periods, present, now)
         end = alive_at
         if account.activity and not account.is_removed:
-            end = _end_of_unseen(account.periods, alive_at)
+            end = _end_of_unseen(account.periods, alive_at, newcomer_at)
         account.stored = stored.periods
         # If a pod that we never saw is no longer stored as open, our guess has nothing to add.
         closed = self._never_seen.intersection(account.holdings)
@@ -277,7 +283,24 @@ def gpu_seconds(
     return {name: round(value, 6) for name, value in sums.items()}
 
 
-def _end_of_unseen(periods: Iterable[Period], alive_at: datetime) -> datetime:
-    """A pod went while nobody watched. It lasted at least until its run failed or ended."""
+def _first_new_pod(account: Account, stored: StoredAccount, alive_at: datetime) -> datetime | None:
+    """Return when the first of the pods that the stored account's writer missed was scheduled."""
+    known = {holding.pod_uid for holding in stored.holdings}
+    missed = (each for each in account.holdings.values() if each.pod_uid not in known)
+    return min(
+        (
+            each.since
+            for each in missed
+            if each.amounts and (not each.until or each.until > alive_at)
+        ),
+        default=None,
+    )
+
+
+def _end_of_unseen(
+    periods: Iterable[Period], alive_at: datetime, newcomer_at: datetime | None
+) -> datetime:
+    """A pod went while nobody watched. It lasted until its run failed, unless it was replaced."""
     ends = (usage.RECOVERING, usage.LEFTOVER)
-    return next((p.start for p in periods if p.start > alive_at and p.state in ends), alive_at)
+    end = next((p.start for p in periods if p.start > alive_at and p.state in ends), alive_at)
+    return alive_at if newcomer_at and newcomer_at < end else end

@@ -1,7 +1,7 @@
 """Keeps an object's periods in order, as verdicts arrive late and correct each other."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
 
@@ -31,7 +31,8 @@ _START = attrgetter("start")
 def advanced(periods: Periods, activity: Activity, now: datetime) -> Periods:
     """Return the periods with the present one at their end. They may be the same object."""
     present = activity.present
-    if periods[-1].meaning == present.meaning:
+    lacks_its_past = periods is AT_FIRST and activity.earlier
+    if periods[-1].meaning == present.meaning and not lacks_its_past:
         return periods
     # A crash loop is dated by some exit within it, yet the trouble went on after that exit.
     ends_trouble = periods[-1].state == usage.STUCK and present.state != usage.STUCK
@@ -43,11 +44,15 @@ def advanced(periods: Periods, activity: Activity, now: datetime) -> Periods:
     return _with(periods, present, max(start, periods[0].start))
 
 
-def merged(stored: Periods, ours: Periods) -> Periods:
-    """Trust the stored periods as far as they go, and add what we have seen since."""
-    periods = stored
-    for period in ours:
-        if period.start > stored[-1].start:
+def merged(stored: Periods, ours: Periods, dated: Iterable[Period]) -> Periods:
+    """Trust the stored periods as far as they go, and add what we have seen since.
+
+    If we never saw the last stored period, only those that the evidence has `dated` show its end.
+    """
+    periods, last = stored, stored[-1]
+    then = ours[max(0, bisect_right(ours, last.start + _REPORTING_LAG, key=_START) - 1)]
+    for period in ours if then.meaning == last.meaning else sorted((*dated, *ours), key=_START):
+        if period.start > last.start:
             periods = _with(periods, period, period.start)
     return periods
 

@@ -8,7 +8,7 @@ from reconciler.model.usage import Activity, Period
 from reconciler.pods import events, starting
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence
-from reconciler.runs.members import RUNNING, SUCCEEDED
+from reconciler.runs.members import PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.model import Group, Run
 from reconciler.runs.rules import FAILURES
 from reconciler.util.times import LONG_AGO
@@ -52,7 +52,7 @@ def _state_of(
         return usage.RECOVERING, failure.cause or failure.reason, start
     if row.reason == "Restarting" and not evidence.turned_at:
         return usage.RECOVERING, None, None
-    if _worked_from(run, evidence):  # it is only between two of its pods
+    if _takes_turns(run):  # it may only be between two of its pods
         return usage.STARTING, None, max(turned_at, evidence.members.newest)
     return usage.STARTING, None, turned_at
 
@@ -63,8 +63,9 @@ def _earlier(
     """Return what the pods and conditions that still exist say of the run's past."""
     periods, number, turned_at = [], evidence.number, evidence.turned_at
     started_at = row.details.started_at
-    if turned_at and not run.suspended and turned_at <= (started_at or turned_at):
-        periods.append(Period(row.created_at, usage.LEFTOVER, queued=run.slices))
+    if turned_at and not run.suspended:
+        if turned_at <= (started_at or turned_at) and not row.details.preemptions:
+            periods.append(Period(row.created_at, usage.LEFTOVER, queued=run.slices))
         periods.append(Period(turned_at, usage.STARTING))
     for failure in row.failures[-2:]:
         if failure.attempt == number - 1 and not _was_up_by(failure.failed_at, run, evidence):
@@ -72,17 +73,15 @@ def _earlier(
             periods.append(Period(failure.failed_at, usage.RECOVERING, cause, number))
     if len(evidence.attempt.started) >= max(1, run.pods):
         members = evidence.members
-        starts = filter(
-            None, (_worked_from(run, evidence), members.last_first_start, members.last_start)
-        )
+        first_turn = members.first_missed_start if _takes_turns(run) else None
+        starts = filter(None, (first_turn, members.last_first_start, members.last_start))
         periods += (Period(start, usage.RUNNING, None, number) for start in starts)
     return tuple(period for period in periods if period.start < before)
 
 
-def _worked_from(run: Run, evidence: Evidence) -> datetime | None:
-    """Pods that work alone may take turns, so those that we missed show when the work began."""
-    start = evidence.members.first_missed_start
-    return start if start and all(group.works_alone for group in run.groups) else None
+def _takes_turns(run: Run) -> bool:
+    """Pods that work alone may run one after another."""
+    return all(group.works_alone for group in run.groups)
 
 
 def _works_without_unplaced_pods(run: Run, evidence: Evidence) -> bool:
@@ -108,6 +107,8 @@ def _is_up(run: Run, evidence: Evidence) -> bool:
     count = evidence.members.count
     if not count(evidence.number, ranks, RUNNING, SUCCEEDED):
         return False
+    if count(evidence.number, ranks, PENDING) and not count(evidence.number, ranks, RUNNING):
+        return False  # of pods that take turns, the next is on its way
     due = sum(group.pods - group.pods_not_due for group in ranks)
     has_all = count(evidence.number, ranks, RUNNING, SUCCEEDED) >= due
     return has_all and not evidence.members.is_unready

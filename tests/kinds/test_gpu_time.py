@@ -6,7 +6,7 @@ from reconciler.kinds import KINDS
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.kubeflow import PYTORCHJOB, TFJOB
 from reconciler.kinds.notebook import NOTEBOOK
-from reconciler.model.usage import STATES
+from reconciler.model.usage import STATES, StoredAccount
 from reconciler.sandbox.replay import load_recording
 from tests.kinds import timeline
 from tests.kinds.timeline import UNPLACED, Timeline
@@ -187,6 +187,47 @@ def test_gpus_that_can_work_without_an_unplaced_pod_are_not_stuck(story, unplace
     for player in with_gpus_in(story).plays():
         assert player.row.cause == "Unschedulable"
         assert figures(player, 100)[state] >= 2 * 98
+
+
+def test_the_next_of_pods_that_take_turns_is_starting():
+    story = Timeline.of_job(1, indexed=False, completions=2).pods(0, timeline.up(), "main-x-0")
+    story.pods(100, timeline.ended(0, 100), "main-x-0").pods(100, {"phase": "Pending"}, "main-x-1")
+    player = with_gpus_in(story.pods(400, up(400), "main-x-1")).play()
+    assert figures(player, 500) == {"held": 500, "running": 200, "starting": 300}
+
+
+def away(player, since, until, *items):
+    """Stop the controller. When the next one starts, the cluster holds only these objects."""
+    player.advance(at(since))
+    [(uid, account)] = player.engine.accounts.by_uid.items()
+    still_open = tuple(each for each in account.holdings.values() if not each.until)
+    player.cluster = Player(player.kind).see(*items, judge=False).cluster
+    player.restart(until).engine.accounts.recall(
+        uid, StoredAccount(account.periods, still_open), at(since), at(until)
+    )
+    return figures(player, until)
+
+
+def test_a_trouble_that_ended_while_we_were_away_ended_when_the_pod_was_ready():
+    unready = make.pod_status(make.running(20), conditions=[condition("Ready", "False", "", 1000)])
+    player = Player(JOBSET).see(gang(), *ranks(up(20)), seconds=21)
+    player.see(ranks(unready)[1], seconds=1000)
+    found = away(player, 5000, 2 * DAY, gang(), ranks(up(20))[0], ranks(READY_AGAIN)[1])
+    assert found["stuck"] == 4 * (DAY - 1000)
+
+
+def test_pods_that_were_replaced_while_we_were_away_dont_count_beside_the_new_ones():
+    player = Player(JOBSET).see(gang(max_restarts=1), *ranks(up(10)), seconds=11)
+    restarted = gang(max_restarts=1, status={"restarts": 1})
+    pending = ranks({"phase": "Pending"}, attempt=1, scheduled=200)
+    assert away(player, 100, 1000, restarted, *pending)["held"] == 4 * (90 + 800)
+
+
+def test_a_start_that_we_missed_is_no_leftover_of_the_stop_before_it():
+    stopped = make.notebook(gpus=2, annotations={"kubeflow-resource-stopped": stamp(5)})
+    player = Player(NOTEBOOK).see(stopped, seconds=5)
+    found = away(player, 100, 1000, make.notebook(gpus=2), with_gpus(make.pod(up(500)), 200))
+    assert found == {"held": 1600, "starting": 600, "running": 1000}
 
 
 def test_a_pod_that_its_kubelet_refused_held_nothing():
