@@ -1,8 +1,10 @@
 """The security settings of a database URL. One that the driver can't honour is an error."""
 
+import configparser
 import os
 import ssl
 from collections.abc import Mapping
+from pathlib import Path
 
 from reconciler.util.errors import ReconcilerError
 
@@ -32,6 +34,21 @@ def refuse_lacking(ignored: Mapping[str, str]) -> None:
                 f"the database driver can't honour the security setting {key}; "
                 "remove it, and use sslmode=verify-full to authenticate the server"
             )
+
+
+def settings_of_service(name: str) -> dict[str, str]:
+    """Read libpq's service file. The driver would connect without a service that it can't find."""
+    file = os.getenv("PGSERVICEFILE") or Path.home() / ".pg_service.conf"
+    services = configparser.ConfigParser(interpolation=None)
+    try:
+        services.read(file)
+        return dict(services[name])
+    except KeyError:
+        raise ReconcilerError(
+            f"no database service {name!r} in {file}; set PGSERVICEFILE"
+        ) from None
+    except (configparser.Error, ValueError):  # its text may quote a password
+        raise ReconcilerError(f"can't read {file}; write [NAME] and KEY=VALUE lines") from None
 
 
 def system_roots(given: Mapping[str, str]) -> dict[str, str]:

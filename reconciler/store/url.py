@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from reconciler.store.security import refuse_lacking, system_roots
+from reconciler.store.security import refuse_lacking, settings_of_service, system_roots
 from reconciler.util.errors import ReconcilerError
 
 _URL = re.compile(
@@ -79,6 +79,10 @@ def parse_url(url: str | None) -> DatabaseUrl:
     if ssl := given.pop("ssl", None):
         given.setdefault("sslmode", {"true": "verify-full", "false": "disable"}.get(ssl, ssl))
     seconds = given.pop("connect_timeout", "")
+    # The driver reads PGSERVICE too late to use it, so we pass it on as a parameter.
+    if service := given.get("service") or os.getenv("PGSERVICE"):
+        given["service"], theirs = service, settings_of_service(service)
+        refuse_lacking({key: theirs[key] for key in theirs.keys() - _UNDERSTOOD - given.keys()})
     given |= system_roots(given)
     for key in given.keys() & {"sslrootcert", "sslcert", "sslkey", "password_file"}:
         if not os.access(given[key], os.R_OK):

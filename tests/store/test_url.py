@@ -96,6 +96,29 @@ def test_a_security_setting_that_cannot_be_honoured_is_an_error(setting, monkeyp
         parse_url(f"postgresql://h/d?{setting}")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[prod]\nchannel_binding=require", "security setting channel_binding"),
+        ("[prod]\nsslmode=require", "rejected SSL upgrade"),
+        ("[test]\nsslmode=require", "no database service 'prod'"),
+        ("password=hunter2", "can't read"),
+    ],
+)
+@pytest.mark.parametrize("by_variable", [False, True])
+async def test_no_security_setting_of_a_service_is_dropped(
+    text, cause, by_variable, postgres, tmp_path, monkeypatch
+):
+    (tmp_path / "services").write_text(text)
+    monkeypatch.setenv("PGSERVICEFILE", str(tmp_path / "services"))
+    monkeypatch.setenv("PGSERVICE", "prod" * by_variable)
+    with pytest.raises(ReconcilerError, match=cause) as raised:
+        url = parse_url(postgres.url() + "?service=prod" * (not by_variable))
+        async with Connection(url) as connection:
+            await connection.value("SELECT 1")
+    assert "hunter2" not in str(raised.value)
+
+
 def test_a_security_setting_that_demands_nothing_is_only_ignored():
     url = parse_url("postgresql://h/d?channel_binding=prefer&gssencmode=disable&sslsni=1")
     assert url.ignored == ("channel_binding", "gssencmode", "sslsni")
