@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from reconciler.model.rows import Failure, Row
+from reconciler.pods.containers import all_statuses
 from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.budget import Budget, Outcome
 from reconciler.runs.details import Details
@@ -49,13 +50,26 @@ class Case:
         run, budget = self.run, self.run.budget
         if not run.retries_pods:
             return budget
-        used = max(budget.used, self.evidence.members.restarts_in_place)
+        in_place = self.evidence.members.restarts_in_place
+        used = max(budget.used, in_place and in_place - self._restarts_after_end)
         if run.replaces_at_once and budget.limit is None:  # a limit doesn't count replacements
             used += self.evidence.turnover.replacements
         if run.ending and self.previous:
             used = max(used, self.previous.details.restarts_charged or 0)
         most = LARGEST_INTEGER if budget.limit is None else budget.limit
         return msgspec.structs.replace(budget, used=min(used, most))
+
+    @property
+    def _restarts_after_end(self) -> int:
+        """A container that was left behind may go on crashing, which costs the run nothing."""
+        if not (end := self.run.ending and self.run.ending.condition.last_transition_time):
+            return 0
+        return sum(
+            status.restart_count
+            for pod in self.evidence.members.pods.values()
+            for status in all_statuses(pod)
+            if (last := status.last_state.terminated) and (last.finished_at or end) > end
+        )
 
     @property
     def outcome(self) -> Outcome | None:
