@@ -109,7 +109,7 @@ def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding | 
     if found.scope == UNKNOWN and not incident.logs:
         if (own := incident.messages.get(first.pod or "")) is None:
             return None
-        if own.role is Role.FAULT and _exited_alone(incident, first):
+        if own.role in (Role.FAULT, Role.SUSPECT) and _exited_alone(incident, first):
             why = "It was the first to exit, with an error of its own."
             found = Diagnosis(
                 ONE, own.name, own.cause, own.error_kind, own.summary, own.excerpt, why
@@ -118,6 +118,8 @@ def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding | 
     ended = _how_it_ended(culprit)
     if found.scope == UNKNOWN and found.cause == "PeerLost":
         ended += " after losing a peer, so the fault lies elsewhere"
+    elif found.scope == UNKNOWN and (other := _other_pod_quoted(incident, first, found)):
+        ended += f", and pod {other} failed too"
     culprit = replace(
         culprit,
         message=quote(ended, _after_a_colon(found.summary)),
@@ -132,6 +134,12 @@ def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding | 
         summary=storable(found.summary),
         excerpt=storable(found.excerpt),
     )
+
+
+def _other_pod_quoted(incident: Incident, first: Culprit, found: Diagnosis) -> str | None:
+    endings = incident.messages | incident.logs
+    quoted = [name for name, each in endings.items() if each.summary == found.summary]
+    return min(quoted) if found.summary and quoted and first.pod not in quoted else None
 
 
 def _exited_alone(incident: Incident, first: Culprit) -> bool:

@@ -83,6 +83,9 @@ class RootCauses:
             if finding.excerpt and keep_excerpt:
                 self._excerpts[attempt] = finding.excerpt
 
+    def drop_finding_about(self, attempt: int, pod: str | None) -> None:
+        self._change(attempt).drop_finding_about(pod)
+
     def note_replacement(self, place: Placement, pod: Pod) -> None:
         suspects, meta = self._suspects.get(place.attempt), pod.metadata
         if not (suspects and meta.creation_timestamp):

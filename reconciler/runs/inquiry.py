@@ -44,8 +44,13 @@ class Inquiry:
 
     def note_pod(self, pod: Pod, place: Placement, gone: bool, run: Run, now: datetime) -> None:
         first = self._causes.by_status(place.attempt)
-        if first and first.pod == pod.metadata.name and self._is_new(place.attempt, first):
-            self._open(first, pod, place, run, now)
+        if first and first.pod == pod.metadata.name:
+            if self._is_new(place.attempt, first):
+                self._open(first, pod, place, run, now)
+            elif (
+                incident := self.incidents.get(place.attempt)
+            ) and incident.first.pod != first.pod:
+                incident.changed = True  # we have seen the first failure after a later one
         self._add(pod, place, gone, run)
 
     def conclude(self, run: Run, is_last_failure: bool) -> None:
@@ -59,6 +64,8 @@ class Inquiry:
                 incident.decided = bool(finding and finding.scope != UNKNOWN and incident.logs)
                 if finding:
                     self._causes.note_finding(attempt, finding, keep_excerpt=self._logs)
+                elif first.pod != incident.first.pod:  # that pod was only the first that we saw
+                    self._causes.drop_finding_about(attempt, incident.first.pod)
 
     def expire(self, now: datetime) -> None:
         for attempt, incident in list(self.incidents.items()):

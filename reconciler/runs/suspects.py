@@ -126,6 +126,10 @@ class Suspects:
         self._finding, self._is_stored = finding, False
         return True
 
+    def drop_finding_about(self, pod: str | None) -> None:
+        if self._finding and self._finding.culprit.pod == pod and not self._is_stored:
+            self._finding = None
+
     def restore_finding(self, root: Culprit, stored: Failure) -> None:
         """The logs behind a stored failure are gone, so it is all that we have of them."""
         if stored.scope == ALL:

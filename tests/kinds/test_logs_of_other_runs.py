@@ -40,6 +40,16 @@ def test_a_victim_that_exits_first_is_not_blamed(kind):
         assert player.row.message.startswith("worker/1 (pod worker-1 on node-1) failed")
 
 
+def test_where_no_rank_is_to_blame_an_error_is_quoted_under_the_pod_that_printed_it():
+    line = Timeline.of_replicas(PYTORCHJOB, "Never", Master=1, Worker=2)
+    line.pods(0, up(), "master-0", "worker-0", "worker-1").pods(60, ended(1, 60), "master-0")
+    line.fails(60, "1 Master replica(s) failed.").pods(60, ended(1, 60), "worker-0", "worker-1")
+    errors = {"worker_0": own_error("KeyError: 'label'"), "worker_1": own_error()}
+    player = line.play(logs(master_0=complaint(), **errors))
+    assert answer(player)[:2] == ("master-0", "unknown")
+    assert "with code 1, and pod worker-0 failed too: KeyError" in player.row.message
+
+
 def test_the_only_worker_is_blamed_when_it_hangs_and_its_master_gives_up():
     line = Timeline.of_replicas(PYTORCHJOB, "Never", Master=1, Worker=1)
     line.pods(0, up(), "master-0", "worker-0").pods(60, ended(1, 60), "master-0")

@@ -26,6 +26,29 @@ def blamed(player):
     return failure.pod, failure.reason
 
 
+@pytest.mark.parametrize(
+    ("own_words", "later_words"),
+    [
+        ("", "RuntimeError: Connection closed by peer"),
+        ("step 100 loss 0.31", "RuntimeError: Connection closed by peer"),
+        ("step 100 loss 0.31", "OSError: [Errno 28] No space left on device"),
+    ],
+)
+def test_a_later_failure_takes_neither_the_blame_nor_the_words(own_words, later_words):
+    line = gang("Never").pods(100, ended(139, 100, message=own_words), "worker-1")
+    line.fails(101, REPLICA_FAILED).pods(115, ended(1, 115, message=later_words), "master-0")
+    for player in (*line.plays(), *line.snapshots(), line.play().restart()):
+        assert blamed(player) == ("worker-1", "ContainerFailed")
+        assert later_words not in player.row.message
+
+
+def test_a_leftover_that_keeps_crashing_adds_no_restart_to_its_run():
+    line = gang("OnFailure", 3).pods(100, ended(0, 100), "master-0").says(101, "Succeeded")
+    line.pods(900, up(900, last=end(1, 900), restarts=7), "worker-0")
+    for player in (*line.plays(), *line.snapshots()):
+        assert (player.row.phase, player.row.details.restarts_charged) == ("Success", 0)
+
+
 def elastic(status=UNPLACED):
     line = Timeline.of_replicas(PYTORCHJOB, "Never", ELASTIC, Worker=3)
     return line.pods(0, up(), "worker-0", "worker-1").pods(0, status, "worker-2"), "worker-0"
