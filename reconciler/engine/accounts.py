@@ -147,8 +147,8 @@ class Accounts:
         present, newcomer_at = account.activity or _LEFT, _first_new_pod(account, stored, alive_at)
         if stored.periods:
             dated = [*present.earlier, present.present]
-            has_resumed = stored.periods[-1].state == usage.LEFTOVER != present.present.state
-            if has_resumed and newcomer_at:
+            had_stopped = stored.periods[-1].state == usage.LEFTOVER
+            if had_stopped and newcomer_at and present.present.state != usage.LEFTOVER:
                 dated.insert(0, Period(newcomer_at, usage.STARTING, None, present.present.attempt))
             periods = timeline.merged(
                 stored.periods, account.periods, (each for each in dated if each.start <= now)

@@ -71,12 +71,16 @@ def _earlier(
         if failure.attempt == number - 1 and not _was_up_by(failure.failed_at, run, evidence):
             cause = failure.cause or failure.reason
             periods.append(Period(failure.failed_at, usage.RECOVERING, cause, number))
-    if len(evidence.attempt.started) >= max(1, run.pods):
+    if _all_have_started(run, evidence):
         members = evidence.members
         first_turn = members.first_missed_start if _takes_turns(run) else None
         starts = filter(None, (first_turn, members.last_first_start, members.last_start))
         periods += (Period(start, usage.RUNNING, None, number) for start in starts)
     return tuple(period for period in periods if period.start < before)
+
+
+def _all_have_started(run: Run, evidence: Evidence) -> bool:
+    return len(evidence.attempt.started) >= max(1, run.pods)
 
 
 def _takes_turns(run: Run) -> bool:
@@ -98,8 +102,8 @@ def _works_without_unplaced_pods(run: Run, evidence: Evidence) -> bool:
 
 def _was_up_by(failed_at: datetime, run: Run, evidence: Evidence) -> bool:
     """An unseen failure is dated when it is noticed, which may be well into the next attempt."""
-    has_started = len(evidence.attempt.started) >= max(1, run.pods)
-    return has_started and (evidence.members.last_start or failed_at) <= failed_at
+    last_start = evidence.members.last_start or failed_at
+    return _all_have_started(run, evidence) and last_start <= failed_at
 
 
 def _is_up(run: Run, evidence: Evidence) -> bool:

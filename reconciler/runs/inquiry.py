@@ -45,11 +45,10 @@ class Inquiry:
     def note_pod(self, pod: Pod, place: Placement, gone: bool, run: Run, now: datetime) -> None:
         first = self._causes.by_status(place.attempt)
         if first and first.pod == pod.metadata.name:
+            incident = self.incidents.get(place.attempt)
             if self._is_new(place.attempt, first):
                 self._open(first, pod, place, run, now)
-            elif (
-                incident := self.incidents.get(place.attempt)
-            ) and incident.first.pod != first.pod:
+            elif incident and incident.first.pod != first.pod:
                 incident.changed = True  # we have seen the first failure after a later one
         self._add(pod, place, gone, run)
 

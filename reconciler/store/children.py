@@ -3,14 +3,11 @@
 import uuid
 from collections.abc import Sequence
 
-from reconciler.model.rows import Failure
 from reconciler.store.batch import FENCE, listed
 from reconciler.store.connection import Connection
+from reconciler.store.culprits import FILL_IN_POD
 
 PARENT_KIND = "TrainJob"
-
-_FILL_IN_POD = f"""(uid, cluster, attempt) DO UPDATE
-    SET {listed(Failure.__struct_fields__, "{0} = excluded.{0}")} WHERE old.pod IS NULL"""
 
 
 def _copy(table: str, on_conflict: str = "DO NOTHING") -> str:
@@ -41,7 +38,7 @@ pairs AS MATERIALIZED (
                         WHERE (uid, cluster) = (parent.uid, parent.cluster) OFFSET 0)
     ORDER BY parent.uid, child.created_at DESC),
 {listed(map(_copy, ("accounts", "intervals", "placements", "excerpts")))},
-{_copy("failures", _FILL_IN_POD)}
+{_copy("failures", FILL_IN_POD)}
 SELECT
 """
 

@@ -9,6 +9,9 @@ from reconciler.store.batch import listed
 from reconciler.store.connection import Connection
 
 _FIELDS = Failure.__struct_fields__
+# With this after ON CONFLICT, a failure replaces the stored one, `old`, only if that names no pod.
+FILL_IN_POD = f"""(uid, cluster, attempt) DO UPDATE SET {listed(_FIELDS, "{0} = excluded.{0}")}
+    WHERE old.pod IS NULL"""
 # It needs no fence. It only fills in an attempt that the row has left behind and that names no pod.
 _ADD = f"""
 WITH offered AS (
@@ -24,8 +27,7 @@ WITH offered AS (
 added AS (
     INSERT INTO reconciler.failures AS old (cluster, uid, {listed(_FIELDS)})
     SELECT $1, key, {listed(_FIELDS)} FROM offered WHERE is_over
-    ON CONFLICT (uid, cluster, attempt) DO UPDATE SET {listed(_FIELDS, "{0} = excluded.{0}")}
-        WHERE old.pod IS NULL
+    ON CONFLICT {FILL_IN_POD}
 )
 SELECT key, attempt FROM offered WHERE NOT is_over
 """
