@@ -17,7 +17,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError, KubeError
 from reconciler.model.kinds import Kind, ViewRow, Watch
 from reconciler.pods.nodes import NODES
-from reconciler.runs.kueue.model import CLUSTER_QUEUES, JOB_UID_LABEL, LOCAL_QUEUES, WORKLOADS
+from reconciler.schedulers import known as schedulers
 from reconciler.settings import Settings
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.decoding import UndecodableError
@@ -27,7 +27,7 @@ from reconciler.util.times import utcnow
 # Listing every node would be slow in a large cluster, so we get a few by name.
 _MOST_NODES = 20
 # These are read only once the other evidence shows that they matter.
-_ON_DEMAND = (NODES, WORKLOADS, LOCAL_QUEUES, CLUSTER_QUEUES)
+_ON_DEMAND = (NODES, *schedulers.WATCHES)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,12 @@ async def _ask(
         for watch in watches
         if watch not in _ON_DEMAND
     )
-    sightings += await _all((_nodes(reader, sightings), _kueue(reader, subjects, watches, name)))
+    on_demand = [_nodes(reader, sightings)]
+    has_gated_pod = any(field_of(each.value, "spec.schedulingGates") for each in sightings)
+    if has_gated_pod or any(kind.is_run for kind in found):
+        # A request that is made for pods can't be selected by their job.
+        on_demand.append(_queues(reader, subjects, narrow=bool(name) and not has_gated_pod))
+    sightings += await _all(on_demand)
     asked_for = {field_of(each.value, "metadata.uid") for each in subjects}
     playback = Playback(found, settings, reader.read.__contains__)
     now = utcnow()
@@ -135,20 +140,18 @@ async def _nodes(reader: ClusterReader, sightings: list[Sighting]) -> list[Sight
     return list(filter(None, nodes))
 
 
-async def _kueue(
-    reader: ClusterReader, subjects: list[Sighting], watches: Iterable[Watch], name: str | None
+async def _queues(
+    reader: ClusterReader, subjects: list[Sighting], *, narrow: bool
 ) -> list[Sighting]:
-    if WORKLOADS not in watches:
-        return []
     metadata = [subject.value["metadata"] for subject in subjects]
     uids = [each["uid"] for meta in metadata for each in (meta, *meta.get("ownerReferences", ()))]
-    workloads = await reader.list(WORKLOADS, f"{JOB_UID_LABEL} in ({','.join(uids)})" * bool(name))
-    conditions = [c for w in workloads for c in w.value.get("status", {}).get("conditions") or ()]
-    if name and any((c.get("type"), c.get("status")) == ("Preempted", "True") for c in conditions):
-        workloads = await reader.list(WORKLOADS)  # one of the others is the preemptor's
-    if not workloads:
+    selector = schedulers.selector_for(uids) if narrow else ""
+    requests = await reader.list(schedulers.REQUESTS, selector)
+    if narrow and any(schedulers.refers_to_others(each.value) for each in requests):
+        requests = await reader.list(schedulers.REQUESTS)
+    if not requests:
         return []
-    return workloads + await _all(map(reader.list, (LOCAL_QUEUES, CLUSTER_QUEUES)))
+    return requests + await _all(map(reader.list, schedulers.QUEUES))
 
 
 def _gaps(reader: ClusterReader, any_unwell: bool) -> list[str]:

@@ -11,6 +11,7 @@ from reconciler.runs.evidence import Evidence
 from reconciler.runs.members import PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.model import Group, Run
 from reconciler.runs.rules import FAILURES
+from reconciler.schedulers import known as schedulers
 from reconciler.util.times import LONG_AGO
 
 # A pod with one of these troubles has no node, and so holds no GPU.
@@ -39,7 +40,8 @@ def _state_of(
         return usage.LEFTOVER, None, details.finished_at
     if run.suspended:
         return usage.LEFTOVER, row.cause, turned_at
-    if row.cause in _UNPLACED and _works_without_unplaced_pods(run, evidence):
+    is_unplaced = row.cause in _UNPLACED or row.cause in schedulers.CAUSES
+    if is_unplaced and _works_without_unplaced_pods(run, evidence):
         return usage.RUNNING, None, evidence.members.last_start
     if row.cause:
         return usage.STUCK, row.cause, details.cause_since and max(details.cause_since, turned_at)

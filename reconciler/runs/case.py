@@ -12,10 +12,10 @@ from reconciler.runs.budget import Budget, Outcome
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence
 from reconciler.runs.jobs import BACKOFF_LIMIT
-from reconciler.runs.kueue.model import QUEUE_LABEL, Workload
-from reconciler.runs.kueue.queues import Preemption
 from reconciler.runs.members import RUNNING
 from reconciler.runs.model import Run
+from reconciler.schedulers.preemptions import Preemption
+from reconciler.schedulers.protocol import Scheduler, Waiter
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,18 +78,24 @@ class Case:
         return self.run.budget.outcome((f.job[0], f.reason or BACKOFF_LIMIT) for f in failed)
 
     @property
-    def workload(self) -> Workload | None:
-        """A run that another job has made, as a TrainJob does, waits on that job's Workload."""
-        meta, queues = self.run.metadata, self.evidence.shared.queues
-        own = queues.workload_of(meta.namespace, meta.uid)
-        if own or not meta.controller:
-            return own
-        return queues.workload_of(meta.namespace, meta.controller.uid)
+    def scheduler(self) -> Scheduler:
+        return self.evidence.shared.scheduler
+
+    @property
+    def waiter(self) -> Waiter:
+        return Waiter(
+            metadata=self.run.metadata,
+            now=self.now,
+            cause_before=self.previous.cause if self.previous else None,
+            since_before=self.previous.details.cause_since if self.previous else None,
+            preemption=self.preemption,
+            pods_trouble=self.evidence.last_trouble,
+        )
 
     @property
     def queue(self) -> str | None:
-        workload = self.workload
-        named = (workload and workload.spec.queue_name) or self.run.metadata.labels.get(QUEUE_LABEL)
+        pod = self.evidence.members.first_unplaced(self.now)
+        named = self.scheduler.queue_of(self.run.metadata, pod)
         return named or (self.previous.details.queue if self.previous else None)
 
     @property
@@ -98,7 +104,7 @@ class Case:
         found, previous = self.evidence.preemption, self.previous
         if found is None or found.name:
             return found
-        name = self.evidence.shared.queues.name_of_preemptor(found, self.run.metadata.namespace)
+        name = self.scheduler.name_of_preemptor(found, self.run.metadata.namespace)
         stored = previous and previous.details.preemption
         if not name and stored and stored.workload_uid == found.workload_uid:
             name = stored.name

@@ -7,7 +7,7 @@ import msgspec
 from reconciler.model.rows import Culprit, Row, Value
 from reconciler.pods.events import Report
 from reconciler.pods.problems import PodProblem
-from reconciler.runs.kueue.queues import Preemption
+from reconciler.schedulers.preemptions import Preemption
 
 # A job is named by its group and its index there. A JobSet has many; other kinds have one a group.
 JobKey = tuple[str, int]

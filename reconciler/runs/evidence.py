@@ -18,12 +18,20 @@ from reconciler.runs.causes import RootCauses, blame_condition, blame_pod
 from reconciler.runs.details import Details, FailedGroup
 from reconciler.runs.inquiry import Inquiry
 from reconciler.runs.jobs import MemberJob
-from reconciler.runs.kueue.model import Workload
-from reconciler.runs.kueue.queues import Preemption, Queues, merged, preemption_after
-from reconciler.runs.members import CAUSES_IN_ORDER, RUNNING, Members, TroubledPod, is_due, placed
+from reconciler.runs.members import (
+    CAUSES_IN_ORDER,
+    RUNNING,
+    Members,
+    Placed,
+    TroubledPod,
+    is_due,
+    placed,
+)
 from reconciler.runs.model import Placement, Run, RunAdapter
 from reconciler.runs.silence import NO_PROGRESS, Silence
 from reconciler.runs.turnover import Turnover
+from reconciler.schedulers.preemptions import Preemption, merged
+from reconciler.schedulers.protocol import Scheduler
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO
 
@@ -38,8 +46,8 @@ class Shared:
     adapter: RunAdapter[Any]
     settings: Settings
     is_visible: IsVisible
+    scheduler: Scheduler
     nodes: Nodes = field(default_factory=Nodes)
-    queues: Queues = field(default_factory=Queues)
 
     @cached_property
     def graces(self) -> dict[str, timedelta]:
@@ -188,8 +196,10 @@ class Evidence:
         self.members.note_report(uid, report)
         self.look_again(uid, now)
 
-    def note_workload(self, workload: Workload) -> None:
-        self.preemption = preemption_after(self.preemption, workload)
+    def note_preemption(self) -> None:
+        if self.run:
+            seen = self.shared.scheduler.preemption_of(self.run.metadata)
+            self.preemption = merged(self.preemption, seen)
 
     def note_progress(self, now: datetime) -> None:
         """Note that the run has started, failed or recovered, since later events may hide it."""
@@ -233,11 +243,11 @@ class Evidence:
     def _is_last_failure(self, run: Run, failed: bool) -> bool:
         return bool(run.ending) or (failed and run.budget.is_spent)
 
-    def _running_pods(self) -> list[Pod]:
+    def _running_pods(self) -> list[Placed]:
         zero, pods = self.run and self.run.rank_zero, self.members.pods.values()
         running = (pod for pod in pods if pod.status.phase == RUNNING and not pod.deleting)
         found = placed(running, self.shared.adapter, self.number)
-        return [pod for pod, _ in sorted(found, key=lambda p: (p[1].rank != zero, p[1].rank))]
+        return sorted(found, key=lambda p: (p[1].rank != zero, p[1].rank))
 
     def _restore_attempt(self, stored: Details, now: datetime) -> None:
         if stored.recovered:

@@ -6,9 +6,9 @@ from reconciler.pods import events, starting, troubles
 from reconciler.runs import members
 from reconciler.runs.case import Case
 from reconciler.runs.details import Cause
-from reconciler.runs.kueue.rules import Wait, why_it_waits
 from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED, TroubledPod
 from reconciler.runs.model import Group
+from reconciler.schedulers.protocol import Hold
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, soonest
 
@@ -34,6 +34,8 @@ def of_pods(case: Case) -> tuple[Cause | None, datetime | None]:
             return cause, look_again
         if not (found := present.worst(word, case.now)) or not _holds_it_up(word, case):
             continue
+        if cause := _of_held_pod(case, found[0]):
+            return cause, look_again
         trouble = found[0].trouble
         if members.is_due(trouble, stuck_after, case.now):
             return _of_pod(case, *found), soonest(case.now, look_again, trouble.until)
@@ -49,17 +51,25 @@ def of_pods(case: Case) -> tuple[Cause | None, datetime | None]:
 
 
 def of_queue(case: Case) -> Cause | None:
-    workload, evidence = case.workload, case.evidence
-    if workload is None or workload.condition("Finished") or workload.metadata.deletion_timestamp:
+    hold = case.scheduler.hold_on_suspended(case.waiter)
+    return _cause_of(hold, hold.message) if hold else None
+
+
+def _of_held_pod(case: Case, troubled: TroubledPod) -> Cause | None:
+    """A scheduler may know better than a pod why that has no node, and whether waiting helps."""
+    if troubled.trouble.cause not in (starting.UNSCHEDULABLE, starting.GATED):
         return None
-    shared = evidence.shared
-    wait = Wait(
-        *(workload, shared.queues, shared.is_visible, case.preemption),
-        *(evidence.last_trouble, shared.settings.stuck_after, case.now),
-        cause_before=case.previous.cause if case.previous else None,
-        since_before=case.previous.details.cause_since if case.previous else None,
+    hold = case.scheduler.hold_on_pod(case.waiter, troubled.pod)
+    if hold is None:
+        return None
+    message = _what_runs(case, case.count(RUNNING)) + hold.message
+    return _cause_of(hold, message, pod=troubled.pod.metadata.name)
+
+
+def _cause_of(hold: Hold, message: str, pod: str | None = None) -> Cause:
+    return Cause(
+        word=hold.cause, message=message, since=hold.since, stuck_after=hold.stuck_after, pod=pod
     )
-    return why_it_waits(wait)
 
 
 def _holds_it_up(word: str, case: Case) -> bool:

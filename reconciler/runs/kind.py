@@ -7,10 +7,10 @@ from reconciler.model.kinds import RUNS_VIEW, Kind, Watch
 from reconciler.pods.events import POD_PROGRESS, WARNINGS
 from reconciler.pods.nodes import NODES
 from reconciler.runs.details import Details
-from reconciler.runs.kueue.model import CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS
 from reconciler.runs.model import RunAdapter
 from reconciler.runs.presentation import PRESENTATION
 from reconciler.runs.tracker import RunTracker
+from reconciler.schedulers import known as schedulers
 
 
 def run_kind(
@@ -22,7 +22,7 @@ def run_kind(
 ) -> Kind[Details]:
     """`watches` are the job's own, and then those of its Jobs and pods."""
     return Kind(
-        watches=(*watches, WARNINGS, POD_PROGRESS, NODES, WORKLOADS, LOCAL_QUEUES, CLUSTER_QUEUES),
+        watches=(*watches, WARNINGS, POD_PROGRESS, NODES, *schedulers.WATCHES),
         details=Details,
         tracker=partial(tracker, adapter),
         view=view,

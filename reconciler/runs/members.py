@@ -168,6 +168,11 @@ class Members:
         found = (lasting and lasting.first()) or recent
         return (found, len(lasting or ()) + bool(recent)) if found else None
 
+    def first_unplaced(self, now: datetime) -> Pod | None:
+        """Return a pod that has no node, if there is one."""
+        found = self.worst(starting.UNSCHEDULABLE, now) or self.worst(starting.GATED, now)
+        return found[0].pod if found else None
+
     def worst_of_each(self, now: datetime) -> list[TroubledPod]:
         return [found[0] for cause in CAUSES_IN_ORDER if (found := self.worst(cause, now))]
 

@@ -6,9 +6,9 @@ from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
 from reconciler.pods import advice
 from reconciler.runs.details import Details
-from reconciler.runs.kueue.model import JOB_UID_LABEL
 from reconciler.runs.retries import LEFTOVERS
 from reconciler.runs.rules import FAILURES
+from reconciler.schedulers import known as schedulers
 from reconciler.util.text import plural
 
 _DETAILS_IN_VIEW = (
@@ -59,16 +59,11 @@ def _next_command(item: ViewRow) -> list[str] | None:
     if cause is None:  # deleting a run that has succeeded also removes the pods that it left
         has_leftovers = LEFTOVERS in item["message"]
         return ["delete", item["kind"].lower(), item["name"]] if has_leftovers else None
-    if cause in ("QueueUnavailable", "ExceedsQuota"):
-        return (
-            ["get", "localqueues"]
-            if cause == "QueueUnavailable"
-            else ["describe", "localqueue", queue]
-        )
     if item["reason"] in ("Suspended", "Requeued") and not pod:
         owner_is_queued = item["parent_kind"] is not None
-        selector = [] if owner_is_queued else ["-l", f"{JOB_UID_LABEL}={item['uid']}"]
-        return ["describe", "workloads.kueue.x-k8s.io", *selector]
+        return schedulers.command_for(cause, queue, None if owner_is_queued else item["uid"])
+    if cause in schedulers.CAUSES and item["phase"] not in FAILURES:
+        return schedulers.command_for(cause, queue, None)
     container = item["primary_container"] if pod == item["primary_pod"] else None
     subject = item["kind"].lower(), item["name"]
     return advice.command_for(cause, item["reason"], subject, pod, container, item["troubled_node"])

@@ -13,7 +13,6 @@ from reconciler.runs import holdups, retries
 from reconciler.runs.budget import Outcome
 from reconciler.runs.case import Case
 from reconciler.runs.details import BlockedPod, Cause, Details
-from reconciler.runs.kueue.model import WORKLOADS
 from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.silence import NO_PROGRESS
 from reconciler.util.text import plural
@@ -276,17 +275,9 @@ def _no_progress(case: Case) -> Cause | None:
 
 
 def _tell_suspension(case: Case) -> str:
-    workload, queue = case.workload, case.queue
-    admitted = workload and workload.condition("Admitted")
-    # The job's own condition may be written a little after Kueue has admitted it.
-    suspended_at = (case.started_at and case.turned_at) or LONG_AGO
-    if admitted and (admitted.last_transition_time or LONG_AGO) >= suspended_at:
-        return f"admitted to queue {queue}, and about to start"
-    if queue and not case.evidence.shared.is_visible(WORKLOADS.name):
-        return f"suspended in queue {queue}; its Workload would say why, but can't be seen"
-    if queue and (workload is None or workload.metadata.deletion_timestamp):
-        what = "its Workload was deleted" if case.started_at else "it has no Workload yet"
-        return f"suspended in queue {queue}: {what}"
+    stopped_at = case.started_at and (case.turned_at or LONG_AGO)
+    if told := case.scheduler.tell_suspension(case.run.metadata, case.queue, stopped_at):
+        return told
     if case.started_at:
         return "suspended after it had started"
     return "suspended until it is admitted or resumed"

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from reconciler.logs.lines import last_stamp
 from reconciler.model.log_requests import LogRequest
 from reconciler.pods.model import Pod
+from reconciler.runs.members import Placed
 from reconciler.util.times import LONG_AGO
 
 NO_PROGRESS = "NoProgress"
@@ -15,7 +16,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(minutes=5)
 
 
 class Silence:
-    def __init__(self, silent_after: timedelta, ranks: Callable[[], list[Pod]]) -> None:
+    def __init__(self, silent_after: timedelta, ranks: Callable[[], list[Placed]]) -> None:
         """`ranks` gives the running pods, with rank 0 first."""
         # If the run is silent, this is the time of its last line.
         self.since: datetime | None = None
@@ -37,7 +38,7 @@ class Silence:
     def next_requests(self, now: datetime) -> list[LogRequest]:
         if now >= self.look_at and not (self._awaited or self._due):
             self.look_at = now + self._silent_after
-            pods = self._ranks()
+            pods = [pod for pod, _ in self._ranks()]
             step = max(1, len(pods) // _SAMPLE)
             self._due, self._others = pods[:1], pods[:0:-step][:_SAMPLE]
             self._last_line, self._unreadable = None, False

@@ -19,8 +19,9 @@ from reconciler.runs.case import Case
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence, Shared
 from reconciler.runs.jobs import MemberJob
-from reconciler.runs.kueue.model import ClusterQueue, LocalQueue, Workload
 from reconciler.runs.model import Placement, Run, RunAdapter
+from reconciler.schedulers.known import new_scheduler
+from reconciler.schedulers.protocol import SchedulerObject
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO, soonest
 
@@ -29,7 +30,7 @@ _Place = tuple[str, str]  # a namespace, and a run's name or UID
 
 class RunTracker:
     def __init__(self, adapter: RunAdapter[Any], settings: Settings, is_visible: IsVisible) -> None:
-        self._shared = Shared(adapter, settings, is_visible)
+        self._shared = Shared(adapter, settings, is_visible, new_scheduler(settings, is_visible))
         self._evidence: dict[str, Evidence] = {}
         self._live: dict[_Place, Evidence] = {}
         # Pods and Jobs whose run we haven't seen wait here, by its UID or else by its name.
@@ -62,8 +63,10 @@ class RunTracker:
 
     def subject_of(self, item: Object) -> str | None:
         uid = item.metadata.uid
-        if isinstance(item, Event | Workload):
-            uid = item.involved_object.uid if isinstance(item, Event) else item.owner_uid
+        if isinstance(item, Event):
+            uid = item.involved_object.uid
+        elif isinstance(item, SchedulerObject):
+            uid = next(iter(self._shared.scheduler.owners_of(item) or ()), "")
         evidence = self._owner_of.get(uid) or self._evidence.get(uid)
         return evidence.run.metadata.uid if evidence and evidence.run else None
 
@@ -144,10 +147,8 @@ class RunTracker:
                 return () if gone else self._observe_event(item, now)
             case Node():
                 return self._observe_node(item, gone, now)
-            case Workload():
-                return self._observe_workload(item, gone)
-            case LocalQueue() | ClusterQueue():
-                return self._observe_queue(item, gone)
+            case SchedulerObject():
+                return self._observe_scheduler(item, gone, now)
         return [self._observe_run(self._shared.adapter.describe(item), gone, now)]
 
     def _observe_run(self, run: Run, gone: bool, now: datetime) -> Evidence:
@@ -169,8 +170,7 @@ class RunTracker:
             for pod in evidence.members.pods.values():
                 self._note_holding(pod, evidence, False, now)
             self._take_early_reports(evidence, meta, now)
-            if workload := Case(run, evidence, None, now).workload:
-                evidence.note_workload(workload)
+            evidence.note_preemption()
         if not gone:
             self._live[place] = evidence
         elif self._live.get(place) is evidence:
@@ -232,23 +232,31 @@ class RunTracker:
             self._note_holding(evidence.members.pods[uid], evidence, False, now)
         return dict.fromkeys(owners.values())
 
-    def _observe_workload(self, workload: Workload, gone: bool) -> Iterable[Evidence]:
-        self._shared.queues.note_workload(workload, gone)
-        owner, namespace = workload.owner_uid, workload.metadata.namespace
-        runs = filter(None, map(self._evidence.get, (owner, *self._children.get(owner, ()))))
-        found = [each for each in runs if each.run and each.run.metadata.namespace == namespace]
+    def _observe_scheduler(
+        self, item: SchedulerObject, gone: bool, now: datetime
+    ) -> Iterable[Evidence]:
+        if not self._shared.scheduler.observe(item, gone):
+            return ()
+        namespace = item.metadata.namespace
+        owners = self._shared.scheduler.owners_of(item)
+        if owners is None:
+            return self._waiting_in(namespace, now)
+        uids = [uid for owner in owners for uid in (owner, *self._children.get(owner, ()))]
+        runs = dict.fromkeys(self._evidence.get(uid) or self._owner_of.get(uid) for uid in uids)
+        found = [
+            each for each in runs if each and each.run and each.run.metadata.namespace == namespace
+        ]
         for evidence in found:
-            evidence.note_workload(workload)
+            evidence.note_preemption()
         return found
 
-    def _observe_queue(self, queue: LocalQueue | ClusterQueue, gone: bool) -> Iterable[Evidence]:
-        if not self._shared.queues.note_queue(queue, gone):
-            return ()
-        namespace = queue.metadata.namespace
+    def _waiting_in(self, namespace: str, now: datetime) -> list[Evidence]:
+        """An empty namespace stands for all of them."""
         return [
             evidence
             for (theirs, _), evidence in self._live.items()
-            if namespace in ("", theirs) and evidence.run and evidence.run.suspended
+            if namespace in ("", theirs) and evidence.run
+            if evidence.run.suspended or evidence.members.first_unplaced(now)
         ]
 
     def _note_holding(

@@ -1,4 +1,4 @@
-"""Why a suspended run waits. The functions follow the order of the table in docs/causes.md."""
+"""Why a Workload waits. The functions follow the order of the table in docs/causes.md."""
 
 import re
 from dataclasses import dataclass
@@ -8,11 +8,21 @@ from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
 from reconciler.pods.model import STREAM_SKEW
 from reconciler.pods.problems import quote
-from reconciler.runs.details import Cause
-from reconciler.runs.kueue.model import CLUSTER_QUEUES, LOCAL_QUEUES, ClusterQueue, Workload
-from reconciler.runs.kueue.queues import Preemption, Queues
+from reconciler.schedulers.kueue.model import CLUSTER_QUEUES, LOCAL_QUEUES, ClusterQueue, Workload
+from reconciler.schedulers.kueue.queues import Queues
+from reconciler.schedulers.protocol import Hold, Waiter
 from reconciler.util.text import plural
 from reconciler.util.times import format_duration, format_time
+
+CAUSES = (
+    "Deactivated",
+    "AdmissionCheck",
+    "QueueUnavailable",
+    "ExceedsQuota",
+    "Preempted",
+    "StartTimeout",
+    "WaitingForQuota",
+)
 
 _AT_ONCE = timedelta()
 _QUEUE_UNAVAILABLE = "QueueUnavailable"
@@ -39,16 +49,10 @@ class Wait:
     """All that the rules read."""
 
     workload: Workload
+    waiter: Waiter
     queues: Queues
     is_visible: IsVisible
-    preemption: Preemption | None
-    # What was wrong with the pods before Kueue stopped them, if anything was.
-    pods_trouble: str
     stuck_after: timedelta
-    now: datetime
-    # The cause in the run's last row, and when it began.
-    cause_before: str | None = None
-    since_before: datetime | None = None
 
     @property
     def evicted(self) -> Condition | None:
@@ -70,15 +74,16 @@ class Wait:
         return self.workload.spec.queue_name
 
     def since(self, *conditions: Condition | None) -> datetime:
-        """Return the last of these changes, or else when the run last began to wait."""
+        """Return the last of these changes, or else when it last began to wait."""
         times = [c.last_transition_time for c in (*conditions, self.evicted) if c]
         return max(
-            filter(None, (*times, self.workload.metadata.creation_timestamp)), default=self.now
+            filter(None, (*times, self.workload.metadata.creation_timestamp)),
+            default=self.waiter.now,
         )
 
 
-def why_it_waits(wait: Wait) -> Cause | None:
-    """Return None if Kueue has admitted the run, and so is not what holds it."""
+def why_it_waits(wait: Wait) -> Hold | None:
+    """Return None if Kueue has admitted the Workload, and so is not what holds it."""
     workload = wait.workload
     if cause := deactivated(wait):
         return cause
@@ -87,7 +92,7 @@ def why_it_waits(wait: Wait) -> Cause | None:
     return unavailable(wait) or exceeds_quota(wait) or evicted(wait) or waiting_for_quota(wait)
 
 
-def deactivated(wait: Wait) -> Cause | None:
+def deactivated(wait: Wait) -> Hold | None:
     workload, evicted = wait.workload, wait.evicted
     target = workload.condition("DeactivationTarget")
     if workload.spec.active and not target:
@@ -96,16 +101,16 @@ def deactivated(wait: Wait) -> Cause | None:
     why = target.message if target else told.partition(" due to ")[2]
     if not why:
         message = "deactivated by request: it won't run until its Workload is set active again"
-        return Cause(word="Deactivated", message=message, since=wait.since())
+        return Hold(cause="Deactivated", message=message, since=wait.since())
     if "execution time" in why and (seconds := workload.spec.maximum_execution_time_seconds):
         why += f" of {format_duration(timedelta(seconds=seconds))}"
     message = f"deactivated due to {why}; it won't run again by itself{_about_pods(wait)}"
-    return Cause(
-        word="Deactivated", message=message, since=wait.since(target), stuck_after=_AT_ONCE
+    return Hold(
+        cause="Deactivated", message=message, since=wait.since(target), stuck_after=_AT_ONCE
     )
 
 
-def admission_check(wait: Wait) -> Cause:
+def admission_check(wait: Wait) -> Hold:
     reserved = wait.workload.condition("QuotaReserved")
     checks = [check for check in wait.workload.status.admission_checks if check.state != "Ready"]
     message = "holds quota, and waits to be admitted"
@@ -115,10 +120,10 @@ def admission_check(wait: Wait) -> Cause:
         what = f"holds quota, and waits for the check {check.name}{state.get(check.state, '')}"
         message = quote(what, "" if check.message.startswith("Reset to Pending") else check.message)
     word = "AdmissionCheck" if wait.workload.status.admission_checks else "WaitingForQuota"
-    return Cause(word=word, message=message, since=wait.since(reserved))
+    return Hold(cause=word, message=message, since=wait.since(reserved))
 
 
-def unavailable(wait: Wait) -> Cause | None:
+def unavailable(wait: Wait) -> Hold | None:
     words, condition = _trouble_of_queues(wait)
     refusal, evicted = wait.refusal, wait.evicted
     if not words and refusal and _UNAVAILABLE.search(refusal.message):
@@ -128,15 +133,15 @@ def unavailable(wait: Wait) -> Cause | None:
         words = evicted.message
     if not words:
         return None
-    return Cause(
-        word=_QUEUE_UNAVAILABLE,
+    return Hold(
+        cause=_QUEUE_UNAVAILABLE,
         message=quote("can't be admitted", words),
         since=wait.since(condition) if condition else _unavailable_since(wait),
         stuck_after=wait.stuck_after,
     )
 
 
-def exceeds_quota(wait: Wait) -> Cause | None:
+def exceeds_quota(wait: Wait) -> Hold | None:
     if (refusal := wait.refusal) is None:
         return None
     words, queue = _PREAMBLE.sub("pod set ", refusal.message), wait.cluster_queue
@@ -148,27 +153,27 @@ def exceeds_quota(wait: Wait) -> Cause | None:
     if not hopeless and (refusal.reason == "WaitingForQuota" or not _never_fits(words)):
         return None
     message = quote(f"can never be admitted to queue {wait.queue_name}", words)
-    return Cause(word="ExceedsQuota", message=message, since=wait.since(), stuck_after=_AT_ONCE)
+    return Hold(cause="ExceedsQuota", message=message, since=wait.since(), stuck_after=_AT_ONCE)
 
 
-def evicted(wait: Wait) -> Cause | None:
+def evicted(wait: Wait) -> Hold | None:
     if (eviction := wait.evicted) is None:
         return None
     since, requeued = wait.since(), wait.workload.condition("Requeued")
     if eviction.reason == "Preempted":
         message = f"{_tell_preemption(wait, eviction)}; {waiting_for_quota(wait).message}"
-        return Cause(word="Preempted", message=message, since=since)
+        return Hold(cause="Preempted", message=message, since=since)
     if eviction.reason == "PodsReadyTimeout":
         message = f"evicted because its pods weren't ready in time{_about_pods(wait)}"
         if (state := wait.workload.status.requeue_state) and state.requeue_at:
             message += f"; retry {state.count} is at {format_time(state.requeue_at)}"
-        return Cause(word="StartTimeout", message=message, since=since)
+        return Hold(cause="StartTimeout", message=message, since=since)
     if eviction.reason == "AdmissionCheck" and not (requeued and wait.refusal):
-        return Cause(word="AdmissionCheck", message=eviction.message, since=since)
+        return Hold(cause="AdmissionCheck", message=eviction.message, since=since)
     return None
 
 
-def waiting_for_quota(wait: Wait) -> Cause:
+def waiting_for_quota(wait: Wait) -> Hold:
     refusal, eviction = wait.refusal, wait.evicted
     message = f"waiting for quota in queue {wait.queue_name}"
     if refusal and not refusal.message.startswith((*_SAYS_NOTHING, "The workload is deactivated")):
@@ -177,7 +182,7 @@ def waiting_for_quota(wait: Wait) -> Cause:
         message = f"waiting for quota, or for its turn, in queue {wait.queue_name}"
     if eviction and eviction.reason in ("NodeFailures", "FlavorMigration"):
         message += f"; it was evicted: {eviction.message or eviction.reason}"
-    return Cause(word="WaitingForQuota", message=message, since=wait.since())
+    return Hold(cause="WaitingForQuota", message=message, since=wait.since())
 
 
 def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:
@@ -206,10 +211,12 @@ def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:
 def _unavailable_since(wait: Wait) -> datetime:
     """A Workload's condition keeps its time when only its message changes, so we go by our own."""
     earliest = wait.since()
-    if wait.cause_before == _QUEUE_UNAVAILABLE:
-        return max(earliest, wait.since_before or earliest)
-    waited_for_another_reason = wait.cause_before and wait.now > earliest + STREAM_SKEW
-    return wait.now if waited_for_another_reason else earliest
+    if wait.waiter.cause_before == _QUEUE_UNAVAILABLE:
+        return max(earliest, wait.waiter.since_before or earliest)
+    waited_for_another_reason = (
+        wait.waiter.cause_before and wait.waiter.now > earliest + STREAM_SKEW
+    )
+    return wait.waiter.now if waited_for_another_reason else earliest
 
 
 def _never_fits(words: str) -> bool:
@@ -223,7 +230,7 @@ def _never_fits(words: str) -> bool:
 
 
 def _tell_preemption(wait: Wait, eviction: Condition) -> str:
-    preemption = wait.preemption
+    preemption = wait.waiter.preemption
     if preemption and preemption.name:
         told = f"preempted by {preemption.name}"
     elif preemption and preemption.cluster_queue:
@@ -236,4 +243,4 @@ def _tell_preemption(wait: Wait, eviction: Condition) -> str:
 
 
 def _about_pods(wait: Wait) -> str:
-    return f"; before that, {wait.pods_trouble}" if wait.pods_trouble else ""
+    return f"; before that, {wait.waiter.pods_trouble}" if wait.waiter.pods_trouble else ""

@@ -1,61 +1,30 @@
 """Kueue's objects, indexed by what the rules look up."""
 
 import re
-from datetime import datetime
 
-from reconciler.model.rows import Value
-from reconciler.runs.kueue.model import ClusterQueue, LocalQueue, Workload
+from reconciler.schedulers.kueue.model import ClusterQueue, LocalQueue, Workload
+from reconciler.schedulers.preemptions import Preemption
 from reconciler.util.times import LONG_AGO
 
 _PREEMPTOR = re.compile(r"\(UID: ([\w-]+)(?:, JobUID: ([\w-]+))?\)")
 _PREEMPTORS_QUEUE = re.compile(r"preemptor path: (?:[^\s;]*/)?([^\s;/]+)")
 
 
-class Preemption(Value, frozen=True):
-    """A run's last preemption, and how many it has had. Kueue forgets both with the Workload."""
-
-    count: int
-    # This is unknown if the run had been admitted again before we saw it.
-    at: datetime | None
-    workload_uid: str
-    job_uid: str
-    cluster_queue: str
-    # The preemptor's kind and name, if it was seen in the same namespace.
-    name: str = ""
-
-
-def preemption_after(known: Preemption | None, workload: Workload) -> Preemption | None:
-    """Return what is known of a run's preemptions once this Workload is taken into account."""
+def preemption_in(workload: Workload) -> Preemption | None:
     evicted = workload.condition("Evicted")
     if evicted and evicted.reason != "Preempted":
         evicted = None
     told = evicted or workload.condition("Preempted", None)
     if told is None:
-        return known
+        return None
     uids, queue = _PREEMPTOR.search(told.message), _PREEMPTORS_QUEUE.search(told.message)
     workload_uid, job_uid = (uids[1], uids[2] or "") if uids else ("", "")
-    seen = Preemption(
+    return Preemption(
         max(1, workload.preemptions),
         evicted.last_transition_time if evicted else None,
         workload_uid,
         "" if job_uid == "UNKNOWN" else job_uid,
         queue[1] if queue else "",
-    )
-    return merged(known, seen)
-
-
-def merged(earlier: Preemption | None, later: Preemption | None) -> Preemption | None:
-    if earlier is None or later is None:
-        return earlier or later
-    same_preemptor = earlier.workload_uid == later.workload_uid
-    same = same_preemptor and (not later.at or not earlier.at or later.at == earlier.at)
-    return Preemption(
-        max(later.count, earlier.count + (not same)),
-        later.at or (earlier.at if same else None),
-        later.workload_uid,
-        later.job_uid,
-        later.cluster_queue,
-        later.name or (earlier.name if same_preemptor else ""),
     )
 
 

@@ -14,6 +14,7 @@ from reconciler.model.objects import (
     find,
 )
 from reconciler.pods.model import text_field
+from reconciler.schedulers.protocol import SchedulerObject
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
@@ -90,7 +91,7 @@ class _WorkloadStatus(Slim):
     scheduling_stats: _SchedulingStats | None = None
 
 
-class Workload(Object):
+class Workload(SchedulerObject):
     metadata: _WorkloadMetadata
     spec: _WorkloadSpec = msgspec.field(default_factory=_WorkloadSpec)
     status: _WorkloadStatus = msgspec.field(default_factory=_WorkloadStatus)
@@ -117,7 +118,7 @@ class _QueueStatus(Slim):
     conditions: tuple[Condition, ...] = ()
 
 
-class _Queue(Object):
+class _Queue(SchedulerObject):
     status: _QueueStatus = msgspec.field(default_factory=_QueueStatus)
 
     @property

@@ -1,1 +1,0 @@
-"""Why a run waits in Kueue."""

@@ -1,0 +1,1 @@
+"""What decides when a run or a pod may start, and why it hasn't yet."""

@@ -1,0 +1,1 @@
+"""Why a run or a pod waits in Kueue."""

@@ -1,0 +1,86 @@
+"""Answers the rules' questions from Kueue's objects."""
+
+from datetime import datetime, timedelta
+
+from reconciler.model.kinds import IsVisible
+from reconciler.model.objects import Metadata
+from reconciler.pods.model import Pod
+from reconciler.schedulers.kueue.model import (
+    QUEUE_LABEL,
+    WORKLOADS,
+    ClusterQueue,
+    LocalQueue,
+    Workload,
+)
+from reconciler.schedulers.kueue.queues import Queues, preemption_in
+from reconciler.schedulers.kueue.rules import Wait, why_it_waits
+from reconciler.schedulers.preemptions import Preemption
+from reconciler.schedulers.protocol import Hold, SchedulerObject, Waiter
+from reconciler.util.times import LONG_AGO
+
+
+class Kueue:
+    def __init__(self, stuck_after: timedelta, is_visible: IsVisible) -> None:
+        self._stuck_after = stuck_after
+        self._is_visible = is_visible
+        self._queues = Queues()
+
+    def observe(self, item: SchedulerObject, gone: bool) -> bool:
+        if isinstance(item, Workload):
+            self._queues.note_workload(item, gone)
+            return True
+        return isinstance(item, LocalQueue | ClusterQueue) and self._queues.note_queue(item, gone)
+
+    def owners_of(self, item: SchedulerObject) -> tuple[str, ...] | None:
+        return (item.owner_uid,) if isinstance(item, Workload) else None
+
+    def queue_of(self, owner: Metadata, pod: Pod | None) -> str | None:
+        workload = self._workload_of(owner)
+        return (workload and workload.spec.queue_name) or owner.labels.get(QUEUE_LABEL)
+
+    def hold_on_suspended(self, waiter: Waiter) -> Hold | None:
+        workload = self._workload_of(waiter.metadata)
+        if not workload or workload.condition("Finished") or workload.metadata.deletion_timestamp:
+            return None
+        return why_it_waits(self._wait(workload, waiter))
+
+    def hold_on_pod(self, waiter: Waiter, pod: Pod) -> Hold | None:
+        return None
+
+    def tell_suspension(
+        self, owner: Metadata, queue: str | None, stopped_at: datetime | None
+    ) -> str:
+        workload = self._workload_of(owner)
+        admitted = workload and workload.condition("Admitted")
+        # The job's own condition may be written a little after Kueue has admitted it.
+        if admitted and (admitted.last_transition_time or LONG_AGO) >= (stopped_at or LONG_AGO):
+            return f"admitted to queue {queue}, and about to start"
+        if queue and not self._is_visible(WORKLOADS.name):
+            return f"suspended in queue {queue}; its Workload would say why, but can't be seen"
+        if queue and (workload is None or workload.metadata.deletion_timestamp):
+            what = "its Workload was deleted" if stopped_at else "it has no Workload yet"
+            return f"suspended in queue {queue}: {what}"
+        return ""
+
+    def preemption_of(self, owner: Metadata) -> Preemption | None:
+        workload = self._workload_of(owner)
+        return preemption_in(workload) if workload else None
+
+    def name_of_preemptor(self, preemption: Preemption, namespace: str) -> str:
+        return self._queues.name_of_preemptor(preemption, namespace)
+
+    def _workload_of(self, owner: Metadata) -> Workload | None:
+        """A run that another job has made, as a TrainJob does, waits on that job's Workload."""
+        own = self._queues.workload_of(owner.namespace, owner.uid)
+        if own or not owner.controller:
+            return own
+        return self._queues.workload_of(owner.namespace, owner.controller.uid)
+
+    def _wait(self, workload: Workload, waiter: Waiter) -> Wait:
+        return Wait(
+            workload=workload,
+            waiter=waiter,
+            queues=self._queues,
+            is_visible=self._is_visible,
+            stuck_after=self._stuck_after,
+        )

@@ -1,0 +1,84 @@
+"""What the rules of every kind may ask a scheduler."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Protocol
+
+from reconciler.model.objects import Metadata, Object
+from reconciler.model.rows import Value
+from reconciler.pods.model import Pod
+from reconciler.schedulers.preemptions import Preemption
+
+
+class SchedulerObject(Object):
+    """An object of a scheduler's own, such as a queue or a request to one."""
+
+
+class Hold(Value, frozen=True, kw_only=True):
+    """Why a scheduler holds something back."""
+
+    cause: str
+    message: str
+    since: datetime
+    # It is stuck once the hold has lasted this long. None means that it only waits for its turn.
+    stuck_after: timedelta | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Waiter:
+    """A run or a notebook that a scheduler is asked about, with what we remember of it."""
+
+    metadata: Metadata
+    now: datetime
+    # The cause in its last row, and when that began.
+    cause_before: str | None = None
+    since_before: datetime | None = None
+    preemption: Preemption | None = None
+    # What was wrong with its pods before they were stopped, if anything was.
+    pods_trouble: str = ""
+
+
+class Scheduler(Protocol):
+    """Keeps one scheduler's objects, and answers from them. It does no I/O and reads no clock."""
+
+    def observe(self, item: SchedulerObject, gone: bool) -> bool:
+        """Take in an event, and return whether any answer may have changed."""
+
+    def owners_of(self, item: SchedulerObject) -> tuple[str, ...] | None:
+        """Return the jobs and pods that an object is about, or None for all that wait.
+
+        Each is given by its UID or, if it is a StatefulSet, as `stateful_set_of` names it.
+        """
+
+    def queue_of(self, owner: Metadata, pod: Pod | None) -> str | None:
+        """Return the queue of a run or, failing that, the queue of this pod of it."""
+
+    def hold_on_suspended(self, waiter: Waiter) -> Hold | None:
+        """Say why a run is suspended, or return None if that isn't known to be our doing."""
+
+    def hold_on_pod(self, waiter: Waiter, pod: Pod) -> Hold | None:
+        """Say why a pod that exists has no node, or return None if the pod itself says it best."""
+
+    def tell_suspension(
+        self, owner: Metadata, queue: str | None, stopped_at: datetime | None
+    ) -> str:
+        """Describe a suspended run that has no hold, or return "" if there is nothing to add.
+
+        `stopped_at` is when it was suspended, if it had started before.
+        """
+
+    def preemption_of(self, owner: Metadata) -> Preemption | None:
+        """Return a run's last preemption, if the scheduler's objects still show it."""
+
+    def name_of_preemptor(self, preemption: Preemption, namespace: str) -> str:
+        """Return the preemptor's kind and name, if it is in this namespace."""
+
+
+def stateful_set_key(name: str) -> str:
+    """We don't keep a pod's owners, so its StatefulSet is known only by name."""
+    return f"StatefulSet/{name}"
+
+
+def stateful_set_of(pod: Pod) -> str:
+    """A StatefulSet names each pod after itself, with a number at the end."""
+    return stateful_set_key(pod.metadata.name.rpartition("-")[0])
