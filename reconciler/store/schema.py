@@ -114,7 +114,11 @@ async def grant(connection: Connection, role: str, *, write: bool) -> None:
     def listed(names: tuple[str, ...]) -> str:
         return ", ".join(f"reconciler.{name}" for name in names)
 
-    grants = ["USAGE ON SCHEMA reconciler", f"SELECT ON {listed(VIEWS)}"]
+    grants = [
+        "USAGE ON SCHEMA reconciler",
+        f"SELECT ON {listed(VIEWS)}",
+        "SELECT ON reconciler.history_origin",
+    ]
     if write:
         grants += [
             "SELECT ON reconciler.migrations",
