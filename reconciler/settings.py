@@ -17,7 +17,7 @@ Address = tuple[str, int]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    # None follows kubectl: KUBECONFIG, else the pod's service account, else ~/.kube/config.
+    # None follows kubectl: KUBECONFIG or ~/.kube/config, else the pod's service account.
     kubeconfig: str | None = None
     context: str | None = None
     # None leaves it to libpq's PG* variables.
@@ -56,7 +56,7 @@ class Settings:
     webhook_url: str = field(default="", repr=False)
     webhook_secret_file: Path | None = None
     webhook_on: tuple[str, ...] = ("failed", "stuck")
-    alertmanager_url: str = field(default="", repr=False)
+    alertmanager_urls: tuple[str, ...] = field(default=(), repr=False)
 
     catalogs: tuple[str, ...] = ()
     catalog_ca: Path | None = None

@@ -67,6 +67,8 @@ notifications:
     "on": []
   # Send an alert to this Alertmanager for each object that is stuck or has failed.
   alertmanagerUrl: ""
+  # The same for an Alertmanager with replicas: list each one's URL, and each gets every alert.
+  alertmanagerUrls: []
 
 # The pages and the JSON API, as a Deployment of their own that can only read the database.
 web:

@@ -22,7 +22,7 @@ _WARNINGS_SHOWN = 5
 @click.option(
     "--catalog",
     "catalogs",
-    type=Parsed("source", str, separators=","),
+    type=Parsed("source", str, separator=","),
     multiple=True,
     required=True,
     envvar="RECONCILER_CATALOG",

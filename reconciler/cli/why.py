@@ -1,14 +1,16 @@
 """`reconciler why`, which is also `kubectl why`."""
 
 import asyncio
+import shlex
 import sys
 from typing import Any
 
 import click
 
-from reconciler.cli import options, reading
-from reconciler.cli.output import as_json, warn
+from reconciler.cli import kubectl_flags, options, reading
+from reconciler.cli.output import Table, as_json, warn
 from reconciler.cli.story import answer, each_run_once, story
+from reconciler.explain.other_pods import OtherPod, summary_of
 from reconciler.kinds import KINDS
 from reconciler.kinds.extension import OPERATOR
 from reconciler.model.kinds import Kind
@@ -17,13 +19,14 @@ from reconciler.util.text import plural, printable
 from reconciler.util.times import utcnow
 
 _OPERATOR_WORDS = (OPERATOR.name, OPERATOR.resource.plural, OPERATOR.resource.name)
+_MOST_PODS = 10
 
 
-@click.command()
+@click.command(cls=kubectl_flags.Command)
 @click.argument("words", metavar="[[KIND/]NAME | KIND [NAME]]", nargs=-1)
 @click.option("-n", "--namespace", type=options.NAMESPACE, help="Else that of your context.")
-@options.kubeconfig
-@options.context
+@reading.all_namespaces
+@click.option("-l", "--selector", type=options.SELECTOR, help="Only objects with these labels.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 @reading.whole_history
 @options.user_key
@@ -32,8 +35,15 @@ _OPERATOR_WORDS = (OPERATOR.name, OPERATOR.resource.plural, OPERATOR.resource.na
 @options.stuck_after
 @options.silent_after
 @click.option("--logs/--no-logs", default=True, help="Read the pods' logs, if you may.")
+@kubectl_flags.connection
 def why(
-    words: tuple[str, ...], namespace: str | None, output: str, whole: bool, **given: Any
+    words: tuple[str, ...],
+    namespace: str | None,
+    all_namespaces: bool,
+    selector: str | None,
+    output: str,
+    whole: bool,
+    **given: Any,
 ) -> None:
     """Ask the live cluster why something waits, is stuck or has failed.
 
@@ -50,7 +60,15 @@ def why(
 
     kinds, name = _parse(words)
     configure_logs("error", "console", sys.stderr)
-    found = asyncio.run(live.ask(Settings(**given), kinds, namespace, name))
+    overrides = kubectl_flags.take_overrides(given)
+    question = live.Question(
+        kinds=kinds,
+        name=name,
+        namespace=live.ALL_NAMESPACES if all_namespaces else namespace,
+        selector=selector or "",
+        includes_other_pods=not words,
+    )
+    found = asyncio.run(live.ask(Settings(**given), overrides, question))
     items = each_run_once(found.items)
     if output == "json":
         click.echo(as_json(found.items))
@@ -61,9 +79,25 @@ def why(
     else:
         counts = ", ".join(plural(count, kind) for kind, count in found.counts.items())
         where = f"in {printable(found.place)}"
-        click.echo(f"No trouble seen in {counts} {where}." if counts else f"Found nothing {where}.")
+        sought = f"{kinds[0].title}s" if len(kinds) == 1 else "runs"
+        sought = sought if words else "notebooks or runs"
+        click.echo(f"No trouble seen in {counts} {where}." if counts else f"No {sought} {where}.")
+    if found.other_pods and output == "json":
+        warn(summary_of(found.other_pods))
+    elif found.other_pods:
+        click.echo(f"\n{_table_of(found.other_pods)}")
     for gap in found.gaps:
         warn(gap)
+
+
+def _table_of(pods: list[OtherPod]) -> str:
+    rows = [(pod.namespace, pod.name, pod.owner, pod.state) for pod in pods[:_MOST_PODS]]
+    lines = [f"{summary_of(pods)}:"]
+    lines += Table(("NAMESPACE", "POD", "OWNER", "STATE"), "  ").lines(rows)
+    if len(pods) > _MOST_PODS:
+        lines.append(f"  and {len(pods) - _MOST_PODS} more")
+    command = shlex.join(["kubectl", "describe", "-n", pods[0].namespace, "pod", pods[0].name])
+    return "\n".join([*lines, "", "Next:", f"  {printable(command)}"])
 
 
 def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:

@@ -1,4 +1,4 @@
-"""Reads objects from one namespace with a user's own rights, and notes what is refused."""
+"""Reads objects from one namespace or all with a user's own rights, and notes what is refused."""
 
 from typing import Any
 
@@ -82,7 +82,8 @@ class ClusterReader:
 
     def _note_refusal(self, watch: Watch, error: ApiError) -> None:
         """Optional evidence may fail in any way. All else may only be forbidden."""
-        if error.code == 401 or not (error.code == 403 or watch.optional):
+        is_not_let_in = error.code == 401 or "cannot impersonate" in error.message
+        if is_not_let_in or not (error.code == 403 or watch.optional):
             raise error
         name = watch.resource.name
         told = (

@@ -16,7 +16,8 @@ from reconciler import __version__
 from reconciler.kube.credentials import Credentials, load_credentials
 from reconciler.kube.errors import ApiError, OverdueError, Status, UnreachableError
 from reconciler.kube.library import ApiClient
-from reconciler.kube.proxies import SOCKS_SCHEMES, SocksConnector
+from reconciler.kube.overrides import NO_OVERRIDES, Overrides
+from reconciler.kube.proxies import SOCKS_SCHEMES
 from reconciler.kube.users import REREAD_SECONDS, claims_of
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.decoding import Decoder, UndecodableError
@@ -41,8 +42,16 @@ _STATUS = Decoder(Status)
 
 
 class Client:
-    def __init__(self, kubeconfig: str | None, context: str | None, metrics: Metrics) -> None:
-        self._source = (kubeconfig, context)
+    def __init__(
+        self,
+        kubeconfig: str | None,
+        context: str | None,
+        metrics: Metrics,
+        overrides: Overrides = NO_OVERRIDES,
+    ) -> None:
+        self._kubeconfig = kubeconfig
+        self._context = context or None
+        self._overrides = overrides
         # When this process last woke from being frozen or held up, on the event loop's clock.
         self.woke_at = -math.inf
         # When the first of our streams noticed the latest restore of etcd, on the same clock.
@@ -56,9 +65,9 @@ class Client:
         )
 
     async def __aenter__(self) -> "Client":
-        self._credentials = await load_credentials(*self._source)
+        self._credentials = await load_credentials(self._kubeconfig, self._context, self._overrides)
         # A later `kubectl config use-context` must not move us to another cluster.
-        self._source = (self._source[0], self._credentials.context)
+        self._context = self._credentials.context
         self._api = await _open(self._credentials)
         self._loaded_at = time.monotonic()
         self._stale_at = self._loaded_at + self._credentials.good_for_seconds
@@ -87,7 +96,8 @@ class Client:
     @property
     def is_service_account(self) -> bool:
         token = self._api.configuration.api_key.get("BearerToken", "")
-        return str(claims_of(token).get("sub")).startswith("system:serviceaccount:")
+        impersonated = dict(self._credentials.impersonation).get("Impersonate-User")
+        return str(impersonated or claims_of(token).get("sub")).startswith("system:serviceaccount:")
 
     def note_stall(self) -> None:
         self.woke_at = asyncio.get_running_loop().time()
@@ -120,7 +130,7 @@ class Client:
             # The old token is still good, and the Lease can't wait for a slow plugin.
             self._renewal = asyncio.create_task(self._reload())
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(self._overrides.request_seconds or seconds):
                 response = await self._send(method, path, body, query, content_type)
                 async with response:
                     if response.status < 300:
@@ -165,7 +175,7 @@ class Client:
                 return
             lifetime: float = REREAD_SECONDS
             try:
-                fresh = await load_credentials(*self._source)
+                fresh = await load_credentials(self._kubeconfig, self._context, self._overrides)
                 await self._adopt(fresh)
                 lifetime = fresh.good_for_seconds
             except ReconcilerError as error:
@@ -190,12 +200,17 @@ async def _open(credentials: Credentials) -> ApiClient:
         raise ReconcilerError(f"the kubeconfig has a bad certificate or key: {error}") from None
     api.user_agent = f"reconciler/{__version__}"
     proxy = credentials.configuration.proxy or ""
+    rest: Any = api.rest_client
     if urlsplit(proxy).scheme in SOCKS_SCHEMES:
-        rest: Any = api.rest_client
+        from reconciler.kube.socks import SocksConnector  # few need it, and its import takes time
+
         direct = rest.pool_manager
         connector = SocksConnector(proxy, direct.connector._ssl)
-        rest.proxy, rest.pool_manager = None, aiohttp.ClientSession(connector=connector)
+        rest.proxy = None
+        rest.pool_manager = aiohttp.ClientSession(connector=connector)
         await direct.close()
+    # The library keeps one value of a header, but each group needs a header of its own.
+    rest.pool_manager.headers.extend(credentials.impersonation)
     return api
 
 

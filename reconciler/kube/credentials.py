@@ -10,76 +10,136 @@ from urllib.parse import urlsplit
 import yaml
 
 from reconciler.kube.library import Configuration, KubeConfigLoader, load_incluster_config
+from reconciler.kube.overrides import NO_OVERRIDES, Overrides
 from reconciler.kube.proxies import proxy_for
-from reconciler.kube.users import REREAD_SECONDS, resolve_user
+from reconciler.kube.users import impersonation_headers, resolve_user
 from reconciler.util.documents import read_text, yaml_error
 from reconciler.util.errors import ReconcilerError, describe
 
-# An exec plugin gets this long. Cloud CLIs are slow, and one that asks for a password never ends.
+# With nobody there, an exec plugin gets this long, since one that asks for a password never ends.
 PLUGIN_SECONDS = 30
 
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_IMPERSONATION_KEYS = ("as", "as-uid", "as-groups", "as-user-extra")
 
 
 @dataclass(frozen=True)
 class Credentials:
     configuration: Configuration
-    # The kubeconfig's context, if there is one.
-    context: str | None
+    # The kubeconfig's context, or "" if none is in use.
+    context: str
     namespace: str
     good_for_seconds: float
     authorities: bytes
-    # The host and certificates that connections use. When these change, we must reconnect.
+    impersonation: list[tuple[str, str]]
+    # The host, certificates and headers that connections use. When these change, we must reconnect.
     transport: tuple[object, ...]
 
 
-async def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
-    configuration = Configuration()
-    paths = kubeconfig or os.environ.get("KUBECONFIG")
-    in_cluster = not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    source = "the pod's service account" if in_cluster else paths or "~/.kube/config"
+@dataclass
+class _Choice:
+    """One cluster and one user, as a kubeconfig writes them."""
+
+    context: str
+    namespace: str
+    cluster: dict[str, Any]
+    user: dict[str, Any]
+
+
+async def load_credentials(
+    kubeconfig: str | None, context: str | None, overrides: Overrides = NO_OVERRIDES
+) -> Credentials:
+    """With no `context` the current one is used, and with an empty one none is."""
+    paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    source = paths
     try:
-        if in_cluster:
-            load_incluster_config(configuration, try_refresh_token=False)
-            namespace, lifetime = _own_namespace(), float(REREAD_SECONDS)
-        else:
-            context, namespace, lifetime = await _load_kubeconfig(source, context, configuration)
-        return _finish(configuration, context, namespace, lifetime)
+        files = _existing_files(paths)
+        choice = _choose(_merge(files), context, overrides)
+        has_server = bool(choice.cluster.get("server") or overrides.cluster.get("server"))
+        if not has_server and not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+            source = "the pod's service account"
+            _use_service_account(choice)
+        elif not files and (kubeconfig or not has_server):
+            raise ReconcilerError(f"no kubeconfig at {paths}; pass --kubeconfig or set KUBECONFIG")
+        elif not has_server:
+            raise ValueError("no current context names a server; pass --context or --kubeconfig")
+        _override(choice, overrides)
+        return await _log_in(choice, overrides.is_attended)
     except ReconcilerError:
         raise
     except Exception as error:  # the library raises whatever a malformed file leads it to
         raise ReconcilerError(f"can't use {source}: {describe(error)}") from None
 
 
-def _own_namespace() -> str:
-    return _NAMESPACE_FILE.read_text().strip() if _NAMESPACE_FILE.exists() else "default"
-
-
-async def _load_kubeconfig(
-    paths: str, context: str | None, configuration: Configuration
-) -> tuple[str, str, float]:
-    config = _merge(paths)
-    chosen = KubeConfigLoader(config, active_context=context).current_context or {}
-    names = chosen["context"]
-    user, cluster = (_entry(config, section, names.get(section)) for section in ("user", "cluster"))
-    async with asyncio.timeout(PLUGIN_SECONDS):
-        lifetime = await resolve_user(user, cluster)
-        await KubeConfigLoader(config, active_context=context).load_and_set(configuration)
-    return chosen["name"], names.get("namespace") or "default", lifetime
-
-
-def _entry(config: dict[str, Any], section: str, name: str | None) -> dict[str, Any]:
-    entries = (entry.get(section) for entry in config[f"{section}s"] if entry["name"] == name)
-    return next(entries, None) or {}
-
-
-def _merge(paths: str) -> dict[str, Any]:
-    """The first file to set a thing wins. The library lets the last, and reads only UTF-8."""
+def _existing_files(paths: str) -> list[Path]:
     files = [Path(path).expanduser() for path in paths.split(os.pathsep) if path]
-    files = [file for file in files if file.exists()]
-    if not files:
-        raise ReconcilerError(f"no kubeconfig at {paths}; pass --kubeconfig or set KUBECONFIG")
+    return [file for file in files if file.exists()]
+
+
+def _choose(config: dict[str, Any], context: str | None, overrides: Overrides) -> _Choice:
+    if context is None:
+        context = str(config.get("current-context", ""))
+    names = _entry(config, "context", context)
+    user_name = overrides.user_name or names.get("user")
+    return _Choice(
+        context=context,
+        namespace=names.get("namespace") or "",
+        cluster=_entry(config, "cluster", overrides.cluster_name or names.get("cluster")),
+        # kubectl lets a context name a user who doesn't exist, but not a flag.
+        user=_entry(config, "user", user_name, must_exist=bool(overrides.user_name)),
+    )
+
+
+def _entry(
+    config: dict[str, Any], section: str, name: str | None, *, must_exist: bool = True
+) -> dict[str, Any]:
+    for entry in config[f"{section}s"]:
+        if entry["name"] == name:
+            return dict(entry.get(section) or {})
+    if name and must_exist:
+        raise ValueError(f"it has no {section} named {name}")
+    return {}
+
+
+def _use_service_account(choice: _Choice) -> None:
+    mounted = Configuration()
+    load_incluster_config(mounted, try_refresh_token=False)
+    choice.cluster = {"server": mounted.host, "certificate-authority": mounted.ssl_ca_cert}
+    choice.user = choice.user or {"token": mounted.api_key["BearerToken"].split()[-1]}
+    if not choice.namespace and _NAMESPACE_FILE.exists():
+        choice.namespace = _NAMESPACE_FILE.read_text().strip()
+
+
+def _override(choice: _Choice, overrides: Overrides) -> None:
+    """Whatever would win over a flag is taken out, so that the flag has its effect."""
+    trust = {"certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify"}
+    if trust & overrides.cluster.keys():
+        choice.cluster = {key: value for key, value in choice.cluster.items() if key not in trust}
+    choice.cluster |= overrides.cluster
+    has_own_login = bool({"token", "client-certificate"} & overrides.user.keys())
+    # A mistyped --server must not get the kubeconfig's credentials in the clear.
+    is_plain_http = urlsplit(overrides.cluster.get("server", "")).scheme == "http"
+    if has_own_login or is_plain_http:
+        choice.user = {key: choice.user[key] for key in _IMPERSONATION_KEYS if key in choice.user}
+    choice.user |= overrides.user
+
+
+async def _log_in(choice: _Choice, is_attended: bool) -> Credentials:
+    configuration = Configuration()
+    config = {
+        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
+        "clusters": [{"name": "chosen", "cluster": choice.cluster}],
+        "users": [{"name": "chosen", "user": choice.user}],
+    }
+    async with asyncio.timeout(None if is_attended else PLUGIN_SECONDS):
+        lifetime = await resolve_user(choice.user, choice.cluster, is_attended=is_attended)
+        await KubeConfigLoader(config, active_context="chosen").load_and_set(configuration)
+    return _finish(configuration, choice, lifetime)
+
+
+def _merge(files: list[Path]) -> dict[str, Any]:
+    """The first file to set a thing wins. The library lets the last, and reads only UTF-8."""
     merged: dict[str, Any] = {"clusters": [], "contexts": [], "users": []}
     for file in files:
         config = _read(file)
@@ -91,8 +151,6 @@ def _merge(paths: str) -> dict[str, Any]:
                 if entry["name"] not in taken:
                     _anchor_paths(entry.get(section[:-1]) or {}, file.absolute().parent)
                     merged[section].append(entry)
-    if not merged["contexts"]:
-        raise ReconcilerError(f"the kubeconfig {paths} has no context; pass another --kubeconfig")
     return merged
 
 
@@ -118,9 +176,7 @@ def _anchor_paths(entry: dict[str, Any], folder: Path) -> None:
         entry["exec"]["command"] = str(folder / entry["exec"]["command"])
 
 
-def _finish(
-    configuration: Configuration, context: str | None, namespace: str, lifetime: float
-) -> Credentials:
+def _finish(configuration: Configuration, choice: _Choice, lifetime: float) -> Credentials:
     server = urlsplit(configuration.host)
     if server.scheme not in ("http", "https") or not server.hostname:
         raise ValueError(f"the server {configuration.host!r} is not an http(s) URL")
@@ -134,5 +190,19 @@ def _finish(
     configuration.proxy = proxy_for(server, configuration.proxy)
     files = (configuration.ssl_ca_cert, configuration.cert_file)
     authorities, certificate = (Path(file).read_bytes() if file else b"" for file in files)
-    transport = (configuration.host, configuration.proxy, authorities, certificate)
-    return Credentials(configuration, context, namespace, lifetime, authorities, transport)
+    impersonation = impersonation_headers(choice.user)
+    return Credentials(
+        configuration=configuration,
+        context=choice.context,
+        namespace=choice.namespace or "default",
+        good_for_seconds=lifetime,
+        authorities=authorities,
+        impersonation=impersonation,
+        transport=(
+            configuration.host,
+            configuration.proxy,
+            authorities,
+            certificate,
+            impersonation,
+        ),
+    )

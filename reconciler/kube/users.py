@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import parse_time, utcnow
@@ -17,30 +18,42 @@ from reconciler.util.times import parse_time, utcnow
 # Token files are replaced well before they expire; client-go rereads them as often.
 REREAD_SECONDS = 60
 
-_IMPERSONATION = ("as", "as-uid", "as-groups", "as-user-extra")
 _CLUSTER_INFO = (
-    *("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data"),
-    *("proxy-url", "disable-compression"),
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "certificate-authority-data",
+    "proxy-url",
+    "disable-compression",
 )
 _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 
-async def resolve_user(user: dict[str, Any], cluster: dict[str, Any]) -> float:
+async def resolve_user(
+    user: dict[str, Any], cluster: dict[str, Any], *, is_attended: bool
+) -> float:
     """Change the user's entry in place, and return after how many seconds to do so again."""
-    if key := next((key for key in _IMPERSONATION if user.get(key)), None):
-        raise ReconcilerError(
-            f"the kubeconfig's user sets `{key}`, but this program can't impersonate anyone; "
-            "give it that account's own credentials"
-        )
     if provider := user.get("auth-provider"):
-        token = provider.get("name") == "oidc" and _unexpired_id_token(provider.get("config") or {})
-        if not token:
-            return math.inf  # the library asks the provider for one
+        if provider.get("name") != "oidc":
+            return math.inf  # the library asks the provider for a token
         del user["auth-provider"]
-        user["token"] = token
+        user["token"] = _id_token(provider.get("config") or {})
     elif plugin := user.pop("exec", None):
-        return _take_answer(user, await _run_plugin(plugin, cluster))
+        return _take_answer(user, await _run_plugin(plugin, cluster, is_attended))
     return REREAD_SECONDS
+
+
+def impersonation_headers(user: dict[str, Any]) -> list[tuple[str, str]]:
+    headers = [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    if uid := user.get("as-uid"):
+        headers.append(("Impersonate-Uid", uid))
+    for key, values in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if name := user.get("as"):
+        headers.append(("Impersonate-User", name))
+    elif headers:
+        raise ReconcilerError("to impersonate a group, a UID or extras, name a user too, with `as`")
+    return [(header, str(value)) for header, value in headers]
 
 
 def claims_of(token: str) -> dict[str, Any]:
@@ -51,16 +64,21 @@ def claims_of(token: str) -> dict[str, Any]:
         return {}
 
 
-def _unexpired_id_token(config: dict[str, Any]) -> str | None:
-    """An expired token is taken out, since the library can't decode every token's claims."""
-    token: str = config.pop("id-token", "")
-    if not token:
-        return None
+def _id_token(config: dict[str, Any]) -> str:
+    """A refresh token may work only once, so it is left to kubectl, which saves the next one."""
+    token: str = config.get("id-token") or ""
     expiry = claims_of(token).get("exp")
-    return token if expiry is None or datetime.fromtimestamp(expiry, UTC) > utcnow() else None
+    if not token or (expiry is not None and datetime.fromtimestamp(expiry, UTC) <= utcnow()):
+        raise ReconcilerError(
+            "the kubeconfig's OIDC token is missing or has expired",
+            remedy="run kubectl once to renew it, as in `kubectl version`",
+        )
+    return token
 
 
-async def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> dict[str, Any]:
+async def _run_plugin(
+    plugin: dict[str, Any], cluster: dict[str, Any], is_attended: bool
+) -> dict[str, Any]:
     interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0) and sys.stderr.isatty()
     spec: dict[str, Any] = {"interactive": interactive}
     if plugin.get("provideClusterInfo"):
@@ -74,7 +92,8 @@ async def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> dict[s
             env=os.environ | variables | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
             stdin=None if interactive else asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
-            stderr=None if interactive else asyncio.subprocess.PIPE,
+            # A plugin that waits for a login in a browser says so here.
+            stderr=None if interactive or is_attended else asyncio.subprocess.PIPE,
         )
     except OSError as error:
         hint = plugin.get("installHint") or "install it"
@@ -85,7 +104,7 @@ async def _run_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> dict[s
         with suppress(ProcessLookupError):
             process.kill()
     if process.returncode:
-        words = (complaint or b"").decode(errors="replace")[-1000:]
+        words = (complaint or b"see what it printed").decode(errors="replace")[-1000:]
         raise ValueError(f"{plugin['command']} ended with code {process.returncode}: {words}")
     try:
         return dict(json.loads(output)["status"])

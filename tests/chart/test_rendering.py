@@ -259,3 +259,10 @@ def test_a_volume_without_a_storage_class(helm):
     items = helm.render({"postgresql": {"persistence": {"storageClass": "-"}}})
     (claim,) = only(items, "StatefulSet")["spec"]["volumeClaimTemplates"]
     assert claim["spec"]["storageClassName"] == ""
+
+
+def test_each_alertmanager_gets_a_flag(helm):
+    notifications = {"alertmanagerUrl": "http://a", "alertmanagerUrls": ["http://b", "http://c"]}
+    pod = pod_of(helm.render(EXISTING_DATABASE | {"notifications": notifications}))
+    given = run.make_context("run", pod["containers"][0]["args"][1:]).params
+    assert given["alertmanager_urls"] == ("http://a", "http://b", "http://c")

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 from datetime import timedelta
@@ -150,3 +151,66 @@ def test_it_is_a_kubectl_plugin(half_gang, cluster, namespace):
 def test_explain_points_to_it():
     told = cli("explain", "jobset", "train")
     assert told.returncode == 1 and "`reconciler why jobset train`" in told.stderr
+
+
+def test_it_tells_of_pods_that_it_does_not_judge(scene, account, why, namespace):
+    account.allow(["get", "list"], ["*"])
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": "tune", "uid": "1"}
+    unplaced = pod_status(conditions=[condition("PodScheduled", "False", "Unschedulable")])
+    scene.create(pod(unplaced, "tune-head", labels={}, ownerReferences=[owner]))
+    scene.create(pod(READY_POD, "web", labels={}))
+    lines = why().stdout.splitlines()
+    assert lines[0] == f"No notebooks or runs in namespace {namespace}."
+    assert lines[4].split() == [
+        namespace,
+        "tune-head",
+        "RayCluster/tune",
+        "Pending",
+        "(Unschedulable)",
+    ]
+    assert "The pod tune-head is Pending (Unschedulable)" in why("tune").stderr
+    scene.create(worker(0, CREATING, of=scene.create(jobset())))
+    told = why("-ojson")
+    assert [item["name"] for item in json.loads(told.stdout)] == ["train"]
+    assert "1 pod of kinds that this doesn't judge isn't ready" in told.stderr
+
+
+def test_all_namespaces_and_a_selector(scene, api, cluster, namespace):
+    api.ensure_namespace(f"{namespace}-2")
+    for place in (namespace, f"{namespace}-2"):
+        api.create(jobset(namespace=place, labels={"test": namespace}))
+    scene.create(jobset(name="unlabelled"))
+    flags = ("--all-namespaces=true", "-l", f"test={namespace}", "--kubeconfig", cluster.kubeconfig)
+    items = json.loads(cli("why", *flags, "-ojson").stdout)
+    assert sorted((item["namespace"], item["name"]) for item in items) == [
+        (namespace, "train"),
+        (f"{namespace}-2", "train"),
+    ]
+
+
+def test_impersonation(half_gang, account, why, cluster, namespace):
+    account.allow(["get", "list"], ["*"])
+    as_admin = ("train", "--kubeconfig", cluster.kubeconfig)
+    assert "not allowed to read jobsets" in why(*as_admin, "--as", "nobody").stderr
+    groups = ("--as-group", "system:masters", "--as-group", "other")
+    assert "FailedMount" in why(*as_admin, "--as", "nobody", *groups).stdout
+    refused = why("train", "--as", "admin")
+    assert (refused.returncode, refused.stdout) == (
+        1,
+        "",
+    ) and "cannot impersonate" in refused.stderr
+    assert why("train", "--as", "").returncode == 2
+
+
+def test_flags_alone_reach_a_cluster(half_gang, cluster, namespace):
+    flags = ("why", "train", "-n", namespace, "--server", cluster.url, "--token", cluster.token)
+    assert "CERTIFICATE_VERIFY_FAILED" in cli(*flags).stderr
+    assert "FailedMount" in cli(*flags, "--certificate-authority", cluster.ca).stdout
+    assert "FailedMount" in cli(*flags, "--insecure-skip-tls-verify").stdout
+
+
+def test_a_request_timeout_ends_the_wait(why):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"http://127.0.0.1:{mute.getsockname()[1]}"
+        told = why("--server", url, "--request-timeout", "100ms")
+    assert told.returncode == 1 and "no answer in time" in told.stderr

@@ -53,6 +53,36 @@ def plugin(cluster, folder):
     return str(cluster.write_kubeconfig(folder / "config", user=user))
 
 
+def pretend_to_be_in_a_pod(cluster, home, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", cluster.address)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(home / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.ca))
+
+
+async def test_in_a_pod_a_kubeconfig_comes_first(cluster, token_of, tmp_path, monkeypatch):
+    pretend_to_be_in_a_pod(cluster, tmp_path, monkeypatch)
+    (tmp_path / "token").write_text(token_of("mounted"))
+    file = tmp_path / ".kube" / "config"
+    file.parent.mkdir()
+    async with Client(None, None, Metrics()) as client:
+        cluster.write_kubeconfig(file)
+        await client._reload()  # a file that appears later doesn't move a running program
+        assert await whoami(client) == "mounted"
+    async with Client(None, None, Metrics()) as client:
+        assert await whoami(client) == "admin"
+    contexts = [{"name": "mine", "context": {"namespace": "research"}}]
+    file.write_text(json.dumps({"current-context": "mine", "contexts": contexts}))
+    async with Client(None, None, Metrics()) as client:
+        assert (await whoami(client), client.namespace) == ("mounted", "research")
+    with pytest.raises(ReconcilerError, match="no context named other"):
+        await load_credentials(None, "other")
+    with pytest.raises(ReconcilerError, match="no kubeconfig at"):
+        await load_credentials(str(tmp_path / "absent"), None)
+
+
 @pytest.mark.parametrize("source", ["tokenFile", "exec", "projected"])
 async def test_a_401_reloads_the_token(source, cluster, token_of, tmp_path, monkeypatch):
     def store(token):
@@ -66,11 +96,7 @@ async def test_a_401_reloads_the_token(source, cluster, token_of, tmp_path, monk
     elif source == "exec":
         kubeconfig = plugin(cluster, tmp_path)
     else:
-        monkeypatch.delenv("KUBECONFIG", raising=False)
-        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", cluster.address)
-        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
-        monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-        monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.ca))
+        pretend_to_be_in_a_pod(cluster, tmp_path, monkeypatch)
     store("expired")
     async with Client(kubeconfig, None, Metrics()) as client:
         store(token_of("renewed"))

@@ -16,6 +16,7 @@ import trustme
 from reconciler.kube.client import Client
 from reconciler.kube.credentials import load_credentials
 from reconciler.kube.errors import UnreachableError
+from reconciler.kube.overrides import Overrides
 from reconciler.kube.proxies import proxy_for
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.errors import ReconcilerError
@@ -42,10 +43,64 @@ print(json.dumps({{"status": {status}}}))"""
     return {"exec": command | {"apiVersion": "client.authentication.k8s.io/v1"} | more}
 
 
-@pytest.mark.parametrize(("key", "value"), [("as", "viewer"), ("as-groups", ["viewers"])])
-async def test_impersonation_is_refused(kubeconfig, key, value):
-    with pytest.raises(ReconcilerError, match=f"`{key}`"):
-        await load_credentials(kubeconfig({"token": "admin's", key: value}), None)
+async def whoami(config, **overrides):
+    async with Client(config, None, Metrics(), Overrides(**overrides)) as client:
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        return json.loads(await client.request("POST", path, {"spec": {}}))["status"]["userInfo"]
+
+
+async def test_a_kubeconfigs_user_may_impersonate(cluster, kubeconfig):
+    extra = {"example.com/scope": ["x", "y"]}
+    user = {"as": "viewer", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": extra}
+    assert await whoami(kubeconfig(user | {"token": cluster.token})) == {
+        "username": "viewer",
+        "uid": "7",
+        "groups": ["a", "b", "system:authenticated"],
+        "extra": extra,
+    }
+    with pytest.raises(ReconcilerError, match="name a user too"):
+        await whoami(kubeconfig({"token": cluster.token, "as-groups": ["a"]}))
+
+
+async def test_a_given_token_replaces_the_kubeconfigs_login(cluster, kubeconfig):
+    config = kubeconfig(plugin("1 / 0") | {"tokenFile": "absent"})
+    assert (await whoami(config, user={"token": cluster.token}))["username"] == "admin"
+
+
+async def test_a_given_server_without_tls_gets_none_of_the_kubeconfigs_credentials(kubeconfig):
+    overrides = Overrides(cluster={"server": "http://127.0.0.1:1"})
+    credentials = await load_credentials(kubeconfig(), None, overrides)
+    assert credentials.configuration.api_key == {}
+
+
+async def test_an_expired_oidc_token_is_left_to_kubectl(kubeconfig):
+    claims = base64.urlsafe_b64encode(b'{"exp": 1}').decode()
+    connections = []
+
+    def note(_, writer):
+        connections.append(writer)
+        writer.close()
+
+    async with await asyncio.start_server(note, "127.0.0.1", 0) as issuer:
+        config = {
+            "id-token": f"e30.{claims}.e30",
+            "refresh-token": "single-use",
+            "client-id": "id",
+            "client-secret": "secret",
+            "idp-issuer-url": f"https://127.0.0.1:{issuer.sockets[0].getsockname()[1]}",
+        }
+        user = {"auth-provider": {"name": "oidc", "config": config}}
+        with pytest.raises(ReconcilerError, match="run kubectl once"):
+            await load_credentials(kubeconfig(user), None)
+    assert connections == []
+
+
+async def test_only_an_unattended_plugin_has_a_deadline(cluster, kubeconfig, monkeypatch):
+    monkeypatch.setattr("reconciler.kube.credentials.PLUGIN_SECONDS", 0)
+    config = kubeconfig(plugin({"token": cluster.token}))
+    assert (await whoami(config, is_attended=True))["username"] == "admin"
+    with pytest.raises(ReconcilerError, match="no answer in time"):
+        await whoami(config)
 
 
 @pytest.mark.parametrize(
@@ -95,15 +150,20 @@ async def socks_proxy(port):
 
 
 async def test_a_socks_proxy(cluster, kubeconfig):
-    async def version(password):
-        config = kubeconfig(**{"proxy-url": f"socks5://me:{password}@127.0.0.1:{port}"})
+    async def version(password, name="127.0.0.1"):
+        proxy = f"socks5://me:{password}@127.0.0.1:{port}"
+        config = kubeconfig(**{"proxy-url": proxy, "tls-server-name": name})
         async with Client(config, None, Metrics()) as client:
             return await client.request("GET", "/version")
 
     async with socks_proxy(cluster.port) as port:
         assert b"gitVersion" in await version("pw")
-        with pytest.raises(UnreachableError, match="refused the password"):
+        with pytest.raises(UnreachableError, match=r"SOCKS proxy refused.*password"):
             await version("wrong")
+        with pytest.raises(UnreachableError, match=r"not valid for 'other\.invalid'"):
+            await version("pw", "other.invalid")
+    with pytest.raises(UnreachableError, match="proxy"):
+        await version("pw")
 
 
 async def test_a_plugin_that_asks_about_the_cluster(cluster, kubeconfig):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 from reconciler.sandbox.processes import Server, free_port
+from reconciler.util.times import parse_time, utcnow
 from tests.support.manual import examples
 from tests.support.objects import (
     READY,
@@ -23,6 +25,7 @@ from tests.support.objects import (
     waiting,
     worker,
 )
+from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 
 RENEWING_OFTEN = {
@@ -139,3 +142,29 @@ def test_alerts_come_back_to_a_restarted_alertmanager_while_its_table_cant_be_re
     db.execute("ALTER TABLE reconciler.away RENAME TO alerts")
     eventually(lambda: running.metric("reconciler_notifications_up"), 1)
     assert alertmanager.url not in running.output
+
+
+def test_each_replica_gets_every_alert_and_none_waits_for_another(start, scene, api, alertmanager):
+    def remembered():
+        return scene.db.value("SELECT count(*) FROM reconciler.alerts")
+
+    may_answer = threading.Event()
+    slow = Receiver().start()
+    slow.answer = lambda _: may_answer.wait() and 200
+    try:
+        start(env={"RECONCILER_ALERTMANAGER_URL": f"{slow.url}/a,b,{alertmanager.url}"})
+        lab = scene.notebook("lab", copied(exited(1)))
+        eventually(alertmanager.firing)
+        api.set_status(lab, READY)
+        eventually(alertmanager.firing, [])
+        # The slow one has yet to answer its first request, so the alert's end is still owed to it.
+        assert [each.path for each in slow.requests] == ["/a,b/api/v2/alerts"]
+        assert remembered() == 1
+        may_answer.set()
+        eventually(remembered, 0)
+        [raised], [resolved] = (each.json for each in slow.requests)
+        assert raised["labels"] == resolved["labels"]
+        assert parse_time(resolved["endsAt"]) < utcnow() < parse_time(raised["endsAt"])
+    finally:
+        may_answer.set()
+        slow.stop()

@@ -21,7 +21,8 @@ async def post(url):
 
 
 async def test_answers(receiver):
-    passing, permanent = (301, 307, 408, 425, 429, 500, 503), (400, 401, 404, 410, 413)
+    passing = (301, 307, 401, 403, 404, 408, 425, 429, 500, 503)
+    permanent = (400, 410, 413)
     headers = {"Location": f"{receiver.url}/hunter2", "Retry-After": "60"}
     for status in (200, 202, *passing, *permanent):
         receiver.answer = lambda _, status=status: (status, headers)
@@ -29,7 +30,7 @@ async def test_answers(receiver):
         assert (problem and problem.cause) == (None if status < 300 else f"HTTP {status}")
         assert bool(problem and problem.is_permanent) == (status in permanent)
         assert (pause > 50) == (status in passing)
-    assert [each.path for each in receiver.requests] == ["/hunter2?sig=a%2Fb"] * 14
+    assert [each.path for each in receiver.requests] == ["/hunter2?sig=a%2Fb"] * 15
 
 
 async def test_a_password_in_the_url_is_sent_as_basic_authentication(receiver):

@@ -52,7 +52,11 @@ same database and cluster name.
 {{- $_ := set $flags "retention" (toString .Values.database.retention) }}
 {{- $_ := set $flags "team-label" .Values.teamLabel }}
 {{- end }}
-{{- $_ := set $flags "alertmanager-url" (.Values.notifications).alertmanagerUrl }}
+{{- with .Values.notifications }}
+{{- range prepend (.alertmanagerUrls | default list) .alertmanagerUrl | compact }}
+- {{ printf "--alertmanager-url=%s" . | quote }}
+{{- end }}
+{{- end }}
 {{- with (.Values.notifications).webhook }}
 {{- if or .url .existingSecret }}
 {{- /* Helm reads the key `on` as `true` unless it is quoted. */}}

@@ -93,10 +93,11 @@ class Endpoint:
         if status == 429:
             return Problem(cause, "raise the receiver's rate limit, or send it less")
         if status in (401, 403):
-            return Problem(cause, f"check the credentials in {self._flag}, and any secret", True)
+            return Problem(cause, f"check the credentials in {self._flag}, and any secret")
         if 400 <= status < 500 and status not in _TRY_LATER:
-            return Problem(cause, f"check {self._flag}, and the receiver's own log", True)
-        return Problem(cause, "look at the receiver's own log")
+            is_permanent = status != 404  # an ingress answers 404 while the receiver is deployed
+            return Problem(cause, f"check {self._flag}, and the receiver's own log", is_permanent)
+        return Problem(cause, f"look at the log of the receiver at {self._flag}")
 
     def _problem_of_error(self, error: Exception) -> Problem:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):

@@ -34,7 +34,7 @@ class Notifier:
             self._add_webhooks(controllers)
         else:
             self._parts += [WebhooksOff(each, database) for each in controllers]
-        if context.settings.alertmanager_url:
+        if context.settings.alertmanager_urls:
             self._add_alerts(controllers)
 
     def health(self) -> Iterable[Check]:
@@ -59,7 +59,8 @@ class Notifier:
         context, connection, settings = self._context, self._connection, self._context.settings
         if settings.webhook_secret_file:
             signing.read_keys(settings.webhook_secret_file)  # a bad file ends the program at once
-        endpoint, status = self._open("webhook", settings.webhook_url)
+        endpoint = self._open(settings.webhook_url, "--webhook-url")
+        status = self._status("webhook")
         for controller in controllers:
             sender = WebhookSender(controller, connection, status, context, endpoint)
             collector = WebhookCollector(controller, connection, status, settings, sender)
@@ -67,15 +68,27 @@ class Notifier:
 
     def _add_alerts(self, controllers: Sequence[KindController[Any]]) -> None:
         settings = self._context.settings
-        url = urlsplit(settings.alertmanager_url)
-        path = url.path.rstrip("/").removesuffix(_ALERTS_PATH) + _ALERTS_PATH
-        endpoint, status = self._open("alertmanager", url._replace(path=path).geturl())
+        urls = list(dict.fromkeys(map(_alerts_url, settings.alertmanager_urls)))
+        endpoints = []
+        for number, url in enumerate(urls, 1):
+            # A URL may be a secret, so the log tells them apart by their place.
+            which = f" number {number}" if len(urls) > 1 else ""
+            endpoints.append(self._open(url, f"--alertmanager-url{which}"))
+        status = self._status("alertmanager")
         for each in controllers:
             self._parts.append(
-                Alerter(each, self._connection, status, endpoint, logs=settings.logs)
+                Alerter(each, self._connection, status, endpoints, logs=settings.logs)
             )
 
-    def _open(self, sink: str, url: str) -> tuple[Endpoint, Status]:
-        context = self._context
-        self._endpoints.append(Endpoint(url, f"--{sink}-url"))
-        return self._endpoints[-1], Status(sink, context.metrics, lambda: context.leadership.held)
+    def _open(self, url: str, flag: str) -> Endpoint:
+        self._endpoints.append(Endpoint(url, flag))
+        return self._endpoints[-1]
+
+    def _status(self, sink: str) -> Status:
+        return Status(sink, self._context.metrics, lambda: self._context.leadership.held)
+
+
+def _alerts_url(base: str) -> str:
+    url = urlsplit(base)
+    path = url.path.rstrip("/").removesuffix(_ALERTS_PATH) + _ALERTS_PATH
+    return url._replace(path=path).geturl()
