@@ -44,7 +44,9 @@ NOTEBOOKS = Layout(
     id_is_name=False,
     kinds=("Notebook",),
     values={
-        "notebook_status": "CASE phase WHEN 'deleted' THEN 'not_found' ELSE phase END",
+        # Submarine has no word for a stopped notebook, which waits to be started again.
+        "notebook_status": """CASE phase
+            WHEN 'deleted' THEN 'not_found' WHEN 'stopped' THEN 'waiting' ELSE phase END""",
         "reason": """'The notebook instance is '
         || CASE phase WHEN 'pulling' THEN 'creating' WHEN 'deleted' THEN 'not found' ELSE phase END
         || CASE WHEN phase IN ('failed', 'waiting') AND message <> 'the notebook is ' || phase

@@ -154,3 +154,11 @@ def test_a_table_that_will_not_do_is_an_error_at_start(start, db, table, change,
     running = start("--notebook-table", "notebook", wait=False)
     assert running.process.wait(60) == 1
     assert words in running.output.splitlines()[-1]
+
+
+def test_a_stopped_notebook_is_waiting_in_submarines_words(start, scene, db, table):
+    start("--notebook-table", "notebook")
+    stopped = {"kubeflow-resource-stopped": "2026-01-01T00:00:00Z"}
+    scene.notebook("lab", copied({}), annotations=stopped, **labelled("a"))
+    eventually(table, {"a": "waiting"})
+    assert db.value("SELECT reason FROM notebook WHERE id = 'a'").endswith("is stopped")
