@@ -1,7 +1,7 @@
 """`reconciler explain`."""
 
 import shlex
-import sys
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reconciler.cli import options, reading
-from reconciler.cli.output import as_json
+from reconciler.cli.output import as_json, warn
 from reconciler.cli.story import each_run_once, story
 from reconciler.settings import Settings
 from reconciler.util.errors import ReconcilerError
-from reconciler.util.times import parse_time, utcnow
+from reconciler.util.times import format_duration, format_time, parse_time, utcnow
 
 if TYPE_CHECKING:
-    from reconciler.util.documents import Document
+    from reconciler.explain.coverage import Coverage
+
+_MOST_KINDS = 10
 
 
 def _instant(text: str) -> datetime:
@@ -29,7 +31,11 @@ def _instant(text: str) -> datetime:
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
-@click.option("--at", type=options.Parsed("time", _instant), help="Judge the end at this time.")
+@click.option(
+    "--at",
+    type=options.Parsed("time", _instant),
+    help="Judge the end at this time. Else when it was saved.",
+)
 @click.option(
     "--logs",
     "log_folder",
@@ -52,48 +58,73 @@ def explain(
 ) -> None:
     """Judge saved objects or watch events, with no cluster and no database.
 
+    A FILE may also be a folder, a .gz, or - for standard input.
+
     \b
     kubectl get jobset,job,pod,event -o yaml | reconciler explain -
     kubectl get notebook,pod,event -o yaml | reconciler explain -
     """
+    from reconciler.cli import saved_files
     from reconciler.cli.log_folder import LogFolder
     from reconciler.explain.files import explain as explain_documents
 
-    _point_to_why(files)
-    settings = Settings(logs=log_folder is not None, **given)
-    read_log = LogFolder(log_folder).read if log_folder else None
-    documents = (document for name in files for document in _read(name))
-    items, ended_at = explain_documents(documents, settings, utcnow(), at, read_log)
+    if not files[0].endswith(saved_files.SUFFIXES):
+        _point_to_why(files)
+    paths = saved_files.find_files(files)
+    saved_at = saved_files.last_saved_at(paths)
+    items, coverage = explain_documents(
+        documents=(document for path in paths for document in saved_files.read(path)),
+        settings=Settings(logs=log_folder is not None, **given),
+        now=utcnow(),
+        at=at,
+        read_log=LogFolder(log_folder).read if log_folder else None,
+        saved_at=saved_at,
+    )
     if not items:
         places = ", ".join("standard input" if name == "-" else name for name in files)
+        others = f", only {_listed(coverage.skipped)}" if coverage.skipped else ""
         raise ReconcilerError(
-            f"{places}: no Notebook or run to judge; try `kubectl get jobset,job,pod -o yaml`"
+            f"{places}: no Notebook or run to judge{others}",
+            remedy="try `kubectl get jobset,job,pod -o yaml`",
         )
     if output == "json":
         click.echo(as_json(items))
     else:
-        stories = (story(item, ended_at, whole=whole) for item in each_run_once(items))
+        stories = (story(item, coverage.judged_at, whole=whole) for item in each_run_once(items))
         click.echo("\n\n\n".join(stories))
+    if coverage.is_snapshot and not at:
+        click.echo(f"\n{_time_note(coverage, is_saved=bool(saved_at))}", err=output == "json")
+    for gap in _gaps(coverage):
+        warn(gap)
 
 
 def _point_to_why(words: tuple[str, ...]) -> None:
     """`explain jobset NAME` is a question about the cluster, unless such a file exists."""
-    names_a_file = Path(words[0]).exists() or words[0].endswith(
-        (".yaml", ".yml", ".json", ".jsonl")
-    )
-    if reading.kinds_named(words[0]) and not names_a_file:
+    if reading.kinds_named(words[0]) and not Path(words[0]).exists():
         command = shlex.join(["reconciler", "why", *words])
         raise ReconcilerError(f"explain reads files; to ask the cluster, run `{command}`")
 
 
-def _read(name: str) -> Iterator["Document"]:
-    from reconciler.util.documents import read_documents
+def _time_note(coverage: "Coverage", *, is_saved: bool) -> str:
+    when = "when the input was last written" if is_saved else "which is now"
+    note = f"Judged as of {format_time(coverage.judged_at)}, {when}."
+    if not coverage.newest_at:
+        return f"{note} Pass --at TIME for another time."
+    age = format_duration(coverage.judged_at - coverage.newest_at)
+    flag = f"--at {format_time(coverage.newest_at)}"
+    return f"{note}\nThe newest time in it is {age} earlier. To judge it as of then, pass {flag}."
 
-    if name == "-":
-        yield from read_documents(sys.stdin.buffer, "standard input", split=True)
-        return
-    try:
-        with Path(name).open("rb") as file:
-            yield from read_documents(file, name, split=True)
-    except OSError as error:
-        raise ReconcilerError(f"can't read {name}: {error.strerror}") from None
+
+def _gaps(coverage: "Coverage") -> Iterator[str]:
+    if coverage.skipped:
+        yield f"skipped what this doesn't judge: {_listed(coverage.skipped)}"
+    for watch in {each.resource.name: each for each in coverage.lacking}.values():
+        name = watch.resource.name
+        lost = watch.if_missing or "what became of them"
+        yield f"the input has no {name}, so this can't tell {lost}; save those too"
+
+
+def _listed(counts: Counter[str]) -> str:
+    commonest = counts.most_common(_MOST_KINDS)
+    listed = ", ".join(f"{kind[:100]} ({count})" for kind, count in commonest)
+    return f"{listed} and more" if len(counts) > _MOST_KINDS else listed

@@ -1,6 +1,5 @@
 """Finds the log files that a command was given, and reads the end of each."""
 
-import codecs
 import gzip
 import os
 import re
@@ -12,6 +11,8 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import cast
 
+import webencodings
+
 from reconciler.util.errors import ReconcilerError
 
 MAX_FILES = 20_000
@@ -21,7 +22,9 @@ MAX_STREAM_BYTES = 4 * 2**30
 _LOG_NAME = re.compile(r"(?i)[^.].*\.(?:log|out|err|txt|std(?:out|err)|[oe]\d+)(?:\.\d+)?(?:\.gz)?")
 _BARE_NAME = re.compile(r"[^.]*\d[^.]*(?:\.gz)?|std(?:out|err)")
 _STREAM = re.compile(r"(?:\.|\bstd)(out|err)(?=(?:\.log|\.txt)?(?:\.gz)?$)")
-_NOT_TEXT = re.compile("[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+# This is the head, and the word that the cut falls in, which could be the rest of a secret.
+_CUT_START = re.compile(r"(?s)\A.{4}[^\s\0]{0,4096}")
+_NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
 class NotALogError(ReconcilerError):
@@ -76,27 +79,31 @@ def read_tail(path: Path, limit: int) -> str:
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise NotALogError(f"can't read {path}: {reason}") from None
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise NotALogError(f"{path} is in UTF-16; save it as UTF-8")
     if head.startswith(b"\x1f\x8b"):
         raise NotALogError(f"{path} is compressed; unpack it, or end its name in .gz")
-    text = data.strip(b"\0").decode("utf-8-sig", errors="replace")
+    # The head goes along, since a byte order mark there says how the rest is encoded.
+    text, _ = webencodings.decode(head + data, "utf-8")
+    if len(data) >= limit:
+        text = _CUT_START.sub("", text)
+    text = text.strip("\0")
     sample = text[-8192:]
-    if (data and not text) or len(_NOT_TEXT.findall(sample)) + sample.count("\0") > len(sample) / 4:
+    if (head[:1] == b"\0" and not text) or len(_NOT_TEXT.findall(sample)) > len(sample) / 4:
         raise NotALogError(f"{path} is binary, not a text log")
-    # The word that the cut falls in could be the rest of a secret.
-    return re.sub(r"\A\S{1,4096}", "", text) if len(data) == limit and data[0] else text
+    return text
 
 
 def _ends(file: BufferedIOBase, limit: int, seek: bool) -> tuple[bytes, bytes]:
-    head = tail = file.read(2)
+    """Return the first four bytes, and the end of the rest from an even offset, for UTF-16."""
+    head = file.read(4)
     if seek:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - limit))
-        return head, file.read(limit)
+        start = max(len(head), file.seek(0, os.SEEK_END) - limit)
+        file.seek(start - start % 2 if len(head) == 4 else start)
+        return head, file.read(limit + 1)
+    tail = b""
     total = 0
     while chunk := file.read(limit):
-        tail = (tail + chunk)[-limit:] if len(chunk) < limit else chunk
         total += len(chunk)
+        tail = (tail + chunk)[-limit - total % 2 :]
         if total > MAX_STREAM_BYTES:
             raise OSError("it is longer than the limit of 4 GiB; pass it through `tail`")
     return head, tail

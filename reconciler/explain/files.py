@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from reconciler.explain.coverage import Coverage, Inventory
 from reconciler.explain.playback import Playback, ReadLog
 from reconciler.explain.pruning import Fields, fields_read, prune
 from reconciler.explain.sightings import Sighting, is_selected
@@ -15,7 +16,11 @@ from reconciler.model.objects import Change, Resource
 from reconciler.settings import Settings
 from reconciler.util.documents import Document
 from reconciler.util.errors import ReconcilerError
-from reconciler.util.times import parse_time
+from reconciler.util.times import LONG_AGO, parse_time
+
+WHAT_TO_GIVE = (
+    "give what `kubectl get -o yaml` or `-o json` prints, not a table or `kubectl describe`"
+)
 
 _EVENT_TYPES = {"ADDED": Change.SEEN, "MODIFIED": Change.SEEN, "DELETED": Change.DELETED}
 # No watch selects an object of this API group.
@@ -36,14 +41,24 @@ def explain(
     now: datetime,
     at: datetime | None = None,
     read_log: ReadLog | None = None,
-) -> tuple[list[ViewRow], datetime]:
-    """Return each object's view row and history in order of first sight, and the end's time."""
-    sightings = [_trimmed(each) for document in documents for each in sightings_in(document)]
+    saved_at: datetime | None = None,
+) -> tuple[list[ViewRow], Coverage]:
+    """Return each object's view row and history in order of first sight, and what those rest on.
+
+    Unless `at` is given, objects that carry no time of their own are judged as of `saved_at`.
+    """
+    inventory = Inventory(now)
+    sightings = [
+        _trimmed(each, inventory) for document in documents for each in sightings_in(document)
+    ]
     # If the input has no object of some kind, the user probably didn't ask kubectl for that kind.
     present = {sighting.kind for sighting in sightings}
     playback = Playback(KINDS, settings, lambda watch: watch.resource.kind in present, read_log)
-    ended_at = playback.play(sightings, now, at)
-    return playback.report(), ended_at
+    # A file's own time may be wrong, but it wasn't saved before what it tells of.
+    saved_at = min(now, max(saved_at or now, inventory.newest_at or LONG_AGO))
+    judged_at = playback.play(sightings, saved_at, at)
+    items = playback.report()
+    return items, inventory.coverage(sightings, items, judged_at)
 
 
 def sightings_in(document: Document) -> Iterator[Sighting]:
@@ -51,11 +66,12 @@ def sightings_in(document: Document) -> Iterator[Sighting]:
         yield from _unwrap(value, document.place)
 
 
-def _trimmed(sighting: Sighting) -> Sighting:
+def _trimmed(sighting: Sighting, inventory: Inventory) -> Sighting:
     """Of an object that no watch would bring, only its kind and its time still matter."""
     resources, fields = _watched(sighting.kind)
-    wanted = any(is_selected(sighting, resource) for resource in resources)
-    return replace(sighting, value=prune(sighting.value, fields) if wanted else _UNWANTED)
+    is_wanted = any(is_selected(sighting, resource) for resource in resources)
+    inventory.note(sighting, is_wanted=is_wanted)
+    return replace(sighting, value=prune(sighting.value, fields) if is_wanted else _UNWANTED)
 
 
 @cache
@@ -66,7 +82,7 @@ def _watched(kind: str) -> tuple[list[Resource[Any]], Fields]:
 
 def _unwrap(value: Any, place: str, kind: str = "") -> Iterator[Sighting]:
     if not isinstance(value, dict):
-        raise ReconcilerError(f"{place}: not a Kubernetes object; use kubectl get -o yaml or json")
+        raise ReconcilerError(f"{place}: not a Kubernetes object; {WHAT_TO_GIVE}")
     kind = str(value.get("kind") or kind)
     if not kind and "object" in value:
         yield from _unwrap_event(value, place)
@@ -81,7 +97,9 @@ def _unwrap(value: Any, place: str, kind: str = "") -> Iterator[Sighting]:
     elif kind:
         yield Sighting(place, kind, value)
     else:
-        raise ReconcilerError(f"{place}: not a Kubernetes object, as it has no `kind`")
+        raise ReconcilerError(
+            f"{place}: not a Kubernetes object, as it has no `kind`; {WHAT_TO_GIVE}"
+        )
 
 
 def _unwrap_event(event: dict[str, Any], place: str) -> Iterator[Sighting]:

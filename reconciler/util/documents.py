@@ -4,7 +4,6 @@ A file is read piece by piece, so that only the document in hand is held in memo
 """
 
 import codecs
-import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -44,6 +43,10 @@ class DocumentError(ReconcilerError):
         super().__init__(f"{source}, line {line}: {problem}" if line else f"{source}: {problem}")
 
 
+class NotYamlError(DocumentError):
+    """The text may be something else altogether."""
+
+
 def too_large(source: str) -> DocumentError:
     return DocumentError(source, f"larger than the limit of {MAX_BYTES // 2**20} MiB")
 
@@ -62,7 +65,8 @@ def read_documents(file: IO[bytes], source: str, *, split: bool = False) -> Iter
             pipe, file = file, stack.enter_context(SpooledTemporaryFile(16 * _CHUNK_BYTES))
             while file.tell() <= MAX_BYTES and (data := pipe.read(_CHUNK_BYTES)):
                 file.write(data)
-        if file.seek(0, io.SEEK_END) > MAX_BYTES:
+        file.seek(MAX_BYTES)  # to find its end, all of a compressed file would be unpacked
+        if file.read(1):
             raise too_large(source)
 
         def from_the_start() -> Iterator[str]:
@@ -84,8 +88,8 @@ def yaml_error(error: yaml.YAMLError, source: str) -> DocumentError:
         line = error.problem_mark.line + 1
         if "nesting depth" in (error.problem or ""):  # the scanner reads ahead of our own count
             return DocumentError(source, str(too_deep(line)), line)
-        return DocumentError(source, f"not valid YAML ({error.problem})", line)
-    return DocumentError(source, "not YAML or JSON: it holds control characters")
+        return NotYamlError(source, f"not valid YAML ({error.problem})", line)
+    return NotYamlError(source, "not YAML or JSON: it holds control characters")
 
 
 def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
@@ -100,7 +104,8 @@ def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
             text = decoder.decode(data, final=not following)
         except UnicodeDecodeError as error:
             line += error.object.count(b"\n", 0, error.start)
-            problem = f"not valid {encoding.removesuffix('-sig').upper()}; save it as UTF-8 text"
+            problem = f"not valid {encoding.removesuffix('-sig').upper()}"
+            problem += "; save it as UTF-8 text, or unpack it if it is compressed"
             raise DocumentError(source, problem, line) from None
         line, data = line + text.count("\n"), following
         yield text

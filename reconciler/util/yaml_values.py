@@ -62,21 +62,30 @@ class _Builder:
                 if split and _is_plain(event, yaml.SequenceStartEvent):
                     value = yield from self._items(None, line)
                 elif split and _is_plain(event, MappingStartEvent):
-                    value = yield from self._holder(line)
+                    value, line = yield from self._holders(line)
                 else:
                     value = self._value(event, 1)
                 if value not in (None, ""):
                     yield Found(value, line)
 
-    def _holder(self, line: int) -> Generator[Found, None, Any]:
+    def _holders(self, line: int) -> Generator[Found, None, tuple[Any, int]]:
+        """Return the document's last object and its line, and yield all that comes before.
+
+        `kubectl get -o yaml >> FILE` writes no `---`, so a key that comes again begins an object.
+        """
         holder: dict[Any, Any] = {}
         while type(event := self._next()) is not MappingEndEvent:
-            key, start = self._key(event, 2), self._next()
+            key = self._key(event, 2)
+            if key in holder and key is not _MERGE:
+                yield Found(_merged(holder, line), line)
+                holder = {}
+                line = _line_of(event)
+            start = self._next()
             if key == "items" and _is_plain(start, yaml.SequenceStartEvent):
                 holder[key] = yield from self._items(holder, line)
             else:
                 holder[key] = self._value(start, 2)
-        return _merged(holder, line) if _MERGE in holder else holder
+        return _merged(holder, line), line
 
     def _items(self, holder: dict[str, Any] | None, line: int) -> Generator[Found, None, Any]:
         kept, number = [], 0
@@ -151,7 +160,7 @@ class _Builder:
 def _merged(mapping: dict[Any, Any], line: int) -> dict[Any, Any]:
     """Of the mappings under `<<` the first wins, and the keys beside it win over all."""
     merged: dict[Any, Any] = {}
-    sources = [mapping.pop(_MERGE)]
+    sources = [mapping.pop(_MERGE, {})]
     while sources:
         source = sources.pop()
         if isinstance(source, list):

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from reconciler.cli.log_files import read_tail
 from tests.logs.samples import WRITTEN
 from tests.logs.texts import OOM, STEPS, labelled, lost, raised, stamped
 from tests.support.process import cli
@@ -47,6 +48,7 @@ def test_the_text_leads_with_the_answer_and_is_safe_on_a_terminal(tmp_path):
         ({"a.log.gz": gzip.compress(raised(OOM).encode()), "b.log": lost()}, "a.log.gz"),
         ({"a.log": raised(OOM).replace("\n", "\r\n").encode("utf-8-sig")}, "a.log"),
         ({"a.log": b"caf\xe9\n" + stamped(1, raised(OOM)).encode(), "b.log": ""}, "a.log"),
+        ({"a.log": raised(OOM).replace("\n", "\r\n").encode("utf-16")}, "a.log"),
         ({"0.out": STEPS, "0.err": raised(OOM), "1.out": STEPS, "1.err": lost()}, "0.err"),
         (
             {"0/stderr.log": lost(), "1/stdout.log": STEPS, "1/stderr.log": raised(OOM)},
@@ -107,7 +109,6 @@ def test_logs_with_no_failure(tmp_path):
         ("a.log", b"", "empty"),
         ("a.log", random.Random(1).randbytes(5000), "a.log is binary"),
         ("a.log", bytes(5000), "a.log is binary"),
-        ("a.log", STEPS.encode("utf-16"), "a.log is in UTF-16"),
         ("a.log", gzip.compress(b"x"), "a.log is compressed"),
         ("a.log.gz", gzip.compress(STEPS.encode())[:-9], "ended before the end-of-stream"),
         ("a.log.gz", b"text", "Not a gzipped file"),
@@ -131,3 +132,12 @@ def test_with_a_file_unread_silence_convicts_nobody(tmp_path):
     write(tmp_path, {"a.log": lost(), "b.log": STEPS, "c.log": bytes(9)})
     result = cli("diagnose", tmp_path)
     assert "c.log is binary" in result.stderr and result.stdout.startswith("Can't tell")
+
+
+@pytest.mark.parametrize("name", ["a.log", "a.log.gz"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("cut_short", [b"", b"\xe9"])
+def test_a_tail_keeps_its_encoding_and_no_part_of_a_word(tmp_path, name, encoding, cut_short):
+    data = f"\ufeffstart token={'s' * 500}\nthe end ü\n".encode(encoding) + cut_short
+    write(tmp_path, {name: gzip.compress(data) if name.endswith(".gz") else data})
+    assert read_tail(tmp_path / name, 100).rstrip("\ufffd") == "\nthe end ü\n"

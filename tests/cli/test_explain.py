@@ -1,4 +1,6 @@
+import gzip
 import json
+import os
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import yaml
 from reconciler.sandbox.replay import load_recording
 from tests.support.objects import (
     READY,
+    T0,
     condition,
     copied,
     crashed,
@@ -15,6 +18,7 @@ from tests.support.objects import (
     jobs_status,
     jobset,
     notebook,
+    pod,
     pod_status,
     stamp,
     waiting,
@@ -38,12 +42,24 @@ def verdicts(result):
         json.dumps(AS_LIST, indent=4).encode("utf-8-sig"),
         yaml.safe_dump(AS_LIST).replace("\n", "\r\n").encode("utf-16"),
         ("---\n# nothing\n---\n" + yaml.safe_dump_all(SNAPSHOT) + "---\n").encode(),
+        "".join(map(yaml.safe_dump, SNAPSHOT)).encode(),
+        "".join(
+            map(yaml.safe_dump, [jobset(), AS_LIST | {"items": SNAPSHOT[:2]}, notebook(READY)])
+        ).encode(),
         "\n---\n".join(map(json.dumps, SNAPSHOT)).encode(),
         "".join(
             json.dumps({"type": "ADDED", "object": item}, indent=2) for item in SNAPSHOT
         ).encode(),
     ],
-    ids=["JSON with a BOM", "PowerShell", "documents", "JSON as YAML", "kubectl's watch events"],
+    ids=[
+        "JSON with a BOM",
+        "PowerShell",
+        "documents",
+        "appended",
+        "appended around a List",
+        "JSON as YAML",
+        "kubectl's watch events",
+    ],
 )
 def test_files_as_they_are_saved(data, tmp_path):
     (tmp_path / "saved").write_bytes(data)
@@ -66,6 +82,8 @@ BROKEN = {
         {"kind": "List", "items": [SERVICE, jobset({"restarts": "many"})]}
     ): "item 2: a broken JobSet",
     json.dumps({"time": "noon", "type": "ADDED", "object": jobset()}): "'noon' is not RFC 3339",
+    "Name:  train\nNamespace:  ns\nName:  other\n": "not a table or `kubectl describe`",
+    "Name:  train\nLabels:  a=b\n  c=d\n  Warning  Failed: x\n": "or `kubectl describe`",
     "[" * 100_000: "nested deeper than the limit",
     "a: " + "[" * 100_000: "nested deeper than the limit",
     BOMB: "aliases expand past the limit",
@@ -138,3 +156,40 @@ def test_a_long_history_is_summed_up_unless_all_is_asked_for():
     assert len(told.splitlines()) < 50 and "500 failed attempts: 500 ContainerFailed" in told
     assert "no restart is left" in told and told.count("   RetryableFailure") == 1
     assert len(cli("explain", "--all", "-", stdin="\n".join(lines)).stdout.splitlines()) > 1500
+
+
+def test_a_folder_with_a_compressed_file(tmp_path):
+    assert "holds no *.yaml or *.json; give what" in cli("explain", tmp_path).stderr
+    (tmp_path / "ns").mkdir()
+    (tmp_path / "ns" / "pods.json.gz").write_bytes(gzip.compress(json.dumps(SNAPSHOT[0]).encode()))
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(jobset()))
+    (tmp_path / "notes.txt").write_text("not read")
+    assert verdicts(cli("explain", "-ojson", tmp_path)) == [
+        ("JobSet", "RetryableFailure", "OOMKilled")
+    ]
+    (tmp_path / "cut.yaml.gz").write_bytes(gzip.compress(b"kind: Pod")[:-9])
+    assert "cut.yaml.gz: Compressed file ended" in cli("explain", tmp_path).stderr
+
+
+def test_a_file_is_judged_as_of_when_it_was_saved(tmp_path):
+    file = tmp_path / "saved.json"
+    file.write_text(json.dumps([jobset(), worker(0, pod_status(waiting("ErrImagePull")))]))
+    os.utime(file, (0, T0.timestamp() + 60))
+    told = cli("explain", file).stdout
+    assert "stuck" not in told and f"Judged as of {stamp(60)}" in told
+    assert f"is 1m earlier. To judge it as of then, pass --at {stamp(0)}" in told
+    os.utime(file, (0, 0))
+    assert f"Judged as of {stamp(0)}" in cli("explain", "-ojson", file).stderr
+    piped = cli("explain", "-", stdin=file.read_text()).stdout
+    assert "stuck for" in piped and "which is now" in piped
+
+
+def test_it_says_what_it_skipped_and_what_it_lacked():
+    volcano = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "metadata": {"name": "v"}}
+    stray = pod(pod_status(), "ray-head", labels={})
+    told = cli("explain", "-", stdin=json.dumps([*SNAPSHOT[:3], volcano, stray, pod(pod_status())]))
+    assert "judge: Pod (2), Job.batch.volcano.sh (1), Service (1)" in told.stderr
+    assert "the input has no events, so this can't tell why a pod is refused" in told.stderr
+    assert "no pods" not in told.stderr and "workloads" not in told.stderr
+    assert "the input has no pods" in cli("explain", "-", stdin=json.dumps(jobset())).stderr
+    assert "to judge, only Pod (1)" in cli("explain", "-", stdin=json.dumps(stray)).stderr

@@ -19,5 +19,5 @@ def test_memory_does_not_grow_with_what_is_not_read(suffix, tmp_path):
 def test_pruning_changes_no_verdict(name, monkeypatch):
     lines = json.dumps(load_recording(name))
     pruned = explain(json.loads(lines))
-    monkeypatch.setattr(files, "_trimmed", lambda sighting: sighting)
+    monkeypatch.setattr(files, "_trimmed", lambda sighting, _: sighting)
     assert pruned == explain(json.loads(lines))
