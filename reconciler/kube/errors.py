@@ -18,6 +18,8 @@ class Status(Slim):
 class KubeError(Exception):
     """The call may succeed if it is tried again."""
 
+    # The HTTP status, or 0 if none came.
+    code = 0
     retry_after = 0.0
 
 
@@ -44,9 +46,8 @@ class ApiError(KubeError):
 
 def explain(error: KubeError, right: str) -> str:
     """Say what to do about an error. `right` is what the request needed."""
-    code = error.code if isinstance(error, ApiError) else 0
-    if code == 403:
+    if error.code == 403:
         return f"forbidden; grant {right}"
-    if code == 401:
+    if error.code == 401:
         return "the API server rejects our credentials; renew them, and they are read again"
     return str(error)

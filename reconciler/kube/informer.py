@@ -85,7 +85,7 @@ class Informer(Generic[T]):
     def silent_seconds(self) -> float:
         return max(stream.silent_seconds for stream in self.streams)
 
-    def stream_of(self, namespace: str) -> "Stream[T] | None":
+    def stream_of(self, namespace: str) -> Stream[T] | None:
         return next((s for s in self.streams if s.namespace in ("", namespace)), None)
 
     def unreadable(self, name: str) -> Undecodable | None:

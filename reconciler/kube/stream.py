@@ -1,22 +1,22 @@
 """Keeps the cache of one resource in one namespace current, through every kind of failure."""
 
 import asyncio
-from collections.abc import Sequence
+import enum
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import structlog
+from prometheus_client import Counter
 
 from reconciler.kube import relist
 from reconciler.kube.continuity import WATCH_SECONDS_OF, Check, Continuity
-from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError
-from reconciler.kube.recovery import SHORTEST_WATCH_SECONDS, Recovery
+from reconciler.kube.errors import ApiError, KubeError, OverdueError, UnreachableError, explain
+from reconciler.kube.recovery import SHORTEST_WATCH_SECONDS, Recovery, Remedy
 from reconciler.kube.watch import ListWatch, Undecodable
-from reconciler.model.objects import Change, Identity, Object
+from reconciler.model.objects import Change, Identity, Object, Resource
+from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import LONG_AGO, utcnow
-
-if TYPE_CHECKING:
-    from reconciler.kube.informer import Informer
 
 log = structlog.get_logger()
 
@@ -32,10 +32,43 @@ _IDLE_CUT_SECONDS = 30
 OBJECTS_A_TURN = 1000
 
 
+class State(enum.Enum):
+    """What we know of whether the resource can be had. Any list that works leads to SERVED."""
+
+    # Nothing says otherwise. The first list may still be to come, and requests may be failing.
+    SERVED = enum.auto()
+    # A custom resource was not found. The cache stays, since a server that starts says so too.
+    NOT_FOUND = enum.auto()
+    # After NOT_FOUND, discovery has confirmed that the CRD is gone, and so are its objects.
+    CRD_GONE = enum.auto()
+    # An optional resource isn't served. Its cache is dropped, and we go on without it.
+    OPTIONAL_NOT_FOUND = enum.auto()
+    # The same, for one that is forbidden or whose lists keep failing.
+    OPTIONAL_REFUSED = enum.auto()
+
+
+class Owner(Protocol[T]):
+    """What a stream needs of the informer that it works for."""
+
+    resource: Resource[T]
+    if_missing: str
+    ever_served: asyncio.Event
+    before_event: list[Callable[[Object], None]]
+    on_unreadable: Callable[[Identity], None]
+    relists: Counter
+    undecodables: Counter
+
+    def report(self, change: Change, item: T, now: datetime) -> None: ...
+    def note_progress(self) -> None: ...
+    def note_failure(self) -> None: ...
+    def note_listed(self) -> None: ...
+    def note_restore(self, intact_until: int) -> None: ...
+
+
 class Stream(Generic[T]):
     """Lists, then watches from the list's version for as long as the server can resume."""
 
-    def __init__(self, informer: "Informer[T]", source: ListWatch[T], namespace: str) -> None:
+    def __init__(self, informer: Owner[T], source: ListWatch[T], namespace: str) -> None:
         self._informer = informer
         self._source = source
         self.namespace = namespace
@@ -47,16 +80,14 @@ class Stream(Generic[T]):
         # The cache is keyed by UID, so a name that is used again is a deletion and an addition.
         self.cache: dict[str, T] = {}
         self.unreadable: dict[str, Undecodable] = {}
+        # A list has worked at least once.
         self.synced = False
-        # The server has said that it doesn't serve the resource.
-        self.absent = False
-        # Its CRD is known to be gone, and so are its objects.
-        self.gone = False
-        # The resource is optional, and we go on without it.
-        self.missing = False
+        self.state = State.SERVED
         self.contact_at = self._clock()
         self._continuity = Continuity(self._clock)
-        self._recovery = Recovery(self, informer, source, self._continuity, self._log)
+        self._recovery = Recovery(
+            self._clock, is_optional=bool(informer.if_missing), is_custom=resource.is_custom
+        )
         self.error = ""
         # Where to resume from; None calls for a list.
         self._version: str | None = None
@@ -65,6 +96,20 @@ class Stream(Generic[T]):
         self._mute_watches = 0
         # The cluster's newest version, and when we asked for it.
         self._newest = (0, LONG_AGO)
+
+    @property
+    def absent(self) -> bool:
+        """The server has said that it doesn't serve the resource."""
+        return self.state in (State.NOT_FOUND, State.CRD_GONE, State.OPTIONAL_NOT_FOUND)
+
+    @property
+    def gone(self) -> bool:
+        return self.state is State.CRD_GONE
+
+    @property
+    def missing(self) -> bool:
+        """The resource is optional, and we go on without it."""
+        return self.state in (State.OPTIONAL_NOT_FOUND, State.OPTIONAL_REFUSED)
 
     @property
     def silent_seconds(self) -> float:
@@ -109,22 +154,79 @@ class Stream(Generic[T]):
                 verb = "watch"
                 await self._watch(self._version or "")
             except KubeError as error:
-                await asyncio.sleep(await self._recovery.recover(error, verb))
+                await asyncio.sleep(await self._recover(error, verb))
 
     def make_urgent(self) -> None:
         self._source.is_urgent = True
 
-    def list_next(self) -> None:
-        self._version = None
+    async def _recover(self, error: KubeError, verb: str) -> float:
+        """Prepare the next try, and return how long to wait first."""
+        name = self._informer.resource.name
+        verbs = "verbs list and watch" if self._informer.if_missing else f"verb {verb}"
+        complaint = explain(error, f"the {verbs} on {name}")
+        remedy = self._recovery.remedy_for(error, verb, is_filled=self.synced and not self.missing)
+        wait = self._recovery.note_failure(error, remedy)
+        if remedy is not Remedy.RETRY:
+            self._version = None
+        match remedy:
+            case Remedy.GIVE_UP:
+                raise ReconcilerError(f"can't {verb} {name}: {error}")
+            case Remedy.DO_WITHOUT:
+                self._go_on_without(complaint, is_absent=error.code == 404)
+            case Remedy.AWAIT_CRD:
+                await self._note_absence()
+            case Remedy.LIST_LATER | Remedy.RETRY:
+                self._continuity.note_failure(error)
+                if complaint != self.error:
+                    self._log.warning(f"can't {verb}; will keep trying", error=complaint)
+                self.error = complaint
+                self._informer.note_failure()
+        return wait
 
-    def drop_cache(self) -> list[T]:
-        """Return the objects that were cached, none of which has been reported as gone yet."""
-        cached, self.cache, self._version, self.position = self.cache, {}, None, 0
-        return list(cached.values())
+    def _go_on_without(self, complaint: str, *, is_absent: bool) -> None:
+        """Drop what we have of an optional resource, since it would go stale unnoticed."""
+        now = utcnow()
+        dropped = self.cache.values()
+        self.cache = {}
+        self.position = 0
+        self.contact_at = self._clock()
+        self._continuity.note_listed(self.contact_at)
+        if not self.missing:
+            self.state = State.OPTIONAL_NOT_FOUND if is_absent else State.OPTIONAL_REFUSED
+            report = self._log.info if is_absent else self._log.warning
+            why = "it is not served" if is_absent else complaint
+            report("going on without this resource", why=why, lost=self._informer.if_missing)
+            self._informer.note_progress()
+        for item in dropped:
+            self._informer.report(Change.VANISHED, item, now)
 
-    async def note_crd_gone(self) -> None:
-        self.gone, self.position = True, 0
+    async def _note_absence(self) -> None:
+        # A server that is starting may not know its CRDs yet, so the first 404 proves nothing.
+        if self.state is State.NOT_FOUND:
+            await self._check_whether_gone()
+        if not self.cache:  # if it holds objects, we have yet to hear what became of them
+            self.contact_at = self._clock()
+            self.error = ""
+        if self.state is State.CRD_GONE:
+            self._continuity.note_listed(self.contact_at)
+        if self.state is State.SERVED:
+            self._log.info("not served; idle until its CRD is installed")
+            self.state = State.NOT_FOUND
+            self._informer.note_progress()
+
+    async def _check_whether_gone(self) -> None:
+        try:
+            versions = await self._source.served_as()
+        except KubeError as error:
+            self.error = f"it is not found, and we can't ask why: {error}"
+            return
+        if versions:
+            self.error = f"it is not found, though the server lists it in {', '.join(versions)}"
+            return
+        self.state = State.CRD_GONE
+        self.position = 0
         await self._replace_cache((), "")
+        self._informer.note_progress()
 
     async def _list_if_needed(self) -> None:
         """Make sure that the cache fits the version that we are about to watch from."""
@@ -165,10 +267,10 @@ class Stream(Generic[T]):
         if self.synced:
             self._informer.relists.inc()
         await self._replace_cache(items, version)
-        if not self.synced or self.absent or self.missing:
+        if not self.synced or self.state is not State.SERVED:
             self._log.info("watching", objects=len(self.cache))
         self.synced = True
-        self.absent = self.gone = self.missing = False
+        self.state = State.SERVED
         self._recovery.listed_at = self.contact_at = self._clock()
         self._continuity.note_listed(began)
         self._informer.note_progress()
