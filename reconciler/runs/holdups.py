@@ -23,6 +23,7 @@ _VERBS = {
     troubles.NOT_READY: ("isn't ready", "aren't ready"),
 }
 _CANNOT_START = ("can't start",) * 2
+_UNPLACED = (starting.UNSCHEDULABLE, starting.GATED)
 
 
 def of_pods(case: Case) -> tuple[Cause | None, datetime | None]:
@@ -57,7 +58,7 @@ def of_queue(case: Case) -> Cause | None:
 
 def _of_held_pod(case: Case, troubled: TroubledPod) -> Cause | None:
     """A scheduler may know better than a pod why that has no node, and whether waiting helps."""
-    if troubled.trouble.cause not in (starting.UNSCHEDULABLE, starting.GATED):
+    if troubled.trouble.cause not in _UNPLACED:
         return None
     hold = case.scheduler.hold_on_pod(case.waiter, troubled.pod)
     if hold is None:
@@ -95,6 +96,8 @@ def _of_pod(case: Case, troubled: TroubledPod, count: int) -> Cause:
         lead += str(count)
     who = f"{'such as' if count > 1 else 'namely'} {troubled.who}"
     since = trouble.since
+    if trouble.cause in _UNPLACED:
+        since = max(since, case.scheduler.released_at(case.waiter, pod) or since)
     if previous and (previous.cause, previous.attempt) == (trouble.cause, case.evidence.number):
         same_pod = previous.details.troubled_pod == pod.metadata.name
         since = (same_pod and previous.details.cause_since) or since

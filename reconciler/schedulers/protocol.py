@@ -59,6 +59,9 @@ class Scheduler(Protocol):
     def hold_on_pod(self, waiter: Waiter, pod: Pod) -> Hold | None:
         """Say why a pod that exists has no node, or return None if the pod itself says it best."""
 
+    def released_at(self, waiter: Waiter, pod: Pod) -> datetime | None:
+        """Return when a hold on a pod ended. The pod's own condition dates from before the hold."""
+
     def tell_suspension(
         self, owner: Metadata, queue: str | None, stopped_at: datetime | None
     ) -> str:

@@ -124,9 +124,6 @@ def test_the_operator_controller_alone_has_no_database_and_reads_no_pods(helm):
             {
                 "jobsets",
                 "jobs",
-                "workloads",
-                "localqueues",
-                "clusterqueues",
                 *(f"{name}s" for name in OTHER_RUNS),
             },
         ),

@@ -242,7 +242,10 @@ WAITS = {
     ),
     "affinity": ([refused(ASSIGN + "flavor a doesn't match node affinity")], "ExceedsQuota!"),
     "the new reason alone": ([refused("Bypassed scheduling", "ExceedsMaxQuota")], "ExceedsQuota!"),
-    "a topology": ([refused(ASSIGN + 'topology "t" allows to fit only 2')], "WaitingForQuota"),
+    "a topology": (
+        [refused(ASSIGN + 'topology "t" allows to fit only 2')],
+        "TopologyPlacementFailed",
+    ),
     "a flavor that is named after one": (
         [refused(ASSIGN + SMALL.format("h100-topology"))],
         "ExceedsQuota!",
@@ -253,7 +256,7 @@ WAITS = {
     ),
     "another flavor only lacks room in its topology": (
         [refused(f'{ASSIGN}{SMALL.format("a")}, topology "t" allows to fit only 2')],
-        "WaitingForQuota",
+        "TopologyPlacementFailed",
     ),
     "a LimitRange": ([refused("resources didn't satisfy LimitRange constraints")], "ExceedsQuota!"),
     "no queue": ([refused("LocalQueue gpu doesn't exist", "Misconfigured")], "QueueUnavailable"),

@@ -59,7 +59,7 @@ subjects:
 {{- if or (has "jobset" $runs) (has "trainjob" $runs) (has "job" $runs) }}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 {{- end }}
-{{- if $runs }}
+{{- if or $runs .Values.notebook.enabled }}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues], verbs: [list, watch]}
 {{- end }}
 {{- end }}
@@ -70,7 +70,7 @@ subjects:
 {{- if .Values.teamLabel }}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 {{- end }}
-{{- if include "reconciler.runs" . }}
+{{- if or (include "reconciler.runs" .) .Values.notebook.enabled }}
 - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [list, watch]}
 {{- end }}
 {{- end }}

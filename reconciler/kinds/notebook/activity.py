@@ -28,11 +28,11 @@ def activity_of(row: Row[Details], evidence: Evidence, now: datetime) -> Activit
             earlier.append(Period(max(idle_at, up_at), usage.IDLE))
     idle_at = idle_at and max(idle_at, ready_at or LONG_AGO)
     since, changes_at = row.details.cause_since or LONG_AGO, None
+    is_waiting = row.reason in (starting.UNSCHEDULABLE, starting.GATED)
     if row.phase in ("terminating", "stopped", "deleted"):
         at = notebook.metadata.deletion_timestamp or notebook.stop_requested_at
         present = Period(at or LONG_AGO, usage.LEFTOVER)
-    elif row.cause and row.cause not in _PASSING:
-        is_waiting = row.cause in (starting.UNSCHEDULABLE, starting.GATED)
+    elif row.cause and (is_waiting or row.cause not in _PASSING):
         slices = notebook.spec.template.spec.slices
         present = Period(since, usage.STUCK, row.cause, queued=slices * is_waiting)
     elif row.phase == "running" and idle_at and idle_at <= now:

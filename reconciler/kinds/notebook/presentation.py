@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from reconciler.kinds.notebook.model import ID_LABEL, Details
+from reconciler.kinds.notebook.rules import is_held
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
 from reconciler.pods import advice, diagnosis, troubles
+from reconciler.schedulers import known as schedulers
 
 
 def _view_columns(row: Row[Details]) -> ViewRow:
@@ -26,6 +28,8 @@ def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:
 def _next_command(item: ViewRow) -> list[str] | None:
     if item["cause"] is None:
         return None
+    if is_held(item["reason"], item["cause"]):
+        return schedulers.command_for(item["cause"], queue=None, job_uid=None)
     subject = "notebook", item["name"]
     cause, pod = item["cause"], item["troubled_pod"]
     # A notebook's container is restarted after a crash, so the crash is in its previous log.

@@ -25,7 +25,8 @@ def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]
     failure_reason, failure_at = _last_failure(case, verdict)
     creator = meta.annotation_or_label(user_key)
     since = _cause_since(case, verdict)
-    stuck_at = since and since + case.stuck_after
+    stuck_after = verdict.hold.stuck_after if verdict.hold else case.stuck_after
+    stuck_at = since + stuck_after if since and stuck_after is not None else None
     row = Row(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -38,7 +39,8 @@ def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]
         reason=verdict.reason,
         message=storable(_with_last_error(case, verdict)),
         cause=trouble.cause if trouble else None,
-        stuck=stuck_at is not None and case.now >= stuck_at,
+        # What is stuck at once is so even if the cluster's clock is ahead of ours.
+        stuck=stuck_at is not None and (case.now >= stuck_at or not stuck_after),
         last_failure_reason=failure_reason,
         last_failure_at=failure_at,
         created_at=meta.creation_timestamp or (previous.created_at if previous else case.now),
@@ -76,6 +78,8 @@ def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
     trouble, previous, pod = verdict.trouble, case.previous, case.evidence.pod
     if trouble is None:
         return None
+    if verdict.hold:
+        return verdict.hold.since
     if not previous or previous.details.pod_uid != (pod.metadata.uid if pod else None):
         return trouble.since
     if previous.cause == trouble.cause and previous.details.cause_since:

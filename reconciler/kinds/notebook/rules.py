@@ -14,6 +14,8 @@ from reconciler.pods.events import Reports
 from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.pods.problems import PodProblem
 from reconciler.pods.troubles import Trouble
+from reconciler.schedulers import known as schedulers
+from reconciler.schedulers.protocol import Hold, Scheduler, Waiter
 
 _STALE_COPY = ("PodFailed", "PodCompleted")
 
@@ -25,6 +27,8 @@ class Verdict(Value, frozen=True):
     began: datetime | None = None
     recheck_at: datetime | None = None
     trouble: Trouble | None = None
+    # If a scheduler holds the pod, this says since when, and whether waiting helps.
+    hold: Hold | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,7 @@ class Case:
     pod: Pod | None
     reports: Reports
     node_fault: Condition | None
+    scheduler: Scheduler
     previous: Row[Details] | None
     stuck_after: timedelta
     now: datetime
@@ -116,7 +121,17 @@ def undecided(case: Case) -> Verdict | None:
     until = deleted_at + STREAM_SKEW
     if case.now >= until or previous.phase in ("terminating", "stopped", "deleted"):
         return None
-    return msgspec.structs.replace(_as_before(previous, case.now), recheck_at=until)
+    verdict = _as_before(previous, case.now)
+    if (trouble := verdict.trouble) and is_held(previous.reason, previous.cause):
+        stuck_after = timedelta() if previous.stuck else None
+        hold = Hold(
+            cause=trouble.cause,
+            message=trouble.message,
+            since=trouble.since,
+            stuck_after=stuck_after,
+        )
+        verdict = msgspec.structs.replace(verdict, hold=hold)
+    return msgspec.structs.replace(verdict, recheck_at=until)
 
 
 def pod_going(case: Case) -> Verdict | None:
@@ -175,8 +190,22 @@ def broken(case: Case) -> Verdict | None:
 
 
 def unschedulable(case: Case) -> Verdict | None:
-    trouble = case.pod and troubles.unscheduled(case.pod, case.now)
-    return _troubled("waiting", trouble) if trouble else None
+    if not (case.pod and (trouble := troubles.unscheduled(case.pod, case.now))):
+        return None
+    previous = case.previous
+    waiter = Waiter(
+        metadata=case.evidence.notebook.metadata,
+        now=case.now,
+        cause_before=previous.cause if previous else None,
+        since_before=previous.details.cause_since if previous else None,
+    )
+    if hold := case.scheduler.hold_on_pod(waiter, case.pod):
+        held = Trouble(cause=hold.cause, message=hold.message, since=hold.since)
+        return Verdict(
+            "waiting", trouble.cause, hold.message, trouble.since, trouble=held, hold=hold
+        )
+    since = max(trouble.since, case.scheduler.released_at(waiter, case.pod) or trouble.since)
+    return _troubled("waiting", msgspec.structs.replace(trouble, since=since))
 
 
 def refused(case: Case) -> Verdict | None:
@@ -253,6 +282,11 @@ def creating(case: Case) -> Verdict:
     return Verdict(
         "creating", "Creating", f"waiting for {awaited}", pod_created_at or case.started_at
     )
+
+
+def is_held(reason: str, cause: str | None) -> bool:
+    """Say whether a row's cause is a scheduler's. `Preempted` may also be said of a pod."""
+    return reason in (starting.UNSCHEDULABLE, starting.GATED) and cause in schedulers.CAUSES
 
 
 def _troubled(phase: str, trouble: Trouble, reason: str = "") -> Verdict:

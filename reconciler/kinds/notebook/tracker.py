@@ -17,6 +17,8 @@ from reconciler.pods.events import POD_PROGRESS, WARNINGS, EarlyReports, Event
 from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import UNCLAIMED_FOR, Pod
 from reconciler.pods.nodes import NODES, Node, Nodes
+from reconciler.schedulers import known as schedulers
+from reconciler.schedulers.protocol import SchedulerObject, stateful_set_of
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO
 
@@ -38,6 +40,7 @@ WATCHES = (
     WARNINGS,
     NODES,
     POD_PROGRESS,
+    *schedulers.WATCHES,
 )
 
 
@@ -53,6 +56,9 @@ class NotebookTracker:
         self._place_of_pod: dict[str, _Place] = {}
         self._early = EarlyReports()
         self._nodes = Nodes()
+        self._scheduler = schedulers.new_scheduler(settings, is_visible)
+        # The UIDs of the pods that have no node, by their namespace and StatefulSet.
+        self._unplaced: dict[tuple[str, str], str] = {}
         self._holdings: list[tuple[str, Holding]] = []
         # A pod may come and go before its Notebook is seen, or after that has been seen to go.
         self._unclaimed: dict[_Place, list[tuple[Holding, datetime]]] = {}
@@ -72,12 +78,17 @@ class NotebookTracker:
             evidence = self._observe_event(item, now)
         elif isinstance(item, Node):
             return self._observe_node(item, gone, now)
+        elif isinstance(item, SchedulerObject):
+            return self._waiting_on(item) if self._scheduler.observe(item, gone) else ()
         if evidence is None:
             return ()
         evidence.note_progress(now)
         return (evidence.notebook.metadata.uid,)
 
     def subject_of(self, item: Object) -> str | None:
+        if isinstance(item, SchedulerObject):
+            is_of_owners = self._scheduler.owners_of(item) is not None
+            return next(iter(self._waiting_on(item)), None) if is_of_owners else None
         if isinstance(item, NotebookPod):
             evidence = self._live.get((item.metadata.namespace, item.metadata.labels.notebook_name))
         else:
@@ -99,6 +110,7 @@ class NotebookTracker:
             evidence.pod_or_copy(),
             evidence.current_reports(),
             self._nodes.fault_of(evidence.pod.spec.node_name) if evidence.pod else None,
+            self._scheduler,
             previous,
             self._settings.stuck_after,
             now,
@@ -177,11 +189,34 @@ class NotebookTracker:
             self._note_holding(owner.pod, owner, False, now)
         return [owner.notebook.metadata.uid for owner in owners]
 
+    def _waiting_on(self, item: SchedulerObject) -> list[str]:
+        """Return the notebooks whose pod has no node, and that a scheduler's object bears on."""
+        namespace = item.metadata.namespace
+        owners = self._scheduler.owners_of(item)
+        if owners is None:
+            uids = [uid for (theirs, _), uid in self._unplaced.items() if namespace in ("", theirs)]
+        else:
+            uids = [self._unplaced.get((namespace, owner), owner) for owner in owners]
+        found = (self._owner_of_pod(uid) or self._evidence.get(uid) for uid in uids)
+        return [
+            evidence.notebook.metadata.uid
+            for evidence in found
+            if evidence and evidence.pod and not evidence.pod.spec.node_name
+        ]
+
+    def _note_placement(self, pod: Pod, gone: bool) -> None:
+        key = pod.metadata.namespace, stateful_set_of(pod)
+        if not (gone or pod.spec.node_name):
+            self._unplaced[key] = pod.metadata.uid
+        elif self._unplaced.get(key) == pod.metadata.uid:
+            del self._unplaced[key]
+
     def _observe_pod(self, pod: NotebookPod, gone: bool, now: datetime) -> Evidence | None:
         meta = pod.metadata
         place = (meta.namespace, meta.labels.notebook_name)
         others = tuple(p for p in self._pods.pop(place, ()) if p.metadata.uid != meta.uid)
         self._nodes.note_pod(pod.spec.node_name, meta.uid, gone)
+        self._note_placement(pod, gone)
         if not gone:
             self._pods[place] = (*others, pod)
             self._place_of_pod[meta.uid] = place

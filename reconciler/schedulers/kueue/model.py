@@ -14,10 +14,12 @@ from reconciler.model.objects import (
     find,
 )
 from reconciler.pods.model import text_field
-from reconciler.schedulers.protocol import SchedulerObject
+from reconciler.schedulers.protocol import SchedulerObject, stateful_set_key
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+# A pod with one of these gates waits for quota. Kueue's topology gate outlasts the admission.
+ADMISSION_GATES = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/elastic-job")
 
 
 class _Labels(Slim):
@@ -102,8 +104,17 @@ class Workload(SchedulerObject):
         return next((owner for owner in owners if owner.controller), next(iter(owners), None))
 
     @property
-    def owner_uid(self) -> str:
-        return self.owner.uid if self.owner else self.metadata.labels.job_uid
+    def owner_keys(self) -> tuple[str, ...]:
+        """A group of pods shares one Workload, which all of them own."""
+        keys = (
+            stateful_set_key(owner.name) if owner.kind == "StatefulSet" else owner.uid
+            for owner in self.metadata.owner_references
+        )
+        return tuple(filter(None, dict.fromkeys((*keys, self.metadata.labels.job_uid))))
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.condition("Finished") or self.metadata.deletion_timestamp)
 
     @property
     def preemptions(self) -> int:

@@ -35,9 +35,9 @@ class Queues:
         self.local: dict[tuple[str, str], LocalQueue] = {}
         self.cluster: dict[str, ClusterQueue] = {}
 
-    def workload_of(self, namespace: str, owner_uid: str) -> Workload | None:
+    def workload_of(self, namespace: str, owner_key: str) -> Workload | None:
         """A job may have several Workloads. One that has finished says nothing of its wait."""
-        found = self._by_owner.get((namespace, owner_uid))
+        found = self._by_owner.get((namespace, owner_key))
         if not found:
             return None
         return max(
@@ -55,14 +55,15 @@ class Queues:
     def note_workload(self, workload: Workload, gone: bool) -> None:
         uid = workload.metadata.uid
         if before := self._workloads.pop(uid, None):
-            key = before.metadata.namespace, before.owner_uid
-            del self._by_owner[key][uid]
-            if not self._by_owner[key]:
-                del self._by_owner[key]
+            for owner in before.owner_keys:
+                key = before.metadata.namespace, owner
+                del self._by_owner[key][uid]
+                if not self._by_owner[key]:
+                    del self._by_owner[key]
         if not gone:
             self._workloads[uid] = workload
-            key = workload.metadata.namespace, workload.owner_uid
-            self._by_owner.setdefault(key, {})[uid] = workload
+            for owner in workload.owner_keys:
+                self._by_owner.setdefault((workload.metadata.namespace, owner), {})[uid] = workload
 
     def note_queue(self, queue: LocalQueue | ClusterQueue, gone: bool) -> bool:
         """Return whether anything that we read has changed. Mostly only its usage has."""

@@ -19,16 +19,18 @@ CAUSES = (
     "AdmissionCheck",
     "QueueUnavailable",
     "ExceedsQuota",
+    "Inadmissible",
     "Preempted",
     "StartTimeout",
+    "TopologyPlacementFailed",
     "WaitingForQuota",
 )
 
 _AT_ONCE = timedelta()
 _QUEUE_UNAVAILABLE = "QueueUnavailable"
 _UNAVAILABLE = re.compile(
-    r"^(Local|Cluster)Queue \S+ (doesn't exist|is inactive|is stopped|is terminating)"
-    r"|doesn't match ClusterQueue selector"
+    r"^(Local|Cluster)Queue \S+ (doesn't exist|is inactive|is stopped|is terminating|not found)"
+    r"|doesn't match ClusterQueue selector|^invalid namespace selector"
 )
 _INVALID = re.compile(r"resources validation failed|didn't satisfy LimitRange")
 # Kueue says of each flavor why it didn't fit. These say that it is busy, or that it never will fit.
@@ -36,12 +38,28 @@ _BUSY_FLAVOR = re.compile(r"insufficient unused quota for \S+ in flavor ([^\s,]+
 _HOPELESS_FLAVOR = re.compile(
     r"insufficient quota for \S+ in flavor ([^\s,]+), [^;]{0,200}?maximum capacity"
     r"|untolerated taint .{0,300}? in flavor ([^\s,]+)|flavor ([^\s,]+) doesn't match node affinity"
+    r"|flavor ([^\s,]+) does not provide resource"
+    r'|Flavor "([^\s"]+)" (?:does not support|supports only|does not contain the requested level)'
 )
+# Kueue has yet to read a new flavor's topology.
+_NOT_CACHED = "information missing in TAS cache"
+# The scheduler gives these errors for a request that is malformed, whatever its reason says.
+_MALFORMED = re.compile(
+    r"^failed to assign flavors to pod set|no requested topology level|podset slice topology"
+    r"|additional slice layer|invalid (?:node selectors|affinity node|preferred node)"
+)
+_UNSUPPORTED = re.compile(r"does not support|is not supported|feature gate is not enabled")
 # A flavor that has quota may still lack room in its topology for now.
 _TOPOLOGY = re.compile(r'\btopology (?:"|domains)')
 _NO_QUOTA = re.compile(r"resource \S+ unavailable in ClusterQueue")
 _PREAMBLE = re.compile(r"couldn't assign flavors to pod set ")
-_SAYS_NOTHING = ("Bypassed scheduling", "Workload is pending evaluation", "Workload no longer fits")
+_SAYS_NOTHING = (
+    "Bypassed scheduling",
+    "Workload is pending evaluation",
+    "Workload no longer",
+    "StatefulSet scaled to zero",
+    "The workload is deactivated",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +71,8 @@ class Wait:
     queues: Queues
     is_visible: IsVisible
     stuck_after: timedelta
+    # A StatefulSet keeps its Workload while it has no pod, so a wait begins no earlier than this.
+    pod_created_at: datetime | None = None
 
     @property
     def evicted(self) -> Condition | None:
@@ -76,10 +96,8 @@ class Wait:
     def since(self, *conditions: Condition | None) -> datetime:
         """Return the last of these changes, or else when it last began to wait."""
         times = [c.last_transition_time for c in (*conditions, self.evicted) if c]
-        return max(
-            filter(None, (*times, self.workload.metadata.creation_timestamp)),
-            default=self.waiter.now,
-        )
+        times += [self.workload.metadata.creation_timestamp, self.pod_created_at]
+        return max(filter(None, times), default=self.waiter.now)
 
 
 def why_it_waits(wait: Wait) -> Hold | None:
@@ -89,7 +107,14 @@ def why_it_waits(wait: Wait) -> Hold | None:
         return cause
     if workload.condition("QuotaReserved") and not wait.evicted:
         return None if workload.condition("Admitted") else admission_check(wait)
-    return unavailable(wait) or exceeds_quota(wait) or evicted(wait) or waiting_for_quota(wait)
+    return (
+        unavailable(wait)
+        or exceeds_quota(wait)
+        or inadmissible(wait)
+        or evicted(wait)
+        or no_room_in_topology(wait)
+        or waiting_for_quota(wait)
+    )
 
 
 def deactivated(wait: Wait) -> Hold | None:
@@ -136,13 +161,13 @@ def unavailable(wait: Wait) -> Hold | None:
     return Hold(
         cause=_QUEUE_UNAVAILABLE,
         message=quote("can't be admitted", words),
-        since=wait.since(condition) if condition else _unavailable_since(wait),
+        since=wait.since(condition) if condition else _undated_since(wait, _QUEUE_UNAVAILABLE),
         stuck_after=wait.stuck_after,
     )
 
 
 def exceeds_quota(wait: Wait) -> Hold | None:
-    if (refusal := wait.refusal) is None:
+    if (refusal := wait.refusal) is None or _NOT_CACHED in refusal.message:
         return None
     words, queue = _PREAMBLE.sub("pod set ", refusal.message), wait.cluster_queue
     if refusal.reason == "PendingEvaluation" and words.startswith("Bypassed") and queue:
@@ -154,6 +179,22 @@ def exceeds_quota(wait: Wait) -> Hold | None:
         return None
     message = quote(f"can never be admitted to queue {wait.queue_name}", words)
     return Hold(cause="ExceedsQuota", message=message, since=wait.since(), stuck_after=_AT_ONCE)
+
+
+def inadmissible(wait: Wait) -> Hold | None:
+    if (refusal := wait.refusal) is None:
+        return None
+    words = _PREAMBLE.sub("pod set ", refusal.message)
+    if refusal.reason not in ("Inadmissible", "Misconfigured") and not _MALFORMED.search(words):
+        return None
+    # What the request refers to, such as a ResourceClaimTemplate, may be created just after it.
+    stuck_after = _AT_ONCE if _UNSUPPORTED.search(words) else wait.stuck_after
+    return Hold(
+        cause="Inadmissible",
+        message=quote(f"can't be admitted to queue {wait.queue_name}", words),
+        since=_undated_since(wait, "Inadmissible"),
+        stuck_after=stuck_after,
+    )
 
 
 def evicted(wait: Wait) -> Hold | None:
@@ -173,10 +214,23 @@ def evicted(wait: Wait) -> Hold | None:
     return None
 
 
+def no_room_in_topology(wait: Wait) -> Hold | None:
+    if (refusal := wait.refusal) is None:
+        return None
+    words = _PREAMBLE.sub("pod set ", refusal.message)
+    if refusal.reason != "TopologyPlacementFailed" and not _TOPOLOGY.search(words):
+        return None
+    message = quote(
+        f"waiting in queue {wait.queue_name} for nodes that fit its topology",
+        "" if words.startswith(_SAYS_NOTHING) else words,
+    )
+    return Hold(cause="TopologyPlacementFailed", message=message, since=wait.since())
+
+
 def waiting_for_quota(wait: Wait) -> Hold:
     refusal, eviction = wait.refusal, wait.evicted
     message = f"waiting for quota in queue {wait.queue_name}"
-    if refusal and not refusal.message.startswith((*_SAYS_NOTHING, "The workload is deactivated")):
+    if refusal and not refusal.message.startswith(_SAYS_NOTHING):
         message = quote(message, _PREAMBLE.sub("pod set ", refusal.message))
     elif not eviction:
         message = f"waiting for quota, or for its turn, in queue {wait.queue_name}"
@@ -208,10 +262,10 @@ def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:
     return (f"ClusterQueue {cluster_name} is inactive", inactive) if unseen else ("", None)
 
 
-def _unavailable_since(wait: Wait) -> datetime:
+def _undated_since(wait: Wait, cause: str) -> datetime:
     """A Workload's condition keeps its time when only its message changes, so we go by our own."""
     earliest = wait.since()
-    if wait.waiter.cause_before == _QUEUE_UNAVAILABLE:
+    if wait.waiter.cause_before == cause:
         return max(earliest, wait.waiter.since_before or earliest)
     waited_for_another_reason = (
         wait.waiter.cause_before and wait.waiter.now > earliest + STREAM_SKEW
@@ -239,7 +293,8 @@ def _tell_preemption(wait: Wait, eviction: Condition) -> str:
         told = "preempted by another workload"
     if why := eviction.message.partition(" due to ")[2].partition(";")[0]:
         told += f" due to {why}"
-    return f"{told} ({plural(preemption.count if preemption else 1, 'preemption')} so far)"
+    count = preemption.count if preemption else max(1, wait.workload.preemptions)
+    return f"{told} ({plural(count, 'preemption')} so far)"
 
 
 def _about_pods(wait: Wait) -> str:

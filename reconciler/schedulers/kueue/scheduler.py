@@ -4,8 +4,10 @@ from datetime import datetime, timedelta
 
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Metadata
+from reconciler.pods import starting
 from reconciler.pods.model import Pod
 from reconciler.schedulers.kueue.model import (
+    ADMISSION_GATES,
     QUEUE_LABEL,
     WORKLOADS,
     ClusterQueue,
@@ -13,9 +15,9 @@ from reconciler.schedulers.kueue.model import (
     Workload,
 )
 from reconciler.schedulers.kueue.queues import Queues, preemption_in
-from reconciler.schedulers.kueue.rules import Wait, why_it_waits
+from reconciler.schedulers.kueue.rules import CAUSES, Wait, why_it_waits
 from reconciler.schedulers.preemptions import Preemption
-from reconciler.schedulers.protocol import Hold, SchedulerObject, Waiter
+from reconciler.schedulers.protocol import Hold, SchedulerObject, Waiter, stateful_set_of
 from reconciler.util.times import LONG_AGO
 
 
@@ -32,20 +34,44 @@ class Kueue:
         return isinstance(item, LocalQueue | ClusterQueue) and self._queues.note_queue(item, gone)
 
     def owners_of(self, item: SchedulerObject) -> tuple[str, ...] | None:
-        return (item.owner_uid,) if isinstance(item, Workload) else None
+        return item.owner_keys if isinstance(item, Workload) else None
 
     def queue_of(self, owner: Metadata, pod: Pod | None) -> str | None:
-        workload = self._workload_of(owner)
+        workload = self._workload_of(owner) or (self._workload_of_pod(owner, pod) if pod else None)
         return (workload and workload.spec.queue_name) or owner.labels.get(QUEUE_LABEL)
 
     def hold_on_suspended(self, waiter: Waiter) -> Hold | None:
         workload = self._workload_of(waiter.metadata)
-        if not workload or workload.condition("Finished") or workload.metadata.deletion_timestamp:
+        if not (workload and workload.is_live):
             return None
         return why_it_waits(self._wait(workload, waiter))
 
     def hold_on_pod(self, waiter: Waiter, pod: Pod) -> Hold | None:
-        return None
+        if not _is_gated(pod):
+            return None
+        created_at = pod.metadata.creation_timestamp
+        if workload := self._workload_of_pod(waiter.metadata, pod):
+            return why_it_waits(self._wait(workload, waiter, created_at))
+        if pod.metadata.uid:
+            has_gate = any(gate.name in ADMISSION_GATES for gate in pod.spec.scheduling_gates)
+            is_queued = has_gate and not self._is_visible(WORKLOADS.name)
+        else:  # a Notebook's copy of its pod's status names neither the pod nor its gates
+            is_queued = QUEUE_LABEL in waiter.metadata.labels
+        if not is_queued:
+            return None
+        return Hold(
+            cause="WaitingForQuota",
+            message="waiting for Kueue to admit it; its Workload would say why, but can't be seen",
+            since=created_at or waiter.metadata.creation_timestamp or waiter.now,
+        )
+
+    def released_at(self, waiter: Waiter, pod: Pod) -> datetime | None:
+        workload = self._workload_of_pod(waiter.metadata, pod)
+        if workload and (admitted := workload.condition("Admitted")):
+            return admitted.last_transition_time
+        if waiter.cause_before in CAUSES:
+            return waiter.now
+        return waiter.since_before if waiter.cause_before == starting.GATED else None
 
     def tell_suspension(
         self, owner: Metadata, queue: str | None, stopped_at: datetime | None
@@ -76,11 +102,29 @@ class Kueue:
             return own
         return self._queues.workload_of(owner.namespace, owner.controller.uid)
 
-    def _wait(self, workload: Workload, waiter: Waiter) -> Wait:
+    def _workload_of_pod(self, owner: Metadata, pod: Pod) -> Workload | None:
+        """Kueue queues a pod by itself, in a group, with its job or with its StatefulSet."""
+        found = (
+            self._queues.workload_of(owner.namespace, pod.metadata.uid),
+            self._workload_of(owner),
+            self._queues.workload_of(owner.namespace, stateful_set_of(pod)),
+        )
+        return next((workload for workload in found if workload and workload.is_live), None)
+
+    def _wait(
+        self, workload: Workload, waiter: Waiter, pod_created_at: datetime | None = None
+    ) -> Wait:
         return Wait(
             workload=workload,
             waiter=waiter,
             queues=self._queues,
             is_visible=self._is_visible,
             stuck_after=self._stuck_after,
+            pod_created_at=pod_created_at,
         )
+
+
+def _is_gated(pod: Pod) -> bool:
+    """The condition stays after the last gate is lifted, until the pod is first tried on a node."""
+    problem = starting.unschedulable(pod)
+    return problem is not None and problem.reason == starting.GATED

@@ -1,0 +1,106 @@
+"""Which of Kueue's refusals waiting can cure. The words are those of Kueue's source."""
+
+import pytest
+
+from reconciler.kinds.jobset import JOBSET
+from tests.support.objects import condition, jobset, workload
+from tests.support.playback import Player
+
+ASSIGN = "couldn't assign flavors to pod set w: "
+BUSY = "insufficient unused quota for gpu in flavor b, 1 more needed"
+NO_TOPOLOGY = 'Flavor "a" does not support TopologyAwareScheduling'
+NO_ROOM = 'topology "t" allows to fit only 2 out of 4 pod(s). Total nodes: 3; excluded: taint: 1'
+NOT_CACHED = 'Flavor "a" information missing in TAS cache'
+AT_ONCE, LATER, NEVER = (True, True), (False, True), (False, False)
+
+# The message, and whether it is stuck after 5 s and after an hour.
+UNUSABLE = {
+    "KueueDRAIntegration feature does not support use of resource claims": AT_ONCE,
+    "Workload uses DRA resources but the KueueDRAIntegration feature gate is not enabled": AT_ONCE,
+    'spec.podSets[0]: Internal error: ResourceClaimTemplate "gpu" not found': LATER,
+    "words of a later version": LATER,
+}
+# The message, the newer reason, the cause, and when it is stuck.
+PASSED_OVER = [
+    (NO_TOPOLOGY, "NoMatchingFlavor", "ExceedsQuota", AT_ONCE),
+    (
+        'Flavor "a" supports only TopologyAwareScheduling',
+        "NoMatchingFlavor",
+        "ExceedsQuota",
+        AT_ONCE,
+    ),
+    (
+        'Flavor "a" does not contain the requested level',
+        "NoMatchingFlavor",
+        "ExceedsQuota",
+        AT_ONCE,
+    ),
+    ("flavor a does not provide resource gpu", "NoMatchingFlavor", "ExceedsQuota", AT_ONCE),
+    (f"{NO_TOPOLOGY}, {BUSY}", "WaitingForQuota", "WaitingForQuota", NEVER),
+    (NOT_CACHED, "NoMatchingFlavor", "WaitingForQuota", NEVER),
+    (NO_ROOM, "TopologyPlacementFailed", "TopologyPlacementFailed", NEVER),
+    (f"{NO_TOPOLOGY}, {NO_ROOM}", "TopologyPlacementFailed", "TopologyPlacementFailed", NEVER),
+    (
+        "no topology domains at level: rack",
+        "TopologyPlacementFailed",
+        "TopologyPlacementFailed",
+        NEVER,
+    ),
+    ("no requested topology level: rack", "TopologyPlacementFailed", "Inadmissible", LATER),
+    (
+        "podset slice topology block is above the podset topology rack",
+        "TopologyPlacementFailed",
+        "Inadmissible",
+        LATER,
+    ),
+]
+
+
+def judged(message, reason):
+    refusal = condition("QuotaReserved", "False", reason, 1, message)
+    player = Player(JOBSET)
+    player.is_visible = lambda watch: "queues" not in watch.name
+    first = player.see(jobset(spec={"suspend": True}), workload(refusal), seconds=5).row
+    later = player.judge(3600).row
+    assert first.cause == later.cause
+    return later, (first.stuck, later.stuck)
+
+
+@pytest.mark.parametrize("reason", ["Inadmissible", "Misconfigured"])
+@pytest.mark.parametrize(("message", "stuck"), UNUSABLE.items())
+def test_a_request_that_kueue_cannot_use_is_stuck(message, stuck, reason):
+    row, found = judged(message, reason)
+    assert (row.cause, found) == ("Inadmissible", stuck)
+    assert message in row.message
+
+
+@pytest.mark.parametrize("is_old", [True, False])
+@pytest.mark.parametrize(("words", "reason", "cause", "stuck"), PASSED_OVER)
+def test_both_sets_of_reasons_give_one_verdict(words, reason, cause, stuck, is_old):
+    row, found = judged(ASSIGN + words, "Pending" if is_old else reason)
+    assert (row.cause, found) == (cause, stuck)
+    assert words in row.message
+
+
+@pytest.mark.parametrize(
+    ("message", "reason", "cause", "stuck"),
+    [
+        (
+            "failed to assign flavors to pod set w: no TAS flavor assigned",
+            "Pending",
+            "Inadmissible",
+            LATER,
+        ),
+        ("ClusterQueue all not found", "Pending", "QueueUnavailable", LATER),
+        ("invalid namespace selector: bad", "Misconfigured", "QueueUnavailable", LATER),
+        (
+            "Bypassed scheduling evaluation",
+            "TopologyPlacementFailed",
+            "TopologyPlacementFailed",
+            NEVER,
+        ),
+    ],
+)
+def test_other_refusals(message, reason, cause, stuck):
+    row, found = judged(message, reason)
+    assert (row.cause, found) == (cause, stuck)
