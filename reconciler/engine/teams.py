@@ -1,11 +1,13 @@
 """Names an object's team, from a label on the object or else on its namespace."""
 
+from reconciler.model import limits
 from reconciler.model.objects import LabelledObject
 from reconciler.model.rows import D, Row
 
 
 class Teams:
     def __init__(self, label: str) -> None:
+        limits.always_keep(label)
         self._label = label
         self._of_namespace: dict[str, str | None] = {}
 

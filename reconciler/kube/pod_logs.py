@@ -1,7 +1,7 @@
 """Reads the end of a container's log, within bounds of size and time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
 from reconciler.kube.client import JSON, Client
@@ -23,7 +23,7 @@ _GONE = (b"unable to retrieve container logs for", b"failed to try resolving sym
 async def read_log(
     client: Client,
     request: LogRequest,
-    so_far: Callable[[str], None] = lambda _: None,
+    so_far: Callable[[str], Awaitable[None]] | None = None,
     keep_following: Callable[[], bool] = lambda: True,
     *,
     may_retry: bool = False,
@@ -39,8 +39,8 @@ async def read_log(
     fetching = asyncio.create_task(_fetch(client, path, query, tail, may_retry))
     try:
         await asyncio.wait([fetching], timeout=_SETTLE_SECONDS if request.follow else None)
-        if not fetching.done() and tail:
-            so_far(_text(tail))
+        if so_far and not fetching.done() and tail:
+            await so_far(_text(tail))
         while not fetching.done() and (keep_following() or not tail):
             await asyncio.wait([fetching], timeout=1)
         return _text(tail) if not fetching.done() or fetching.result() else None

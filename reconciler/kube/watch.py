@@ -24,6 +24,10 @@ T = TypeVar("T", bound=Object)
 Item = TypeVar("Item")
 
 PAGE_SIZE = 500
+# A page of larger objects is given up at this size, and asked for again in smaller pages.
+PAGE_BYTES = 32 * 2**20
+# While a page is decoded, other tasks get a turn after about this much of it.
+_TURN_BYTES = 2**20
 # The API server gives up on a list after 60 s itself.
 LIST_SECONDS = 65
 # Watches are short, because a clean end proves that the connection works. Bookmarks may not come.
@@ -65,6 +69,9 @@ class _Event(Slim, Generic[Item]):
     object: Item
 
 
+_RAW_PAGES = msgspec.json.Decoder(_Page[msgspec.Raw])
+
+
 class ListWatch(Generic[T]):
     """The objects of one resource in one namespace, or in all of them."""
 
@@ -77,7 +84,7 @@ class ListWatch(Generic[T]):
         # Someone has to act on these events at once, so they gather for the shortest time only.
         self.is_urgent = False
         shape: Any = resource.shape
-        self._pages = msgspec.json.Decoder(_Page[shape])
+        self._items: msgspec.json.Decoder[T] = msgspec.json.Decoder(shape)
         self._events = msgspec.json.Decoder(_Event[shape])
 
     async def list_all(self, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
@@ -101,7 +108,8 @@ class ListWatch(Generic[T]):
     async def newest_version(self) -> int:
         """Ask how far the cluster has come. Without selectors the server reads only one object."""
         body = await self._client.request("GET", self._path, query={"limit": "1"})
-        return Identity(resource_version=self._decode_page(body).metadata.resource_version).version
+        page = await self._decode_in_turns(bytearray(body))
+        return Identity(resource_version=page.metadata.resource_version).version
 
     async def served_as(self) -> list[str]:
         return await versions_serving(self._client, self._resource)
@@ -170,23 +178,61 @@ class ListWatch(Generic[T]):
     ) -> tuple[list[T | Undecodable], str]:
         items: list[T | Undecodable] = []
         query = self._resource.query | query
+        limit = int(query.get("limit", 0))
         while True:
-            body = await self._client.request("GET", self._path, query=query, seconds=LIST_SECONDS)
-            page = self._decode_page(body)
+            body = await self._read_page(query, may_give_up=limit > 1)
+            if body is None:
+                limit = max(1, limit // 5)
+                query |= {"limit": str(limit)}
+                continue
+            page = await self._decode_in_turns(body)
+            if len(body) < PAGE_BYTES // 4:
+                limit = min(2 * limit, PAGE_SIZE)
             on_page(page.items)
             if not self._resource.uncached:
                 items += page.items
             if not page.metadata.next_page:
                 return items, page.metadata.resource_version
             # The token holds the version, which the server refuses to be told twice.
-            more = {"limit": str(PAGE_SIZE), "continue": page.metadata.next_page}
+            more = {"limit": str(limit), "continue": page.metadata.next_page}
             query = self._resource.query | more
 
-    def _decode_page(self, body: bytes) -> _Page[T | Undecodable]:
+    async def _read_page(self, query: dict[str, str], may_give_up: bool) -> bytearray | None:
+        body = bytearray()
+        async with self._client.open("GET", self._path, None, query, JSON, LIST_SECONDS) as answer:
+            async for chunk in answer.content.iter_any():
+                body += chunk
+                if may_give_up and len(body) > PAGE_BYTES:
+                    return None
+        return body
+
+    async def _decode_in_turns(self, body: bytearray) -> _Page[T | Undecodable]:
         try:
-            return self._pages.decode(body)
+            page = _RAW_PAGES.decode(body)
+        except (ValueError, RecursionError):
+            return self._decode_page(bytes(body))
+        items = []
+        size = 0
+        for raw in page.items:
+            items.append(self._decode_item(raw))
+            size += len(raw)
+            if size > _TURN_BYTES:
+                size = 0
+                await asyncio.sleep(0)
+        return _Page(page.metadata, tuple(items))
+
+    def _decode_item(self, raw: msgspec.Raw) -> T | Undecodable:
+        try:
+            return self._items.decode(raw)
         except (ValueError, RecursionError):
             pass
+        try:
+            return self._salvage(parse(bytes(raw)))
+        except UndecodableError:
+            raise UnreachableError(f"the answer to {self._path} is not a list") from None
+
+    def _decode_page(self, body: bytes) -> _Page[T | Undecodable]:
+        """Decode in the slow way, which puts up with nulls and with broken Unicode."""
         try:
             loose = parse(body)
             meta, values = convert(loose["metadata"], _ListMeta), loose["items"] or ()

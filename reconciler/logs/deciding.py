@@ -158,21 +158,27 @@ def _explanation(error: Finding, findings: list[Finding]) -> Finding | None:
     """Find a warning, or a later check of the hardware, that says what lay behind an error."""
     complaint = _complains(error)
     unclear = error.vague or error.marks in (Marks.DEATH, Marks.EXIT)
-    for clue in findings:
-        if clue is error or not clue.hit or clue.vague:
-            continue
+    clues = [clue for clue in findings if clue is not error and clue.hit and not clue.vague]
+    # Any report of the driver that a GPU is broken outweighs one that it has recovered.
+    is_broken = any(c.marks is Marks.CLUE and _cause(c) == "GpuHardware" for c in clues)
+    concerns_gpu = _concerns_gpu(error)
+    for clue in clues:
         cause = _cause(clue)
         if clue.line.form.level == "I" and error.marks is not Marks.EXIT:
             fits = False
         elif cause == "GpuHardware":
-            fits = _cause(error) != cause and (complaint or unclear or _concerns_gpu(error))
+            fits = _cause(error) != cause and (complaint or unclear or concerns_gpu)
+        elif cause == "GpuTransient":
+            # A program is told of a contained error as of any other error in the GPU's memory.
+            is_contained = "): 94" in clue.line.text and "ECC" in error.line.text.upper()
+            fits = not is_broken and (complaint or unclear or is_contained)
         elif clue.marks is Marks.CLUE:
             fits = complaint or unclear
         elif clue.warning and clue.marks is Marks.FAULT:
             if "NCCL WARN" in clue.line.text:
                 fits = unclear or (complaint and clue.line.number < error.line.number)
             elif cause == "GpuUnavailable":
-                fits = not complaint and (unclear or not error.hit) and _concerns_gpu(error)
+                fits = not complaint and (unclear or not error.hit) and concerns_gpu
             else:
                 near = 0 < error.line.number - clue.line.number < _WARNING_LINES
                 kindred = cause in _CRASH_CAUSES or _cause(error) == "Unknown"

@@ -6,15 +6,21 @@ from msgspec.structs import replace
 
 from reconciler.logs.ending import read_ending
 from reconciler.logs.model import Diagnosis, Ending, Role, error_kind
-from reconciler.logs.names import Directory, is_address
+from reconciler.logs.names import Directory, is_address, is_numeric
 from reconciler.logs.weighing import Verdict, in_order, weigh
 from reconciler.util.text import printable
 
 __all__ = ["diagnose", "named_peers", "read_ending"]
 
+# Several logs share this many relayed ranks between them.
+_MOST_RELAYED = 1024
+_LEAST_SHARE = 16
+
 
 def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis | None:
     """Return None when no log shows a failure. `complete` says that every rank's log was read."""
+    endings = _bounded(endings)
+    complete = complete and not any(ending.may_lack_ranks for ending in endings)
     ranks, holders = _ranks(endings)
     if not any(rank.shows_error and rank.role is not Role.IDLE for rank in ranks):
         return None
@@ -23,7 +29,8 @@ def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis |
     if culprit in holders:
         culprit, label = holders[culprit], culprit
         if len(endings) > 1:
-            why = f"{label} failed, but nothing says which of the workers ran it."
+            who = label if is_numeric(label) else "A process"
+            why = f"{who} failed, but nothing says which of the workers ran it."
             verdict, culprit = verdict._replace(scope="unknown", why=why), None
     return Diagnosis(
         verdict.scope,
@@ -39,9 +46,27 @@ def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis |
 
 def named_peers(endings: Sequence[Ending]) -> list[str]:
     """Return the IPs and the short host names that are blamed, the earliest complaint's first."""
-    parts = [part for ending in endings for part in (ending, *ending.relayed) if part.peers]
+    parts = [part for each in _bounded(endings) for part in (each, *each.relayed) if part.peers]
     peers = (peer for part in in_order(parts) for peer in part.peers)
     return list(dict.fromkeys(filter(is_address, peers)))
+
+
+def _bounded(endings: Sequence[Ending]) -> Sequence[Ending]:
+    """Where many logs each relay many ranks, keep the first of each, which are its strongest."""
+    merged = sum(bool(ending.relayed) for ending in endings)
+    if merged < 2:
+        return endings
+    share = max(_LEAST_SHARE, _MOST_RELAYED // merged)
+    return [
+        ending
+        if len(ending.relayed) <= share
+        else replace(
+            ending,
+            relayed=ending.relayed[:share],
+            may_lack_ranks=ending.may_lack_ranks or not ending.relayed[share].victim,
+        )
+        for ending in endings
+    ]
 
 
 def _ranks(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
@@ -63,7 +88,7 @@ def _ranks(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
                 ending = _moved(ending, named[0])
             elif launched:
                 holders[ending.peers[-1]] = ending.name
-                ending = replace(ending, name=ending.peers[-1])
+                ending = replace(ending, name=ending.peers[-1], name_is_quoted=True)
         for part in ending.relayed:
             # A launcher's report gives the host of the rank that it names.
             reported = ending.peers if part.name in ending.peers else ()
@@ -83,7 +108,8 @@ def _ranks(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
 
 
 def _moved(ending: Ending, to: Ending) -> Ending:
-    return replace(ending, name=to.name, aliases=(*to.aliases, *ending.aliases))
+    aliases = (*to.aliases, *ending.aliases)
+    return replace(ending, name=to.name, aliases=aliases, name_is_quoted=False)
 
 
 def _summary(verdict: Verdict) -> str:

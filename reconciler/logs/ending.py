@@ -1,10 +1,11 @@
 """Digests one log into its ending, so that the text can be dropped."""
 
 import re
+from collections import Counter
 
 from msgspec.structs import replace
 
-from reconciler.logs import merged, names, quoting
+from reconciler.logs import joined, merged, names, quoting
 from reconciler.logs.deciding import Decision, cause_of_exit, decide
 from reconciler.logs.findings import Finding, find
 from reconciler.logs.lines import (
@@ -20,8 +21,8 @@ from reconciler.logs.lines import (
 from reconciler.logs.matching import best_hit
 from reconciler.logs.messages.signature import Marks
 from reconciler.logs.model import Ending, RankLog, Role
-from reconciler.logs.secrets import mask
 from reconciler.logs.survival import unsurvived
+from reconciler.util.secrets import mask
 
 _LAST_LINES = 10
 _TIMED_OUT = re.compile(r"WorkNCCL\(SeqNum=(\d+), OpType=(\w+)(?:, NumelIn=(\d+))?")
@@ -32,56 +33,132 @@ _JOINED = re.compile(r"(\d{1,6})/([1-9]\d{0,5}) clients joined")
 _SAME_SIZE = ("ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
 
 
+class ScannedLog(str):
+    """A log's text, of which the costly part of the reading has been done.
+
+    Making one takes up to some tenths of a second, so a server does that in a thread. It can be
+    passed on as any text is, and `read_ending` then takes next to no time.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.scan = _Scan(text)
+        # Other codes make no difference to which errors count.
+        for exit_code in (None, 0, 1):
+            self.scan.own.judged(exit_code)
+
+
 def read_ending(log: RankLog) -> Ending:
     """Say how one log ends. A launcher's log also gives the endings of the ranks that it relays."""
-    log = replace(log, text=tidy(log.text))
-    streams = merged.split(log.text)
-    if not streams:
-        return _read(log)
-    own = streams.pop("", "")
-    ending = _read(replace(log, text=own, exit_code=None))
-    # A rank that the launcher reports dead may never have printed a line.
-    if ending.victim and all(label.startswith("rank ") for label in streams):
-        streams = {name: "" for name in ending.peers if name.startswith("rank ")} | streams
-    relayed = tuple(
-        _read(RankLog(mask(label), text, (label,))) for label, text in sorted(streams.items())
-    )
-    last = max(filter(None, (part.last_line_at for part in (ending, *relayed))), default=None)
+    scan = log.text.scan if isinstance(log.text, ScannedLog) else _Scan(log.text)
+    if not scan.relayed:
+        return scan.own.ending(log)
+    ending = scan.own.ending(replace(log, exit_code=None))
+    parts = (ending, *scan.relayed)
     return replace(
         ending,
         role=Role.IDLE if ending.role is Role.QUIET else ending.role,
-        shows_error=any(part.shows_error for part in (ending, *relayed)),
-        last_line_at=last,
+        shows_error=any(part.shows_error for part in parts),
+        last_line_at=max(filter(None, (part.last_line_at for part in parts)), default=None),
         exit_code=log.exit_code,
-        relayed=relayed,
+        relayed=scan.relayed,
+        may_lack_ranks=scan.may_lack_ranks,
     )
 
 
-def _read(log: RankLog) -> Ending:
-    text = log.text
-    if len(text) > TAIL_CHARACTERS:
-        # The word that the cut falls in could be the rest of a secret.
-        text = re.sub(r"\A\S+", "", text[-TAIL_CHARACTERS:], count=1)
-    text = break_lines(text)
-    lines, progress = last_lines(text)
-    findings = unsurvived(find(lines), lines, progress, log.exit_code)
-    if log.exit_code == 0:
-        findings = [finding for finding in findings if finding.uncaught or not finding.raised]
-    decision = decide(findings, lines)
-    own_names = names.own_names(text, {line.process for line in lines})
-    ending = Ending(
-        log.name,
-        decision.role,
-        decision.cause,
-        aliases=tuple(dict.fromkeys([*map(names.normal, log.aliases), *own_names])),
-        last_line_at=stamped_at(lines),
-        exited_at=log.exited_at,
-        exit_code=log.exit_code,
-        running=log.running,
-    )
-    if decision.finding:
-        return _with_error(ending, decision, decision.finding, findings, lines)
-    return _without_error(ending, lines, progress)
+class _Scan:
+    """A log's own lines, and the endings of the ranks whose output it holds."""
+
+    def __init__(self, text: str) -> None:
+        text = tidy(text)
+        self.may_lack_ranks = False
+        streams = merged.split(text)
+        self.own = _Stream(streams.pop("", "") if streams else text)
+        relayed = self._labelled(streams) if streams else self._joined(text)
+        self.relayed = tuple(sorted(relayed, key=lambda part: (part.victim, part.role)))
+
+    def _labelled(self, streams: dict[str, str]) -> list[Ending]:
+        launcher = self.own.judged(None)
+        # A rank that the launcher reports dead may never have printed a line.
+        if launcher.victim and all(label.startswith("rank ") for label in streams):
+            streams = {name: "" for name in launcher.peers if name.startswith("rank ")} | streams
+        endings = []
+        for label, text in sorted(streams.items()):
+            ending = _Stream(text).ending(RankLog(mask(label), "", (label,)))
+            endings.append(replace(ending, name_is_quoted=not label.startswith("rank ")))
+        return endings
+
+    def _joined(self, text: str) -> list[Ending]:
+        texts = joined.split(text)
+        if not texts and self.own.judged(None).role in (Role.VICTIM, Role.STOPPED):
+            texts = joined.split_without_times(text)
+        parts = [_Stream(part).ending(RankLog("", "")) for part in texts]
+        # A program's own times also go back when it flushes a buffer after its error.
+        self.may_lack_ranks = not joined.is_stamped(text)
+        if sum(part.shows_error for part in parts) < (2 if self.may_lack_ranks else 1):
+            return []
+        self.own = _Stream("")
+        ranks = Counter(part.process for part in parts)
+        return [
+            replace(part, name=part.process)
+            if part.process and ranks[part.process] == 1
+            else replace(part, name=f"log {number} in the file")
+            for number, part in enumerate(parts, 1)
+        ]
+
+
+class _Stream:
+    """The output of one rank. It remembers its ending for each set of errors that may count."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > TAIL_CHARACTERS:
+            # The word that the cut falls in could be the rest of a secret.
+            text = re.sub(r"\A\S+", "", text[-TAIL_CHARACTERS:], count=1)
+        text = break_lines(text)
+        self._lines, self._progress = last_lines(text)
+        self._found = find(self._lines)
+        self._names = names.own_names(text, {line.process for line in self._lines})
+        self._by_exit_code: dict[int | None, Ending] = {}
+        self._by_findings: dict[tuple[Finding, ...], Ending] = {}
+
+    def ending(self, log: RankLog) -> Ending:
+        judged = self.judged(log.exit_code)
+        ending = replace(
+            judged,
+            name=log.name,
+            aliases=tuple(dict.fromkeys([*map(names.normal, log.aliases), *judged.aliases])),
+            exited_at=log.exited_at,
+            exit_code=log.exit_code,
+            running=log.running,
+        )
+        return ending if ending.shows_error else _without_error(ending, self._lines, self._progress)
+
+    def judged(self, exit_code: int | None) -> Ending:
+        """Return what the findings alone say."""
+        code = exit_code if exit_code in (0, 1) else None
+        if code not in self._by_exit_code:
+            findings = unsurvived(self._found, self._lines, self._progress, code)
+            if code == 0:
+                findings = [each for each in findings if each.uncaught or not each.raised]
+            key = tuple(findings)
+            if key not in self._by_findings:
+                self._by_findings[key] = self._judge(findings)
+            self._by_exit_code[code] = self._by_findings[key]
+        return self._by_exit_code[code]
+
+    def _judge(self, findings: list[Finding]) -> Ending:
+        lines = self._lines
+        decision = decide(findings, lines)
+        ending = Ending(
+            name="",
+            role=decision.role,
+            cause=decision.cause,
+            aliases=tuple(self._names),
+            last_line_at=stamped_at(lines),
+        )
+        if decision.finding:
+            return _with_error(ending, decision, decision.finding, findings, lines)
+        last = [line for line in lines[-4 * _LAST_LINES :] if line.text][-_LAST_LINES:]
+        return replace(ending, excerpt=quoting.excerpt(last))
 
 
 def _with_error(
@@ -120,8 +197,6 @@ def _with_error(
 
 
 def _without_error(ending: Ending, lines: list[Line], progress: int) -> Ending:
-    last = [line for line in lines[-4 * _LAST_LINES :] if line.text][-_LAST_LINES:]
-    ending = replace(ending, excerpt=quoting.excerpt(last))
     if cause_of_exit(str(ending.exit_code)) == "NativeCrash":
         summary = f"It crashed with exit code {ending.exit_code}, and printed no error."
         return replace(

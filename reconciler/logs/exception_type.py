@@ -5,8 +5,8 @@ import re
 # A class's name ends as Python's convention has it. Any other word before a colon could be data.
 _ENDINGS = "Error|Exception|Interrupt|Exit|Timeout|Warning|Iteration|Failure|Expired"
 _TYPE = re.compile(
-    rf"(?:\[rank\d{{1,6}}\]: ?)?((?:[A-Za-z_]\w{{0,40}}\.){{0,8}}(?:[A-Z_]\w{{0,60}})?(?:{_ENDINGS}))"
-    r"(?::|$)",
+    r"(?:\[rank\d{1,6}\]: ?)?"
+    rf"((?:[A-Za-z_]\w{{0,40}}\.){{0,8}}(?:[A-Z_]\w{{0,60}})?(?:{_ENDINGS}))(?::|$)",
     re.ASCII,
 )
 

@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reconciler.logs.matching import Pattern, candidates
-from reconciler.logs.secrets import mask
+from reconciler.util.secrets import mask
+from reconciler.util.text import without_escapes, without_invisibles
 from reconciler.util.times import parse_time
 
 TAIL_CHARACTERS = 2 * 2**20
@@ -18,8 +19,6 @@ MAX_LINES = 3000
 _BUFFERED_CHARACTERS = 16 * 1024
 
 STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)"
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
-_CONTROL = re.compile("[\x01-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]+")
 _AFTER_BAR = re.compile(r"(?:it/s|s/it)[^\]\n]{0,200}+\] *+(?=[^\s])")
 # A logger that writes JSON puts a whole traceback on one line.
 _JSON_ERROR = re.compile(r'(?im)^\S{0,40} ?\{.{0,300}?": ?"(?:error|critical|fatal)".*')
@@ -95,8 +94,7 @@ class Line(NamedTuple):
 
 def tidy(text: str) -> str:
     """Drop the colours, and undo what a web page or an editor does to a log that is copied."""
-    if "\x1b" in text:
-        text = _ESCAPE.sub("", text)
+    text = without_escapes(text)
     if "\n" not in text:
         text = text.replace("\r", "\n")
     return text.replace("\xa0", " ")
@@ -150,10 +148,11 @@ def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, Line]]:
         # These two fill most of a failed run's log, say nothing, and differ in every process.
         if not raw or " NCCL INFO " in raw or ("frame #" in raw and " + 0x" in raw):
             continue
-        if len(raw) > LINE_CHARACTERS:
-            raw = clip(mask(_printable(clip(raw, 10 * LINE_CHARACTERS))), LINE_CHARACTERS)
-        elif not raw.isprintable():
+        raw = clip(raw, 10 * LINE_CHARACTERS)
+        if not raw.isprintable():
             raw = _printable(raw)
+        if len(raw) > LINE_CHARACTERS:
+            raw = clip(mask(raw), LINE_CHARACTERS)
         form = _form(raw.encode().translate(_ZEROS))
         folded = ""
         if fold and form.kind is Kind.FRAME:
@@ -165,7 +164,7 @@ def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, Line]]:
 
 
 def _printable(raw: str) -> str:
-    return _CONTROL.sub("", raw.replace("\t", "    ")).encode(errors="replace").decode()
+    return without_invisibles(raw.replace("\t", "    "))
 
 
 def _end_of_first_frame(text: str, start: int, frame: str, form: Form) -> int:

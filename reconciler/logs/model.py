@@ -19,7 +19,7 @@ _USER = (
     "NativeCrash",
     "Exception",
 )
-_SYSTEM = ("GpuHardware", "Network", "RateLimited")
+_SYSTEM = ("GpuHardware", "GpuTransient", "Network", "Storage", "RateLimited")
 _NOBODYS = ("CollectiveTimeout", "PeerLost", "Killed", "Terminated", "Unknown")
 CAUSES = (*_USER, *_SYSTEM, "GpuUnavailable", *_NOBODYS)
 
@@ -77,6 +77,12 @@ class Ending(Struct, frozen=True):
     exit_code: int | None = None
     running: bool = False
     relayed: tuple["Ending", ...] = ()  # A launcher's log holds the output of these ranks.
+    may_lack_ranks: bool = False  # The log holds several ranks, and some may not have been found.
+    name_is_quoted: bool = False  # Its name is a log's text, which not everyone may read.
+
+    @property
+    def public_name(self) -> str:
+        return "a rank" if self.name_is_quoted else self.name
 
     @property
     def victim(self) -> bool:
@@ -94,5 +100,5 @@ class Diagnosis(Struct, frozen=True):
     error_kind: str | None
     summary: str
     excerpt: str
-    why: str
+    why: str  # It quotes nothing of a log but numbers of ranks and IPs.
     label: str | None = None  # In a log that merges many ranks, this is the culprit's prefix.

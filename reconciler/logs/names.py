@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from reconciler.logs.model import Ending, Role
 
 _MAX_PEERS = 16
+_MAX_OWN_RANKS = 128
 _HOST = r"([A-Za-z0-9][\w.-]{0,253})"
 _ADDRESS = r"([\w.:%-]{1,253})"
 _PEER_HOSTS = re.compile(
@@ -35,6 +36,7 @@ _OWN_HOSTS = {
 }
 _NCCL_HOST = re.compile(rf"{_HOST}:\d{{1,9}}:\d{{1,9}} \[\d{{1,3}}\] ")
 _IP = re.compile(r"(?:::ffff:)?(\d{1,3})[.-](\d{1,3})[.-](\d{1,3})[.-](\d{1,3})(?:$|\.)")
+_NUMERIC = re.compile(r"rank \d{1,6}|\d{1,3}(?:\.\d{1,3}){3}")
 _POD_SUFFIX = re.compile(r"(?<=\d)-[a-z0-9]{5}$")
 _INDEX = re.compile(r"(?<!\d)\d{1,6}$")
 
@@ -48,6 +50,11 @@ def normal(host: str) -> str:
 def is_address(name: str) -> bool:
     """Say whether a name is an IP or a host's, and not a rank's or a task's."""
     return " " not in name
+
+
+def is_numeric(name: str) -> bool:
+    """Say whether a name is a rank's number or an IP, and so can hold no other text of a log."""
+    return _NUMERIC.fullmatch(name) is not None
 
 
 def peers_in(complaint: str) -> tuple[str, ...]:
@@ -71,7 +78,7 @@ def own_names(text: str, processes: Iterable[str]) -> list[str]:
     if (found := text.rfind(" NCCL ")) >= 0:
         hosts += _NCCL_HOST.findall(text[max(0, found - 300) : found + 1])[-1:]
     ranks = [f"rank {process[4:]}" for process in processes if process.startswith("rank")]
-    return [*map(normal, hosts), *sorted(ranks)]
+    return [*map(normal, hosts), *sorted(ranks)[:_MAX_OWN_RANKS]]
 
 
 class Directory:

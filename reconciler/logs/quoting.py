@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from reconciler.logs.findings import Finding
 from reconciler.logs.lines import Kind, Line, clip, unfolded
-from reconciler.logs.secrets import mask
+from reconciler.util.secrets import mask
 
 SUMMARY_CHARACTERS = 600
 EXCERPT_LINES = 50

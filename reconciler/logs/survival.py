@@ -16,6 +16,8 @@ _CLEANING_UP = re.compile(r"(?i)kill|shut|clean|exit|upload|flush|destroy|clos|e
 _LASTING = ("GpuHardware", "KernelFault")
 # An error that was caught and logged has been survived after this many ordinary lines.
 _LINES_OF_RECOVERY = 8
+# Of a flood of errors, this many at its start and at its end are weighed.
+_MOST_FINDINGS = 64
 
 
 def unsurvived(
@@ -23,9 +25,12 @@ def unsurvived(
 ) -> list[Finding]:
     """Keep the findings that belong to the ending. `progress` counts the lines before that."""
     begins = lines[progress - 1].number if progress else -1
+    earlier = [finding for finding in findings if finding.line.number <= begins][-_MOST_FINDINGS:]
     recent = [finding for finding in findings if finding.line.number > begins]
+    if len(recent) > 2 * _MOST_FINDINGS:
+        recent = recent[:_MOST_FINDINGS] + recent[-_MOST_FINDINGS:]
+    findings = earlier + recent
     kept = [finding for finding in recent if not _was_handled(finding, recent, lines)]
-    earlier = findings[: len(findings) - len(recent)]
     # A launcher that has reported an exit and is followed by progress has restarted its workers.
     restart = max((i for i, found in enumerate(earlier) if found.marks is Marks.EXIT), default=-1)
     raised = [found for found in findings[restart + 1 :] if found.raised and not found.warning]

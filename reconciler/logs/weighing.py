@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reconciler.logs.deciding import cause_of_exit
 from reconciler.logs.model import Ending, Role, Scope
-from reconciler.logs.names import Directory
+from reconciler.logs.names import Directory, is_numeric
 from reconciler.util.text import plural
 
 # Exits are known only to the second, and the clocks of nodes differ a little.
@@ -200,7 +200,7 @@ def _by_name(ranks: _Ranks) -> Verdict | None:
         others = [e for e in ranks.all if not e.victim and e is not culprit]
         if any(_earliest([culprit, other]) is other for other in others):
             return None
-    return _blame(culprit, victim, f"It complains of no peer, and {victim.name} names it.")
+    return _blame(culprit, victim, f"It complains of no peer, and {victim.public_name} names it.")
 
 
 def _by_silence(ranks: _Ranks) -> Verdict | None:
@@ -302,7 +302,8 @@ def _undecided(ranks: _Ranks) -> Verdict:
             first = ranks.victims[0]
         silent = len(ranks.all) - len(ranks.victims)
         if not silent:
-            named = f" The first names {', '.join(first.peers[:3])}." if first.peers else ""
+            peers = list(filter(is_numeric, first.peers))[:3]
+            named = f" The first names {', '.join(peers)}." if peers else ""
             return _unknown(first, f"Every log that was read complains of a peer.{named}")
         why = f"{plural(silent, 'rank')} made no complaint, but that doesn't single one out."
         return _unknown(first, why)

@@ -7,12 +7,12 @@ from typing import Annotated, Generic, TypeVar
 
 import msgspec
 
+from reconciler.model import limits
+from reconciler.model.sanitizing import sanitize_object
+from reconciler.model.selectors import parse_selector
 from reconciler.util.times import plausible
 
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
-
-# Longer annotations are whole manifests, such as kubectl's last-applied one. We read none of them.
-_LONGEST_ANNOTATION = 1024
 
 
 class Slim(msgspec.Struct, rename="camel", gc=False):
@@ -48,12 +48,9 @@ class Metadata(Identity):
     owner_references: tuple[OwnerReference, ...] = ()
 
     def __post_init__(self) -> None:
+        self.labels = limits.bounded_labels(self.labels)
         if self.annotations:
-            self.annotations = {
-                key: value
-                for key, value in self.annotations.items()
-                if len(value) <= _LONGEST_ANNOTATION
-            }
+            self.annotations = limits.bounded_annotations(self.annotations)
 
     @property
     def controller(self) -> OwnerReference | None:
@@ -78,7 +75,15 @@ class Condition(Slim):
 
 
 class Object(Slim):
+    """However it is decoded, its texts are cleaned and masked, and all of it is within limits.
+
+    A subclass with a `__post_init__` of its own ends that by calling this one.
+    """
+
     metadata: Identity
+
+    def __post_init__(self) -> None:
+        sanitize_object(self, self.metadata.creation_timestamp)
 
 
 class LabelledObject(Object):
@@ -117,6 +122,10 @@ class Resource(Generic[T_co]):
     # There may be too many of these objects to hold, so each is reported and then forgotten.
     # Their deletions are not reported.
     uncached: bool = False
+
+    def __post_init__(self) -> None:
+        for term in parse_selector(self.label_selector):
+            limits.always_keep(term.key)
 
     @property
     def group(self) -> str:

@@ -2,6 +2,9 @@
 
 from datetime import datetime
 
+from msgspec.structs import force_setattr
+
+from reconciler.model.limits import MOST_QUEUED_GPUS
 from reconciler.model.rows import Value
 
 RUNNING, STARTING, RECOVERING = "running", "starting", "recovering"
@@ -47,6 +50,10 @@ class Period(Value, frozen=True, omit_defaults=True):
     attempt: int = 0
     # The slices that it asks for, if it is waiting in a queue.
     queued: int = 0
+
+    def __post_init__(self) -> None:
+        if self.queued > MOST_QUEUED_GPUS * SLICES_A_GPU:
+            force_setattr(self, "queued", 0)
 
     @property
     def meaning(self) -> tuple[object, ...]:

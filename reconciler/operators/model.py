@@ -38,7 +38,17 @@ class _Generational(Identity):
     generation: int = 0
 
 
-class Operator(Object):
+class _Exact(Object):
+    """Its fields are compared with what we would write, or are addresses, so they stay as sent.
+
+    Only administrators write these objects. What we quote of them is sanitized in the status.
+    """
+
+    def __post_init__(self) -> None:
+        """Leave every field as it is."""
+
+
+class Operator(_Exact):
     metadata: _Generational
     spec: OperatorSpec
     status: OperatorStatus = msgspec.field(default_factory=OperatorStatus)
@@ -70,7 +80,7 @@ class _OwnedStatus(ExtensionStatus):
     observed_generation: int = 0
 
 
-class Owned(Object):
+class Owned(_Exact):
     """The BundleDeployment or ClusterExtension that installs an Operator's bundle."""
 
     metadata: _OwnedMetadata
@@ -102,7 +112,7 @@ class _CatalogStatus(Slim):
     resolved_source: _ResolvedSource = msgspec.field(default_factory=_ResolvedSource)
 
 
-class ClusterCatalog(Object):
+class ClusterCatalog(_Exact):
     spec: _CatalogSpec = msgspec.field(default_factory=_CatalogSpec)
     status: _CatalogStatus = msgspec.field(default_factory=_CatalogStatus)
 

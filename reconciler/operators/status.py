@@ -17,7 +17,7 @@ from reconciler.operators.installers.state import InstallState, has_other_packag
 from reconciler.operators.model import Operator, OperatorSpec
 from reconciler.operators.resolution.resolve import Choice, Unresolved, allows
 from reconciler.operators.resolution.waiting import Undecided
-from reconciler.util.text import plural, storable
+from reconciler.util.text import plural, sanitize
 
 # Kubernetes limits a condition's message to this length.
 MESSAGE_BYTES = 32768
@@ -108,7 +108,7 @@ def compose(
             kind,
             readiness.status,
             readiness.reason,
-            storable(readiness.message, MESSAGE_BYTES),
+            sanitize(readiness.message, MESSAGE_BYTES),
             (before and before.last_transition_time) or now.replace(microsecond=0),
             operator.metadata.generation,
         )

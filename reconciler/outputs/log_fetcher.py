@@ -8,6 +8,7 @@ import structlog
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pod_logs import read_log
+from reconciler.logs.ending import ScannedLog
 from reconciler.model.log_requests import LogPlan, LogRequest, ReadsLogs, due_requests
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.recording.controller import KindController
@@ -35,6 +36,7 @@ class LogFetcher:
             asyncio.PriorityQueue()
         )
         self._asked = 0
+        self._scanning = asyncio.Lock()
         # When reading was last forbidden, by namespace.
         self._forbidden: dict[str, float] = {}
         self._outcomes = context.metrics.counter(
@@ -73,7 +75,14 @@ class LogFetcher:
     async def _work(self) -> None:
         while True:
             *_, fetch = await self._waiting.get()
-            _deliver(fetch, await self._read(fetch))
+            await self._scan_and_deliver(fetch, await self._read(fetch))
+
+    async def _scan_and_deliver(self, fetch: "_Fetch", text: str | None) -> None:
+        """Logs are scanned off the event loop, one at a time, so the loop gets its turns."""
+        if text and fetch[-1].lines > 1:
+            async with self._scanning:
+                text = await asyncio.to_thread(ScannedLog, text)
+        _deliver(fetch, text)
 
     async def _read(self, fetch: "_Fetch") -> str | None:
         request = fetch[-1]
@@ -84,7 +93,7 @@ class LogFetcher:
             text = await read_log(
                 self._context.client,
                 request,
-                lambda so_far: _deliver(fetch, so_far),
+                lambda so_far: self._scan_and_deliver(fetch, so_far),
                 self._waiting.empty,
                 may_retry=True,
             )

@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from reconciler.model.kinds import Watch
+from reconciler.model.limits import CLOCK_SKEW
 from reconciler.model.objects import Object, Resource, Slim, Time
 from reconciler.model.rows import Value
 from reconciler.util.text import storable
@@ -48,7 +49,9 @@ _TOPICS: dict[str, tuple[tuple[str, str], ...]] = {
     "Unhealthy": (("^(Liveness|Startup) probe", PROBE_FAILED), ("", UNREADY)),
     "Killing": (("failed (liveness|startup) probe", PROBE_KILL),),
 }
-_REISSUED = re.compile(r"^Reissued from \S+: ")
+# Kubeflow puts the first before its copy of an Event, and a sender the second before the latest of
+# many messages that differ.
+_PREFIXES = re.compile(r"^(?:Reissued from \S+: |\(combined from similar events\): )+")
 # A probe's Event names its container in its field path. Kubeflow's copy has only the message.
 _CONTAINER = re.compile(r"(?:[cC]ontainers\{|^(?:Init c|C)ontainer )([a-z0-9-]{1,63})[} ]")
 # No real pod has this many topics, even counted for each of its containers.
@@ -111,11 +114,12 @@ def report_of(event: Event, now: datetime) -> Report | None:
     patterns = _TOPICS.get(event.reason)
     if not patterns or event.reporting_component == "reconciler":  # ours repeat our own verdict
         return None
-    words = storable(_REISSUED.sub("", event.message).strip(), _WORDS_BYTES)
+    words = storable(_PREFIXES.sub("", event.message).strip(), _WORDS_BYTES)
     topic = next((topic for pattern, topic in patterns if re.search(pattern, words)), None)
     if topic is None:
         return None
-    first_at, at = event.first_timestamp or event.event_time, event.at or now
+    first_at = event.first_timestamp or event.event_time
+    at = event.at if event.at and event.at <= now + CLOCK_SKEW else now
     named = _CONTAINER.search(event.involved_object.field_path) or _CONTAINER.match(words)
     container = named[1] if named and topic in _PROBES else ""
     return Report(topic, words, min(first_at or at, at), at, event.metadata.version, container)

@@ -4,8 +4,10 @@ import re
 from datetime import datetime
 from functools import lru_cache
 
+from reconciler.model.limits import CLOCK_SKEW
 from reconciler.model.usage import SLICES_A_GPU, Amounts, Holding
 from reconciler.pods.model import Pod
+from reconciler.util.times import LONG_AGO
 
 # With MIG's strategy `single`, a slice goes by the name of a whole GPU, and only its product tells.
 _SLICED_PRODUCT = re.compile(r"-MIG-(\d)g\.")
@@ -16,7 +18,8 @@ def holding_of(
 ) -> Holding | None:
     """Return None for a pod that has no node yet."""
     meta, spec = pod.metadata, pod.spec
-    since = pod.status.scheduled_at or (spec.node_name and (meta.creation_timestamp or now))
+    scheduled_at = _believed(pod.status.scheduled_at, pod, now)
+    since = scheduled_at or (spec.node_name and (meta.creation_timestamp or now))
     if not since:
         return None
     # A kubelet that restarts may also refuse a pod that had been running.
@@ -40,10 +43,17 @@ def _end_of(pod: Pod, gone: bool, now: datetime) -> datetime | None:
     ran = [
         s.state for s in statuses if not s.state.waiting or s.last_state.terminated or not is_over
     ]
-    ends = [at for state in ran if state.terminated and (at := state.terminated.finished_at)]
+    finished = (state.terminated.finished_at for state in ran if state.terminated)
+    ends = [at for at in finished if at and _believed(at, pod, now)]
     if ends and len(ends) == len(ran):
         return max(ends)
-    return (status.changed_at or now) if is_over else now
+    return (_believed(status.changed_at, pod, now) or now) if is_over else now
+
+
+def _believed(at: datetime | None, pod: Pod, now: datetime) -> datetime | None:
+    """A pod holds nothing before it is created, or in the future."""
+    earliest = (pod.metadata.creation_timestamp or LONG_AGO) - CLOCK_SKEW
+    return at if at and earliest <= at <= now + CLOCK_SKEW else None
 
 
 @lru_cache(maxsize=256)

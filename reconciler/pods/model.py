@@ -5,6 +5,7 @@ from sys import intern
 
 import msgspec
 
+from reconciler.model import limits
 from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
 from reconciler.model.usage import Amounts
 from reconciler.pods.template import Container, devices_of, in_slices
@@ -121,6 +122,9 @@ class PodSpec(Slim):
     def __post_init__(self) -> None:
         self.gpus = in_slices(devices_of(self.init_containers, self.containers)) or self.gpus
         self.init_containers = ()
+        self.termination_grace_period_seconds = min(
+            self.termination_grace_period_seconds, limits.LONGEST_GRACE_SECONDS
+        )
         for container in self.containers:
             container.resources = None
 
@@ -138,6 +142,7 @@ class Pod(Object):
             container.name = intern(container.name)
         for status in self.status.container_statuses:
             status.name = intern(status.name)
+        super().__post_init__()
 
     @property
     def deleting(self) -> bool:

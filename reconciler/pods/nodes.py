@@ -39,6 +39,7 @@ class Node(Object):
         if labels := self.metadata.labels:
             self.product = intern(labels.nvidia or labels.amd or labels.gke)
             self.metadata.labels = None
+        super().__post_init__()
 
 
 NODES = Watch(

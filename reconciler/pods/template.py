@@ -7,13 +7,16 @@ from functools import lru_cache
 
 import msgspec
 
+from reconciler.model import limits
 from reconciler.model.objects import Slim
+from reconciler.model.sanitizing import sanitized_name
 from reconciler.model.usage import SLICES_A_GPU, Amounts
 
-# The largest value of an SQL integer column.
-LARGEST_INTEGER = 2**31 - 1
+LARGEST_INTEGER = limits.LARGEST_INTEGER
 
 _QUANTITY = re.compile(r"\+?(\d{1,18}(?:\.\d{0,18})?)(?:[eE](\d{1,2})|(m|k|Ki|))", re.ASCII)
+# Nothing this long is a quantity.
+_QUANTITY_CHARACTERS = 64
 _MIG_SLICES = re.compile(r"nvidia\.com/mig-(?:(\d)c\.)?(\d)g\b", re.ASCII)
 _SUFFIXES = {"m": 0.001, "k": 1000, "Ki": 1024}
 
@@ -71,19 +74,26 @@ def devices_of(init: Iterable[Container], main: Iterable[Container]) -> tuple[tu
     peak: dict[str, int] = {}
     for containers in (init, main):
         for container in containers:
-            limits = container.resources and container.resources.limits
-            for name, quantity in limits.items() if limits else ():
-                count = lasting.get(name, 0) + _count(quantity)
+            asked = container.resources and container.resources.limits
+            for name, quantity in asked.items() if asked else ():
+                count = lasting.get(name, 0) + _count(str(quantity)[:_QUANTITY_CHARACTERS])
                 peak[name] = max(peak.get(name, 0), count)
                 if containers is main or container.restart_policy == "Always":
                     lasting[name] = count
-    return tuple(sorted(item for item in peak.items() if item[1])) if peak else ()
+    if not peak:
+        return ()
+    devices = sorted(item for item in peak.items() if item[1])[: limits.MOST_DEVICE_TYPES]
+    return tuple((sanitized_name(name), count) for name, count in devices)
 
 
 @lru_cache(maxsize=256)
 def in_slices(devices: tuple[tuple[str, int], ...]) -> Amounts:
     """Thousands of pods ask for the same, so they share the result."""
-    return tuple((name, min(LARGEST_INTEGER, count) * _slices_of(name)) for name, count in devices)
+    return tuple(
+        (name, count * _slices_of(name))
+        for name, count in devices
+        if count <= limits.MOST_DEVICES_OF_A_POD
+    )
 
 
 def _slices_of(resource: str) -> int:
@@ -96,8 +106,8 @@ def _is_gpu(resource: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _count(quantity: str | float) -> int:
-    found = _QUANTITY.fullmatch(str(quantity))
+def _count(quantity: str) -> int:
+    found = _QUANTITY.fullmatch(quantity)
     if not found:
         return 0
     return math.ceil(float(found[1]) * 10.0 ** int(found[2] or 0) * _SUFFIXES.get(found[3], 1))

@@ -7,6 +7,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
+from reconciler.util.secrets import mask
 from reconciler.util.text import printable
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
@@ -23,6 +24,7 @@ def configure_logs(level: str, style: str, stream: TextIO) -> None:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", key="timestamp"),
             structlog.processors.format_exc_info,
+            _mask,
             *render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
@@ -48,6 +50,14 @@ def _is_cancelled_handshake(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     in_tls = record.getMessage().startswith("Fatal error on SSL protocol")
     return in_tls and str(error).endswith("the handler is closed")
+
+
+def _mask(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    """An error's text may quote whatever a server or a catalog has said."""
+    for key, value in event.items():
+        if isinstance(value, str | Exception):
+            event[key] = mask(str(value))
+    return event
 
 
 def _render_json(_logger: Any, _method: str, event: EventDict) -> str:

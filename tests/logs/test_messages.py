@@ -61,6 +61,17 @@ PermissionError: [Errno 13] Permission denied: '/ckpt'
 FAULT RateLimited
 botocore.exceptions.ClientError: An error occurred (SlowDown) when calling the PutObject operation
 urllib.error.HTTPError: HTTP Error 429: Too Many Requests
+ClientError: An error occurred (503) when calling the HeadObject operation: Slow Down
+
+FAULT Storage
+OSError: [Errno 5] Input/output error: '/lustre/data/shard-17.tar'
+OSError: [Errno 116] Stale file handle
+OSError: [Errno 107] Transport endpoint is not connected: '/gcs/data'
+ClientError: An error occurred (503) when calling the GetObject operation: Service Unavailable
+ClientError: An error occurred (ServiceUnavailable) when calling the UploadPart operation
+ClientError: An error occurred (InternalError) when calling the ListObjectsV2 operation
+OSError: When reading key 'a' in bucket 'b': AWS Error SERVICE_UNAVAILABLE during HeadObject
+HTTPError: 503 Server Error: Service Unavailable for url: https://data.s3.amazonaws.com/a.tar
 
 FAULT CollectiveMismatch
 RuntimeError: DDP expects same model across all ranks, but Rank 0 has 8 params, while rank 1 has 9
@@ -147,3 +158,29 @@ def test_every_pattern_is_quick_to_rule_out_and_cannot_backtrack_far():
         unescaped = re.sub(r"\\.|\(\?P<", "", pattern.source)
         assert unescaped == unescaped.lower(), pattern.source
         assert not re.search(r"[*+]|,}", unescaped), pattern.source
+
+
+LAUNCH_FAILURE = "RuntimeError: CUDA error: unspecified launch failure"
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+BROKEN = (46, 48, 54, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158)
+
+
+@pytest.mark.parametrize(
+    ("xids", "error", "cause"),
+    [
+        *(([f"{xid}, pid=71"], LAUNCH_FAILURE, "GpuHardware") for xid in BROKEN),
+        *(([f"{xid}, pid=71"], LAUNCH_FAILURE, "KernelFault") for xid in (13, 31, 43, 63, 123)),
+        (["145, RLW_CTRL Fatal XC0 i0 Link 00"], LAUNCH_FAILURE, "GpuHardware"),
+        (["145, RLW_CTRL Nonfatal XC0 i0 Link 00"], LAUNCH_FAILURE, "KernelFault"),
+        (["109, pid=71, CTX SWITCH TIMEOUT"], LAUNCH_FAILURE, "GpuTransient"),
+        (["94, pid=71, Contained: SM (0x1)"], LAUNCH_FAILURE, "GpuTransient"),
+        (["94, pid=71, Contained: SM (0x1)"], ECC, "GpuTransient"),
+        (["94, pid=71, Contained: SM (0x1)", "48, pid=71"], ECC, "GpuHardware"),
+        (["94, pid=71, Contained: SM (0x1)"], "KeyError: 'labels'", "Exception"),
+    ],
+)
+def test_an_xid_says_whose_fault_an_error_is(xids, error, cause):
+    reports = "".join(f"NVRM: Xid (PCI:0000:3b:00): {xid}\n" for xid in xids)
+    ending = read_ending(RankLog("pod", STEPS + reports + raised(error)))
+    assert ending.cause == cause
+    assert ending.error_kind == ("SYSTEM" if cause.startswith("Gpu") else "USER")

@@ -6,7 +6,8 @@ import pytest
 
 from reconciler.logs.diagnosis import read_ending
 from reconciler.logs.model import RankLog
-from reconciler.logs.secrets import mask
+from reconciler.util.secrets import mask
+from reconciler.util.text import sanitize
 from tests.logs.samples import judge
 from tests.logs.texts import labelled, lost, raised
 
@@ -48,6 +49,32 @@ SECRETS = (
     "-----BEGIN RSA PRIVATE KEY-----\n@@@@\n@@==\n-----END RSA PRIVATE KEY-----",
     '"-----BEGIN PRIVATE KEY-----\\n@@@@\\n@@\\n-----END PRIVATE KEY-----"',
     "pass\x1b[0mword=\x1b[1m@@",
+    "\x1b[33mWANDB_API_KEY \x1b[0m=@@",
+    "\\x1b[33mWANDB_API_KEY\\x1b[0m=@@",
+    "to\u202eken=@@",
+    "{'name': 'WANDB_API_KEY', 'value': '@@'}",
+    "{'value': '@@', 'name': 'WANDB_API_KEY'}",
+    '{\\"name\\":\\"HF_TOKEN\\",\\"value\\":\\"@@\\"}',
+    "EnvVar{Name:DB_PASSWORD,Value:@@,ValueFrom:nil,}",
+    "- name: DB_PASSWORD\n  value: @@",
+    '"password" : "@@"',
+    "robot:@@@registry.example.com/team/image:1",
+    'image "me@example.com:@@@registry.example.com:5000/image"',
+    "mount -o username=me,password=@@,vers=3.0",
+)
+VALUE = "Zq7Kx9Lm2Vb4Nc6Rt8Wy1Pd3Hs5Jf0Ga"
+ORDINARY = (
+    f"registry.example.com/team/image@sha256:{'0a' * 32}",
+    f"docker://registry.example.com:5000/image:1.2@sha256:{'0a' * 32}",
+    'Back-off pulling image "ghcr.io/example/oauth:nightly"',
+    "auth:1.2.3",
+    'Failed to pull image "example/auth": rpc error: code = NotFound',
+    "failed to fetch oauth token: unexpected status: 503 Service Unavailable",
+    'failed to fetch anonymous token: Get "https://auth.example.com/token?scope=pull": timeout',
+    'MountVolume.SetUp failed for volume "hf-token" : secret "hf-token-2026-research" not found',
+    "couldn't find key API_KEY in Secret research/wandb-credentials-v2",
+    'pods "sk-learn-sweep-2026-march-0" is forbidden: User "oidc:ann@example.com" cannot create',
+    "ann@example.com",
 )
 PLACES = (
     lambda secret: raised(f"ValueError: can't use {secret}"),
@@ -100,3 +127,19 @@ def test_masking_takes_linear_time(filler):
     began = time.process_time()
     mask(filler * (200_000 // len(filler)))
     assert time.process_time() - began < 3
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_what_kubernetes_says_every_day_is_kept(text):
+    assert sanitize(text) == text
+
+
+@pytest.mark.parametrize("form", SECRETS)
+def test_no_secret_survives_in_a_message(form):
+    secret = form.replace("@@", VALUE)
+    for before in ("", "Readiness probe failed: ", "x " * 4085, "x" * 8170 + " ", "x " * 4600):
+        assert VALUE[:8] not in sanitize(f"{before}{secret} and more")
+
+
+def test_a_message_loses_its_escapes_and_keeps_its_lines():
+    assert sanitize("\x1b[31ma\x1b[0m\u202eb\x00\x07\r\n\tc\x1b]0;title\x07") == "ab\n\tc"

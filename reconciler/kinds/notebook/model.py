@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from reconciler.model import limits
 from reconciler.model.objects import Condition, LabelledObject, Slim
 from reconciler.model.rows import Value
 from reconciler.pods.events import Report
@@ -91,6 +92,7 @@ class Notebook(LabelledObject):
     def __post_init__(self) -> None:
         self.status = _summarise(self.sent_status or NotebookStatus())
         self.sent_status = None
+        super().__post_init__()
 
     @property
     def stop_requested(self) -> bool:
@@ -102,15 +104,21 @@ class Notebook(LabelledObject):
 
     @property
     def stop_requested_at(self) -> datetime | None:
-        return parse_time(self.metadata.annotations.get(_STOP_ANNOTATION))
+        return self._annotated_time(_STOP_ANNOTATION)
 
     @property
     def last_activity(self) -> datetime | None:
-        return parse_time(self.metadata.annotations.get(_LAST_ACTIVITY))
+        return self._annotated_time(_LAST_ACTIVITY)
+
+    def _annotated_time(self, key: str) -> datetime | None:
+        at = parse_time(self.metadata.annotations.get(key))
+        earliest, latest = limits.lifetime(self.metadata.creation_timestamp)
+        return at if at and earliest <= at <= latest else None
 
 
 def _summarise(status: NotebookStatus) -> Summary:
-    sent, state = status.conditions, status.container_state
+    sent = limits.bounded_list(status.conditions)
+    state = status.container_state
     conditions, newest = None, None
     if any(condition.status for condition in sent):
         conditions = tuple(_plain(c) for c in sent if is_telling(c.type, c.status))

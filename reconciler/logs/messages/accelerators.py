@@ -30,9 +30,18 @@ ACCELERATORS = (
         "GpuHardware",
         Marks.CLUE,
         r"""
-        xid \(pci:[0-9a-f:.]{1,20}\): (?:48|6[24]|7[49]|9[45]|119|12[03]|14[03-9]|150)\b
+        xid \(pci:[0-9a-f:.]{1,20}\): (?:4[68]|54|6[24]|7[49]|95|11[09]|120|136|14[03]|15[1568])\b
+        xid \(pci:[0-9a-f:.]{1,20}\): (?:14[4-9]|150)\b.{0,200}(?<!non)(?<!non[- ])fatal
         sxid \(pci:[0-9a-f:.]{1,20}\): \d{1,6}, fatal
         amdgpu.{0,60}(?:gpu reset begin|uncorrectable hardware error)
+        """,
+    ),
+    # After Xid 94 only the program needs a restart. Vendors disagree on whether 109 needs more.
+    Signature(
+        "GpuTransient",
+        Marks.CLUE,
+        r"""
+        xid \(pci:[0-9a-f:.]{1,20}\): (?:94|109)\b
         """,
     ),
     Signature(

@@ -85,6 +85,9 @@ FAULTS = (
         status(?:[ _]code)?[ :=]{1,3}429\b
         occurred \((?:slowdown|throttling)\)
         please reduce your request rate
+        operation.{0,40}: slow ?down
+        <code>slowdown<
+        error slow_down
         rate ?limit(?: ?exceeded|error| reached)
         throttlingexception
         requestlimitexceeded
@@ -212,6 +215,28 @@ FAULTS = (
 
 # These come after the complaints, because a peer's failure can cause any of them.
 VAGUE_FAULTS = (
+    # This one is exact. It stands here because a peer's socket can give an I/O error too.
+    Signature(
+        "Storage",
+        Marks.FAULT,
+        r"""
+        input/output error
+        remote i/o error
+        stale (?:nfs )?file handle
+        structure needs cleaning
+        cannot send after transport endpoint shutdown: '
+        transport endpoint is not connected: '
+        occurred \((?:50[0234]|serviceunavailable|internalerror)\) .{0,50}(?:object|part|bucket)
+        aws error (?:service_unavailable|internal_failure|.{0,30}http status 50[0234])
+        <code>(?:serviceunavailable|internalerror)<
+        we encountered an internal error\. please try again
+        service is unable to handle request
+        errorcode:(?:internalerror|operationtimedout)
+        server error: .{0,120}(?:[/.]s3[.-]|storage\.googleapis\.com|\.blob\.core\.windows)
+        error: 50[0234], .{0,120}(?:[/.]s3[.-]|storage\.googleapis\.com|\.blob\.core\.windows)
+        exceptions\.\w{1,30}: 50[0234] .{0,20}storage\.googleapis\.com
+        """,
+    ),
     Signature(
         "KernelFault",
         Marks.FAULT,
@@ -244,7 +269,6 @@ VAGUE_FAULTS = (
         incompleteread
         remotedisconnected
         server error: (?:bad gateway|service unavailable|gateway time|internal server)
-        stale file handle
         transport endpoint is not connected
         """,
         vague=True,

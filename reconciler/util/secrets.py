@@ -34,12 +34,16 @@ _KEY_WORDS = (
 _NAME = rf"(?:{'|'.join(_KEY_WORDS)}|credentials|secret-?key)(?:[_-](?:id|value|\d{{1,3}}))?"
 _VALUE = r"""(?:\\?"[^"\n]{1,4096}+"|'[^'\n]{1,4096}+'|["']?[^\s"']++)"""
 _HARMLESS = r"(?!(?:none|null|true|false|\*\*\*)(?![^\s,;)}\]]))"
+# Short lower-case words between hyphens, as in `sk-learn-sweep-2026-a`, name an object.
+_OBJECT_NAME = r"(?:[a-z0-9]{1,19}+(?:[-./]++|(?!\w)))++(?![\w-])"
+# An image's digest also follows an `@`.
+_AT_HOST = r"@(?!sha\d{3}:)[\w.-]{1,253}+"
 _TOKENS = {
     "hf_": r"hf_[A-Za-z0-9]{20,}",
     "gh": r"gh[pousr]_[A-Za-z0-9]{20,}",
     "github_pat_": r"github_pat_\w{20,}",
     "glpat-": r"glpat-[\w-]{16,}",
-    "sk-": r"sk-(?<![A-Za-z0-9]sk-)[\w-]{20,}",
+    "sk-": rf"sk-(?<![A-Za-z0-9./-]sk-)(?!{_OBJECT_NAME})[\w-]{{20,}}|(?<=[./])sk-\w{{20}}[\w-]*",
     "k_live_": r"[sr]k_live_\w{16,}",
     "xox": r"xox[a-z]-[\w-]{10,}",
     "akia": r"AKIA[A-Z0-9]{16}",
@@ -67,7 +71,16 @@ _RULES = [
         # A tail can begin in the middle of a key.
         (("private key",), r"(?m)^()[A-Za-z0-9+/=]{1,76}(?=\n-----END [A-Z ]{0,30}PRIVATE)"),
         (("\n",), r"(?m)(\n)(?![0-9a-f]{64}$|/)[A-Za-z0-9+/]{64,76}+$"),
-        (("://",), r"(://[^\s:/@]{0,256}+:)(?!\d{1,5}/)\S{1,256}(?=@[\w\[])"),
+        (
+            ("@",),
+            r"(://[^\s:/@]{0,256}+:)(?!\d{1,5}/)(?:(?!://)\S){1,4096}(?=@(?!sha\d{3}:)[\w\[])",
+        ),
+        # An image's name has no scheme before its user and password.
+        (
+            ("@",),
+            r"""((?<![^\s"'])[^\s"':/]{1,256}+:)(?!//)"""
+            rf"""[^\s"']{{1,4096}}(?={_AT_HOST}(?:/|:\w))""",
+        ),
         (("://",), r"(://)[\w.~%-]{20,1024}+(?=@)"),
         (("hooks.slack.com",), r"(hooks\.slack\.com/\w{1,20}/)[\w/]+"),
         (
@@ -90,24 +103,38 @@ _RULES = [
         (("/bot",), r"(/bot\d{1,20}:)[\w-]{20,}"),
         (("basic ", "token "), r"""(['"](?:Basic|Token) )[\w+/=-]{16,}"""),
         (("auth=(",), r"""(auth=\(['"][^'"]{0,256}+['"], ['"])[^'"]+"""),
-        (("%3a%2f%2f",), r"(?i)(%3A%2F%2F)\S{0,1024}?(?:%40|%3F)\S*"),
+        (("%3a%2f%2f",), r"(?i)(%3A%2F%2F)(?:(?!%3A%2F%2F)\S){0,1024}?(?:%40|%3F)\S*"),
         (("&amp;",), r"""(?i)(&amp;[\w-]{0,30}(?:sig|signature|token|key)=)[^\s&"']+"""),
         (("password>",), r"(?i)(<password>)[^<]+"),
         # A termination message can begin in the middle of a URL's password.
-        (("@",), r"\A()[^\s@]{1,256}+(?=@[\w.-]{1,253}[/:])"),
+        (("@",), rf"\A()[^\s@]{{1,256}}+(?={_AT_HOST}[/:])"),
         (("curl ",), r"( (?:-u|--user) [^\s:]{1,256}+:)\S+"),
-        *(((word,), f"(){pattern}") for word, pattern in _TOKENS.items()),
+        *(((word,), f"()(?:{pattern})") for word, pattern in _TOKENS.items()),
     ]
 ]
-# These run only on lines with a key word, because a search that ignores case is slow.
-_ASSIGNED = re.compile(
-    rf"""(?i)({_NAME}(?:\\?["']?\]? {{0,40}}[:=] {{0,40}}|["'], ["'](?=[^\s"']{{8}}))b??)"""
-    rf"{_HARMLESS}{_VALUE}"
+_RULE_WORDS = tuple({word for words, _ in _RULES for word in words})
+
+_QUOTE = r"""\\?["']?"""
+# These are matched against the text in lower case, because a search that ignores case is slow.
+_FLAG = re.compile(
+    rf"(?P<name>--(?<![\w-]--)(?=[\w-]{{1,64}}+ )[\w-]{{0,40}}{_NAME}) ++(?!-)"
+    rf"{_HARMLESS}(?P<value>{_VALUE})"
 )
-_FLAG = re.compile(rf"(?i)(--[\w-]{{0,40}}{_NAME} +)(?!-){_HARMLESS}{_VALUE}")
 # With no sign between them, only a long word with a digit is taken for the name's value.
 _SPOKEN = re.compile(
-    rf"""(?i)({_NAME} (?:is )?["']?)(?=[a-z+/_=-]{{0,40}}\d)(?!/)[\w+/=-]{{16}}[^\s"']*+"""
+    rf"""(?P<name>{_NAME}) (?:is )?["']?(?=[a-z+/_=-]{{0,40}}+\d)(?!/)"""
+    r"""(?P<value>[\w+/=-]{16}[^\s"']*+)"""
+)
+_ASSIGNED = re.compile(
+    rf"(?P<name>{_NAME})"
+    # A container's environment lists each variable's name and value as fields of their own.
+    rf"(?:{_QUOTE},?\s{{0,40}}+{_QUOTE}value{_QUOTE} ?[:=] ?"
+    rf"""|{_QUOTE}\]? {{0,40}}+[:=] {{0,40}}+|["'], ["'](?=[^\s"']{{8}})(?!valuefrom))"""
+    rf"""(?:b(?=["']))?{_HARMLESS}(?P<value>{_VALUE})"""
+)
+_VALUE_BEFORE_NAME = re.compile(
+    rf"""value{_QUOTE}: ?\\?["'](?P<value>[^"'\n]{{1,4096}}+)["'], ?"""
+    rf"""{_QUOTE}name{_QUOTE}: ?{_QUOTE}(?P<name>[\w-]{{0,64}}{_NAME})\\?["']"""
 )
 # A lookup's key and a tokenizer's special tokens only look like secrets.
 _NO_SECRET = re.compile(
@@ -115,27 +142,46 @@ _NO_SECRET = re.compile(
     r"|(?:sort|cache|primary|text|label|input|output|missing|rng|prng)_key|(?:for|back)ward_pass"
     r"|token_id)$"
 )
+# What follows a name like this is the rest of a sentence, a Secret's own name, or an image's tag.
+_GOES_ON = re.compile(
+    r'(?:" ?|(?:(?<= token)|(?<= secret)|(?<= credentials)|(?<= auth)))'
+    r": \[?(?:[A-Za-z][a-z]{1,19}+|\d{3}):? "
+    rf"""|(?<=[Ss]ecret) \\?["']?{_OBJECT_NAME}"""
+    r"""|:(?:v?\d{1,4}(?:\.\d{1,4}){1,3}|v\d{1,4}|latest)(?![^\s"'\\@,-])"""
+)
+_REPOSITORY = re.compile(r"[a-z0-9]/[a-z0-9._-]*+\Z")
+_TAG = re.compile(r""":\w[\w.-]{0,127}+(?:@sha\d{3}:|\\?["']|\s|\Z)""")
 
 
 def mask(text: str) -> str:
     """Replace tokens, keys, passwords and the signatures of URLs with asterisks."""
     lower = text.lower()
-    for words, pattern in _RULES:
-        if any(map(lower.__contains__, words)):
-            text = pattern.sub(rf"\1{MASK}", text)
+    if present := set(filter(lower.__contains__, _RULE_WORDS)):
+        for words, pattern in _RULES:
+            if not present.isdisjoint(words):
+                text = pattern.sub(rf"\1{MASK}", text)
     if any(map(lower.__contains__, _KEY_WORDS)):
-        text = "\n".join(map(_mask_named_values, text.split("\n")))
+        for pattern in (_FLAG, _SPOKEN, _ASSIGNED, _VALUE_BEFORE_NAME):
+            text = _mask_values(pattern, text)
     return text
 
 
-def _mask_named_values(line: str) -> str:
-    if not any(map(line.lower().__contains__, _KEY_WORDS)):
-        return line
-    line = _SPOKEN.sub(rf"\1{MASK}", _FLAG.sub(rf"\1{MASK}", line))
-    return _ASSIGNED.sub(_mask_value, line)
+def _mask_values(pattern: re.Pattern[str], text: str) -> str:
+    # Of all letters, only this one is longer in lower case, which would shift the positions.
+    lower = text.replace("\u0130", "i").lower()
+    kept = []
+    kept_from = 0
+    for match in pattern.finditer(lower):
+        if not _is_no_secret(text, match.end("name")):
+            kept.append(text[kept_from : match.start("value")])
+            kept_from = match.end("value")
+    return MASK.join([*kept, text[kept_from:]])
 
 
-def _mask_value(match: re.Match[str]) -> str:
-    name = match.string[max(0, match.start() - 12) : match.start()]
-    name += re.split(r"""[\\"'\]:=]""", match[1], maxsplit=1)[0].rstrip()
-    return match[0] if _NO_SECRET.search(name) else match[1] + MASK
+def _is_no_secret(text: str, name_ends: int) -> bool:
+    before = max(0, name_ends - 64)
+    return bool(
+        _NO_SECRET.search(text, max(0, name_ends - 16), name_ends)
+        or _GOES_ON.match(text, name_ends)
+        or (_TAG.match(text, name_ends) and _REPOSITORY.search(text, before, name_ends))
+    )

@@ -1,0 +1,107 @@
+"""Splits a file in which the logs of several ranks follow each other, as `cat` leaves them.
+
+A log that goes on after a restart looks much the same. It differs in that its clock never goes
+back, and in that the same ranks write on.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from reconciler.logs.lines import STAMP
+
+_MAX_PARTS = 20_000
+# A process's two streams, and the processes of a pod, reach the log this much out of order.
+_DISORDER_SECONDS = 2
+# The ranks of a run start within this time of each other.
+_START_SECONDS = 600
+_OPENING_LINES = 2
+_OPENING_CHARACTERS = 64
+_TRACEBACK = "Traceback (most recent call last)"
+_LAUNCHERS_REPORT = "failed (exitcode: "
+_HEADER = re.compile(r"(?m)^==> .{1,300} <==$")
+_STAMPED = re.compile(STAMP)
+_CLOCK = re.compile(
+    r"(?m)^[^\n]{0,20}?(?:\d{4}-(?P<month>\d\d)-|\b[IWEF]\d\d?)(?P<day>\d\d)[ T_]"
+    r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)",
+    re.ASCII,
+)
+_RANK = re.compile(r"(?m)^\[rank(\d{1,6})\]:")
+_STEP = re.compile(r"\b(?:step|iter|iteration)\W{1,3}(\d{1,12})\b")
+_NUMBER = re.compile(r"\d+")
+
+
+def split(text: str) -> list[str]:
+    """Return the logs that the text is made of, or nothing if it shows no sign of being several."""
+    if text.startswith("==> "):
+        return _cut(text, [header.start() for header in _HEADER.finditer(text, 1)])
+    return _cut(text, list(_where_time_goes_back(text)))
+
+
+def is_stamped(text: str) -> bool:
+    """The kubelet dates every line as it is written, so its times show every join."""
+    return _STAMPED.match(text) is not None
+
+
+def _cut(text: str, joins: list[int]) -> list[str]:
+    if not 0 < len(joins) < _MAX_PARTS:
+        return []
+    return [text[start:end] for start, end in pairwise([0, *joins, len(text)])]
+
+
+def _where_time_goes_back(text: str) -> Iterator[int]:
+    """Yield each line whose time is back at the start.
+
+    Libraries may log in different time zones, so a line must also precede one of its own format.
+    Unless the kubelet dated it, it must also read like one of the first lines.
+    """
+    openings = {_opening(clock) for clock in islice(_CLOCK.finditer(text), _OPENING_LINES)}
+    start: int | None = None
+    latest: dict[bool, int] = {}
+    for clock in _CLOCK.finditer(text):
+        day, hour, minute, second = map(int, clock.group("day", "hour", "minute", "second"))
+        at = ((day * 24 + hour) * 60 + minute) * 60 + second
+        has_year = clock["month"] is not None
+        start = at if start is None else start
+        if at < latest.get(has_year, at):
+            end = max(latest.values())
+            is_at_start = start - _START_SECONDS <= at <= (start + end) / 2
+            is_opening = is_stamped(text) or _opening(clock) in openings
+            if is_at_start and is_opening and end - at > _DISORDER_SECONDS:
+                yield clock.start()
+                latest.clear()
+        latest[has_year] = max(at, latest.get(has_year, at))
+
+
+def _opening(clock: re.Match[str]) -> str:
+    words = clock.string[clock.end() : clock.end() + _OPENING_CHARACTERS]
+    return _NUMBER.sub("0", words)[: _OPENING_CHARACTERS // 2]
+
+
+def split_without_times(text: str) -> list[str]:
+    """Without times, a log begins where the first line comes again after a traceback."""
+    first = _NUMBER.sub("0", text[: text.find("\n") + 1])
+    if is_stamped(text) or _TRACEBACK in first or _TRACEBACK not in text:
+        return []
+    joins = []
+    position = 0
+    has_failed = False
+    for line in text.splitlines(keepends=True):
+        if has_failed and _NUMBER.sub("0", line) == first:
+            joins.append(position)
+            has_failed = False
+        has_failed |= _TRACEBACK in line
+        position += len(line)
+    parts = _cut(text, joins)
+    return parts if _are_side_by_side(parts) else []
+
+
+def _are_side_by_side(parts: list[str]) -> bool:
+    """Say whether the parts are of different ranks or, with no ranks named, end at one step."""
+    if parts and _LAUNCHERS_REPORT in parts[0] and _LAUNCHERS_REPORT not in parts[-1]:
+        return False  # The launcher is still there, and has restarted its workers.
+    ranks = [rank for part in parts for rank in set(_RANK.findall(part))]
+    if ranks:
+        return len(set(ranks)) == len(ranks) > 1
+    last_steps = {tuple(_STEP.findall(part)[-1:]) for part in parts}
+    return len(last_steps) == 1 and () not in last_steps
