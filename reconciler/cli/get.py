@@ -15,6 +15,8 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import number
 
 if TYPE_CHECKING:
+    from reconciler.reading.cursors import Cursor
+    from reconciler.reading.feed import Page
     from reconciler.reading.queries import Filter
     from reconciler.store.connection import Connection
 
@@ -22,6 +24,7 @@ _Show = Callable[[list[dict[str, Any]]], None]
 
 # NOTIFY only wakes us sooner. It doesn't pass through PgBouncer, and is lost with a connection.
 _POLL_SECONDS = 2
+_TRANSITIONS_A_PAGE = 500
 _REASON = Column(
     "reason", read=lambda row: (row["cause"] or row["reason"]) + ",Stuck" * row["stuck"]
 )
@@ -40,7 +43,7 @@ _DELETED = Column("deleted", read=lambda row: row["deleted_at"] and age(row["del
 @click.option("--phase", help="Only this phase.")
 @click.option("--stuck", is_flag=True, help="Only those for which waiting is unlikely to help.")
 @click.option("--failed", is_flag=True, help="Only those whose phase is a failure.")
-@click.option("--cause", help="Only those with this cause, such as Unschedulable.")
+@click.option("--cause", multiple=True, help="Only those with this cause, such as Unschedulable.")
 @click.option("--node", help="Only notebooks on this node, or runs that had trouble on it.")
 @click.option("--since", type=options.PAST, help="Only those whose state changed since, as in 2h.")
 @click.option("--deleted", is_flag=True, help="Also objects that have left the cluster.")
@@ -80,7 +83,20 @@ def get(
         raise click.UsageError(f"no phase {phase!r}; choose from: {' '.join(phases)}")
     deleted |= (phase or "").lower() in ("deleted", "aborted")
     terms = parse_selector(selector)
-    wanted = Filter(kinds, cluster, namespace, names, terms, phase, deleted, **filters)
+    wanted = Filter(
+        kinds,
+        cluster=cluster,
+        namespace=namespace,
+        names=names,
+        selector=terms,
+        phase=phase,
+        deleted=deleted,
+        stuck=filters["stuck"] or None,
+        failed=filters["failed"] or None,
+        causes=[cause for given in filters["cause"] for cause in given.split(",") if cause],
+        node=filters["node"],
+        since=filters["since"],
+    )
     asyncio.run(_get(database_url, wanted, output, watch))
 
 
@@ -105,27 +121,45 @@ async def _get(database_url: str | None, wanted: "Filter", output: str, watch: b
 async def _watch(
     connection: "Connection",
     wanted: "Filter",
-    cursor: str,
+    cursor: "Cursor",
     show: _Show,
     stale: Set[tuple[str, str]],
 ) -> None:
     from reconciler.reading import queries
-    from reconciler.store.connection import UnavailableError
+    from reconciler.store.connection import SetupError, UnavailableError
 
     wake, away = asyncio.Event(), False
     while not reader_has_left():
         wake.clear()
         try:
             await queries.listen(connection, wake.set)
-            rows, cursor = await queries.transitions_since(connection, wanted, cursor)
+            rows, cursor, has_more = await _next_page(connection, wanted, cursor)
             show(rows)
+            if has_more:
+                wake.set()
             stale, away = await reading.warn_if_stale(connection, wanted, stale), False
-        except UnavailableError as error:
+        except (UnavailableError, SetupError) as error:  # a restore begins by dropping the schema
             if not away:
                 warn(f"{error}; will go on from here when it is back")
             away = True
         with suppress(TimeoutError):
             await asyncio.wait_for(wake.wait(), _POLL_SECONDS)
+
+
+async def _next_page(connection: "Connection", wanted: "Filter", cursor: "Cursor") -> "Page":
+    from reconciler.reading import cursors, feed, queries
+
+    now = await cursors.present(connection)
+    try:
+        cursor = await cursors.resume(connection, cursor, now)
+    except cursors.UndoneError as error:
+        if cursor.began_at == now.began_at:  # nothing marks the point that it went back to
+            warn(f"{error}; listing the objects again")
+            rows, cursor = await queries.objects(connection, wanted)
+            return feed.Page(rows, cursor, has_more=False)
+        warn(f"{error}; going on with what has been written since")
+        cursor = now.after_backlog()
+    return await feed.page_with_objects(connection, wanted, cursor, now, _TRANSITIONS_A_PAGE)
 
 
 def _printer(wanted: "Filter", output: str, watch: bool, many_clusters: bool) -> _Show:

@@ -25,7 +25,12 @@ _HEADER = options.matching("header", r"[A-Za-z0-9_-]+", "the name of an HTTP hea
     default="none",
 )
 @flag("--user-header", "Where the proxy names the user.", type=_HEADER, default="kubeflow-userid")
-@flag("--groups-header", "Where it lists their groups, with commas between.", type=_HEADER)
+@flag("--groups-header", "Where it lists their groups.", type=_HEADER)
+@flag(
+    "--groups-encoding",
+    "How it lists them. Else with commas, or either way in kubeflow-groups.",
+    type=click.Choice(["commas", "base64-json"]),
+)
 @flag(
     "--cluster-name",
     "Else `default`, or with --auth none all clusters.",
@@ -40,6 +45,7 @@ def serve(
     auth: str,
     user_header: str,
     groups_header: str | None,
+    groups_encoding: str | None,
     **given: Any,
 ) -> None:
     """Serve the web pages and the JSON API. It only reads."""
@@ -53,7 +59,7 @@ def serve(
     from reconciler.web.server import Options
 
     configure_logs("info", "console" if sys.stderr.isatty() else "json", sys.stderr)
-    who = Auth(auth, user_header, groups_header or "")
+    who = Auth(auth, user_header, groups_header or "", groups_encoding)
     uvloop.run(_serve(Options(address=bind_address, auth=who, **given)))
 
 

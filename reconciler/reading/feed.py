@@ -1,81 +1,158 @@
 """Every committed transition exactly once, a page at a time."""
 
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from reconciler.model.kinds import ViewRow
-from reconciler.reading import places
-from reconciler.reading.places import Place
-from reconciler.reading.queries import Filter
+from reconciler.model.kinds import Kind, ViewRow
+from reconciler.reading import cursors, places
+from reconciler.reading.cursors import Backlog, Cursor, Present, Progress
+from reconciler.reading.places import Access, Place
+from reconciler.reading.queries import Conditions, Filter, plain
 from reconciler.store.connection import Connection
 
-_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-
-# A lower id can be committed after a higher one, so pages are cut from between two snapshots.
-# What lies between them never changes. One object's writes follow each other, so the order of
-# their transactions is the order of its transitions.
-_PAGE = """
-SELECT * FROM reconciler.transitions AS t
-WHERE xid >= greatest(pg_snapshot_xmin($1::text::pg_snapshot), $3::text::xid8)
-    AND xid < pg_snapshot_xmax($2::text::pg_snapshot)
-    AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)
-    AND pg_visible_in_snapshot(xid, $2::text::pg_snapshot)
-    AND (xid > $3::text::xid8 OR id > $4)
-    AND cluster = coalesce($5, cluster) AND namespace = coalesce($6, namespace) AND kind = ANY($7)
-    AND {allowed}
-ORDER BY xid, id LIMIT {limit:d}
+# The values for this are those of `_values_of`.
+_IS_GIVEN = """(pg_visible_in_snapshot(t.xid, {}::text::pg_snapshot)
+    OR pg_visible_in_snapshot(t.xid, {}::text::pg_snapshot)
+        AND (t.xid, t.id) <= ({}::text::xid8, {}::int8))"""
+_ALL = "SELECT t.* FROM reconciler.transitions AS t"
+_THEN = ("phase", "reason", "message", "attempt", "final", "cause", "stuck")
+_WITH_OBJECTS = f"""
+SELECT v.*, t.id, t.xid, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
+FROM reconciler.transitions AS t JOIN {{view}} AS v USING (cluster, uid)
 """
+# For a reader that is further behind than this, listing every place is quicker.
+_MOST_SCANNED = 5000
 
 
-class Snapshot(msgspec.Struct, frozen=True, array_like=True):
-    """Which transactions had ended at some time. The default is before the first."""
-
-    xmin: _Number = 1
-    xmax: _Number = 1
-    running: tuple[_Number, ...] = ()
-
-    def __post_init__(self) -> None:
-        bounds = [1, self.xmin, *self.running, self.xmax]
-        if bounds != sorted(bounds) or self.xmax in self.running:
-            raise ValueError("not a snapshot")
-
-    def __str__(self) -> str:
-        return f"{self.xmin}:{self.xmax}:{','.join(map(str, self.running))}"
+class Page(NamedTuple):
+    rows: list[ViewRow]
+    cursor: Cursor
+    has_more: bool
 
 
-class Cursor(msgspec.Struct, frozen=True, array_like=True):
-    # All that was committed by then has been given.
-    done: Snapshot = Snapshot()
-    # Of what was committed by this later time, all has been given up to this transition.
-    doing: Snapshot | None = None
-    xid: _Number = 0
-    id: _Number = 0
-
-
-async def present(connection: Connection) -> Snapshot:
-    xmin, xmax, running = (await connection.value("SELECT pg_current_snapshot()::text")).split(":")
-    return Snapshot(int(xmin), int(xmax), tuple(int(xid) for xid in running.split(",") if xid))
+async def places_ahead(
+    connection: Connection, wanted: Filter, cursor: Cursor, now: Present
+) -> list[Place]:
+    """Return at least the places of the transitions that the next page could give or pass over."""
+    found: list[Any] = []
+    for add_unread in (_add_backlog, _add_news):
+        where = _matching(wanted)
+        order = add_unread(where, cursor, now)
+        query = f"""SELECT namespace, kind FROM reconciler.transitions AS t WHERE {where}
+                    ORDER BY {order} LIMIT {_MOST_SCANNED}"""
+        found += await connection.fetch(query, *where.arguments)
+    if len(found) >= _MOST_SCANNED:
+        return await places.in_use(connection, wanted.cluster or "", wanted.kinds)
+    return list(set(map(tuple, found)))
 
 
 async def page(
     connection: Connection,
     wanted: Filter,
-    allowed: Collection[Place] | None,
+    access: Access | None,
     cursor: Cursor,
-    now: Snapshot,
+    now: Present,
     limit: int,
-) -> tuple[list[ViewRow], Cursor]:
-    """`now` must be taken before `allowed` is, or a new place's first rows could be passed over."""
-    until = cursor.doing or now
-    arguments: list[object] = [str(cursor.done), str(until), str(cursor.xid), cursor.id]
-    arguments += [wanted.cluster, wanted.namespace, [kind.title for kind in wanted.kinds]]
-    form, values = ("true", []) if allowed is None else places.condition(allowed, "t")
-    term = form.format(*(f"${len(arguments) + n + 1}" for n in range(len(values))))
-    query = _PAGE.format(allowed=term, limit=limit + 1)
-    rows = list(map(dict, await connection.fetch(query, *arguments, *values)))
+) -> Page:
+    """`now` must be taken before `access` is, or a new right's rows could be passed over."""
+
+    def conditions() -> Conditions:
+        where = _matching(wanted)
+        if access is not None:
+            where.add(_is_accessible(where, wanted.kinds, access))
+        return where
+
+    return await _read(connection, _ALL, conditions, cursor, now, limit)
+
+
+async def page_with_objects(
+    connection: Connection, wanted: Filter, cursor: Cursor, now: Present, limit: int
+) -> Page:
+    """Give each transition laid over its object's present row."""
+    select = _WITH_OBJECTS.format(view=wanted.view)
+    found = await _read(connection, select, lambda: Conditions(wanted, "t"), cursor, now, limit)
+    for row in found.rows:
+        del row["xid"]
+        then = {column: row.pop(f"then_{column}") for column in _THEN}
+        row |= {column: value for column, value in then.items() if column in row}
+    return found
+
+
+async def _read(
+    connection: Connection,
+    select: str,
+    conditions: Callable[[], Conditions],
+    cursor: Cursor,
+    now: Present,
+    limit: int,
+) -> Page:
+    rows: list[ViewRow] = []
+    for add_unread in (_add_backlog, _add_news):
+        where = conditions()
+        order = add_unread(where, cursor, now)
+        query = f"{select} WHERE {where} ORDER BY {order} LIMIT {limit + 1 - len(rows):d}"
+        rows += map(plain, await connection.fetch(query, *where.arguments))
+    await cursors.check_not_restored_since(connection, now)
+
+    until = cursor.doing or now.snapshot
     if len(rows) <= limit:
-        return rows, Cursor(until)
+        return Page(rows, replace(now.after_backlog(), done=until), until != now.snapshot)
     last = rows[limit - 1]
-    return rows[:limit], Cursor(cursor.done, until, int(last["xid"]), last["id"])
+    if last["id"] <= now.backlog_end:
+        cursor = replace(cursor, backlog=replace(cursor.backlog, after_id=last["id"]))
+    else:
+        cursor = replace(cursor, backlog=Backlog(after_id=now.backlog_end))
+        cursor = replace(cursor, doing=until, xid=int(last["xid"]), id=last["id"])
+    return Page(rows[:limit], cursor, has_more=True)
+
+
+def _add_backlog(where: Conditions, cursor: Cursor, now: Present) -> str:
+    """Keep to the restored transitions that are still to be given, and return their order."""
+    backlog = cursor.backlog
+    where.add("t.id > {} AND t.id <= {}", backlog.after_id, now.backlog_end)
+    where.add(f"(t.id > {{}} OR NOT {_IS_GIVEN})", backlog.given_to_id, *_values_of(backlog.given))
+    return "t.id"
+
+
+def _add_news(where: Conditions, cursor: Cursor, now: Present) -> str:
+    """Keep to this server's transitions between two snapshots, and return their order.
+
+    What lies between them never changes. One object's writes follow each other, so the order of
+    their transactions is the order of its transitions.
+    """
+    until = cursor.doing or now.snapshot
+    first = max(cursor.done.xmin, cursor.xid)
+    where.add("t.id > {}", now.backlog_end)
+    where.add("t.xid >= {}::text::xid8 AND t.xid < {}::text::xid8", str(first), str(until.xmax))
+    where.add("pg_visible_in_snapshot(t.xid, {}::text::pg_snapshot)", str(until))
+    where.add(f"NOT {_IS_GIVEN}", *_values_of(cursor))
+    return "t.xid, t.id"
+
+
+def _values_of(progress: Progress) -> tuple[object, ...]:
+    return str(progress.done), str(progress.doing or progress.done), str(progress.xid), progress.id
+
+
+def _matching(wanted: Filter) -> Conditions:
+    where = Conditions()
+    where.add("t.kind = ANY({})", [kind.title for kind in wanted.kinds])
+    if wanted.cluster:
+        where.add("t.cluster = {}", wanted.cluster)
+    if wanted.namespace:
+        where.add("t.namespace IN ({}, '')", wanted.namespace)
+    return where
+
+
+def _is_accessible(where: Conditions, kinds: Sequence[Kind[Any]], access: Access) -> str:
+    """A transition may be recorded long after its namespace is gone, so its object's age counts."""
+    terms = []
+    for kind in kinds:
+        if since := places.by_kind(access).get(kind.title):
+            in_place = where.bind("t.kind = {} AND t.namespace = ANY({})", kind.title, list(since))
+            is_covered = where.bind(places.IS_NEW_ENOUGH, places.as_json(since))
+            terms.append(f"""{in_place} AND EXISTS (
+                SELECT FROM reconciler.{kind.view} AS v
+                WHERE (v.cluster, v.uid) = (t.cluster, t.uid) AND {is_covered} OFFSET 0)""")
+    return f"({' OR '.join(terms) or 'false'})"

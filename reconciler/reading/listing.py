@@ -1,13 +1,15 @@
 """Lists objects of several kinds at once, a page at a time."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+import msgspec
+
 from reconciler.model.kinds import RUNS_VIEW, ViewRow
 from reconciler.reading import places
-from reconciler.reading.places import Place
-from reconciler.reading.queries import Conditions, Filter, plain
+from reconciler.reading.places import Access
+from reconciler.reading.queries import Conditions, Filter
 from reconciler.reading.snapshots import FOR_LISTS, snapshot
 from reconciler.store.connection import Connection
 
@@ -25,6 +27,21 @@ _HAS_WORD = """
 strpos(lower(concat_ws(' ', v.namespace || '/' || v.name, v.created_by, v.team, v.cause)
              COLLATE "C"), lower({} COLLATE "C")) > 0
 """
+# One object's labels can fill a megabyte, so a page of the API ends once it holds this many bytes
+# of them. The query stops there too, and returns how many of the keys fit.
+_LABEL_BYTES_A_PAGE = 2 * 1024 * 1024
+_HOW_MANY_FIT = f"""
+WITH RECURSIVE taken (count, bytes) AS (
+    SELECT 0, 0
+    UNION ALL
+    SELECT count + 1, bytes + coalesce((
+        SELECT octet_length(labels::text) FROM ({{labels}}) AS v
+        WHERE (cluster, uid) = (($1::text[])[count + 1], ($2::text[])[count + 1]) LIMIT 1), 0)
+    FROM taken WHERE count < cardinality($1::text[]) AND bytes < {_LABEL_BYTES_A_PAGE})
+SELECT max(count) FROM taken
+"""
+# This is `v` with all its columns, but with its labels emptied before they leave the database.
+_WITHOUT_LABELS = """jsonb_populate_record(v, '{"labels": {}}')"""
 # Nearly all objects are well. Counting every one of those would take longer than all the rest.
 _WELL_COUNTED = 1000
 _WORST_FIRST = """
@@ -48,9 +65,11 @@ class Search:
     wanted: Filter
     # Each of these words is part of the name, the namespace, the user, the team or the cause.
     words: Sequence[str] = ()
-    team: str | None = None
-    # Only rows in these places are found. None means everywhere.
-    places: Collection[Place] | None = None
+    teams: Sequence[str] = ()
+    # Only these objects are found. None means all.
+    access: Access | None = None
+    # A JobSet that a TrainJob owns is no run of its own, so it is found only if its kind is named.
+    named_kinds: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -80,14 +99,34 @@ async def in_order(
             parts.append(f"(SELECT {_KEY} FROM {wanted.view} AS v WHERE {where} AND {one} {first})")
     query = f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS every_kind {first}"
     keys = await connection.fetch(query, *arguments)
-    last = tuple(keys[limit - 1]) if keys[limit:] else None
-    return await _whole_rows(connection, search, keys[:limit]), last
+    count = await _how_many_fit(connection, search, keys[:limit])
+    last = tuple(keys[count - 1]) if keys[count:] else None
+    return await _whole_rows(connection, search, keys[:count], with_labels=True), last
+
+
+async def namesakes(
+    connection: Connection, search: Search, uid: str | None, limit: int
+) -> list[ViewRow]:
+    """Return objects that have had a name, without labels: the one with `uid`, then the newest."""
+    arguments: list[object] = [uid]
+    [(wanted, where)] = _parts(search, arguments)
+    query = f"""SELECT cluster, uid FROM {wanted.view} AS v WHERE {where}
+                ORDER BY uid = $1 DESC, created_at DESC, deleted_at DESC LIMIT {limit:d}"""
+    keys = await connection.fetch(query, *arguments)
+    return await _whole_rows(connection, search, keys, with_labels=False)
+
+
+async def one_row(connection: Connection, wanted: Filter, key: ViewRow) -> ViewRow | None:
+    """Return all of one object, just as its view has it."""
+    query = f"SELECT * FROM {wanted.view} WHERE cluster = $1 AND uid = $2"
+    rows = await connection.fetch(query, key["cluster"], key["uid"])
+    return _with_raw_labels(rows[0]) if rows else None
 
 
 async def worst_first(
     connection: Connection, search: Search, group: str, offset: int, limit: int
 ) -> tuple[list[ViewRow], Sizes]:
-    """Return one page of a group, and the sizes of all groups."""
+    """Return one page of a group, without labels, and the sizes of all groups."""
     arguments: list[object] = [group]
     every, unwell, well = [], [], []
     for wanted, where in _parts(search, arguments):
@@ -110,43 +149,73 @@ async def worst_first(
     query = _WORST_FIRST.format(found=" UNION ALL ".join(parts), offset=offset, limit=limit)
     async with snapshot(connection, FOR_LISTS):
         found = await connection.fetch(query, *arguments)
-        rows = await _whole_rows(connection, search, [row for row in found if row["uid"]])
+        keys = [row for row in found if row["uid"]]
+        rows = await _whole_rows(connection, search, keys, with_labels=False)
     troubled, waiting, others, gpus = found[0][:4]
     is_cut = parts is capped and others == most
     return rows, Sizes(troubled, waiting, troubled + waiting + others, is_cut, gpus)
 
 
-def _by_view(wanted: Filter) -> Iterator[Filter]:
-    if runs := [kind for kind in wanted.kinds if kind.is_run]:
-        yield replace(wanted, kinds=runs)
-    yield from (replace(wanted, kinds=[kind]) for kind in wanted.kinds if not kind.is_run)
+def _by_view(search: Search) -> Iterator[Filter]:
+    runs = []
+    for kind in search.wanted.kinds:
+        if kind.view == RUNS_VIEW or (kind.is_run and kind.title not in search.named_kinds):
+            runs.append(kind)
+        else:
+            yield replace(search.wanted, kinds=[kind])
+    if runs:
+        yield replace(search.wanted, kinds=runs)
 
 
 def _parts(search: Search, arguments: list[object]) -> Iterator[tuple[Filter, Conditions]]:
-    for wanted in _by_view(search.wanted):
+    for wanted in _by_view(search):
         where = Conditions(wanted, "v", arguments)
         for word in search.words:
             where.add(_HAS_WORD, word)
-        if search.team:
-            where.add("v.team = {}", search.team)
-        if search.places is not None:
-            titles = {kind.title for kind in wanted.kinds}
-            allowed = [place for place in search.places if place[1] in titles]
-            if wanted.view == f"reconciler.{RUNS_VIEW}":
-                form, values = places.condition(allowed, "v")
-                where.add(form, *values)
-            else:
-                where.add("v.namespace = ANY({})", [namespace for namespace, _ in allowed])
+        if search.teams:
+            where.add("v.team = ANY({})", search.teams)
+        if search.access is not None:
+            where.add(_is_accessible(where, wanted, search.access))
         yield wanted, where
 
 
-async def _whole_rows(connection: Connection, search: Search, keys: list[ViewRow]) -> list[ViewRow]:
+def _is_accessible(where: Conditions, wanted: Filter, access: Access) -> str:
+    terms = []
+    for kind in wanted.kinds:
+        if since := places.by_kind(access).get(kind.title):
+            of_kind = where.bind("v.kind = {}", kind.title) if wanted.kinds[1:] else "true"
+            in_place = where.bind("v.namespace = ANY({})", list(since))
+            is_covered = where.bind(places.IS_NEW_ENOUGH, places.as_json(since))
+            terms.append(f"{of_kind} AND {in_place} AND {is_covered}")
+    return f"({' OR '.join(terms) or 'false'})"
+
+
+async def _how_many_fit(connection: Connection, search: Search, keys: list[ViewRow]) -> int:
+    labels = (f"SELECT cluster, uid, labels FROM {each.view}" for each in _by_view(search))
+    query = _HOW_MANY_FIT.format(labels=" UNION ALL ".join(labels))
+    async with snapshot(connection, FOR_LISTS):
+        return int(await connection.value(query, *_as_arrays(keys)))
+
+
+async def _whole_rows(
+    connection: Connection, search: Search, keys: list[ViewRow], *, with_labels: bool
+) -> list[ViewRow]:
     """Sorting keys and then fetching a page of rows is far cheaper than sorting whole rows."""
-    order = [(key["cluster"], key["uid"]) for key in keys]
     rows = {}
-    for wanted in _by_view(search.wanted) if order else ():
-        query = f"""SELECT * FROM {wanted.view}
-                    WHERE (cluster, uid) IN (SELECT * FROM unnest($1::text[], $2::text[]))"""
-        for row in await connection.fetch(query, *zip(*order, strict=True)):
-            rows[row["cluster"], row["uid"]] = {"kind": wanted.title} | plain(row)
+    for wanted in _by_view(search) if keys else ():
+        source = "(SELECT v.*)" if with_labels else _WITHOUT_LABELS
+        query = f"""SELECT shown.* FROM {wanted.view} AS v, LATERAL {source} AS shown
+                    WHERE (v.cluster, v.uid) IN (SELECT * FROM unnest($1::text[], $2::text[]))"""
+        for row in await connection.fetch(query, *_as_arrays(keys)):
+            rows[row["cluster"], row["uid"]] = {"kind": wanted.title} | _with_raw_labels(row)
+    order = [(key["cluster"], key["uid"]) for key in keys]
     return [rows[key] for key in order if key in rows]
+
+
+def _as_arrays(keys: list[ViewRow]) -> tuple[list[str], list[str]]:
+    return [key["cluster"] for key in keys], [key["uid"] for key in keys]
+
+
+def _with_raw_labels(row: ViewRow) -> ViewRow:
+    """Labels are only passed on, and would take ten times the memory if they were decoded."""
+    return dict(row) | {"labels": msgspec.Raw(row["labels"])}

@@ -1,19 +1,20 @@
 """Which time and which objects a report covers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from reconciler.reading import places
+from reconciler.reading.places import Access
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time
 
 # A year's report reads millions of intervals.
 QUERY_SECONDS = 120
-# This SQL says whether a row of `cluster`, `namespace` and `kind` is covered. $1 to $5 are
-# `Coverage.arguments`. The planner drops a test whose argument is NULL.
+# This SQL says whether a row of `cluster`, `namespace`, `kind` and `created_at` is covered.
+# $1 to $5 are `Coverage.arguments`. The planner drops a test whose argument is NULL.
 IN_CLUSTER = "($3::text IS NULL OR cluster = $3)"
 IS_COVERED = f"""{IN_CLUSTER} AND ($4::text[] IS NULL
-    OR (namespace, kind) IN (SELECT * FROM unnest($4::text[], $5::text[])))"""
+    OR namespace = ANY($4) AND created_at >= ($5::jsonb -> kind ->> namespace)::timestamptz)"""
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Coverage:
     until: datetime
     # None means all clusters.
     cluster: str | None = None
-    # The pairs of a namespace and a kind that may be counted. None means all.
-    allowed: Sequence[tuple[str, str]] | None = None
+    # Only these objects are counted. None means all.
+    allowed: Access | None = None
 
     def __post_init__(self) -> None:
         if self.since >= self.until:
@@ -36,5 +37,6 @@ class Coverage:
     def arguments(self) -> tuple[object, ...]:
         if self.allowed is None:
             return self.since, self.until, self.cluster, None, None
-        namespaces, kinds = [pair[0] for pair in self.allowed], [pair[1] for pair in self.allowed]
-        return self.since, self.until, self.cluster, namespaces, kinds
+        namespaces = sorted({namespace for namespace, _ in self.allowed})
+        times = places.as_json(places.by_kind(self.allowed))
+        return self.since, self.until, self.cluster, namespaces, times

@@ -1,14 +1,22 @@
 """Where objects are. A place is a namespace and a kind, which is what RBAC grants a list of."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from reconciler.model.kinds import RUNS_VIEW, Kind, ViewRow
 from reconciler.store.connection import Connection
 
 # A namespace and a Kubernetes kind. A cluster-scoped kind's namespace is ''.
 Place = tuple[str, str]
+# The places that someone may see. In each, they see the objects that were created since a time.
+Access = Mapping[Place, datetime]
+
+# This holds for an object `v` of one kind. Its value is `as_json` of that kind's part of `by_kind`.
+IS_NEW_ENOUGH = "v.created_at >= ({}::jsonb ->> v.namespace)::timestamptz"
 
 # This steps from each namespace to the next in an index, where DISTINCT would read every row.
 _NAMESPACES = """
@@ -20,7 +28,9 @@ _NAMESPACES = """
 SELECT namespace, {kind}::text FROM found WHERE namespace IS NOT NULL)
 """
 _HAS_WRITER = "SELECT EXISTS (SELECT FROM reconciler.writers WHERE cluster = coalesce($1, cluster))"
-_PLACES_OF = "SELECT uid, namespace, kind FROM reconciler.runs WHERE cluster = $1 AND uid = ANY($2)"
+_RUNS = """
+SELECT uid, namespace, kind, created_at FROM reconciler.runs WHERE cluster = $1 AND uid = ANY($2)
+"""
 
 
 async def in_use(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]]) -> list[Place]:
@@ -34,9 +44,16 @@ async def in_use(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]
     return list(map(tuple, await connection.fetch(" UNION ALL ".join(parts), cluster, *titles)))
 
 
-async def of_runs(connection: Connection, cluster: str, uids: Collection[str]) -> dict[str, Place]:
-    rows = await connection.fetch(_PLACES_OF, cluster, list(uids))
-    return {uid: (namespace, kind) for uid, namespace, kind in rows}
+async def of_runs(
+    connection: Connection, cluster: str, uids: Collection[str]
+) -> dict[str, tuple[Place, datetime]]:
+    """Return the place and the creation time of each run."""
+    rows = await connection.fetch(_RUNS, cluster, list(uids))
+    return {uid: ((namespace, kind), created_at) for uid, namespace, kind, created_at in rows}
+
+
+def covers(access: Access, place: Place, created_at: datetime) -> bool:
+    return place in access and created_at >= access[place]
 
 
 def of_writer(writer: ViewRow) -> list[Place]:
@@ -49,10 +66,13 @@ async def has_writer(connection: Connection, cluster: str | None) -> bool:
     return bool(await connection.value(_HAS_WRITER, cluster))
 
 
-def condition(places: Collection[Place], alias: str) -> tuple[str, list[object]]:
-    """Return SQL that holds for rows in these places, and a value for each `{}` in it."""
-    by_kind: dict[str, list[str]] = {}
-    for namespace, kind in places:
-        by_kind.setdefault(kind, []).append(namespace)
-    terms = [f"{alias}.kind = {{}} AND {alias}.namespace = ANY({{}})"] * len(by_kind)
-    return f"({' OR '.join(terms) or 'false'})", [each for pair in by_kind.items() for each in pair]
+def by_kind(access: Access) -> dict[str, dict[str, datetime]]:
+    """Return each kind's namespaces, with their times."""
+    found: dict[str, dict[str, datetime]] = {}
+    for (namespace, kind), since in access.items():
+        found.setdefault(kind, {})[namespace] = since
+    return found
+
+
+def as_json(times: Mapping[str, object]) -> str:
+    return msgspec.json.encode(times).decode()

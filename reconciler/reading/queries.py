@@ -8,31 +8,23 @@ from typing import Any
 
 from reconciler.model.kinds import RUNS_VIEW, Kind, Presentation, ViewRow
 from reconciler.model.selectors import Requirement
+from reconciler.reading import cursors
+from reconciler.reading.cursors import Cursor
+from reconciler.reading.snapshots import snapshot
 from reconciler.store.connection import Connection, SetupError
 from reconciler.util.times import utcnow
 
 # A writer counts as silent once it has missed three heartbeats.
 STALE_AFTER = timedelta(seconds=90)
-_THEN = ("phase", "reason", "message", "attempt", "final", "cause", "stuck")
 
-# This finds what was committed after a snapshot. Paging by id would miss rows, because a lower id
-# can be committed after a higher one.
-_SINCE = """
-t.xid >= pg_snapshot_xmin({0}::text::pg_snapshot)
-AND NOT pg_visible_in_snapshot(t.xid, {0}::text::pg_snapshot)
-"""
 _CHANGED_SINCE = """
 EXISTS (SELECT FROM reconciler.transitions AS t
         WHERE (t.cluster, t.uid) = (v.cluster, v.uid) AND t.at >= {0})
 """
-_WITH_CURSOR = """
-SELECT pg_current_snapshot()::text AS cursor, found.*
-FROM (SELECT) AS always LEFT JOIN ({query}) AS found ON true ORDER BY {order}
-"""
 # A reader may not see the table of migrations, so we look for the newest views that we need.
 _IS_CURRENT = """
 SELECT count(*) = 2 FROM pg_class
-WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'gpu_usage')
+WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'history_origin')
 """
 _STALE_WRITERS = """
 SELECT cluster, kind, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
@@ -55,16 +47,17 @@ class Filter:
     selector: Sequence[Requirement] = ()
     phase: str | None = None
     deleted: bool = False
-    stuck: bool = False
-    failed: bool = False
-    cause: str | None = None
+    # False keeps those that aren't, and None keeps both.
+    stuck: bool | None = None
+    failed: bool | None = None
+    causes: Sequence[str] = ()
     node: str | None = None
     # Only objects whose state has changed since this time.
     since: datetime | None = None
 
     @property
     def is_narrowed(self) -> bool:
-        chosen = (self.selector, self.phase, self.stuck, self.failed, self.cause, self.node)
+        chosen = (self.selector, self.phase, self.stuck, self.failed, self.causes, self.node)
         return any((*chosen, self.since))
 
     @property
@@ -83,13 +76,19 @@ class Filter:
 class Conditions:
     """A WHERE clause on the view `v`, whose values are all parameters."""
 
-    def __init__(self, wanted: Filter, state: str, arguments: list[object] | None = None) -> None:
+    def __init__(
+        self, wanted: Filter | None = None, state: str = "v", arguments: list[object] | None = None
+    ) -> None:
         """`state` is the alias of the row whose phase and cause count: `v`, or a transition.
 
         Clauses that are parts of one query share their `arguments`.
         """
         self.arguments = [] if arguments is None else arguments
         self.terms = ["true"]
+        if wanted:
+            self._add_filter(wanted, state)
+
+    def _add_filter(self, wanted: Filter, state: str) -> None:
         if wanted.cluster:
             self.add("v.cluster = {}", wanted.cluster)
         if wanted.namespace:  # as in kubectl, it doesn't hide cluster-scoped objects
@@ -100,13 +99,15 @@ class Conditions:
             self.add("v.name = ANY({})", wanted.names)
         for requirement in wanted.selector:
             self._add_label(requirement)
-        for column, value in (("phase", wanted.phase), ("cause", wanted.cause)):
-            if value:
-                self.add(f"lower({state}.{column}) = lower({{}})", value)
-        if wanted.failed:
-            self.add(f"{state}.phase = ANY({{}})", wanted.presentation.failed_phases)
-        if wanted.stuck:
-            self.add(f"{state}.stuck")
+        if wanted.phase:
+            self.add(f"lower({state}.phase) = lower({{}})", wanted.phase)
+        if wanted.causes:
+            self.add(f"lower({state}.cause) = ANY({{}})", [each.lower() for each in wanted.causes])
+        if wanted.failed is not None:
+            failed_phases = wanted.presentation.failed_phases
+            self.add(f"({state}.phase = ANY({{}})) = {{}}", failed_phases, wanted.failed)
+        if wanted.stuck is not None:
+            self.add(f"{state}.stuck IS {'TRUE' if wanted.stuck else 'NOT TRUE'}")
         if wanted.node:
             self.add(wanted.presentation.on_node, wanted.node)
         if wanted.since and state == "v":
@@ -148,14 +149,17 @@ async def check_schema(connection: Connection) -> None:
         )
 
 
-async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow], str]:
-    """Return the rows, and a cursor from which `transitions_since` misses nothing."""
+async def objects(connection: Connection, wanted: Filter) -> tuple[list[ViewRow], Cursor]:
+    """Return the rows, and a cursor from which the feed gives all that happens to them next."""
     where = Conditions(wanted, "v")
     if not wanted.deleted:
         where.add("v.deleted_at IS NULL")
-    query = f"SELECT * FROM {wanted.view} AS v WHERE {where}"
     order = "cluster, namespace, name, created_at, deleted_at"
-    return await _with_cursor(connection, query, order, where.arguments)
+    query = f"SELECT * FROM {wanted.view} AS v WHERE {where} ORDER BY {order}"
+    async with snapshot(connection, settings=""):
+        now = await cursors.present(connection)
+        rows = await connection.fetch(query, *where.arguments)
+    return list(map(plain, rows)), now.after_all()
 
 
 async def namesakes(connection: Connection, wanted: Filter) -> list[ViewRow]:
@@ -165,45 +169,45 @@ async def namesakes(connection: Connection, wanted: Filter) -> list[ViewRow]:
     return sorted(rows, key=lambda row: (row["created_at"], row["deleted_at"] or now), reverse=True)
 
 
-async def transitions_since(
-    connection: Connection, wanted: Filter, cursor: str
-) -> tuple[list[ViewRow], str]:
-    """Return each new transition, laid over its object's present row, and the next cursor."""
-    where = Conditions(wanted, "t")
-    where.add(_SINCE, cursor)
-    query = f"""
-        SELECT v.*, t.id, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
-        FROM reconciler.transitions AS t JOIN {wanted.view} AS v USING (cluster, uid)
-        WHERE {where}"""
-    rows, cursor = await _with_cursor(connection, query, "id", where.arguments)
-    for row in rows:
-        then = {column: row.pop(f"then_{column}") for column in _THEN}
-        row |= {column: value for column, value in then.items() if column in row}
-    return rows, cursor
-
-
 async def listen(connection: Connection, wake: Callable[[], None]) -> None:
     if not await connection.value("SELECT pg_is_in_recovery()"):  # a replica can't listen
         await connection.listen("reconciler", wake)
 
 
 _MAY_READ_LOGS = "SELECT has_table_privilege('reconciler.failure_logs', 'SELECT')"
-_EXCERPTS = "SELECT attempt, excerpt FROM reconciler.failure_logs WHERE cluster = $1 AND uid = $2"
+_EXCERPTS = """
+SELECT attempt, excerpt FROM reconciler.failure_logs
+WHERE cluster = $1 AND uid = $2 AND attempt >= $3
+"""
 
 
-async def history(connection: Connection, row: ViewRow, *, excerpts: bool = True) -> ViewRow:
-    """Return a row with its `transitions` and `failures`, oldest first."""
-    found = {}
+async def history(
+    connection: Connection, row: ViewRow, *, excerpts: bool = True, most: int | None = None
+) -> ViewRow:
+    """Return a row with its `transitions` and `failures`, oldest first.
+
+    With `most`, only the newest of each are given, and `omitted` counts any others.
+    """
+    found: ViewRow = {}
     # Only the view of all runs gives a `kind`. It lacks the JobSets that a TrainJob owns.
     failures = "run_failures" if "kind" in row else "jobset_failures"
     for key, view, order in (
         ("transitions", "transitions", "id"),
         ("failures", failures, "attempt"),
     ):
-        query = f"SELECT * FROM reconciler.{view} WHERE cluster = $1 AND uid = $2 ORDER BY {order}"
-        found[key] = list(map(plain, await connection.fetch(query, row["cluster"], row["uid"])))
+        own = f"FROM reconciler.{view} WHERE cluster = $1 AND uid = $2"
+        # The offset keeps the planner from searching the whole history in the order of its ids.
+        query = f"SELECT * FROM (SELECT * {own} OFFSET 0) AS own ORDER BY {order} DESC LIMIT $3"
+        newest = await connection.fetch(query, row["cluster"], row["uid"], most)
+        found[key] = list(map(plain, reversed(newest)))
+        if len(newest) == most:
+            count = await connection.value(f"SELECT count(*) {own}", row["cluster"], row["uid"])
+            if count > most:
+                found.setdefault("omitted", {})[key] = count - most
     if excerpts and found["failures"] and await connection.value(_MAY_READ_LOGS):
-        texts = dict(map(tuple, await connection.fetch(_EXCERPTS, row["cluster"], row["uid"])))
+        first = found["failures"][0]["attempt"]
+        stored = await connection.fetch(_EXCERPTS, row["cluster"], row["uid"], first)
+        texts = dict(map(tuple, stored))
         for failure in found["failures"]:
             if failure["attempt"] in texts:
                 failure["excerpt"] = texts[failure["attempt"]]
@@ -217,17 +221,9 @@ async def stale_writers(connection: Connection, wanted: Filter) -> list[ViewRow]
     return list(map(dict, rows))
 
 
-async def _with_cursor(
-    connection: Connection, query: str, order: str, arguments: Sequence[object]
-) -> tuple[list[ViewRow], str]:
-    found = await connection.fetch(_WITH_CURSOR.format(query=query, order=order), *arguments)
-    return [plain(row) for row in found if row["uid"] is not None], found[0]["cursor"]
-
-
 def plain(record: Any) -> ViewRow:
     """Return a record as a dict, with its JSON decoded."""
     row = dict(record)
-    row.pop("cursor", None)
     for column in row.keys() & {"labels", "others"}:
         row[column] = json.loads(row[column])
     return row

@@ -13,7 +13,7 @@ MOST_WASTERS = 10
 # This is `is_allowed` for a caller who may see only some objects. For others it is `true`.
 IS_ALLOWED = "(cluster, uid) IN (SELECT cluster, uid FROM objects)"
 
-_SHARED = "cluster, uid, namespace, name, team, created_by, labels"
+_SHARED = "cluster, uid, namespace, name, team, created_by, labels, created_at"
 # The intervals are summed up in one pass, before their objects are looked up. A sum keeps its first
 # and last day and its time in the first, from which its time in every other day follows.
 # The condition on $6, a label's key, always holds. It gives $6 a type where no group uses it.

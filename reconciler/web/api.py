@@ -3,13 +3,15 @@
 import msgspec
 from aiohttp import web
 
-from reconciler.reading import feed, listing
+from reconciler.reading import cursors, feed, listing
 from reconciler.web import parameters
 from reconciler.web.caller import Caller, caller_of
 from reconciler.web.parameters import PAGE_SIZE
 from reconciler.web.problems import RefusalError
 
 routes = web.RouteTableDef()
+
+_UNDONE = "The database has been restored, and is older than this cursor. Begin again without it."
 
 
 def json_response(value: object, status: int = 200) -> web.Response:
@@ -46,15 +48,22 @@ async def one_object(request: web.Request) -> web.Response:
 @routes.get("/api/v1/transitions")
 async def transitions(request: web.Request) -> web.Response:
     caller, given = caller_of(request), parameters.read(request, parameters.TRANSITIONS)
+    wanted = caller.in_cluster(parameters.search_of(given).wanted)
     async with caller.pool.connection() as connection:
-        now = await feed.present(connection)
-    cursor = given.get("cursor", feed.Cursor())
-    cursor = feed.Cursor(now) if cursor == "now" else cursor
-    if (cursor.doing or cursor.done).xmax > now.xmax:
-        raise RefusalError(410, "The database is older than this cursor. Begin again without it.")
-    search, limit = await caller.narrow(parameters.search_of(given)), given.get("limit", PAGE_SIZE)
+        now = await cursors.present(connection)
+        if "cursor" not in given:
+            cursor = now.at_oldest()
+        elif given["cursor"] == "now":
+            cursor = now.after_all()
+        else:
+            try:
+                cursor = await cursors.resume(connection, given["cursor"], now)
+            except cursors.UndoneError:
+                raise RefusalError(410, _UNDONE) from None
+    access = await caller.access_to_feed(wanted, cursor, now)
+    limit = given.get("limit", PAGE_SIZE)
     async with caller.pool.connection() as connection:
-        rows, after = await feed.page(connection, search.wanted, search.places, cursor, now, limit)
-    await caller.hide_preemptors(rows)
-    page = {"items": rows, "cursor": parameters.token_of(after), "more": after.done != now}
-    return await answer(caller, page)
+        page = await feed.page(connection, wanted, access, cursor, now, limit)
+    await caller.hide_preemptors(page.rows)
+    token = parameters.token_of(page.cursor)
+    return await answer(caller, {"items": page.rows, "cursor": token, "more": page.has_more})

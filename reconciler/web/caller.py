@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from aiohttp import web
@@ -11,17 +11,22 @@ from aiohttp import web
 from reconciler.kinds import KINDS
 from reconciler.kube.reviews import Right, User
 from reconciler.model.kinds import Kind, ViewRow
-from reconciler.reading import places, queries
+from reconciler.reading import feed, listing, places, queries
+from reconciler.reading.cursors import Cursor, Present
 from reconciler.reading.listing import Search
-from reconciler.reading.places import Place
+from reconciler.reading.places import Access, Place
 from reconciler.reading.pool import Pool
 from reconciler.reading.queries import Filter
 from reconciler.util.text import printable
-from reconciler.util.times import format_duration
+from reconciler.util.times import LONG_AGO, format_duration
 from reconciler.web.problems import RefusalError
 from reconciler.web.rights import Rights
 
 KIND_OF = {kind.title: kind for kind in KINDS}
+
+# A run that keeps restarting has no end of transitions and failures. This many of each are read.
+MOST_OF_HISTORY = 2000
+_MOST_NAMESAKES = 10
 
 # These are the two ways in which runs/kueue/rules.py names a preemptor.
 _PREEMPTOR = re.compile(
@@ -39,25 +44,34 @@ class Caller:
     user: User | None = None
     rights: Rights | None = None
 
-    async def places(
+    async def access(
         self, kinds: Sequence[Kind[Any]] = KINDS, namespace: str | None = None
-    ) -> set[Place] | None:
-        """Return the places that the caller may list, or None if there is no restriction."""
+    ) -> Access | None:
+        """Return what the caller may list, or None if there is no restriction."""
         if self.user is None:
             return None
         if namespace is not None:
-            return await self._named_places(kinds, namespace)
-        everywhere = await self._listable_everywhere({kind.title for kind in kinds})
-        if len(everywhere) == len(kinds):
+            return await self._named_access(kinds, namespace)
+        if await self._may_list_all(kinds):
             return None
         async with self.pool.connection() as connection:
             in_use = await places.in_use(connection, self.cluster or "", kinds)
-        return await self._listable(in_use, everywhere)
+        return await self._listable(in_use)
+
+    async def access_to_feed(self, wanted: Filter, cursor: Cursor, now: Present) -> Access | None:
+        """The cursor never comes back to a row that it passes over, so no old refusal counts."""
+        if self.user is None or wanted.namespace is not None:
+            return await self.access(wanted.kinds, wanted.namespace)
+        if await self._may_list_all(wanted.kinds):
+            return None
+        async with self.pool.connection() as connection:
+            ahead = await feed.places_ahead(connection, wanted, cursor, now)
+        return await self._listable(ahead, fresh=True)
 
     async def narrow(self, search: Search) -> Search:
         wanted = self.in_cluster(search.wanted)
-        allowed = await self.places(wanted.kinds, wanted.namespace)
-        return replace(search, wanted=wanted, places=allowed)
+        access = await self.access(wanted.kinds, wanted.namespace)
+        return replace(search, wanted=wanted, access=access)
 
     def in_cluster(self, wanted: Filter) -> Filter:
         if self.cluster and wanted.cluster not in (None, self.cluster):
@@ -66,44 +80,51 @@ class Caller:
 
     async def story(self, wanted: Filter, uid: str | None) -> tuple[ViewRow, list[ViewRow]]:
         """Return what `describe` gives, and the other objects that have had the name."""
-        wanted, namespace = self.in_cluster(wanted), wanted.namespace or ""
-        allowed = await self.places(wanted.kinds, namespace)
-        excerpts = wanted.kinds[0].is_run and await self.may_read_logs(namespace)
+        wanted = self.in_cluster(wanted)
+        namespace = wanted.namespace or ""
+        search = Search(wanted, access=await self.access(wanted.kinds, namespace))
         async with self.pool.connection() as connection:
-            rows = await queries.namesakes(connection, wanted)
-            if allowed is not None:
-                rows = [r for r in rows if (namespace, r.get("kind", wanted.title)) in allowed]
-            chosen = next((row for row in rows if uid in (None, row["uid"])), None)
-            if chosen is None:
-                where = f" in namespace {namespace}" if namespace else ""
-                where += f" with UID {uid}" if uid else ""
-                name = wanted.names[0]
-                raise RefusalError(404, f"No {wanted.title} named {name} is recorded{where}.")
-            item = await queries.history(connection, chosen, excerpts=excerpts)
+            rows = await listing.namesakes(connection, search, uid, limit=_MOST_NAMESAKES + 1)
+            is_found = rows and uid in (None, rows[0]["uid"])
+            chosen = await listing.one_row(connection, wanted, rows[0]) if is_found else None
+        if chosen is None:
+            where = f" in namespace {namespace}" if namespace else ""
+            where += f" with UID {uid}" if uid else ""
+            name = wanted.names[0]
+            raise RefusalError(404, f"No {wanted.title} named {name} is recorded{where}.")
+        excerpts = wanted.kinds[0].is_run and await self.may_read_logs(chosen)
+        async with self.pool.connection() as connection:
+            item = await queries.history(
+                connection, chosen, excerpts=excerpts, most=MOST_OF_HISTORY
+            )
         await self.hide_preemptors([item, *item["transitions"]])
-        return item, [row for row in rows if row is not chosen]
+        return item, rows[1:]
 
-    async def may_read_logs(self, namespace: str) -> bool:
-        if self.user is None:
-            return True
-        return bool(await self._held([Right("get", "", "pods", namespace, "log")], fresh=True))
+    async def may_read_logs(self, item: ViewRow) -> bool:
+        right = Right("get", "", "pods", item["namespace"], "log")
+        since = await self._held_since([right], fresh=True)
+        return right in since and item["created_at"] >= since[right]
 
     async def hide_preemptors(self, rows: Sequence[ViewRow]) -> None:
         """A preemptor may be another tenant's. Its UID, its name and its queue are then removed."""
         if self.user is None:
             return
-        found: dict[str, Place] = {}
+        found: dict[str, tuple[Place, datetime]] = {}
         if uids := {uid for row in rows if (uid := row.get("preempted_by"))}:
             async with self.pool.connection() as connection:
                 found = await places.of_runs(connection, self.cluster or "", uids)
         told = [(row, match) for row in rows if (match := _PREEMPTOR.search(row["message"]))]
         named = {(row["namespace"], match["kind"]) for row, match in told}
-        allowed = await self._listable([p for p in (*found.values(), *named) if p[1] in KIND_OF])
+        named.update(place for place, _ in found.values())
+        access = await self._listable([place for place in named if place[1] in KIND_OF])
         for row, match in told:
-            if (row["namespace"], match["kind"]) not in allowed:
+            # Such a preemptor was in the row's own namespace, at the row's own time.
+            time = row.get("created_at") or row["at"]
+            if not places.covers(access, (row["namespace"], match["kind"]), time):
                 row["message"] = row["message"].replace(match[0], "preempted by another workload")
+        visible = {uid for uid, (place, at) in found.items() if places.covers(access, place, at)}
         for row in rows:
-            if row.get("preempted_by") and found.get(row["preempted_by"]) not in allowed:
+            if row.get("preempted_by") and row["preempted_by"] not in visible:
                 row["preempted_by"] = None
 
     async def warnings(self) -> list[str]:
@@ -116,7 +137,7 @@ class Caller:
         allowed = await self._listable([p for each in writers for p in places.of_writer(each)])
         silent: dict[str, dict[str, timedelta]] = {}
         for writer in sorted(writers, key=lambda writer: writer["silence"]):
-            if not (own := places.of_writer(writer)) or allowed.intersection(own):
+            if not (own := places.of_writer(writer)) or allowed.keys() & own:
                 silent.setdefault(writer["cluster"], {})[writer["kind"]] = writer["silence"]
         return [
             f"The controller of the cluster {printable(cluster)} has been silent for "
@@ -125,36 +146,28 @@ class Caller:
             for cluster, kinds in sorted(silent.items())
         ]
 
-    async def _named_places(self, kinds: Sequence[Kind[Any]], namespace: str) -> set[Place]:
+    async def _named_access(self, kinds: Sequence[Kind[Any]], namespace: str) -> Access:
         """The database isn't asked, so a refusal doesn't tell whether anything is there."""
-        asked = {_to_list((namespace, kind.title)): (namespace, kind.title) for kind in kinds}
-        if allowed := {asked[right] for right in await self._held(asked, fresh=True)}:
-            return allowed
+        asked = [("" if kind.cluster_scoped else namespace, kind.title) for kind in kinds]
+        if access := await self._listable(asked, fresh=True):
+            return access
         what = "workloads" if kinds[1:] else kinds[0].resource.name
         where = f"in the namespace {namespace}" if namespace else "in this cluster"
         raise RefusalError(403, f"You may not list {what} {where}. An administrator can grant it.")
 
-    async def _listable(
-        self, candidates: Collection[Place], everywhere: set[str] | None = None
-    ) -> set[Place]:
-        """`everywhere` is the answer of `_listable_everywhere`, if that has been asked."""
+    async def _may_list_all(self, kinds: Sequence[Kind[Any]]) -> bool:
+        return len(await self._listable([("", kind.title) for kind in kinds])) == len(kinds)
+
+    async def _listable(self, candidates: Collection[Place], *, fresh: bool = False) -> Access:
+        place_of = {_to_list(place): place for place in candidates}
+        held = await self._held_since(place_of, fresh=fresh)
+        return {place_of[right]: since for right, since in held.items()}
+
+    async def _held_since(self, rights: Collection[Right], *, fresh: bool) -> dict[Right, datetime]:
         if self.user is None:
-            return set(candidates)
-        if everywhere is None:
-            everywhere = await self._listable_everywhere({kind for _, kind in candidates})
-        held = await self._held(
-            [_to_list(each) for each in candidates if each[1] not in everywhere]
-        )
-        return {each for each in candidates if each[1] in everywhere or _to_list(each) in held}
-
-    async def _listable_everywhere(self, titles: set[str]) -> set[str]:
-        """One review settles a kind for whoever may list it in all namespaces."""
-        held = await self._held([_to_list(("", title)) for title in titles])
-        return {title for title in titles if _to_list(("", title)) in held}
-
-    async def _held(self, rights: Collection[Right], *, fresh: bool = False) -> set[Right]:
-        assert self.user and self.rights
-        return await self.rights.held(self.user, rights, fresh=fresh)
+            return dict.fromkeys(rights, LONG_AGO)
+        assert self.rights
+        return await self.rights.held_since(self.user, rights, fresh=fresh)
 
 
 def _to_list(place: Place) -> Right:

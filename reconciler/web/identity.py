@@ -1,10 +1,12 @@
 """Who is asking: the holder of a token, the user that a proxy names, or anyone on loopback."""
 
+import base64
 import ipaddress
 import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import msgspec
 from aiohttp import web
 
 from reconciler.kube import reviews
@@ -15,6 +17,9 @@ from reconciler.web.problems import RefusalError
 COOKIE = "reconciler-token"
 # The API server puts every user whom it has authenticated into this group.
 _EVERYONE = "system:authenticated"
+# Kubeflow's gateway fills this header from a claim. It writes a list as base64 of its JSON, and a
+# string as it is. Other headers aren't guessed at, as a group could be named like such a list.
+_KUBEFLOW_GROUPS = "kubeflow-groups"
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Auth:
     mode: str = "none"
     user_header: str = ""
     groups_header: str = ""
+    # Either `commas` or `base64-json`. None leaves it to the header's name.
+    groups_encoding: str | None = None
 
 
 def is_loopback(host: str) -> bool:
@@ -65,6 +72,19 @@ def _named_by_proxy(request: web.Request, auth: Auth) -> User:
     names = request.headers.getall(auth.user_header, [])
     if len(names) != 1 or not names[0] or not names[0].isprintable():
         raise RefusalError(401, f"The proxy must name one user, in the header {auth.user_header}.")
-    listed = ",".join(request.headers.getall(auth.groups_header, [])) if auth.groups_header else ""
-    groups = [group.strip() for group in listed.split(",") if group.strip() and group.isprintable()]
-    return User(names[0], (*groups, _EVERYONE))
+    values = request.headers.getall(auth.groups_header, []) if auth.groups_header else []
+    groups = [group for value in values if value for group in _groups_in(value, auth)]
+    return User(names[0], (*(each for each in groups if each and each.isprintable()), _EVERYONE))
+
+
+def _groups_in(value: str, auth: Auth) -> list[str]:
+    is_kubeflows = auth.groups_encoding is None and auth.groups_header.lower() == _KUBEFLOW_GROUPS
+    if is_kubeflows or auth.groups_encoding == "base64-json":
+        try:
+            padded = value + "=" * (-len(value) % 4)
+            return msgspec.json.decode(base64.b64decode(padded, validate=True), type=list[str])
+        except ValueError:
+            if not is_kubeflows:
+                problem = f"The header {auth.groups_header} isn't base64 of a JSON list of strings."
+                raise RefusalError(400, problem) from None
+    return [group.strip() for group in value.split(",")]

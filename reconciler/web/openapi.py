@@ -20,7 +20,7 @@ _REFUSALS = {
     "400": "A parameter can't be read.",
     "401": "The caller is unknown.",
     "403": "The caller may not list what was named. This says nothing of whether it exists.",
-    "503": "The database or the Kubernetes API server can't be asked.",
+    "503": "The database or the Kubernetes API server gives no answer. Ask again as before.",
 }
 
 
@@ -71,10 +71,18 @@ _FAILURE = {
     "others": _list({"type": "object"}),
     "excerpt": _TEXT | {"description": "Only for a caller who may get pods/log."},
 }
-_HISTORY = {"transitions": _list(_named("Transition")), "failures": _list(_named("Failure"))}
+_HISTORY = {
+    "transitions": _list(_named("Transition")),
+    "failures": _list(_named("Failure")),
+    "omitted": _record(
+        "How many older ones were left out, if any were.",
+        {"transitions": _WHOLE, "failures": _WHOLE},
+        ["transitions", "failures"],
+    ),
+}
 _SCHEMAS = {
     "Object": _record("It also has the other columns of its kind's SQL view.", _OBJECT),
-    "Story": _record("What `describe -o json` gives.", _OBJECT | _HISTORY, ["kind"]),
+    "Story": _record("What `describe -o json` gives.", _OBJECT | _HISTORY, ["kind", "omitted"]),
     "Transition": _record(
         "A change of state.", _STATE | {"id": _WHOLE, "attempt": _maybe(_WHOLE), "at": _TIME}
     ),

@@ -20,7 +20,6 @@ routes = web.RouteTableDef()
 
 _ROWS_A_PAGE = 50
 _FAILURES_SHOWN = 20
-_NAMESAKES_SHOWN = 10
 _KIND_CHOICES = (
     ("", "All"),
     ("runs", "Runs"),
@@ -79,7 +78,7 @@ async def now(request: web.Request) -> web.Response:
         kinds=_KIND_CHOICES,
         with_deleted=search.wanted.deleted,
         many_clusters=len({row["cluster"] for row in rows}) > 1,
-        may_see_nothing=search.places == set(),
+        may_see_nothing=search.access == {},
         warnings=await caller.warnings(),
     )
 
@@ -102,7 +101,7 @@ async def one_object(request: web.Request) -> web.Response:
         steps=steps[-timeline.MOST_STEPS :],
         step_count=len(steps),
         failures=failures[::-1],
-        may_read_logs=not failures or await caller.may_read_logs(item["namespace"]),
-        namesakes=[{"kind": wanted.title} | row for row in namesakes[:_NAMESAKES_SHOWN]],
+        may_read_logs=not failures or await caller.may_read_logs(item),
+        namesakes=namesakes,
         warnings=await caller.warnings(),
     )

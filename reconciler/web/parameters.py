@@ -13,7 +13,7 @@ from aiohttp import web
 from reconciler.kinds import KINDS
 from reconciler.model.kinds import Kind
 from reconciler.model.selectors import parse_selector
-from reconciler.reading.feed import Cursor
+from reconciler.reading.cursors import Cursor
 from reconciler.reading.listing import Key, Search
 from reconciler.reading.queries import Filter
 from reconciler.reading.telling import kinds_named
@@ -35,6 +35,15 @@ class Parameter:
     # Its ValueError says what is wrong with the value.
     parse: Callable[[str], Any] = str
     schema: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
+    # If it may be given several times, its values are joined with this.
+    joined_by: str | None = None
+
+
+@dataclass(frozen=True)
+class _Kinds:
+    all: tuple[Kind[Any], ...]
+    # The titles of those that were asked for by their own name, and not as `runs`.
+    named: frozenset[str] = frozenset()
 
 
 def read(request: web.Request, parameters: Sequence[Parameter]) -> dict[str, Any]:
@@ -47,38 +56,36 @@ def read(request: web.Request, parameters: Sequence[Parameter]) -> dict[str, Any
     found = {}
     for parameter in parameters:
         given = request.query.getall(parameter.name, [])
-        text = ",".join(filter(None, given))
-        if text or (given and parameter.parse is _flag):
-            found[parameter.name] = _parsed(parameter, text)
+        values = list(dict.fromkeys(filter(None, given)))
+        if values[1:] and parameter.joined_by is None:
+            raise RefusalError(400, f"`{parameter.name}` takes only one value.")
+        if values or (given and parameter.parse is _flag):
+            found[parameter.name] = _parsed(parameter, (parameter.joined_by or "").join(values))
     return found
 
 
 def search_of(given: Mapping[str, Any]) -> Search:
-    kinds, namespace = given.get("kind", KINDS), given.get("namespace")
-    namespaced = tuple(kind for kind in kinds if not kind.cluster_scoped)
-    kinds, namespace = (namespaced, namespace) if namespace and namespaced else (kinds, None)
+    namespace = given.get("namespace")
+    # As in kubectl, a namespace doesn't hide a cluster-scoped kind that is asked for by name.
+    usual = tuple(kind for kind in KINDS if not (namespace and kind.cluster_scoped))
+    chosen: _Kinds = given.get("kind", _Kinds(usual))
+    kinds = chosen.all
     phase = given.get("phase", "").lower()
     phases = dict.fromkeys(each for kind in kinds for each in kind.presentation.phases)
     if phase and phase not in map(str.lower, phases):
         raise RefusalError(400, f"There is no phase {phase!r}. Choose from: {', '.join(phases)}.")
-    same = given.keys() & {
-        "cluster",
-        "selector",
-        "phase",
-        "stuck",
-        "failed",
-        "cause",
-        "node",
-        "since",
-    }
+    same = given.keys() & {"cluster", "selector", "phase", "stuck", "failed", "node", "since"}
     wanted = Filter(
         kinds,
         namespace=namespace,
         names=given.get("name", ()),
+        causes=given.get("cause", ()),
         deleted=given.get("deleted", False) or phase in ("deleted", "aborted"),
         **{name: given[name] for name in same},
     )
-    return Search(wanted, given.get("q", ()), given.get("team"))
+    return Search(
+        wanted, words=given.get("q", ()), teams=given.get("team", ()), named_kinds=chosen.named
+    )
 
 
 def object_of(request: web.Request) -> tuple[Filter, str | None]:
@@ -121,13 +128,16 @@ def _flag(text: str) -> bool:
     return text.lower() not in ("false", "0")
 
 
-def _kinds(text: str) -> tuple[Kind[Any], ...]:
+def _kinds(text: str) -> _Kinds:
     chosen: set[str] = set()
+    named: set[str] = set()
     for word in text.split(","):
         if not (kinds := kinds_named(KINDS, word)):
             raise ValueError(f"there is no kind {word!r}; choose from {', '.join(PLURALS)}")
         chosen.update(kind.title for kind in kinds)
-    return tuple(kind for kind in KINDS if kind.title in chosen)
+        if len(kinds) == 1:
+            named.add(kinds[0].title)
+    return _Kinds(tuple(kind for kind in KINDS if kind.title in chosen), frozenset(named))
 
 
 def _namespace(text: str) -> str:
@@ -158,28 +168,36 @@ def count(name: str, meaning: str, most: int) -> Parameter:
     return Parameter(name, meaning, parse, {"type": "integer", "minimum": 1, "maximum": most})
 
 
+def _any_of(name: str, meaning: str) -> Parameter:
+    return Parameter(name, meaning, lambda text: text.split(","), joined_by=",")
+
+
 def _switch(name: str, meaning: str) -> Parameter:
     return Parameter(name, meaning, _flag, {"type": "boolean"})
 
 
 CLUSTER = Parameter("cluster", "Only this cluster, where the server shows several.")
-_KIND = Parameter("kind", f"Any of {', '.join(PLURALS)}, with commas between.", _kinds)
+_KIND = Parameter(
+    "kind", f"Any of {', '.join(PLURALS)}, with commas between.", _kinds, joined_by=","
+)
 _NAMESPACE = Parameter("namespace", "Only this namespace.", _namespace)
 _LIMIT = count("limit", f"The size of a page; {PAGE_SIZE} by default.", _LARGEST_PAGE)
 
 FILTERS = (
     *(_KIND, _NAMESPACE, CLUSTER),
-    Parameter("name", "Only these names, with commas between.", lambda text: text.split(",")),
-    Parameter("selector", "A label selector.", parse_selector),
+    _any_of("name", "Any of these names, with commas between."),
+    Parameter("selector", "A label selector.", parse_selector, joined_by=","),
     Parameter("phase", "Only this phase."),
-    _switch("stuck", "Only those for which waiting is unlikely to help."),
-    _switch("failed", "Only those whose phase is a failure."),
-    Parameter("cause", "Only those with this cause, such as Unschedulable."),
+    _switch("stuck", "Only those for which waiting is unlikely to help; or the others."),
+    _switch("failed", "Only those whose phase is a failure; or the others."),
+    _any_of("cause", "Any of these causes, such as Unschedulable, with commas between."),
     Parameter("node", "Only notebooks on this node, or runs that had trouble on it."),
     Parameter("since", "Only those whose state changed since then: 2h, or a time.", past),
     _switch("deleted", "Also objects that have left the cluster."),
-    Parameter("team", "Only this team."),
-    Parameter("q", "Words to find in the name, namespace, user, team or cause.", _words),
+    _any_of("team", "Any of these teams, with commas between."),
+    Parameter(
+        "q", "Words to find in the name, namespace, user, team or cause.", _words, joined_by=" "
+    ),
 )
 OBJECTS = (
     *(*FILTERS, _LIMIT),

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from reconciler.kube import reviews
 from reconciler.kube.client import Client
-from reconciler.kube.reviews import ReviewError, Right, User
+from reconciler.kube.reviews import ReviewError, Right
 from reconciler.reading.pool import Pool, UnreadableError
 from reconciler.settings import Address
 from reconciler.telemetry.metrics import Metrics
@@ -42,7 +42,10 @@ _LARGEST_BODY = 64 * 1024
 # A proxy that signs people in may pass on cookies that are larger than aiohttp's default.
 _LONGEST_HEADER = 32 * 1024
 _NO_DATABASE = "The database can't be read just now. This server's log says why."
-_NO_REVIEW = "The cluster can't be asked what you may see, so nothing is shown. Try again soon."
+_NO_REVIEW = "The cluster can't tell just now who you are or what you may see. Try again soon."
+_REVIEW_ACCESS = Right("create", "authorization.k8s.io", "subjectaccessreviews")
+_REVIEW_TOKENS = Right("create", "authentication.k8s.io", "tokenreviews")
+_READ_NAMESPACES = Right("get", "", "namespaces")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,9 +180,11 @@ class _Site:
         """We are ready if we can do all that a request needs."""
         await self._pool.check()
         if self._client:
-            await reviews.may(self._client, User("system:anonymous"), Right("list", "", "pods"))
-        if self._client and self._takes_tokens:
-            await reviews.check_right_to_review_tokens(self._client)
+            await reviews.check_ready(self._client)
+            await reviews.check_own_right(self._client, _REVIEW_ACCESS)
+            if self._takes_tokens:
+                await reviews.check_own_right(self._client, _REVIEW_TOKENS)
+            await reviews.check_own_right(self._client, _READ_NAMESPACES)
         self._last_fault = ""
         return web.Response(text="ok\n")
 

@@ -87,7 +87,8 @@ def timeline_of(item: ViewRow, steps: list[Step]) -> Timeline | None:
         return None
     first, last = lanes[0].steps[0], drawn[-1]
     length = max(timedelta(seconds=1), (last.ended or last.began) - first.began)
-    return Timeline(lanes, first.began, length, first is not drawn[0])
+    is_cut = first is not drawn[0] or "transitions" in item.get("omitted", ())
+    return Timeline(lanes, first.began, length, is_cut)
 
 
 def _is_over(item: ViewRow) -> bool:

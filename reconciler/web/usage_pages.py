@@ -24,10 +24,10 @@ _USUAL_PERIOD = timedelta(days=7)
 
 async def _coverage(caller: Caller, given: Mapping[str, Any], usual: timedelta) -> Coverage:
     cluster = caller.in_cluster(Filter((), given.get("cluster"))).cluster
-    allowed, until = await caller.places(), given.get("until", utcnow())
+    allowed, until = await caller.access(), given.get("until", utcnow())
     since = given.get("since", until - usual)
     try:
-        return Coverage(since, until, cluster, None if allowed is None else sorted(allowed))
+        return Coverage(since, until, cluster, allowed)
     except ReconcilerError as error:
         raise RefusalError(400, f"Choose another period, as {error}.") from None
 

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from reconciler.cli.serve import serve
+from reconciler.util.times import utcnow
 from tests.chart.helm import (
     CHART,
     EXISTING_DATABASE,
@@ -20,12 +21,14 @@ from tests.chart.helm import (
     only,
     pod_of,
 )
+from tests.support.accounts import Account
 from tests.support.process import cli
 from tests.support.serving import Rows, Site
 from tests.support.sql import Sql
 from tests.support.waiting import eventually
 
 PROXY = [{"podSelector": {"matchLabels": {"app": "gateway"}}}]
+RIGHTS = {(None, "subjectaccessreviews", "create"), (None, "namespaces", "get")}
 URL = "https://hooks.example.com/T0KEN"
 
 
@@ -48,7 +51,7 @@ def test_it_runs_on_its_own_account_and_a_role_that_only_reads(
     items = of_web(helm.render(values))
     pod = pod_of(items)
     (create, grant), (web,) = pod["initContainers"], pod["containers"]
-    assert grants(items) == {(None, f"{w}reviews", "create") for w in ("token", "subjectaccess")}
+    assert grants(items) == {*RIGHTS, (None, "tokenreviews", "create")}
     assert "reconciler-postgresql'" not in str(web)  # the owner's Secret
 
     owner = urlsplit(db.url)
@@ -68,11 +71,14 @@ def test_it_runs_on_its_own_account_and_a_role_that_only_reads(
     token = cluster.api.call("POST", f"{account}/token", {"spec": {}})["status"]["token"]
     kubeconfig = cluster.write_kubeconfig(tmp_path / "kubeconfig", user={"token": token})
     flags = [flag for flag in web["args"][1:] if not flag.startswith("--bind-address")]
-    Rows(db).object("train")
+    Rows(db).object("train", namespace, created_at=utcnow())
+    tenant = Account(cluster, namespace, tmp_path)
+    tenant.allow(["list"], ["jobsets"])
+    tenants_token = json.loads(tenant.kubeconfig.read_text())["users"][0]["user"]["token"]
     site = Site(tmp_path, *flags, "--kubeconfig", kubeconfig, "--database-url", url)
     try:
         eventually(lambda: site.get(web["readinessProbe"]["httpGet"]["path"]).status, 200)
-        assert site.get("/api/v1/objects", cluster.token).names == ["train"]
+        assert site.get("/api/v1/objects", tenants_token).names == ["train"]
     finally:
         site.stop()
 
@@ -87,7 +93,7 @@ def test_with_a_header_only_the_proxy_gets_in(helm):
     policy, deployment = only(items, "NetworkPolicy")["spec"], only(items, "Deployment")["spec"]
     assert policy["ingress"] == [{"ports": [{"port": 8082}], "from": PROXY}]
     assert policy["podSelector"] == deployment["selector"]
-    assert grants(items) == {(None, "subjectaccessreviews", "create")}
+    assert grants(items) == RIGHTS
     assert "db-read" in str(deployment) and "db-app" not in str(deployment)
     given = serve.make_context("serve", pod_of(items)["containers"][0]["args"][1:]).params
     assert (given["auth"], given["user_header"]) == ("header", "kubeflow-userid")

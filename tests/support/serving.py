@@ -6,6 +6,9 @@ import signal
 import uuid
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
+
+import pytest
 
 from reconciler.sandbox.processes import Server, free_port
 from reconciler.util.times import utcnow
@@ -40,6 +43,13 @@ class Site:
     def output(self):
         return self._server.log.read_text()
 
+    @property
+    def peak_mebibytes(self):
+        status = Path(f"/proc/{self._server.process.pid}/status")
+        if not status.exists():
+            pytest.skip("only Linux tells a process's peak memory")
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
     def get(self, path, token=None, headers=(), method="GET", body=b""):
         """`headers` are pairs, so that one can be sent twice."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
@@ -59,6 +69,31 @@ class Site:
         return self._server.process.returncode
 
 
+class Follower:
+    """Follows the feed as the manual says to, and keeps each transition's message."""
+
+    def __init__(self, site, token=None, headers=(), cursor="", limit=2):
+        self.site = site
+        self.cursor = cursor
+        self.seen = []
+        self._asker = dict(token=token, headers=headers)
+        self._limit = limit
+
+    def step(self):
+        path = f"/api/v1/transitions?limit={self._limit}&cursor={self.cursor}"
+        answer = self.site.get(path, **self._asker)
+        if answer.status == 200:
+            self.seen += [item["message"] for item in answer.json["items"]]
+            self.cursor = answer.json["cursor"]
+        return answer
+
+    def catch_up(self):
+        """Return the status of the last answer."""
+        while (answer := self.step()).status == 200 and answer.json["more"]:
+            pass
+        return answer.status
+
+
 def ago(**length):
     return utcnow() - timedelta(**length)
 
@@ -72,6 +107,8 @@ class Rows:
 
     def __init__(self, db):
         self.db = db
+        # A tenant sees no object that is older than their namespace, so their tests set this.
+        self.created_at = None
 
     def insert(self, table, **values):
         places = ", ".join(f"${number + 1}" for number in range(len(values)))
@@ -84,7 +121,8 @@ class Rows:
         row |= dict(name=name, labels={}, gpus=8, reason="Running", message=f"about {name}")
         row |= dict(phase="Running" if is_run else "running", attempt=0 if is_run else None)
         row |= dict(final=False, cause=None, stuck=False, details={}, version=[], scope_id=1)
-        row |= dict.fromkeys(("created_at", "since", "changed_at", "updated_at"), then)
+        row["created_at"] = self.created_at or then
+        row |= dict.fromkeys(("since", "changed_at", "updated_at"), then)
         row |= dict.fromkeys(("seq", "revision", "cause_revision"), 1) | columns
         self.insert("objects", **row)
         self.transition(row, 1, at=row["since"])

@@ -12,6 +12,7 @@ from reconciler.sandbox.postgres import USER
 from reconciler.store import schema
 from reconciler.store.connection import Connection
 from reconciler.store.url import parse_url
+from reconciler.util.times import utcnow
 from tests.support.accounts import Account
 from tests.support.serving import Rows, Site
 from tests.support.waiting import PATIENCE
@@ -55,12 +56,13 @@ def serve(tmp_path, reader_url):
 
 
 @pytest.fixture
-def tenant(cluster, tmp_path):
+def tenant(cluster, rows, tmp_path):
     """`tenant(resources)` gives an account that may list them in a namespace of its own."""
 
     def tenant(*resources, prefix="tenant"):
         namespace = f"{prefix}-{secrets.token_hex(4)}"
         cluster.api.ensure_namespace(namespace)
+        rows.created_at = utcnow()
         account = Account(cluster, namespace, tmp_path)
         account.namespace = namespace
         account.user = f"system:serviceaccount:{namespace}:{account.name}"

@@ -37,7 +37,14 @@ def test_filters_pages_and_refusals(serve, rows, db):
         "phase=aborted": ["gone"],
         "deleted=true&name=gone": ["gone"],
         "stuck": ["stuck"],
-        "stuck=false": everything,
+        "stuck=false": ["olm", "failed", "lab", "far"],
+        "failed=false": ["olm", "stuck", "lab", "far"],
+        "deleted=false": everything,
+        "cause=Exception&cause=unschedulable": ["failed", "stuck"],
+        "cause=Exception,Unschedulable": ["failed", "stuck"],
+        "team=vision&team=speech": ["stuck"],
+        "q=ada&q=fai": ["failed"],
+        "namespace=other&kind=extensions,notebooks": ["olm", "lab"],
         "failed=1": ["failed"],
         "cause=unschedulable": ["stuck"],
         "node=node-9": ["failed", "lab"],
@@ -72,6 +79,8 @@ def test_filters_pages_and_refusals(serve, rows, db):
 
     for path, status, words in (
         ("objects?stuk=true", 400, "no parameter 'stuk'"),
+        ("objects?node=a&node=b", 400, "only one value"),
+        ("objects?cluster=a&cluster=b", 400, "only one value"),
         ("objects?kind=pods", 400, "choose from runs"),
         ("objects?phase=on", 400, "no phase 'on'"),
         ("objects?since=soon", 400, "is not like 90m"),
@@ -105,6 +114,53 @@ def test_filters_pages_and_refusals(serve, rows, db):
         ("namespaces/ns/jobsets/failed", "Story"),
     ):
         assert_fits(site.get(f"/api/v1/{path}").json, schemas[schema], schemas)
+
+
+def test_naming_one_more_kind_never_finds_less(serve, rows):
+    rows.object("parent", kind="TrainJob", created_at=ago(days=1))
+    rows.object("child", details={"parent_kind": "TrainJob", "parent_name": "parent"})
+    rows.object("job", kind="Job")
+    site = serve()
+    for kinds, names in {
+        "jobsets": ["child"],
+        "jobsets,jobs": ["child", "job"],
+        "jobsets&kind=trainjobs": ["child", "parent"],
+        "runs": ["job", "parent"],
+        "runs,jobsets": ["child", "job", "parent"],
+    }.items():
+        assert site.get(f"/api/v1/objects?kind={kinds}").names == names
+        assert site.get(f"/?show=all&kind={kinds}").text.count('class="name"') == len(names)
+
+
+def test_huge_objects_and_endless_histories_cost_little_memory(serve, rows, db):
+    labels = {f"label-{number}": "value" for number in range(45_000)}
+    first = rows.object("same", labels=labels, **STUCK)
+    db.execute("""
+        INSERT INTO reconciler.objects
+        SELECT copy.* FROM reconciler.objects AS o, generate_series(1, 39) AS n,
+            jsonb_populate_record(o, jsonb_build_object('uid', n)) AS copy;
+        INSERT INTO reconciler.history
+            (cluster, kind, uid, seq, namespace, name, phase, reason, message, gpus, final, at)
+        SELECT cluster, kind, uid, n, namespace, name, phase, 'Reason' || n, repeat('x', 4000), 0,
+               false, now()
+        FROM reconciler.history, generate_series(2, 20000) AS n""")
+    site = serve()
+    at_rest = site.peak_mebibytes
+
+    found, token = [], ""
+    while token is not None:
+        page = site.get(f"/api/v1/objects?limit=1000&continue={token}").json
+        found += [len(item["labels"]) for item in page["items"]]
+        token = page["continue"]
+    assert found == [45_000] * 40
+    path = f"/namespaces/ns/jobsets/same?uid={first['uid']}"
+    story = site.get(f"/api/v1{path}").json
+    assert (story["labels"], story["omitted"]) == (labels, {"transitions": 18_000})
+    assert story["transitions"][-1]["reason"] == "Reason20000"
+    assert "2,000+ in all" in site.get(path).text
+    for path in ("/", "/usage?by=label:label-1", "/api/v1/transitions?limit=1000"):
+        assert site.get(path).status == 200
+    assert site.peak_mebibytes - at_rest < 60
 
 
 def assert_fits(value, schema, schemas):

@@ -1,11 +1,15 @@
 """Access by RBAC, on a real API server."""
 
+import base64
+import json
 import re
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 from reconciler.sandbox.processes import free_port
+from reconciler.util.times import utcnow
 from reconciler.web import api, pages, usage_pages
+from tests.support.accounts import Account
 from tests.support.serving import FAILED, STUCK, ago
 from tests.support.waiting import eventually
 
@@ -63,7 +67,7 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
     silent = rows.writer(f"notebook namespaces={theirs.namespace}", "Notebook", hours=2)
     rows.writer(cluster="secret", hours=2)
     alike = rows.writer(f"jobset namespaces={theirs.namespace}", hours=2)
-    rows.object("train", theirs.namespace, uid="hidden", scope_id=alike, created_at=ago(days=1))
+    rows.object("train", theirs.namespace, uid="hidden", scope_id=alike)
     rows.gap(ago(hours=8), ago(hours=7), f"jobset namespaces={theirs.namespace}")
     secret = dict(message="secret", team="secret", labels={"secret": "secret"})
     secret |= dict(gpus_held=64, scope_id=silent)
@@ -83,6 +87,13 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
             rows.failure(
                 row, "secret", node="secret-node", cause="GpuHardware", error_kind="SYSTEM"
             )
+    # The tenant that had our namespace's name before us.
+    for name in ("train", "secret"):
+        times = dict(created_at=ago(days=1), deleted_at=ago(hours=1))
+        row = rows.object(name, ours.namespace, **times, **secret, **FAILED)
+        rows.transition(row, 2, reason="Vanished")
+        rows.usage(row, "running", ago(hours=9), 2, node="secret-node")
+        rows.failure(row, "secret", node="secret-node", cause="GpuHardware", error_kind="SYSTEM")
     after = seen_by(site, ours.token, paths)
     assert {path: after[path] for path in paths if after[path] != before[path]} == {}
 
@@ -95,7 +106,7 @@ def test_nothing_that_a_tenant_sees_depends_on_another(serve, rows, tenant, clus
         assert [gap["namespaces"] for gap in report["unwatched"]] == [[who.namespace]] * gaps
     assert "secret-node" in site.get("/nodes", theirs.token).text
     assert "silent for 2h" in site.get("/", theirs.token).text
-    assert len(site.get("/api/v1/objects", cluster.token).names) == 9
+    assert len(site.get("/api/v1/objects?deleted", cluster.token).names) == 11
     assert site.get("/api/v1/objects", tenant().token).names == []
     for token in (None, "made-up", "caf\xe9"):
         assert {site.get(path, token).status for path in paths} == {401}
@@ -140,13 +151,72 @@ def test_a_proxy_names_the_user_and_preemptors_stay_hidden(serve, rows, tenant, 
         assert site.get("/api/v1/objects", cluster.token, headers).status == 401
 
 
+def test_a_namespace_that_is_made_again_shows_nothing_of_its_last_tenant(
+    serve, rows, tenant, cluster, tmp_path
+):
+    api, first = cluster.api, tenant("jobsets")
+    name, path = first.namespace, f"/api/v1/namespaces/{first.namespace}"
+    site = serve("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
+    old = rows.object("old", name, **FAILED)
+    rows.failure(old, "the old log")
+    assert site.get("/api/v1/objects", first.token).names == ["old"]
+
+    eventually(lambda: utcnow().replace(microsecond=0) > old["created_at"])
+    api.call("DELETE", path)
+    api.call("PUT", f"{path}/finalize", api.get(path) | {"spec": {"finalizers": []}})
+    api.ensure_namespace(name)
+    rows.created_at = utcnow()
+    rows.failure(rows.object("new", name, **FAILED), "the new log")
+    second = Account(cluster, name, tmp_path)
+    token = json.loads(second.kubeconfig.read_text())["users"][0]["user"]["token"]
+    second.allow(["list", "get"], ["jobsets", "pods/log"])
+    for route in ("objects", "transitions", f"objects?namespace={name}&deleted"):
+        assert site.get(f"/api/v1/{route}", token).names == ["new"]
+        assert site.get(f"/api/v1/{route}", cluster.token).names in (["new", "old"], ["old", "new"])
+    assert site.get(f"{path}/jobsets/old?uid={old['uid']}", token).status == 404
+
+    # A right to list in all namespaces doesn't stretch the right to one namespace's logs.
+    rbac, meta = "rbac.authorization.k8s.io", {"metadata": {"name": name}}
+    rules = [{"apiGroups": ["*"], "resources": ["jobsets"], "verbs": ["list"]}]
+    api.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRole", "rules": rules} | meta)
+    binding = {"apiVersion": f"{rbac}/v1", "kind": "ClusterRoleBinding"} | meta
+    binding["roleRef"] = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}
+    binding["subjects"] = [{"kind": "ServiceAccount", "name": second.name, "namespace": name}]
+    api.create(binding)
+    eventually(lambda: site.get(f"{path}/jobsets/old", token).status, 200)
+    assert "the old log" not in site.get(f"{path}/jobsets/old", token).text
+    assert "the new log" in site.get(f"{path}/jobsets/new", token).text
+
+
+def test_groups_as_kubeflows_gateway_writes_them(serve, rows, cluster):
+    def outcome(site, header, value):
+        answer = site.get("/api/v1/objects", None, [("kubeflow-userid", "ada"), (header, value)])
+        return answer.names if answer.status == 200 else answer.status
+
+    def encoded(value):
+        return base64.b64encode(json.dumps(value).encode()).decode()
+
+    rows.object("train")
+    listed, commas = encoded(["ml", "system:masters"]), "ml,system:masters"
+    odd = (encoded("system:masters"), encoded(["system:masters", 1]))
+    for header, flags, expected in (
+        ("kubeflow-groups", [], [["train"], ["train"], [], []]),
+        ("groups", [], [[], ["train"], [], []]),
+        ("groups", ["--groups-encoding=base64-json"], [["train"], 400, 400, 400]),
+    ):
+        flags += ("--auth=header", f"--groups-header={header}", "--kubeconfig", cluster.kubeconfig)
+        site = serve(*flags)
+        assert [outcome(site, header, value) for value in (listed, commas, *odd)] == expected
+        assert outcome(site, header, encoded(["a,system:masters"])) == []
+
+
 def test_it_fails_closed(serve, rows, tenant, cluster, tmp_path):
     ours = tenant("jobsets")
     rows.object("train", ours.namespace, **FAILED)
     away = cluster.write_kubeconfig(tmp_path / "away", server=f"https://127.0.0.1:{free_port()}")
     for auth, kubeconfig, remedy in (
         ("kubernetes", ours.kubeconfig, "grant create on tokenreviews"),
-        ("header", away, "a SubjectAccessReview failed"),
+        ("header", away, "the API server isn't ready"),
     ):
         site = serve("--auth", auth, "--kubeconfig", kubeconfig)
         for path in ("/", "/api/v1/objects", "/api/v1/transitions", "/readyz"):

@@ -1,48 +1,116 @@
 // The pages work without this file. It adds refreshing, copying, and `/` to search.
 
 const REFRESH_MS = 10_000;
+// A page says that it is old after this long, whether its refresh hangs or its computer slept.
+const OLD_MS = 25_000;
+// The reports take too long to make them again and again, and their figures move slowly.
+const OLD_REPORT_MS = 60_000;
 const CONTROLS = "a, button, summary, [tabindex]";
+const SIGNED_OUT = "Your session may have ended.";
 
 const pause = document.getElementById("pause");
+const stale = document.getElementById("stale");
+const refreshes = document.querySelector("[data-refresh]") !== null;
 let paused = false;
+let currentAt = Date.now();
+let problem = "";
+let lastAsked = 0;
 
-function replace(region, fresh) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && selection.containsNode(region, true)) return;
+// Only what differs is changed, so a selection in the rest stays.
+function patch(node, fresh) {
+  if (node.isEqualNode(fresh)) return;
+  if (node.nodeName !== fresh.nodeName || node.nodeType !== Node.ELEMENT_NODE) {
+    node.replaceWith(fresh);
+    return;
+  }
+  for (const name of node.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) node.setAttribute(name, value);
+  const children = [...node.childNodes];
+  const freshChildren = [...fresh.childNodes];
+  children.forEach((child, n) => (freshChildren[n] ? patch(child, freshChildren[n]) : child.remove()));
+  node.append(...freshChildren.slice(children.length));
+}
+
+function update(region, fresh) {
   for (const open of region.querySelectorAll("details[open]")) {
     fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
   }
   // Rows move, so a link is found again by its address. Other controls keep their order.
   const focused = region.contains(document.activeElement) && document.activeElement;
-  const alike = (control) => control.getAttribute("href") === focused.getAttribute("href");
-  const peers = (parent) => [...parent.querySelectorAll(CONTROLS)].filter(alike);
-  const successor = focused && peers(fresh)[peers(region).indexOf(focused)];
-  const scrolled = [...region.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
-  region.replaceWith(fresh);
-  fresh.querySelectorAll(".scroll").forEach((box, n) => (box.scrollLeft = scrolled[n] ?? 0));
+  const address = focused && focused.getAttribute("href");
+  const alike = (control) => control.getAttribute("href") === address;
+  const peers = () => [...region.querySelectorAll(CONTROLS)].filter(alike);
+  const position = peers().indexOf(focused);
+  patch(region, fresh);
+  const successor = peers()[position];
   if (successor) successor.focus({ preventScroll: true });
+  else if (focused) focused.blur();
+}
+
+function tellIfStale() {
+  const isOld = Date.now() - currentAt > (refreshes ? OLD_MS : OLD_REPORT_MS);
+  const why = paused ? "Refreshing is paused." : problem;
+  const sentences = `${document.getElementById("as-of").textContent}. ${why}`;
+  const said = document.getElementById("stale-why");
+  if (said.textContent !== sentences) said.textContent = sentences;
+  stale.hidden = !why && !isOld;
+}
+
+// A proxy whose session has ended redirects to its sign-in, which may be on another site.
+function fetchAgain() {
+  return fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(3 * REFRESH_MS) });
 }
 
 async function refresh() {
   if (paused || document.hidden) return;
-  const stale = document.getElementById("stale");
+  const asked = ++lastAsked;
+  let response, page;
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(3 * REFRESH_MS) });
-    if (!response.ok) throw new Error(response.statusText);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    for (const region of document.querySelectorAll("[data-live]")) {
-      replace(region, page.getElementById(region.id));
-    }
-    stale.hidden = true;
+    response = await fetchAgain();
+    page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
-    stale.hidden = false;
+    response = null;
+  }
+  if (asked !== lastAsked) return; // an older answer must not replace a newer one
+  const regions = [...document.querySelectorAll("[data-live]")];
+  if (!response) {
+    problem = "The server doesn't answer.";
+  } else if (response.ok && regions.every((region) => page.getElementById(region.id))) {
+    for (const region of regions) update(region, page.getElementById(region.id));
+    document.getElementById("as-of").replaceWith(page.getElementById("as-of"));
+    currentAt = Date.now();
+    problem = "";
+  } else {
+    const usual = response.status >= 500 ? "The server doesn't answer." : SIGNED_OUT;
+    problem = page.getElementById("refusal")?.textContent ?? usual;
+  }
+  tellIfStale();
+}
+
+// An error page gives way to the page that was asked for, or to a sign-in.
+async function retry() {
+  if (document.hidden) return;
+  const response = await fetchAgain().catch(() => null);
+  if (!response) return;
+  if (response.ok || response.status === 401 || response.type === "opaqueredirect") {
+    location.replace(location.href.split("#")[0]);
+    return;
+  }
+  const page = new DOMParser().parseFromString(await response.text().catch(() => ""), "text/html");
+  const fresh = page.querySelector("[data-retry]");
+  if (fresh) {
+    fresh.querySelector("#retrying").hidden = false;
+    patch(document.querySelector("[data-retry]"), fresh);
   }
 }
 
-async function keepRefreshing() {
+async function repeat(action) {
+  document.addEventListener("visibilitychange", action);
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-    await refresh();
+    await action();
   }
 }
 
@@ -59,15 +127,25 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
-if (document.querySelector("[data-refresh]")) {
-  keepRefreshing();
-  document.addEventListener("visibilitychange", refresh);
+if (stale) {
+  setInterval(tellIfStale, 1000);
+  document.addEventListener("visibilitychange", tellIfStale);
+}
+
+if (refreshes) {
+  repeat(refresh);
   pause.hidden = false;
   pause.addEventListener("click", () => {
     paused = !paused;
     pause.textContent = paused ? "Resume refreshing" : "Pause refreshing";
+    tellIfStale();
     refresh();
   });
+}
+
+if (document.querySelector("[data-retry]")) {
+  repeat(retry);
+  document.getElementById("retrying").hidden = false;
 }
 
 document.addEventListener("click", ({ target }) => {
