@@ -126,5 +126,5 @@ def _gaps(coverage: "Coverage") -> Iterator[str]:
 
 def _listed(counts: Counter[str]) -> str:
     commonest = counts.most_common(_MOST_KINDS)
-    listed = ", ".join(f"{kind[:100]} ({count})" for kind, count in commonest)
+    listed = ", ".join(f"{kind} ({count})" for kind, count in commonest)
     return f"{listed} and more" if len(counts) > _MOST_KINDS else listed

@@ -17,6 +17,7 @@ from reconciler.settings import Settings
 from reconciler.util.documents import Document
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import LONG_AGO, parse_time
+from reconciler.util.values import LONGEST_KIND
 
 WHAT_TO_GIVE = (
     "give what `kubectl get -o yaml` or `-o json` prints, not a table or `kubectl describe`"
@@ -83,7 +84,9 @@ def _watched(kind: str) -> tuple[list[Resource[Any]], Fields]:
 def _unwrap(value: Any, place: str, kind: str = "") -> Iterator[Sighting]:
     if not isinstance(value, dict):
         raise ReconcilerError(f"{place}: not a Kubernetes object; {WHAT_TO_GIVE}")
-    kind = str(value.get("kind") or kind)
+    kind = value.get("kind") or kind
+    if not isinstance(kind, str) or len(kind) > LONGEST_KIND:
+        raise ReconcilerError(f"{place}: not a Kubernetes object, as its `kind` is no kind's name")
     if not kind and "object" in value:
         yield from _unwrap_event(value, place)
     elif "items" in value and (kind.endswith("List") or not kind):

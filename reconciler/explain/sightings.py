@@ -11,6 +11,7 @@ from reconciler.model.objects import Change, Object, Resource
 from reconciler.model.selectors import parse_selector
 from reconciler.util.decoding import UndecodableError, convert
 from reconciler.util.errors import ReconcilerError
+from reconciler.util.text import NAME_LIMIT
 
 _parse_selector = cache(parse_selector)
 
@@ -54,6 +55,11 @@ def decode(sighting: Sighting, shape: type[Object], *, must_be_named: bool) -> O
     if not meta.uid:  # a manifest that was never applied has none
         uid = f"{sighting.kind}/{meta.namespace}/{meta.name}"
         item.metadata = msgspec.structs.replace(meta, uid=uid)
+    uid = item.metadata.uid
+    # A row holds its UID cleaned and cut, and could then no longer be matched to its object.
+    if not uid.isprintable() or len(uid.encode()) > NAME_LIMIT:
+        problem = "its uid or its name is too long, or holds a control character"
+        raise ReconcilerError(f"{sighting.place}: a broken {sighting.kind}: {problem}")
     return item
 
 

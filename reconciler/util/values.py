@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 # CRD schemas, the deepest real documents, reach about 40.
 MAX_DEPTH = 200
+# Kubernetes allows a kind 63 characters.
+LONGEST_KIND = 100
 
 
 class Found(NamedTuple):
@@ -30,7 +32,9 @@ def stands_alone(item: Any, holder: dict[str, Any] | None) -> bool:
     """
     if holder is None:
         return True
-    kind = str(holder.get("kind") or "")
+    kind = holder.get("kind") or ""
+    if not isinstance(kind, str) or len(kind) > LONGEST_KIND:
+        return False
     if kind.endswith("List") and isinstance(item, dict) and not item.get("kind"):
         item["kind"] = kind.removesuffix("List")
     return kind.endswith("List") or (not kind and isinstance(item, dict) and "kind" in item)

@@ -5,7 +5,7 @@ time and the memory. Scalars stay text, so that a channel 4.10 stays one. Struct
 """
 
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
@@ -14,6 +14,10 @@ from reconciler.util.values import MAX_DEPTH, BadValueError, Found, stands_alone
 
 # What the aliases of one YAML file may expand to, beyond what is written out.
 MAX_ALIASED_VALUES = 1_000_000
+# An alias of a long text counts as one value for each so many characters.
+_CHARACTERS_A_VALUE = 100
+# PyYAML's work on a number grows faster than its length.
+_LONGEST_NUMBER = 100
 
 _MERGE = object()
 # These are the unquoted words that aren't text.
@@ -45,13 +49,22 @@ class _Stream:
         return ""
 
 
+class _Anchor(NamedTuple):
+    value: Any
+    # How many values it holds, and how many levels deep.
+    size: int
+    height: int
+
+
 class _Builder:
     def __init__(self, parser: Any) -> None:
         self._next = parser.get_event
         self._peek = parser.peek_event
-        # Each anchor has its value, and the number of values in that.
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._written = self._aliased = 0
+        self._anchors: dict[str, _Anchor] = {}
+        self._written = 0
+        self._aliased = 0
+        # The deepest level that has been reached within the innermost anchor.
+        self._deepest = 0
 
     def documents(self, split: bool) -> Iterator[Found]:
         while event := self._next():
@@ -104,31 +117,36 @@ class _Builder:
         return key
 
     def _value(self, event: Any, depth: int) -> Any:
-        sort = type(event)
-        if sort is AliasEvent:
-            return self._alias(event)
-        value: Any
-        anchor, before = event.anchor, self._written + self._aliased
-        self._written += 1
-        if sort is ScalarEvent:
-            value = event.value
-            if event.tag not in (None, "!"):
-                value = _tagged(event)
-            elif value in _SPECIAL and event.implicit[0]:
-                value = _SPECIAL[value]
-                if value is _MERGE and type(self._peek()) is ScalarEvent:
-                    value = "<<"
-        else:
-            if anchor:  # an alias inside its own anchor would never end
-                self._anchors[anchor] = None, MAX_ALIASED_VALUES + 1
-            value = self._collection(event, depth)
-        if anchor:
-            self._anchors[anchor] = value, self._written + self._aliased - before
+        if type(event) is AliasEvent:
+            return self._alias(event, depth)
+        if not event.anchor:
+            return self._written_value(event, depth)
+        # An alias inside its own anchor would never end.
+        self._anchors[event.anchor] = _Anchor(None, size=MAX_ALIASED_VALUES + 1, height=0)
+        size_before = self._written + self._aliased
+        deepest_before = self._deepest
+        self._deepest = depth - 1
+        value = self._written_value(event, depth)
+        size = self._written + self._aliased - size_before
+        self._anchors[event.anchor] = _Anchor(value, size=size, height=self._deepest - depth + 1)
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _written_value(self, event: Any, depth: int) -> Any:
+        if type(event) is not ScalarEvent:
+            self._written += 1
+            return self._collection(event, depth)
+        value = event.value
+        self._written += 1 + len(value) // _CHARACTERS_A_VALUE
+        if event.tag not in (None, "!"):
+            return _tagged(event)
+        if value in _SPECIAL and event.implicit[0]:
+            is_text = value == "<<" and type(self._peek()) is ScalarEvent
+            return value if is_text else _SPECIAL[value]
         return value
 
     def _collection(self, start: Any, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise too_deep(_line_of(start))
+        self._reach(depth, start)
         if start.tag not in _PLAIN_TAGS:
             raise BadValueError(f"not valid YAML (the tag {start.tag} is unknown)", _line_of(start))
         get, depth = self._next, depth + 1
@@ -146,15 +164,22 @@ class _Builder:
             mapping[key] = "<<" if item is _MERGE else item
         return _merged(mapping, _line_of(start)) if _MERGE in mapping else mapping
 
-    def _alias(self, event: Any) -> Any:
+    def _reach(self, depth: int, event: Any) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_DEPTH:
+                raise too_deep(_line_of(event))
+
+    def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise BadValueError("not valid YAML (found undefined alias)", _line_of(event))
-        value, size = self._anchors[event.anchor]
-        self._aliased += size
+        anchor = self._anchors[event.anchor]
+        self._reach(depth - 1 + anchor.height, event)
+        self._aliased += anchor.size
         if self._aliased > MAX_ALIASED_VALUES:
             problem = f"its aliases expand past the limit of {MAX_ALIASED_VALUES:,} values"
             raise BadValueError(problem, _line_of(event))
-        return value
+        return anchor.value
 
 
 def _merged(mapping: dict[Any, Any], line: int) -> dict[Any, Any]:
@@ -173,6 +198,8 @@ def _merged(mapping: dict[Any, Any], line: int) -> dict[Any, Any]:
 
 
 def _tagged(event: Any) -> Any:
+    if event.tag.endswith((":int", ":float")) and len(event.value) > _LONGEST_NUMBER:
+        raise BadValueError("a number is too long", _line_of(event))
     node = yaml.ScalarNode(event.tag, event.value, event.start_mark, event.end_mark)
     try:
         return yaml.constructor.SafeConstructor().construct_document(node)
