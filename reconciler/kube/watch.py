@@ -180,9 +180,11 @@ class ListWatch(Generic[T]):
         query = self._resource.query | query
         limit = int(query.get("limit", 0))
         while True:
-            body = await self._read_page(query, may_give_up=limit > 1)
-            if body is None:
-                limit = max(1, limit // 5)
+            most_bytes = PAGE_BYTES if limit > 1 else sys.maxsize
+            body = await self._read_page(query, most_bytes)
+            if len(body) > most_bytes:
+                objects_begun = body.count(b'"creationTimestamp":"')
+                limit = max(1, min(limit, objects_begun) // 2)
                 query |= {"limit": str(limit)}
                 continue
             page = await self._decode_in_turns(body)
@@ -197,13 +199,14 @@ class ListWatch(Generic[T]):
             more = {"limit": str(limit), "continue": page.metadata.next_page}
             query = self._resource.query | more
 
-    async def _read_page(self, query: dict[str, str], may_give_up: bool) -> bytearray | None:
+    async def _read_page(self, query: dict[str, str], most_bytes: int) -> bytearray:
+        """Stop reading as soon as the answer is longer than `most_bytes`."""
         body = bytearray()
         async with self._client.open("GET", self._path, None, query, JSON, LIST_SECONDS) as answer:
             async for chunk in answer.content.iter_any():
                 body += chunk
-                if may_give_up and len(body) > PAGE_BYTES:
-                    return None
+                if len(body) > most_bytes:
+                    break
         return body
 
     async def _decode_in_turns(self, body: bytearray) -> _Page[T | Undecodable]:

@@ -51,7 +51,7 @@ _short_message = lru_cache(maxsize=1024)(sanitize)
 def _entry(key: str, value: str) -> tuple[str, str]:
     """A key such as `api-key` can be all that marks its value as a secret."""
     value = sanitize(value, limits.LONGEST_ANNOTATION)
-    is_secret = mask(f"{key} {value}").endswith(f" {MASK}") or key.lower().endswith("password")
+    is_secret = mask(f"{key} {value}") == f"{key} {MASK}" or key.lower().endswith("password")
     return sanitized_name(key), MASK if is_secret else value
 
 
@@ -73,10 +73,10 @@ class _Sanitizer:
         return value
 
     def name(self, text: str) -> str:
-        if self._allowance < 0 and self._in_list and len(text) > _SHORT_CHARACTERS:
-            return ""
         self._allowance -= len(text)
-        return sanitized_name(text)
+        if len(text) <= _SHORT_CHARACTERS:
+            return _short_name(text)
+        return "" if self._in_list and self._allowance < 0 else sanitized_name(text)
 
     def message(self, text: str) -> str:
         if self._allowance < 0 and self._in_list and len(text) > _SHORT_CHARACTERS:
@@ -85,7 +85,9 @@ class _Sanitizer:
         return _short_message(text) if len(text) <= _CACHED_CHARACTERS else sanitize(text)
 
     def count(self, number: int) -> int:
-        return max(-limits.LARGEST_INTEGER, min(number, limits.LARGEST_INTEGER))
+        if abs(number) <= limits.LARGEST_INTEGER:
+            return number
+        return limits.LARGEST_INTEGER if number > 0 else -limits.LARGEST_INTEGER
 
     def time(self, at: datetime) -> datetime | None:
         return at if self._earliest <= at <= self._latest else None

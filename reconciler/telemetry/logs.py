@@ -7,9 +7,10 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
-from reconciler.util.secrets import mask
-from reconciler.util.text import printable
+from reconciler.util.text import printable, sanitize
 
+# The longest values are tracebacks.
+_LONGEST_VALUE = 64 * 1024
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 
 
@@ -24,7 +25,7 @@ def configure_logs(level: str, style: str, stream: TextIO) -> None:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", key="timestamp"),
             structlog.processors.format_exc_info,
-            _mask,
+            _sanitize,
             *render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
@@ -52,11 +53,11 @@ def _is_cancelled_handshake(record: logging.LogRecord) -> bool:
     return in_tls and str(error).endswith("the handler is closed")
 
 
-def _mask(_logger: Any, _method: str, event: EventDict) -> EventDict:
+def _sanitize(_logger: Any, _method: str, event: EventDict) -> EventDict:
     """An error's text may quote whatever a server or a catalog has said."""
     for key, value in event.items():
         if isinstance(value, str | Exception):
-            event[key] = mask(str(value))
+            event[key] = sanitize(str(value), _LONGEST_VALUE)
     return event
 
 

@@ -90,7 +90,7 @@ _RULES = [
         ),
         (
             ("authorization", "cookie"),
-            r"""(?i)((?:authorization|cookie)\\?["']?\]? ?[:=] ?b?\\?["']?)[^\n"']+""",
+            r"""(?i)((?:authorization|cookie)\\?["']?\]? ?[:=] ?(?:b?\\?["'])?)[^\n"']+""",
         ),
         (("bearer ",), r"(?i)(bearer )(?=[\w.~+/=-]{0,20}[\d_.-]|[\w.~+/=-]{20})[\w.~+/=-]{8,}"),
         (("wandb login", "--key"), r"(wandb login (?:--relogin )?|--key[ =])[^\s-]\S{15,}"),
@@ -137,10 +137,14 @@ _VALUE_BEFORE_NAME = re.compile(
     rf"""{_QUOTE}name{_QUOTE}: ?{_QUOTE}(?P<name>[\w-]{{0,64}}{_NAME})\\?["']"""
 )
 # A lookup's key and a tokenizer's special tokens only look like secrets.
-_NO_SECRET = re.compile(
-    r"(?i)(?:(?:pad|eos|bos|unk|sep|cls|mask|unexpected|per|next)[_ ]token"
-    r"|(?:sort|cache|primary|text|label|input|output|missing|rng|prng)_key|(?:for|back)ward_pass"
-    r"|token_id)$"
+_TOKEN_SORTS = ("pad", "eos", "bos", "unk", "sep", "cls", "mask", "unexpected", "per", "next")
+_KEY_SORTS = ("sort", "cache", "primary", "text", "label", "input", "output", "missing", "rng")
+_NO_SECRETS = (
+    *(f"{sort}{gap}token" for sort in _TOKEN_SORTS for gap in "_ "),
+    *(f"{sort}_key" for sort in _KEY_SORTS),
+    "forward_pass",
+    "backward_pass",
+    "token_id",
 )
 # What follows a name like this is the rest of a sentence, a Secret's own name, or an image's tag.
 _GOES_ON = re.compile(
@@ -149,7 +153,7 @@ _GOES_ON = re.compile(
     rf"""|(?<=[Ss]ecret) \\?["']?{_OBJECT_NAME}"""
     r"""|:(?:v?\d{1,4}(?:\.\d{1,4}){1,3}|v\d{1,4}|latest)(?![^\s"'\\@,-])"""
 )
-_REPOSITORY = re.compile(r"[a-z0-9]/[a-z0-9._-]*+\Z")
+_REPOSITORY = re.compile(r"(?<=[a-z0-9])/[a-z0-9._-]*+")
 _TAG = re.compile(r""":\w[\w.-]{0,127}+(?:@sha\d{3}:|\\?["']|\s|\Z)""")
 
 
@@ -179,9 +183,10 @@ def _mask_values(pattern: re.Pattern[str], text: str) -> str:
 
 
 def _is_no_secret(text: str, name_ends: int) -> bool:
-    before = max(0, name_ends - 64)
+    slash = text.rfind("/", max(0, name_ends - 64), name_ends)
+    is_repository = slash > 0 and _REPOSITORY.fullmatch(text, slash, name_ends)
     return bool(
-        _NO_SECRET.search(text, max(0, name_ends - 16), name_ends)
+        (is_repository and _TAG.match(text, name_ends))
         or _GOES_ON.match(text, name_ends)
-        or (_TAG.match(text, name_ends) and _REPOSITORY.search(text, before, name_ends))
+        or text[max(0, name_ends - 16) : name_ends].lower().endswith(_NO_SECRETS)
     )
