@@ -118,7 +118,7 @@ def test_at_moves_the_clock_and_a_jobset_alone_is_taken_at_its_word():
 def test_no_text_reaches_the_terminal_as_an_instruction():
     hostile = notebook(copied(exited(1, message="\x1b]0;title\x07\x9b2J\u202e[red]")))
     told = cli("explain", "-", stdin=json.dumps(hostile)).stdout
-    assert r"\x1b]0;title\x07\x9b2J\u202e[red]" in told
+    assert "[red]" in told and told.replace("\n", "").isprintable()
 
 
 def test_json_has_the_columns_of_the_views(db):

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.util.times import utcnow
+from reconciler.util.times import parse_time, utcnow
 from tests.support.accounts import Account
 from tests.support.objects import (
     READY_POD,
-    T0,
     condition,
     crashed,
     jobset,
@@ -52,12 +51,12 @@ def half_gang(scene):
 def test_its_json_sums_the_gpu_time_until_now(scene, account, why):
     account.allow(["get", "list"], ["*"])
     status = READY_POD | {"conditions": [condition("PodScheduled"), condition("Ready")]}
-    scene.create(pod(status) | template(gpus=2, nodeName="node-1"))
+    created = scene.create(pod(status) | template(gpus=2, nodeName="node-1"))
     scene.notebook(gpus=2)
     before = utcnow()
     [item] = json.loads(why("lab", "-o", "json").stdout)
     held_for = timedelta(seconds=item["gpu_seconds"]["held"] / 2)
-    assert before <= T0 + held_for <= utcnow()
+    assert before <= parse_time(created["metadata"]["creationTimestamp"]) + held_for <= utcnow()
 
 
 def test_it_leads_with_the_cause_and_the_command_that_helps(half_gang, account, why, namespace):
@@ -66,7 +65,7 @@ def test_it_leads_with_the_cause_and_the_command_that_helps(half_gang, account, 
         told = why(*words)
         assert told.stdout.splitlines()[1:5] == [
             "  1 of 3 ranks runs; 1 can't start, namely workers/0/1 (pod workers-0-1-a0 on node-1):"
-            r' secret "\x1b[2Jtoken" not found',
+            ' secret "token" not found',
             "",
             "Next:",
             f"  kubectl describe -n {namespace} pod workers-0-1-a0",
