@@ -18,7 +18,7 @@ from reconciler.util.errors import ReconcilerError
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _PRESENT = """
-SELECT began_at, last_id, is_restored, pg_current_snapshot()::text AS snapshot,
+SELECT began_at, last_id, is_restored, pg_current_snapshot()::text AS snapshot, clock_timestamp(),
        coalesce(newest.id, 0) AS id, coalesce(newest.xid::text::int8, 0) AS xid
 FROM reconciler.history_origin LEFT JOIN (
     SELECT id, xid FROM reconciler.transitions ORDER BY id DESC LIMIT 1) AS newest ON true
@@ -80,11 +80,14 @@ class Cursor(Progress, frozen=True, array_like=True):
     began_at: datetime | None = None
     backlog: Backlog = Backlog()
     landmark: Landmark = Landmark()
+    # When the snapshot `doing` was taken.
+    doing_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
 @dataclass(frozen=True)
 class Present:
     snapshot: Snapshot
+    time: datetime
     # When this server took the history over, by a restore or a migration, and its last id then.
     began_at: datetime
     backlog_end: int
@@ -106,6 +109,7 @@ async def present(connection: Connection) -> Present:
     xmin, xmax, running = row["snapshot"].split(":")
     return Present(
         snapshot=Snapshot(int(xmin), int(xmax), tuple(map(int, filter(None, running.split(","))))),
+        time=row["clock_timestamp"],
         began_at=row["began_at"],
         backlog_end=row["last_id"],
         is_restored=row["is_restored"],
@@ -134,7 +138,7 @@ async def resume(connection: Connection, cursor: Cursor, now: Present) -> Cursor
             return replace(now.at_oldest(), backlog=backlog)
     elif (stored_xid or 0) == cursor.landmark.xid:
         backlog = cursor.backlog
-        if progress != Progress():  # otherwise it was still in the former server's backlog
+        if cursor.xid or cursor.done != Snapshot():  # else it was still in an earlier backlog
             backlog = replace(backlog, given_to_id=cursor.landmark.id, given=progress)
         return replace(now.at_oldest(), backlog=backlog)
     raise UndoneError("the database has been restored to an earlier time")

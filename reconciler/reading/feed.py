@@ -100,11 +100,12 @@ async def _read(
     if len(rows) <= limit:
         return Page(rows, replace(now.after_backlog(), done=until), until != now.snapshot)
     last = rows[limit - 1]
+    cursor = replace(cursor, doing=until, doing_at=cursor.doing_at or now.time)
     if last["id"] <= now.backlog_end:
         cursor = replace(cursor, backlog=replace(cursor.backlog, after_id=last["id"]))
     else:
         cursor = replace(cursor, backlog=Backlog(after_id=now.backlog_end))
-        cursor = replace(cursor, doing=until, xid=int(last["xid"]), id=last["id"])
+        cursor = replace(cursor, xid=int(last["xid"]), id=last["id"])
     return Page(rows[:limit], cursor, has_more=True)
 
 

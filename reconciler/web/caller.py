@@ -20,7 +20,7 @@ from reconciler.reading.queries import Filter
 from reconciler.util.text import printable
 from reconciler.util.times import LONG_AGO, format_duration
 from reconciler.web.problems import RefusalError
-from reconciler.web.rights import Rights
+from reconciler.web.rights import FRESH, USUAL_AGE, Rights
 
 KIND_OF = {kind.title: kind for kind in KINDS}
 
@@ -59,14 +59,14 @@ class Caller:
         return await self._listable(in_use)
 
     async def access_to_feed(self, wanted: Filter, cursor: Cursor, now: Present) -> Access | None:
-        """The cursor never comes back to a row that it passes over, so no old refusal counts."""
+        """The cursor never comes back to a row, so only a refusal made after its commit counts."""
         if self.user is None or wanted.namespace is not None:
             return await self.access(wanted.kinds, wanted.namespace)
         if await self._may_list_all(wanted.kinds):
             return None
         async with self.pool.connection() as connection:
             ahead = await feed.places_ahead(connection, wanted, cursor, now)
-        return await self._listable(ahead, fresh=True)
+        return await self._listable(ahead, max_age=now.time - (cursor.doing_at or now.time))
 
     async def narrow(self, search: Search) -> Search:
         wanted = self.in_cluster(search.wanted)
@@ -102,7 +102,7 @@ class Caller:
 
     async def may_read_logs(self, item: ViewRow) -> bool:
         right = Right("get", "", "pods", item["namespace"], "log")
-        since = await self._held_since([right], fresh=True)
+        since = await self._held_since([right], max_age=FRESH)
         return right in since and item["created_at"] >= since[right]
 
     async def hide_preemptors(self, rows: Sequence[ViewRow]) -> None:
@@ -149,7 +149,7 @@ class Caller:
     async def _named_access(self, kinds: Sequence[Kind[Any]], namespace: str) -> Access:
         """The database isn't asked, so a refusal doesn't tell whether anything is there."""
         asked = [("" if kind.cluster_scoped else namespace, kind.title) for kind in kinds]
-        if access := await self._listable(asked, fresh=True):
+        if access := await self._listable(asked, max_age=FRESH):
             return access
         what = "workloads" if kinds[1:] else kinds[0].resource.name
         where = f"in the namespace {namespace}" if namespace else "in this cluster"
@@ -158,16 +158,20 @@ class Caller:
     async def _may_list_all(self, kinds: Sequence[Kind[Any]]) -> bool:
         return len(await self._listable([("", kind.title) for kind in kinds])) == len(kinds)
 
-    async def _listable(self, candidates: Collection[Place], *, fresh: bool = False) -> Access:
+    async def _listable(
+        self, candidates: Collection[Place], *, max_age: timedelta = USUAL_AGE
+    ) -> Access:
         place_of = {_to_list(place): place for place in candidates}
-        held = await self._held_since(place_of, fresh=fresh)
+        held = await self._held_since(place_of, max_age=max_age)
         return {place_of[right]: since for right, since in held.items()}
 
-    async def _held_since(self, rights: Collection[Right], *, fresh: bool) -> dict[Right, datetime]:
+    async def _held_since(
+        self, rights: Collection[Right], *, max_age: timedelta
+    ) -> dict[Right, datetime]:
         if self.user is None:
             return dict.fromkeys(rights, LONG_AGO)
         assert self.rights
-        return await self.rights.held_since(self.user, rights, fresh=fresh)
+        return await self.rights.held_since(self.user, rights, max_age=max_age)
 
 
 def _to_list(place: Place) -> Right:

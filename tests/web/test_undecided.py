@@ -117,6 +117,12 @@ def test_the_feed_misses_nothing_while_the_api_server_restarts(serve, rows, tena
     row = rows.object("train", ours.namespace, message="1")
     assert follower.catch_up() == 200
 
+    # The API server answers before it has loaded its roles, and these make that take a while.
+    rules = [{"apiGroups": [""], "verbs": ["get"], "resources": [f"r{n}" for n in range(50_000)]}]
+    for number in range(30):
+        meta = {"name": f"large-{number}", "namespace": "ml"}
+        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "rules": rules}
+        cluster.api.create(role | {"metadata": meta})
     cluster.stop_apiserver()
     rows.transition(row, 2, message="2")
     statuses = set()
