@@ -119,7 +119,8 @@ def compose(
         present = "", ""
     else:
         present = status.installed_bundle_resource, status.installed_bundle_version
-    return OperatorStatus(tuple(conditions.values()), *resolved, *present)
+    bundles = map(sanitize, (*resolved, *present))
+    return OperatorStatus(tuple(conditions.values()), *bundles)
 
 
 def differences(old: OperatorStatus, new: OperatorStatus) -> set[str]:

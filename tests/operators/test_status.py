@@ -10,6 +10,7 @@ from reconciler.operators.model import Operator, OperatorSpec, Owned
 from reconciler.operators.resolution.resolve import Choice, Unresolved
 from reconciler.util.decoding import convert
 from tests.support.objects import T0
+from tests.support.planting import FORMS, leaks
 
 EXTENSION, V1ALPHA2, V1ALPHA1 = INSTALLERS
 OLD, NEW = Bundle("db.v1.0.0", "1.0.0", "db:1"), Bundle("db.v2.0.0", "2.0.0", "db:2")
@@ -42,6 +43,12 @@ def test_the_transition_time_moves_only_with_the_status():
         item.status = compose(item, choice, minute)
         minutes.append(item.status.conditions[0].last_transition_time.minute)
     assert minutes == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_secret_of_a_catalog_reaches_the_status(form):
+    assert not leaks(compose(operator(), Unresolved(f"the catalog says {form}")))
+    assert not leaks(compose(operator(), Choice(Bundle("db.v1.0.0", "1.0.0", form))))
 
 
 def test_a_long_message_is_cut_between_characters():

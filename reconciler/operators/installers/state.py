@@ -17,6 +17,7 @@ from reconciler.operators.installers.extension import deployed_bundle, is_deploy
 from reconciler.operators.installers.ready import Readiness, Tentative
 from reconciler.operators.model import ADOPT, Operator, Owned
 from reconciler.operators.resolution.placement import Placement
+from reconciler.util.text import sanitize
 
 T = TypeVar("T")
 
@@ -166,7 +167,7 @@ def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
     """Recover the request from the status, for an object deleted while we weren't running."""
     image, said = operator.status.installed_bundle_resource, operator.status.conditions
     resolved = find(said, "Resolved")
-    bundle = next((bundle for bundle in known if image and bundle.image == image), None)
+    bundle = next((each for each in known if image and sanitize(each.image) == image), None)
     if not (bundle and resolved):
         return None
     return Request(bundle, resolved.observed_generation, lost=bundle)
