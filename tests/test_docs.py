@@ -129,7 +129,7 @@ def words_given_as_causes():
             sides = (getattr(side, "elts", [side]) for side in (node.targets[0], node.value))
             yield from ((ast.unparse(name), value) for name, value in zip(*sides, strict=False))
 
-    for package in ("pods", "runs", "kinds"):
+    for package in ("pods", "schedulers", "runs", "kinds"):
         for path in (ROOT / "reconciler" / package).rglob("[a-z]*.py"):
             module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
             for node in ast.walk(ast.parse(path.read_text())):

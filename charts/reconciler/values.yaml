@@ -78,6 +78,8 @@ web:
   userHeader: kubeflow-userid
   # Name this only if the proxy sets it, or removes it, on every request.
   groupsHeader: ""
+  # `commas` or `base64-json`. Empty chooses by the header's name.
+  groupsEncoding: ""
   # NetworkPolicy peers that may reach it. Empty means anyone, which `auth: header` refuses.
   from: []
   # With database.existingSecret: a Secret with the URL of a role that may only read.

@@ -83,8 +83,8 @@ def _timeline(item: ViewRow, now: datetime, whole: bool) -> list[str]:
         return step["phase"], (step["cause"] or step["reason"]) + " (stuck)" * step["stuck"]
 
     def likeness(step: ViewRow) -> tuple[object, ...]:
-        """An extension's upgrade shows only in its message."""
-        return *label(step), step["phase"] == INSTALLED and step["message"]
+        """An extension's upgrade, or a setback in a queue, shows only in its message."""
+        return *label(step), step["phase"] in (INSTALLED, "Queued") and step["message"]
 
     # Transitions that would look alike, as when only `final` has changed, make one row.
     spans = [list(steps) for _, steps in groupby(item["transitions"], likeness)]

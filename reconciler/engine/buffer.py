@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reconciler.engine.footprint import as_transition, storable_row, transition_bytes
-from reconciler.model.rows import D, Record, Row, Stored, Version, Write
+from reconciler.model.rows import D, Failure, Record, Row, Stored, Version, Write
 
 # While the database is away, unwritten history may take this much memory. That is about 100,000
 # transitions with short messages. Each object's newest transition is kept in any case.
@@ -33,6 +33,8 @@ class Entry(msgspec.Struct, Generic[D], gc=False):
     reported: Row[D] | None = None
     # If `record` has changed since its state began, this is the version that it had then.
     first_version: Version | None = None
+    # We have seen the message change since our last write. A new program's wording is no change.
+    has_new_message: bool = False
 
     @property
     def transition(self) -> Record[D]:
@@ -77,6 +79,7 @@ class RowBuffer(Generic[D]):
             if entry.unread and entry.stored and row.state != entry.record.row.state:
                 # We made our last verdict before reading the stored row, so we take it back.
                 self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
+            entry.has_new_message |= not entry.unread and row.message != entry.record.row.message
             # `began` says when the phase began, so it doesn't date a later change within the phase.
             is_new_phase = row.phase != entry.record.row.phase or row.final
             is_dated = is_new_phase and at > entry.record.changed_at
@@ -111,6 +114,7 @@ class RowBuffer(Generic[D]):
         if entry := self.entries.get(record.row.uid):
             if entry.record is record:  # a restore may have been noticed while the statement ran
                 self.undone.discard(record.row.uid)
+                entry.has_new_message = False
             seq = write.seq + len(write.transitions)
             entry.stored = Stored(record, seq, write.revision + 1, ours=True)
             if entry.backlog:
@@ -242,10 +246,11 @@ class RowBuffer(Generic[D]):
             if step.row.state != state:
                 transitions.append(step)
                 state = step.row.state
-        known = {f.attempt: f for f in stored.record.row.failures} if stored else {}
-        failures = [f for f in record.row.failures if known.get(f.attempt) != f]
+        failures = _not_among(record.row.failures, stored.record.row.failures if stored else ())
         seq, revision = (stored.seq, stored.revision) if stored else (0, 0)
-        return Write(record, transitions, failures, seq, revision)
+        has_a_reason = bool(record.row.cause) or record.row.reason == "Restarting"
+        has_new_message = entry.has_new_message and has_a_reason and not transitions
+        return Write(record, transitions, failures, seq, revision, has_new_message)
 
     def _differs(self, entry: Entry[D]) -> bool:
         stored, row = entry.stored, entry.record.row
@@ -280,6 +285,14 @@ class RowBuffer(Generic[D]):
             self.counts[key] += step
             if not self.counts[key]:
                 del self.counts[key]
+
+
+def _not_among(failures: tuple[Failure, ...], known: tuple[Failure, ...]) -> list[Failure]:
+    """A run may have thousands of failures, of which only the last few change as a rule."""
+    old = max(0, len(known) - 2)
+    start = old if failures[:old] == known[:old] else 0
+    by_attempt = {failure.attempt: failure for failure in known[start:]}
+    return [each for each in failures[start:] if by_attempt.get(each.attempt) != each]
 
 
 def _with_missed_culprits(theirs: Record[D], ours: Row[D]) -> Record[D]:

@@ -13,6 +13,7 @@ from reconciler.engine.buffer import BACKLOG_BYTES, Entry, RowBuffer
 from reconciler.engine.footprint import ended_row_bytes
 from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end, was_undone
 from reconciler.engine.teams import Teams
+from reconciler.model import limits
 from reconciler.model.kinds import NAMESPACES, IsVisible, Judgement, Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, D, Row, Stored, Version
@@ -50,6 +51,7 @@ class Engine(Generic[D]):
         is_visible: IsVisible = lambda _: True,
         has_caught_up: HasCaughtUp = lambda *_: True,
     ) -> None:
+        limits.always_keep(settings.user_key)
         self.kind = kind
         self.watches = kind.watches_for(settings)
         self._new_tracker = partial(kind.tracker, settings, is_visible)

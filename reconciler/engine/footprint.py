@@ -22,7 +22,7 @@ _NO_DETAILS: Any = None
 def storable_row(row: Row[D]) -> Row[D]:
     """Drop the characters that PostgreSQL refuses, wherever in the row a tracker has put them."""
     try:
-        if b"\\u0000" not in _encode(row):
+        if b"\\u0000" not in _encode(replace(row, failures=row.failures[-2:])):
             return row
     except UnicodeEncodeError:
         pass

@@ -127,7 +127,7 @@ def _start_of(new: Period, periods: Periods, now: datetime) -> datetime:
 
 
 def _with(periods: Periods, new: Period, start: datetime) -> Periods:
-    kept = tuple(period for period in periods if period.start < start)
+    kept = periods[: bisect_left(periods, start, key=_START)]
     if kept and kept[-1].meaning == new.meaning:
         return kept
     return (*kept, replace(new, start=start))

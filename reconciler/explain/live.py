@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconciler.explain.cluster_reader import ClusterReader
-from reconciler.explain.earlier_attempts import add_earlier_attempts
+from reconciler.explain.earlier_attempts import recall_failures
 from reconciler.explain.live_crashes import BACK_OFFS, add_last_crashes, lost_its_culprit
 from reconciler.explain.live_logs import read_logs
 from reconciler.explain.other_pods import UNFINISHED_PODS, OtherPod, in_trouble, unclaimed
@@ -100,11 +100,12 @@ async def _ask(reader: ClusterReader, settings: Settings, question: Question) ->
     asked_for = {field_of(each.value, "metadata.uid") for each in subjects}
     playback = Playback(found, settings, reader.read.__contains__)
     now = utcnow()
-    playback.observe(_once_each(sightings), now)
+    sightings = list(_once_each(sightings))
+    playback.observe(sightings, now)
+    recall_failures(playback, sightings, now)
     await read_logs(reader, playback, [uid for uid in playback.pending if uid in asked_for], now)
     playback.judge_pending(now)
     items = [item for item in playback.report() if item["uid"] in asked_for]
-    add_earlier_attempts(items, sightings)
     if blameless := list(filter(lost_its_culprit, items)):
         _add_last_crashes(blameless, sightings + await reader.list(BACK_OFFS))
     is_well = {kind.title: kind.presentation.is_well for kind in kinds}

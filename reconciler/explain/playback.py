@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from reconciler.engine.accounts import gpu_seconds
 from reconciler.engine.core import Engine
 from reconciler.explain.sightings import Sighting, decode, is_selected
@@ -29,6 +31,11 @@ class History:
     stored: Stored[Any] | None = None
     transitions: list[Record[Any]] = field(default_factory=list)
     updated_at: datetime | None = None
+
+    def reword(self, message: str, *, corrects: bool) -> None:
+        last = self.transitions[-1]
+        if corrects or len(message) > len(last.row.message):
+            self.transitions[-1] = replace(last, row=replace(last.row, message=message))
 
 
 class Playback:
@@ -108,7 +115,13 @@ class Playback:
             buffer.committed(write)
             history = self.histories[write.record.row.uid]
             history.stored = buffer.entries[write.record.row.uid].stored
-            history.transitions += write.transitions
+            # Each transition would otherwise hold its own list of all the failures before it.
+            history.transitions += (
+                replace(step, row=replace(step.row, failures=step.row.failures[-1:]))
+                for step in write.transitions
+            )
+            if write.has_new_message and history.transitions:
+                history.reword(write.record.row.message, corrects=bool(write.failures))
             history.updated_at = now
 
     def log_reader(self, uid: str) -> ReadsLogs | None:

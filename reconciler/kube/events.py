@@ -1,6 +1,7 @@
 """Posts Kubernetes Events."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,6 +10,7 @@ from reconciler.kube.client import Client
 from reconciler.kube.errors import ApiError
 from reconciler.model.objects import Resource
 from reconciler.model.rows import Row
+from reconciler.util.log_marks import without_log
 from reconciler.util.text import storable
 from reconciler.util.times import format_time
 
@@ -30,13 +32,32 @@ class NewEvent:
     reason: str
     message: str
     at: datetime
+    # These become its annotations, for programs that would otherwise have to read the message.
+    facts: tuple[tuple[str, str], ...] = ()
 
 
 def warning_on(
-    resource: Resource[Any], row: Row[Any], occasion: str, reason: str, message: str, at: datetime
+    resource: Resource[Any],
+    row: Row[Any],
+    occasion: str,
+    reason: str,
+    message: str,
+    at: datetime,
+    facts: Mapping[str, str] | None = None,
 ) -> NewEvent:
-    subject = (resource.api_version, resource.kind, row.namespace, row.name, row.uid)
-    return NewEvent(*subject, occasion, warning=True, reason=reason, message=message, at=at)
+    return NewEvent(
+        api_version=resource.api_version,
+        kind=resource.kind,
+        namespace=row.namespace,
+        name=row.name,
+        uid=row.uid,
+        occasion=occasion,
+        warning=True,
+        reason=reason,
+        message=message,
+        at=at,
+        facts=tuple(facts.items()) if facts else (),
+    )
 
 
 async def post(client: Client, event: NewEvent) -> None:
@@ -45,7 +66,11 @@ async def post(client: Client, event: NewEvent) -> None:
     body = {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"name": f"{event.name[:200].rstrip('.-')}.{digest}", "namespace": namespace},
+        "metadata": {
+            "name": f"{event.name[:200].rstrip('.-')}.{digest}",
+            "namespace": namespace,
+            "annotations": dict(event.facts),
+        },
         "involvedObject": {
             "apiVersion": event.api_version,
             "kind": event.kind,
@@ -55,7 +80,8 @@ async def post(client: Client, event: NewEvent) -> None:
         },
         "type": "Warning" if event.warning else "Normal",
         "reason": event.reason,
-        "message": storable(event.message, _MESSAGE_BYTES),
+        # Far more people may read Events than logs.
+        "message": storable(without_log(event.message), _MESSAGE_BYTES),
         "source": {"component": "reconciler"},
         "reportingComponent": "reconciler",
         "firstTimestamp": format_time(event.at),

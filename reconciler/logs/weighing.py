@@ -286,7 +286,8 @@ def _by_exit(ranks: _Ranks) -> Verdict | None:
     at, _, first = exits[0]
     tied = len(exits) > 1 and exits[1][0] - at <= TIE
     complained = any(e.failed_at and at - e.failed_at > TIE for e in ranks.all)
-    if tied or complained or first.role is not Role.QUIET:
+    all_crashed_silently = not ranks.victims and sum(e.role is Role.QUIET for *_, e in exits) > 1
+    if tied or complained or all_crashed_silently or first.role is not Role.QUIET:
         return None
     why = "It was the first to exit, before any rank had complained."
     if ranks.victims:

@@ -1,6 +1,7 @@
 """What is stored about an object, whatever its kind."""
 
 from datetime import datetime
+from enum import IntEnum
 from typing import Generic, TypeVar
 
 import msgspec
@@ -32,7 +33,8 @@ class Culprit(Value, frozen=True, kw_only=True):
     exit_code: int | None = None
     reason: str
     message: str = ""
-    error_kind: str
+    # It is None where the evidence doesn't say whose fault it is.
+    error_kind: str | None = None
     failed_at: datetime
     # A finer word than `reason`, where there is one.
     cause: str | None = None
@@ -42,6 +44,15 @@ class Culprit(Value, frozen=True, kw_only=True):
         """The rank as people write it, such as `workers/0/2`. It is empty if there is none."""
         parts = (self.replicated_job, self.job_index, self.completion_index)
         return "/".join(str(part) for part in parts if part not in (None, ""))
+
+
+class Basis(IntEnum):
+    """What a failure's blame rests on. Stored blame yields only to a basis that is no lower."""
+
+    EXITS = 0
+    TERMINATION_MESSAGES = 1
+    LOGS = 2
+    CLUSTER = 3
 
 
 class Failure(Culprit, frozen=True, kw_only=True):
@@ -54,6 +65,9 @@ class Failure(Culprit, frozen=True, kw_only=True):
     # The one line that says what happened, and how the culprit was told from the victims.
     summary: str | None = None
     why: str | None = None
+    basis: Basis = Basis.EXITS
+    # Whether logs were read or skipped, if that matters because the exits leave the culprit open.
+    logs: str | None = None
 
 
 class Row(Value, Generic[D], frozen=True, kw_only=True):
@@ -119,3 +133,5 @@ class Write(Value, Generic[D], frozen=True):
     failures: list[Failure]
     seq: int
     revision: int
+    # The message has changed within the state of the last stored transition.
+    has_new_message: bool = False

@@ -8,6 +8,8 @@ from reconciler.model.rows import Row
 from reconciler.recording.listener import Listener
 from reconciler.runs import rules
 from reconciler.runs.details import Details, restart_of
+from reconciler.runs.failure_events import as_annotations
+from reconciler.runs.sentences import tell_failure
 from reconciler.runtime.event_poster import EventPoster
 from reconciler.util.times import utcnow
 
@@ -30,19 +32,21 @@ class RunEvents(Listener[Details]):
             self._announce_restart(after, f"/{_blamed(after)}", utcnow())
 
     def _announce_restart(self, row: Row[Details], correction: str, at: datetime) -> None:
-        cause = f": {rules.tell(row.failures[-1])}" if row.failures else ""
+        cause = f": {tell_failure(row.failures[-1])}" if row.failures else ""
         message = f"restarting (attempt {row.attempt}){cause}"
         self._post(row, f"restart/{restart_of(row)}{correction}", "Restarting", message, at)
 
     def _post(
         self, row: Row[Details], occasion: str, reason: str, message: str, at: datetime
     ) -> None:
-        self._poster.post(warning_on(self._kind.resource, row, occasion, reason, message, at))
+        facts = as_annotations(row.failures[-1]) if row.failures else None
+        event = warning_on(self._kind.resource, row, occasion, reason, message, at, facts)
+        self._poster.post(event)
 
 
 def _blamed(row: Row[Details]) -> str:
     """An Event is followed by another if later evidence changes any of this."""
-    return "/".join(f"{last.attempt}/{last.pod}/{last.cause}" for last in row.failures[-1:])
+    return "/".join(f"{f.attempt}/{f.pod}/{f.cause}/{f.scope}" for f in row.failures[-1:])
 
 
 def _corrects_announced_restart(before: Row[Details], after: Row[Details]) -> bool:

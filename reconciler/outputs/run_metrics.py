@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from reconciler.model.rows import Failure, Row
+from reconciler.model.rows import Row
 from reconciler.pods.problems import SYSTEM, USER
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
 from reconciler.runs.details import Details, restart_of
 from reconciler.telemetry.metrics import HUMAN_SECONDS, Metrics, Sample
 
+_UNKNOWN = "UNKNOWN"
 # These reasons are label values of the failure counter. Any other reason counts as Other.
 _REASONS = {
     USER: (
@@ -18,6 +19,7 @@ _REASONS = {
         *("BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy"),
     ),
     SYSTEM: ("Preempted", "Evicted", "HostMaintenance", "Other"),
+    _UNKNOWN: ("ContainerFailed", "BackoffLimitExceeded", "Other"),
 }
 
 
@@ -68,13 +70,12 @@ class RunMetrics(Listener[Details]):
         recovered = after.details.recovered and (restarted or not before.details.recovered)
         if recovered and any(restart_of(after)) and after.failures:
             self._recoveries.observe(max(0, (at - after.failures[-1].failed_at).total_seconds()))
-        if restarted or after.final != before.final:
-            for failure in _settled(after)[len(_settled(before)) :]:
-                known = failure.reason in _REASONS[failure.error_kind]
-                reason = failure.reason if known else "Other"
-                self._failures.labels(reason, failure.error_kind).inc()
-                # A cause is one of our own words, whereas a reason may be anyone's.
-                self._causes.labels(self._kind, failure.cause or reason, failure.error_kind).inc()
+        for failure in after.failures[_decided(before) : _decided(after)]:
+            error_kind = failure.error_kind or _UNKNOWN
+            reason = failure.reason if failure.reason in _REASONS[error_kind] else "Other"
+            self._failures.labels(reason, error_kind).inc()
+            # A cause is one of our own words, whereas a reason may be anyone's.
+            self._causes.labels(self._kind, failure.cause or reason, error_kind).inc()
 
     def _count_near_budget(self) -> Iterable[Sample]:
         counts: Counter[tuple[str]] = Counter()
@@ -83,6 +84,10 @@ class RunMetrics(Listener[Details]):
         return counts.items()
 
 
-def _settled(row: Row[Details]) -> list[Failure]:
-    """A failure is counted when its attempt is over, by which time its culprit is known."""
-    return [failure for failure in row.failures if row.final or failure.attempt != row.attempt]
+def _decided(row: Row[Details]) -> int:
+    """Count the failures whose attempts are over, and whose blame is no longer open."""
+    if not row.failures or row.deleted_at:
+        return len(row.failures)
+    last = row.failures[-1].attempt
+    is_undecided = last == row.details.open_blame or (last == row.attempt and not row.final)
+    return len(row.failures) - is_undecided

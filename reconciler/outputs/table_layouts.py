@@ -50,7 +50,7 @@ NOTEBOOKS = Layout(
         "reason": """'The notebook instance is '
         || CASE phase WHEN 'pulling' THEN 'creating' WHEN 'deleted' THEN 'not found' ELSE phase END
         || CASE WHEN phase IN ('failed', 'waiting') AND message <> 'the notebook is ' || phase
-                THEN ': ' || message ELSE '' END""",
+                THEN ': ' || reconciler.without_log(message) ELSE '' END""",
         "update_time": "since",
         "deleted_time": "deleted_at",
     },

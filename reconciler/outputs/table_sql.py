@@ -18,7 +18,7 @@ FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisd
 _CLAIMED_IDS = """
 SELECT DISTINCT {id}
 FROM reconciler.scopes AS s JOIN reconciler.objects AS o ON o.scope_id = s.id
-WHERE s.token = $1 AND {claims}
+WHERE s.write_token = $1 AND {claims}
     AND (deleted_at IS NULL OR deleted_at > now() - interval '7 days')
 """
 

@@ -14,7 +14,7 @@ _BACKOFFS = (0, 10, 20, 40, 80, 160)
 _LONGEST_BACKOFF = 300
 _BACKOFF = re.compile(r"back-off (?:(\d)m)?(\d\d?)s")
 # The kubelet forgets a container's failures once it has run for this long.
-_HEALTHY_RUN = timedelta(minutes=10)
+HEALTHY_RUN = timedelta(minutes=10)
 _SHORTEST_RECOVERY = timedelta(minutes=1)
 
 
@@ -34,11 +34,16 @@ def find_crash_loop(pod: Pod) -> CrashLoop | None:
     return min(filter(None, loops), key=lambda loop: loop.until is not None, default=None)
 
 
+def patience_after(last_run: timedelta) -> timedelta:
+    """Return how long something that crashed after `last_run` must run to count as recovered."""
+    return min(HEALTHY_RUN, max(_SHORTEST_RECOVERY, 2 * last_run))
+
+
 def long_runs(pod: Pod) -> Iterator[events.Report]:
     """Yield the end of each long run. No crash loop goes back further, whatever the count says."""
     for status in pod.status.init_container_statuses + pod.status.container_statuses:
         end = status.last_state.terminated
-        if end and (at := end.finished_at) and _ran_for(end) >= _HEALTHY_RUN:
+        if end and (at := end.finished_at) and _ran_for(end) >= HEALTHY_RUN:
             yield events.Report(events.LONG_RUN, "", at, at, container=status.name)
 
 
@@ -56,22 +61,21 @@ def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
         return None
     if end := state.terminated:
         failed = diagnosis.is_crash(end) or (end.exit_code == last.exit_code == 0)
-        if not failed or _ran_for(end) >= _HEALTHY_RUN:
+        if not failed or _ran_for(end) >= HEALTHY_RUN:
             return None
         return CrashLoop(status, end, _began(pod, end, status.restart_count + 1))
-    if status.restart_count < 2 or _ran_for(last) >= _HEALTHY_RUN:
+    if status.restart_count < 2 or _ran_for(last) >= HEALTHY_RUN:
         return None
     since = _began(pod, last, status.restart_count)
     if not (started_at := state.running and state.running.started_at):
         return CrashLoop(status, last, since)
-    patience = min(_HEALTHY_RUN, max(_SHORTEST_RECOVERY, 2 * _ran_for(last)))
-    return CrashLoop(status, last, since, started_at + patience)
+    return CrashLoop(status, last, since, started_at + patience_after(_ran_for(last)))
 
 
 def _loop_without_last_exit(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
     """The kubelet forgets a container's last exit when it collects the dead container."""
     end, running, restarts = status.state.terminated, status.state.running, status.restart_count
-    if restarts and end and diagnosis.is_crash(end) and _ran_for(end) < _HEALTHY_RUN:
+    if restarts and end and diagnosis.is_crash(end) and _ran_for(end) < HEALTHY_RUN:
         return CrashLoop(status, end, _began(pod, end, restarts + 1))
     if restarts >= 2 and running and running.started_at:
         return CrashLoop(status, None, running.started_at, running.started_at + _SHORTEST_RECOVERY)
@@ -91,7 +95,7 @@ def _began(pod: Pod, newest: Terminated | None, failures: int) -> datetime | Non
         return pod.unready_since
     restarts = min(max(0, failures - 1), 10_000)
     waits = sum(_BACKOFFS[:restarts]) + _LONGEST_BACKOFF * max(0, restarts - len(_BACKOFFS))
-    took = timedelta(seconds=waits) + restarts * min(_ran_for(newest), _HEALTHY_RUN)
+    took = timedelta(seconds=waits) + restarts * min(_ran_for(newest), HEALTHY_RUN)
     began = max(newest.finished_at - took, pod.metadata.creation_timestamp or LONG_AGO)
     return min(began, pod.unready_since or began)
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from reconciler.logs.marking import as_log_text
 from reconciler.model.objects import find
 from reconciler.pods import events
 from reconciler.pods.model import ContainerStatus, Pod, Terminated
@@ -123,10 +124,14 @@ def rejected(pod: Pod) -> PodProblem | None:
     _, end = _first_ended(pod)
     reason = "OutOfResources" if no_room else storable(status.reason, NAME_LIMIT)
     what = "passed its deadline" if reason == "DeadlineExceeded" else "failed"
+    if reason == "DeadlineExceeded" or reason in _REFUSALS_OF_THE_SPEC:
+        error_kind: str | None = USER
+    else:
+        error_kind = SYSTEM if pod.was_refused else None
     return PodProblem(
         reason=reason or "ContainerFailed",
         message=quote(f"the pod {what}", status.message),
-        error_kind=SYSTEM if pod.was_refused and reason not in _REFUSALS_OF_THE_SPEC else USER,
+        error_kind=error_kind,
         at=(end and end.finished_at) or _last_change(pod),
     )
 
@@ -219,9 +224,12 @@ def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
     elif end.reason in ("StartError", "ContainerCannotRun"):
         kind, what = whose(end.message), f"could not be started (code {end.exit_code})"
         cause = "GpuUnavailable" if names_gpu_hook(end.message) else None
+    words = gist_of(end.message).strip()
     return PodProblem(
         reason=reason,
-        message=quote(f"container {status.name} {what}", gist_of(end.message)),
+        message=quote(
+            f"container {status.name} {what}", as_log_text(words) if end.is_from_log else words
+        ),
         error_kind=kind,
         container=status.name,
         exit_code=end.exit_code,

@@ -9,6 +9,7 @@ from reconciler.model import limits
 from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
 from reconciler.model.usage import Amounts
 from reconciler.pods.template import Container, devices_of, in_slices
+from reconciler.pods.termination_messages import is_log_tail
 from reconciler.util.times import plausible
 
 # When a stop or a deletion removes a pod, we may hear of it this much later on its own stream.
@@ -52,9 +53,15 @@ class Terminated(Slim):
     message: str = ""
     started_at: Time | None = None
     finished_at: Time | None = None
+    # The kubelet may have copied the message from the log. It is worked out here.
+    may_be_copied: bool = msgspec.field(name="/mayBeCopied", default=False)
 
     def __post_init__(self) -> None:
         self.started_at, self.finished_at = plausible(self.started_at), plausible(self.finished_at)
+
+    @property
+    def is_from_log(self) -> bool:
+        return self.may_be_copied or is_log_tail(self.message)
 
 
 class ContainerState(Slim):
@@ -109,10 +116,16 @@ class Named(Slim):
     name: str = ""
 
 
+class PodContainer(Container):
+    termination_message_policy: str = ""
+
+
 class PodSpec(Slim):
     node_name: str = ""
-    containers: tuple[Container, ...] = ()
-    init_containers: tuple[Container, ...] = ()
+    containers: tuple[PodContainer, ...] = ()
+    init_containers: tuple[PodContainer, ...] = ()
+    # The kubelet copies the end of some container's log into its status. It is worked out here.
+    copies_logs: bool = msgspec.field(name="/copiesLogs", default=False)
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     termination_grace_period_seconds: int = 30
@@ -121,6 +134,9 @@ class PodSpec(Slim):
 
     def __post_init__(self) -> None:
         self.gpus = in_slices(devices_of(self.init_containers, self.containers)) or self.gpus
+        for each in (*self.init_containers, *self.containers):
+            self.copies_logs |= each.termination_message_policy == "FallbackToLogsOnError"
+            each.termination_message_policy = ""
         self.init_containers = ()
         self.termination_grace_period_seconds = min(
             self.termination_grace_period_seconds, limits.LONGEST_GRACE_SECONDS
@@ -142,7 +158,14 @@ class Pod(Object):
             container.name = intern(container.name)
         for status in self.status.container_statuses:
             status.name = intern(status.name)
+        if self.spec.copies_logs:
+            self._note_copies_of_logs()
         super().__post_init__()
+
+    def _note_copies_of_logs(self) -> None:
+        for status in self.status.init_container_statuses + self.status.container_statuses:
+            for end in filter(None, (status.state.terminated, status.last_state.terminated)):
+                end.may_be_copied = end.reason in ("Error", "OOMKilled")
 
     @property
     def deleting(self) -> bool:

@@ -13,10 +13,20 @@ SYSTEM = "SYSTEM"
 _KUBELET_BYTES = 4096
 _GPU_HOOK = r"nvidia-container-(cli|runtime|toolkit)|nvidia-ctk|nvml error|unresolvable CDI devices"
 # The runtime uses these words when the node or the registry is at fault, and not the pod's spec.
-# A bare 429 is not among them, as it could be part of a tag, a port or a digest.
+# A bare 429 or 503 is not among them, as it could be part of a tag, a port or a digest.
 _NOT_THE_USERS = re.compile(
-    r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}429\b|no space left on device"
+    r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}(?:429|5\d\d)\b|rate limit|quota exceeded"
+    r"|service unavailable|bad gateway|gateway time-?out|internal server error"
+    r"|i/o timeout|handshake timeout|timeout exceeded|timeout awaiting|timed out"
+    r"|context deadline exceeded|connection reset by peer|unexpected EOF|pull QPS exceeded"
+    r"|no space left on device|input/output error"
     rf"|failed to reserve (container|sandbox) name|name is reserved|{_GPU_HOOK}",
+    re.IGNORECASE,
+)
+# A registry uses these words when the image's name or the pod's credentials are wrong.
+_WRONG_IMAGE = re.compile(
+    r"not ?found|manifest.unknown|name.unknown|does not exist|unauthorized|forbidden|denied"
+    r"|authori[sz]ation failed|no basic auth|no match(?:ing manifest)? for|pull policy of Never",
     re.IGNORECASE,
 )
 
@@ -24,7 +34,7 @@ _NOT_THE_USERS = re.compile(
 class PodProblem(Value, frozen=True, kw_only=True):
     reason: str
     message: str
-    error_kind: str = USER
+    error_kind: str | None = USER
     container: str | None = None
     exit_code: int | None = None
     at: datetime | None = None
@@ -38,6 +48,13 @@ class PodProblem(Value, frozen=True, kw_only=True):
 
 def whose(runtime_words: str) -> str:
     return SYSTEM if _NOT_THE_USERS.search(runtime_words) else USER
+
+
+def whose_pull(runtime_words: str) -> str | None:
+    """A host that is unknown or refuses may be a misspelling or an outage, so it gives None."""
+    if whose(runtime_words) == SYSTEM:
+        return SYSTEM
+    return USER if _WRONG_IMAGE.search(runtime_words) else None
 
 
 def names_gpu_hook(runtime_words: str) -> bool:

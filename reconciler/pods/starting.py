@@ -4,7 +4,7 @@ import re
 
 from reconciler.model.objects import find
 from reconciler.pods.model import ContainerStatus, Pod
-from reconciler.pods.problems import SYSTEM, PodProblem, quote, whose
+from reconciler.pods.problems import SYSTEM, PodProblem, quote, whose, whose_pull
 
 UNSCHEDULABLE = "Unschedulable"
 GATED = "SchedulingGated"
@@ -58,10 +58,11 @@ def _waiting_problem(status: ContainerStatus, pull_error: str) -> PodProblem | N
         return None
     backing_off = waiting.reason == PULL
     words = (backing_off and pull_error) or waiting.message
+    error_kind = whose_pull(words) if reason == PULL else whose(words)
     return PodProblem(
         reason=reason,
         message=quote(f"container {status.name} {what}", words),
-        error_kind=SYSTEM if waiting.reason == "RegistryUnavailable" else whose(words),
+        error_kind=SYSTEM if waiting.reason == "RegistryUnavailable" else error_kind,
         container=status.name,
         vague=backing_off,
     )

@@ -10,11 +10,15 @@ _OWN_LINES = 3
 _LAST_LINES = 3
 
 
+def is_log_tail(message: str) -> bool:
+    return message.strip().count("\n") >= _OWN_LINES
+
+
 @lru_cache(maxsize=64)
 def gist_of(message: str) -> str:
     """Return the message or, of a log's tail, only the error."""
-    lines = message.strip().splitlines()
-    if len(lines) <= _OWN_LINES:
+    if not is_log_tail(message):
         return message
+    lines = message.strip().splitlines()
     ending = read_ending(RankLog("", message))
     return ending.summary or "\n".join(lines[-_LAST_LINES:])

@@ -17,7 +17,7 @@ _IS_GIVEN = """(pg_visible_in_snapshot(t.xid, {}::text::pg_snapshot)
     OR pg_visible_in_snapshot(t.xid, {}::text::pg_snapshot)
         AND (t.xid, t.id) <= ({}::text::xid8, {}::int8))"""
 _ALL = "SELECT t.* FROM reconciler.transitions AS t"
-_THEN = ("phase", "reason", "message", "attempt", "final", "cause", "stuck")
+_THEN = ("phase", "reason", "message", "message_without_log", "attempt", "final", "cause", "stuck")
 _WITH_OBJECTS = f"""
 SELECT v.*, t.id, t.xid, t.at, {", ".join(f"t.{column} AS then_{column}" for column in _THEN)}
 FROM reconciler.transitions AS t JOIN {{view}} AS v USING (cluster, uid)

@@ -18,7 +18,7 @@ FROM reconciler.node_attempts JOIN reconciler.runs USING (cluster, uid)
 WHERE last_at >= $1 AND first_at < $2 AND {IS_COVERED}
 GROUP BY cluster, node
 """
-# A hardware fault counts against its node even where the other ranks' logs leave the scope open.
+# Where no one rank is to blame, a hardware fault accuses a node only if there was no other.
 _BLAMES = f"""
 SELECT cluster, node, uid, coalesce(created_by, namespace), f.reason, f.cause, f.error_kind,
        failed_at, among
@@ -27,7 +27,7 @@ FROM reconciler.run_failures AS f JOIN reconciler.runs USING (cluster, kind, uid
         SELECT node FROM reconciler.node_attempts AS a
         WHERE (a.uid, a.cluster, a.attempt) = (f.uid, f.cluster, f.attempt)) AS among OFFSET 0) AS a
 WHERE failed_at >= $1 AND failed_at < $2 AND node IS NOT NULL AND {IS_COVERED}
-    AND (scope = 'one' OR f.cause = 'GpuHardware' AND (scope <> 'all' OR cardinality(among) = 1))
+    AND (scope = 'one' OR f.cause = 'GpuHardware' AND among = ARRAY[node])
 """
 
 

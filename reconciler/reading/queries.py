@@ -21,10 +21,10 @@ _CHANGED_SINCE = """
 EXISTS (SELECT FROM reconciler.transitions AS t
         WHERE (t.cluster, t.uid) = (v.cluster, v.uid) AND t.at >= {0})
 """
-# A reader may not see the table of migrations, so we look for the newest views that we need.
+# A reader may not see the table of migrations, so we look for the newest thing that we need.
 _IS_CURRENT = """
-SELECT count(*) = 2 FROM pg_class
-WHERE relnamespace = to_regnamespace('reconciler') AND relname IN ('runs', 'history_origin')
+SELECT EXISTS (SELECT FROM pg_proc
+               WHERE pronamespace = to_regnamespace('reconciler') AND proname = 'is_settled')
 """
 _STALE_WRITERS = """
 SELECT cluster, kind, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w

@@ -15,7 +15,7 @@ FALSE_ALARMS = 0.05
 _FEWEST = 3
 _HARDWARE = "GpuHardware"
 # A drain, a preemption and a refusal by some service say nothing about the node.
-_NOT_THE_NODES = ("Evicted", "Preempted", "RateLimited")
+_NOT_THE_NODES = ("Evicted", "Preempted", "RateLimited", "Storage")
 # A node that goes away takes all its runs with it, so these count once a day.
 _ALL_AT_ONCE = ("HostMaintenance",)
 
@@ -29,7 +29,7 @@ class Blame(msgspec.Struct, frozen=True):
     owner: str
     reason: str
     cause: str
-    error_kind: str
+    error_kind: str | None
     failed_at: datetime
     # All the nodes that the attempt had pods on.
     among: Sequence[str]

@@ -6,6 +6,7 @@ import msgspec
 
 from reconciler.model.kinds import Kind, ViewRow
 from reconciler.model.rows import Failure, Record
+from reconciler.util.log_marks import with_log, without_log
 
 _SHARED = """uid namespace name labels created_by image gpus phase reason message final
     last_failure_reason last_failure_at created_at deleted_at cause stuck team"""
@@ -15,19 +16,35 @@ _TRANSITION = "uid namespace name phase reason message attempt gpus final cause 
 
 def object_view(kind: Kind[Any], record: Record[Any]) -> ViewRow:
     shared = _pick(record.row, _SHARED) | {"since": record.since}
-    return shared | kind.presentation.view_columns(record.row)
+    message = _both_forms("message", record.row.message)
+    if kind.cluster_scoped:  # it has no pods, and so no logs
+        message = {}
+    return shared | message | kind.presentation.view_columns(record.row)
 
 
 def transition_view(record: Record[Any]) -> dict[str, Any]:
-    return _pick(record.row, _TRANSITION) | {"at": record.changed_at}
+    message = _both_forms("message", record.row.message)
+    return _pick(record.row, _TRANSITION) | message | {"at": record.changed_at}
 
 
 def failure_view(failure: Failure) -> dict[str, Any]:
-    return msgspec.structs.asdict(failure) | {
+    view = msgspec.structs.asdict(failure)
+    del view["basis"], view["logs"]
+    return view | {
         "others": msgspec.to_builtins(failure.others),
         "cause": failure.cause or failure.reason,
         "rank": failure.rank or None,
         "scope": failure.scope or "unknown",
+        **_both_forms("message", failure.message),
+        **_both_forms("summary", failure.summary),
+    }
+
+
+def _both_forms(column: str, text: str | None) -> dict[str, str | None]:
+    plain = text and without_log(text)
+    return {
+        column: text and with_log(text),
+        f"{column}_without_log": None if plain == text else plain,
     }
 
 

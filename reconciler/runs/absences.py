@@ -47,5 +47,5 @@ def never_started(
         kind = USER if "not found" in words else SYSTEM
     else:
         reason, words, kind = NOT_STARTED, "it was still being set up", SYSTEM
-    message = f"it had not started when its peers gave up; {words}"
+    message = f"it had not started when another rank exited; {words}"
     return PodProblem(reason=reason, message=message, error_kind=kind)

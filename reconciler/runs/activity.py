@@ -6,6 +6,7 @@ from reconciler.model import usage
 from reconciler.model.rows import Culprit, Row
 from reconciler.model.usage import Activity, Period
 from reconciler.pods import events, starting
+from reconciler.pods.troubles import CRASH_LOOP
 from reconciler.runs.details import Details
 from reconciler.runs.evidence import Evidence
 from reconciler.runs.members import PENDING, RUNNING, SUCCEEDED
@@ -38,12 +39,15 @@ def _state_of(
         return usage.LEFTOVER, row.cause, end
     if row.final or row.deleted_at:
         return usage.LEFTOVER, None, details.finished_at
-    if run.suspended:
+    if run.suspended or run.is_paused:
         return usage.LEFTOVER, row.cause, turned_at
     is_unplaced = row.cause in _UNPLACED or row.cause in schedulers.CAUSES
     if is_unplaced and _works_without_unplaced_pods(run, evidence):
         return usage.RUNNING, None, evidence.members.last_start
-    if row.cause:
+    if row.cause == CRASH_LOOP and not details.troubled_pod:  # whole attempts fail, one by one
+        if row.stuck:
+            return usage.STUCK, row.cause, None
+    elif row.cause:
         return usage.STUCK, row.cause, details.cause_since and max(details.cause_since, turned_at)
     is_up = _is_up(run, evidence)
     if is_up and row.reason != "Restarting":

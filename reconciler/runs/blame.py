@@ -5,13 +5,14 @@ from collections import Counter
 from msgspec.structs import replace
 
 from reconciler.logs.diagnosis import diagnose
+from reconciler.logs.marking import as_log_text
 from reconciler.logs.model import Diagnosis, Ending, Role
 from reconciler.logs.weighing import TIE, is_about_peers
-from reconciler.model.rows import Culprit
-from reconciler.pods.problems import PodProblem, quote
+from reconciler.model.rows import Basis, Culprit
+from reconciler.pods.problems import USER, PodProblem, quote
 from reconciler.runs.causes import blame_pod
 from reconciler.runs.exits import CRASH
-from reconciler.runs.findings import ONE, UNKNOWN, Basis, Finding
+from reconciler.runs.findings import ONE, UNKNOWN, Finding
 from reconciler.runs.incidents import Incident, Peer
 from reconciler.runs.model import Run
 from reconciler.util.text import storable
@@ -25,12 +26,17 @@ def weigh(incident: Incident, first: Culprit, run: Run) -> Finding | None:
     absent = incident.lost or _awaited(incident, run)
     if absent and not _failed_by_itself(endings):
         return _of_absence(incident, absent, first)
-    ranks = max(_ranks_beside(first, run), len(incident.peers))
+    ranks = max(run.ranks_beside(first.replicated_job or ""), len(incident.peers))
     found = diagnose(endings, complete=len(endings) >= ranks)
     if found and _is_bystander(incident, found.culprit, run):
         why = f"Only {found.culprit} made no complaint, but it may not be one of the ranks."
         quoted = next(each for each in endings if each.victim)
         found = Diagnosis(UNKNOWN, None, quoted.cause, None, quoted.summary, quoted.excerpt, why)
+    if found and found.scope == UNKNOWN and not incident.logs:
+        found = _of_own_message(incident, first, found)
+    if found and _printed_for_another(incident, found, run):
+        why = "The launcher prints for all ranks, and nothing says on which node this one ran."
+        found = replace(found, scope=UNKNOWN, culprit=None, why=why)
     return _of_logs(incident, first, found) if found else None
 
 
@@ -42,12 +48,14 @@ def _awaited(incident: Incident, run: Run) -> dict[str, PodProblem]:
     return {name: why for name, why in incident.unstarted.items() if groups[name] not in spare}
 
 
-def _ranks_beside(first: Culprit, run: Run) -> int:
-    """Count the pods that should work together with this one, and itself."""
-    group = run.group(first.replicated_job or "")
-    if group and (group.works_alone or group.runs_first):
-        return 1 if group.works_alone else group.pods
-    return run.ranks - sum(each.pods for each in run.groups if each.works_alone)
+def _printed_for_another(incident: Incident, found: Diagnosis, run: Run) -> bool:
+    """A launcher prints the errors of all ranks, so one in its log need not be of its own node."""
+    peer = incident.peers.get(found.culprit or "")
+    group = peer and run.group(peer.place.rank[0])
+    if not (peer and group and group.launches and run.ranks > group.pods):
+        return False
+    ending = (incident.messages | incident.logs).get(peer.name)
+    return found.error_kind != USER or bool(ending and (ending.process or ending.relayed))
 
 
 def _is_bystander(incident: Incident, name: str | None, run: Run) -> bool:
@@ -104,34 +112,38 @@ def _of_absence(incident: Incident, absent: dict[str, PodProblem], first: Culpri
     return Finding(culprit=culprit, scope=UNKNOWN, why=why, basis=Basis.CLUSTER, summary=summary)
 
 
-def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding | None:
+def _of_own_message(incident: Incident, first: Culprit, found: Diagnosis) -> Diagnosis | None:
+    """Termination messages are too few to compare, but the first pod's may speak for itself."""
+    if (own := incident.messages.get(first.pod or "")) is None:
+        return None
+    if own.role in (Role.FAULT, Role.SUSPECT) and _exited_alone(incident, first):
+        why = "It was the first to exit, with an error of its own."
+        return Diagnosis(ONE, own.name, own.cause, own.error_kind, own.summary, own.excerpt, why)
+    return found
+
+
+def _of_logs(incident: Incident, first: Culprit, found: Diagnosis) -> Finding:
     peer = incident.peers.get(found.culprit or "")
-    if found.scope == UNKNOWN and not incident.logs:
-        if (own := incident.messages.get(first.pod or "")) is None:
-            return None
-        if own.role in (Role.FAULT, Role.SUSPECT) and _exited_alone(incident, first):
-            why = "It was the first to exit, with an error of its own."
-            found = Diagnosis(
-                ONE, own.name, own.cause, own.error_kind, own.summary, own.excerpt, why
-            )
     culprit = _blame(peer, first) if peer and peer.name != first.pod else first
     ended = _how_it_ended(culprit)
     if found.scope == UNKNOWN and found.cause == "PeerLost":
         ended += " after losing a peer, so the fault lies elsewhere"
     elif found.scope == UNKNOWN and (other := _other_pod_quoted(incident, first, found)):
         ended += f", and pod {other} failed too"
+    is_plain_exit = found.cause == "Unknown"
+    as_shown = as_log_text if incident.quotes_a_log else str
     culprit = replace(
         culprit,
-        message=quote(ended, _after_a_colon(found.summary)),
-        cause=None if found.cause == "Unknown" else found.cause,
-        error_kind=found.error_kind or culprit.error_kind,
+        message=quote(ended, as_shown(_after_a_colon(found.summary))),
+        cause=None if is_plain_exit else found.cause,
+        error_kind=culprit.error_kind if is_plain_exit else found.error_kind,
     )
     return Finding(
         culprit=culprit,
         scope=found.scope,
         why=storable(found.why),
         basis=Basis.LOGS if incident.logs else Basis.TERMINATION_MESSAGES,
-        summary=storable(found.summary),
+        summary=as_shown(found.summary),
         excerpt=storable(found.excerpt),
     )
 

@@ -1,7 +1,7 @@
 """All that the rules read about a run, and the facts that several of them derive from it."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -16,6 +16,9 @@ from reconciler.runs.members import RUNNING
 from reconciler.runs.model import Run
 from reconciler.schedulers.preemptions import Preemption
 from reconciler.schedulers.protocol import Scheduler, Waiter
+
+# The SQL function `is_settled` has the same limit.
+SETTLED_WITHIN = timedelta(minutes=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +45,29 @@ class Case:
 
     @property
     def failures(self) -> tuple[Failure, ...]:
-        return self.evidence.causes.failures(self.evidence.number)
+        failures = self.evidence.causes.failures(self.evidence.number)
+        if (settled := self._settled_blame) and failures[-1:] != (settled,):
+            return (*(each for each in failures if each.attempt < settled.attempt), settled)
+        return failures
+
+    @property
+    def blame(self) -> Failure | None:
+        """What has gone wrong in the present attempt, whether or not that has ended it."""
+        suspects = self.evidence.causes.of(self.evidence.number)
+        return self._settled_blame or (suspects.failure(self.evidence.number) if suspects else None)
+
+    @property
+    def is_settled(self) -> bool:
+        """The run had ended by its last verdict, and no more evidence is awaited."""
+        if not (self.previous and self.previous.final):
+            return False
+        since = self.previous.details.awaiting_since
+        return since is None or self.now >= since + SETTLED_WITHIN
+
+    @property
+    def _settled_blame(self) -> Failure | None:
+        stored = self.previous.failures if self.previous and self.is_settled else ()
+        return stored[-1] if stored and stored[-1].attempt == self.evidence.number else None
 
     @property
     def budget(self) -> Budget:

@@ -1,6 +1,7 @@
 """The root cause of each of a run's attempts."""
 
-from collections.abc import Collection, Iterable
+from bisect import bisect_left
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -10,26 +11,25 @@ from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Failure
 from reconciler.pods.containers import all_statuses
 from reconciler.pods.model import Pod
-from reconciler.pods.problems import USER, PodProblem
+from reconciler.pods.problems import SYSTEM, USER, PodProblem
 from reconciler.runs.details import tell_rank
-from reconciler.runs.findings import Finding
+from reconciler.runs.findings import LOGS_READ, Finding
 from reconciler.runs.model import Placement, Run
 from reconciler.runs.suspects import Suspect, Suspects
 from reconciler.util.text import NAME_LIMIT, storable
+
+_OF_THE_SPEC = ("DeadlineExceeded", "TrainingRuntimeNotSupported")
 
 
 class RootCauses:
     def __init__(self) -> None:
         self._suspects: dict[int, Suspects] = {}
         # A run may have thousands of failures, so each is built again only when it has changed.
-        self._failures: dict[int, Failure] = {}
         self._in_order: tuple[Failure, ...] = ()
         self._changed: set[int] = set()
         self._excerpts: dict[int, str] = {}
-
-    @property
-    def attempts(self) -> Collection[int]:
-        return self._suspects.keys()
+        # The attempts that have a suspect, and have not failed.
+        self.going_on: set[int] = set()
 
     def root(self, attempt: int) -> Culprit | None:
         suspects = self._suspects.get(attempt)
@@ -51,9 +51,9 @@ class RootCauses:
         if ready := {attempt for attempt in self._changed if attempt <= up_to}:
             self._changed -= ready
             for attempt in ready:
-                if failure := self._suspects[attempt].failure(attempt):
-                    self._failures[attempt] = failure
-            self._in_order = tuple(self._failures[key] for key in sorted(self._failures))
+                suspects = self._suspects[attempt]
+                if suspects.failed and (failure := suspects.failure(attempt)):
+                    self._put(failure)
         return self._in_order
 
     def take_excerpts(self) -> list[Excerpt]:
@@ -73,7 +73,8 @@ class RootCauses:
         ended_at = max((end.finished_at for end in ends if end and end.finished_at), default=None)
         suspect = Suspect(culprit, meta.uid, meta.creation_timestamp, retried, ended_at=ended_at)
         if run:
-            suspects.ranks, suspects.replaces_at_once = run.ranks, run.replaces_at_once
+            suspects.ranks = run.ranks_beside(culprit.replicated_job or "")
+            suspects.replaces_at_once = run.replaces_at_once
         suspects.note(suspect, by_kubelet=bool(pod.status.reason))
 
     def note_finding(self, attempt: int, finding: Finding, *, keep_excerpt: bool) -> None:
@@ -82,6 +83,10 @@ class RootCauses:
             self._excerpts.pop(attempt, None)
             if finding.excerpt and keep_excerpt:
                 self._excerpts[attempt] = finding.excerpt
+
+    def note_logs(self, attempt: int, outcome: str) -> None:
+        if self._suspects[attempt].logs not in (outcome, LOGS_READ):
+            self._change(attempt).logs = outcome
 
     def drop_finding_about(self, attempt: int, pod: str | None) -> None:
         self._change(attempt).drop_finding_about(pod)
@@ -98,6 +103,7 @@ class RootCauses:
             self._change(attempt).note_fallback(fallback)
         if attempt in self._suspects and not self._suspects[attempt].failed:
             self._change(attempt).failed = True
+            self.going_on.remove(attempt)
 
     def clear_recovered(self, attempt: int, pod: str) -> None:
         """The pod shows no fault any more, because its sidecar or init container has recovered."""
@@ -110,16 +116,23 @@ class RootCauses:
         for failure in failures:
             root = Culprit(**{name: getattr(failure, name) for name in Culprit.__struct_fields__})
             suspects = self._change(failure.attempt)
-            suspects.failed = True
+            self.fail(failure.attempt)
             suspects.restore([root, *failure.others], retried=False)
             suspects.restore_finding(root, failure)
-            if suspects.is_settled:
+            if suspects.has_stored_answer:
                 self._excerpts.pop(failure.attempt, None)
+
+    def _put(self, failure: Failure) -> None:
+        known = self._in_order
+        place = bisect_left(known, failure.attempt, key=lambda each: each.attempt)
+        replaces = place < len(known) and known[place].attempt == failure.attempt
+        self._in_order = (*known[:place], failure, *known[place + replaces :])
 
     def _change(self, attempt: int) -> Suspects:
         self._changed.add(attempt)
         if attempt not in self._suspects:
             self._suspects[attempt] = Suspects()
+            self.going_on.add(attempt)
         return self._suspects[attempt]
 
 
@@ -129,9 +142,20 @@ def blame_condition(condition: Condition, job: Placement | None, now: datetime) 
         job_index=job.rank[1] if job else None,
         reason=storable(condition.reason, NAME_LIMIT) or "Failed",
         message=storable(condition.message),
-        error_kind=USER,
+        error_kind=_whose(condition),
         failed_at=condition.last_transition_time or now,
     )
+
+
+def _whose(condition: Condition) -> str | None:
+    """A job that only says that it failed doesn't say whose fault that was."""
+    if condition.reason in _OF_THE_SPEC:
+        return USER
+    if condition.reason == "PodFailurePolicy":  # its message names what the rule matched
+        if "DisruptionTarget" in condition.message:
+            return SYSTEM
+        return USER if "exit code" in condition.message else None
+    return None
 
 
 def blame_pod(pod: Pod, place: Placement, problem: PodProblem, now: datetime) -> Culprit:

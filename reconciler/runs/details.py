@@ -32,6 +32,7 @@ class Cause(Value, frozen=True, kw_only=True):
     pod: str | None = None
     node: str | None = None
     report: Report | None = None
+    setback: str = ""
 
     @property
     def stuck_at(self) -> datetime | None:
@@ -100,6 +101,15 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     suspect: Culprit | None = None
     # The Event behind the cause, which may expire while the cause still holds.
     report: Report | None = None
+
+    # A change to this is a transition, although the cause stays.
+    milestone: str = ""
+    # Since this time, more evidence on the last failure may still come.
+    awaiting_since: datetime | None = None
+    # The attempt whose blame that evidence is likely to change, so that notifications wait.
+    open_blame: int | None = None
+    # The end of the message, if that tells of pods which go on although the run has ended.
+    leftovers: str = ""
 
     preemption: Preemption | None = None
     # When it was first seen to claim its name as an application's id.

@@ -8,7 +8,7 @@ from typing import Any
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Row
-from reconciler.model.usage import Holding
+from reconciler.model.usage import Holding, in_gpus
 from reconciler.pods import diagnosis, starting, troubles
 from reconciler.pods.events import Report
 from reconciler.pods.model import Pod
@@ -68,6 +68,9 @@ class Evidence:
         self.pods_seen = False
         # What the pods held that came and went before their run was seen.
         self.unclaimed_holdings: list[Holding] = []
+        # The slices of GPU that each pod holds now, by its UID, and their sum.
+        self._slices: dict[str, int] = {}
+        self._slices_held = 0
         self.heard_at = now
         self.number = 0
         self._attempts = {0: Attempt(shared.graces)}
@@ -109,12 +112,17 @@ class Evidence:
     def culprit(self) -> Culprit | None:
         return self.causes.root(self.number)
 
-    @property
-    def culprit_exists(self) -> bool:
-        culprit, incident = self.culprit, self.inquiry.incidents.get(self.number)
-        if peer := culprit and incident and incident.peers.get(culprit.pod or ""):
+    def has_culprit(self, name: str | None) -> bool:
+        """Say whether a pod that is blamed still exists. A replacement may have its name."""
+        incident = self.inquiry.incidents.get(self.number)
+        if peer := incident and incident.peers.get(name or ""):
             return not peer.gone
-        return self.causes.root_uid(self.number) in self.members.pods
+        pod = self.members.pods.get(self.causes.root_uid(self.number) or "")
+        return pod is not None and pod.metadata.name == name
+
+    @property
+    def gpus_held(self) -> float:
+        return in_gpus(self._slices_held)
 
     @property
     def may_be_silent(self) -> bool:
@@ -144,6 +152,11 @@ class Evidence:
         if moved or before is None or before.groups != run.groups:
             for uid in list(self.members.pods):  # how we read a pod depends on its run
                 self.look_again(uid, now)
+
+    def note_holding(self, holding: Holding) -> None:
+        self._slices_held += holding.slices_now - self._slices.pop(holding.pod_uid, 0)
+        if holding.slices_now:
+            self._slices[holding.pod_uid] = holding.slices_now
 
     def note_job(self, job: MemberJob, place: Placement, gone: bool, now: datetime) -> None:
         self.heard_at = now
@@ -330,10 +343,10 @@ class Evidence:
         last_blocked, self.number = self.attempt.last_blocked, run.attempt
         self._attempt(self.number).last_blocked = last_blocked
         # An attempt of which we saw nothing gets no failure, as we have nothing true to say of it.
-        for earlier in {*self._attempts, *self.causes.attempts}:
+        for earlier in {*self._attempts, *self.causes.going_on}:
             if earlier < self.number:
                 ended = self._attempts.pop(earlier, None)
-                if earlier in self.causes.attempts or (ended and ended.was_seen):
+                if self.causes.of(earlier) or (ended and ended.was_seen):
                     self.causes.fail(earlier, blame_condition(run.restarting or _UNSEEN, None, now))
         return True
 

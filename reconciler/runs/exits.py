@@ -3,39 +3,48 @@
 from collections.abc import Sequence
 
 from reconciler.logs.weighing import TIE
-from reconciler.model.rows import Culprit
+from reconciler.model.rows import Basis, Culprit
 from reconciler.pods.diagnosis import DISRUPTIONS
 from reconciler.pods.problems import SYSTEM
-from reconciler.runs.findings import ALL, ONE, UNKNOWN, Basis, Finding
+from reconciler.runs.findings import ALL, LOGS_READ, LOGS_SKIPPED, ONE, UNKNOWN, Finding
 
 CRASH, OOM = "ContainerFailed", "OOMKilled"
 
-# These sentences are stored, and tell the next process that a failure rests on exits alone.
-_REPORTED = "Kubernetes itself reports how this pod ended."
-_ALONE = "No other pod failed by itself."
-_FIRST = "It was the first to exit. Its peers' logs could still show another culprit."
-_TIED = "Several pods failed at the same time, and no log tells them apart."
-_ALL_ALIKE = "Every rank ended in the same way."
-_NO_POD = "No pod was seen to fail."
-WHYS_OF_EXITS = (None, _REPORTED, _ALONE, _FIRST, _TIED, _ALL_ALIKE, _NO_POD)
+_OF_LOGS = {
+    None: "Their logs could tell, but none was read.",
+    LOGS_READ: "No log tells them apart.",
+    LOGS_SKIPPED: "Their logs weren't read, because this run fails too often.",
+}
 
 
-def by_exits(failed: Sequence[Culprit], ranks: int) -> Finding:
-    """`failed` has the root cause first."""
+def by_exits(failed: Sequence[Culprit], ranks: int, logs: str | None) -> Finding:
+    """`failed` has the earliest failure first. `ranks` is how many pods work together."""
+    scope, why = _scope_of(failed, ranks, logs)
+    root = failed[0]
+    return Finding(culprit=root, scope=scope, why=why, basis=Basis.EXITS, summary=root.message)
+
+
+def _scope_of(failed: Sequence[Culprit], ranks: int, logs: str | None) -> tuple[str, str]:
     root, *others = failed
+    if not root.pod:
+        return UNKNOWN, "No pod was seen to fail."
     alike = [other for other in others if weight(other) == weight(root)]
+    if root.reason == OOM and 1 < ranks <= len(alike) + 1:
+        return ALL, "Every rank ended in the same way."
+    # A victim often exits before its culprit does, so the order of crashes shows nothing.
+    rivals = [other for other in others if other.reason == CRASH and weight(other) <= weight(root)]
+    if root.reason == CRASH and not root.cause and ranks > 1 and rivals:
+        crashes = f"{len(rivals) + 1} pods crashed, and the order of their exits shows nothing."
+        return UNKNOWN, f"{crashes} {_OF_LOGS[logs]}"
     tied = [other for other in alike if other.failed_at - root.failed_at <= TIE]
     share_a_node = root.reason in DISRUPTIONS and {other.node for other in tied} == {root.node}
-    scope: str
-    if not root.pod:
-        scope, why = UNKNOWN, _NO_POD
-    elif root.reason == OOM and 1 < ranks <= len(alike) + 1:
-        scope, why = ALL, _ALL_ALIKE
-    elif tied and not share_a_node:
-        scope, why = UNKNOWN, _TIED
-    else:
-        scope, why = ONE, _REPORTED if root.reason != CRASH else _FIRST if others else _ALONE
-    return Finding(culprit=root, scope=scope, why=why, basis=Basis.EXITS, summary=root.message)
+    if tied and not share_a_node:
+        return UNKNOWN, "Several pods failed at the same time."
+    if root.reason != CRASH or root.cause:
+        return ONE, "Kubernetes itself reports how this pod ended."
+    if others:
+        return ONE, "It failed first, and not merely as a victim would."
+    return ONE, "No other pod failed by itself."
 
 
 def weight(culprit: Culprit) -> int:

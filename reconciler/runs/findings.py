@@ -1,22 +1,16 @@
 """Who is to blame for an attempt, where more is known than the order of its pods' exits."""
 
-from enum import IntEnum
 from typing import Final
 
-from reconciler.model.rows import Culprit, Value
+from reconciler.model.rows import Basis, Culprit, Value
 
 ONE: Final = "one"
 ALL: Final = "all"
 UNKNOWN: Final = "unknown"
 
-
-class Basis(IntEnum):
-    """What a finding rests on. A stored finding yields only to one whose basis is no lower."""
-
-    EXITS = 0
-    TERMINATION_MESSAGES = 1
-    LOGS = 2
-    CLUSTER = 3
+# What became of a failure's logs. Where neither holds, they weren't asked for or couldn't be had.
+LOGS_READ: Final = "read"
+LOGS_SKIPPED: Final = "skipped"
 
 
 class Finding(Value, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ from reconciler.runs.case import Case
 from reconciler.runs.details import Cause
 from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED, TroubledPod
 from reconciler.runs.model import Group
+from reconciler.runs.sentences import tell_gpus
 from reconciler.schedulers.protocol import Hold
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, soonest
@@ -63,13 +64,18 @@ def _of_held_pod(case: Case, troubled: TroubledPod) -> Cause | None:
     hold = case.scheduler.hold_on_pod(case.waiter, troubled.pod)
     if hold is None:
         return None
-    message = _what_runs(case, case.count(RUNNING)) + hold.message
+    message = _what_runs(case) + hold.message
     return _cause_of(hold, message, pod=troubled.pod.metadata.name)
 
 
 def _cause_of(hold: Hold, message: str, pod: str | None = None) -> Cause:
     return Cause(
-        word=hold.cause, message=message, since=hold.since, stuck_after=hold.stuck_after, pod=pod
+        word=hold.cause,
+        message=message,
+        since=hold.since,
+        stuck_after=hold.stuck_after,
+        pod=pod,
+        setback=hold.setback,
     )
 
 
@@ -88,8 +94,10 @@ def _of_pod(case: Case, troubled: TroubledPod, count: int) -> Cause:
     words = words.removeprefix(f"the pod {_VERBS[starting.UNSCHEDULABLE][0]}: ")
     words = words.removeprefix(f"the pod {_VERBS[starting.GATED][0]}: ")
     counted_as_running = not pod.deleting and members.state_of(pod) == RUNNING
-    healthy = max(0, case.count(RUNNING) - count * counted_as_running)
-    lead = _what_runs(case, healthy)
+    if not counted_as_running:
+        lead = _what_runs(case)
+    else:
+        lead = _what_runs(case, joint=", but") if case.count(RUNNING) > count else ""
     if not lead and trouble.cause != troubles.TERMINATING:
         lead = f"{count} of {plural(max(count, case.run.ranks), 'rank')}"
     else:
@@ -125,7 +133,7 @@ def _refused(case: Case) -> Cause | None:
     what = f"{plural(missing, 'pod')} can't be created" if missing > 0 else "it can't be created"
     return Cause(
         word=report.topic,
-        message=f"{_what_runs(case, case.count(RUNNING))}{what}: {_without_pod_name(report.words)}",
+        message=f"{_what_runs(case)}{what}: {_without_pod_name(report.words)}",
         since=since,
         stuck_after=case.evidence.shared.settings.stuck_after,
     )
@@ -188,7 +196,7 @@ def _job_without_pod(case: Case, since: datetime) -> Cause | None:
     which = f"{len(names)} Jobs, such as {min(names)}, have" if names[1:] else f"Job {names[0]} has"
     return Cause(
         word=troubles.NO_POD,
-        message=f"{_what_runs(case, case.count(RUNNING))}{which} no pod, and {_who_owes(case)}",
+        message=f"{_what_runs(case)}{which} no pod, and {_who_owes(case)}",
         since=since,
         stuck_after=case.evidence.shared.settings.stuck_after,
     )
@@ -203,13 +211,17 @@ def _who_owes(case: Case) -> str:
     return f"no Event says why; check that the {owner} controller is running{other}"
 
 
-def _what_runs(case: Case, healthy: int) -> str:
-    if healthy == 0:
+def _what_runs(case: Case, *, joint: str = ";") -> str:
+    """These figures are the row's `pods_running` and `gpus_held`, so that they never disagree."""
+    running = case.count(RUNNING)
+    if running == 0:
         return ""
-    runs, holds = ("runs", "holds") if healthy == 1 else ("run", "hold")
-    gpus = case.gpus_running * healthy // case.count(RUNNING)
-    held = f" and {holds} {plural(gpus, 'GPU')}" if gpus else ""
-    return f"{healthy} of {plural(max(healthy, case.run.ranks), 'rank')} {runs}{held}; "
+    runs, holds = ("runs", "holds") if running == 1 else ("run", "hold")
+    told = f"{running} of {plural(max(running, case.run.ranks), 'rank')} {runs}"
+    if held := case.evidence.gpus_held:
+        told += f" and {holds}" if held == case.gpus_running else ", and its pods hold"
+        told += f" {tell_gpus(held)}"
+    return f"{told}{joint} "
 
 
 def _without_pod_name(refusal: str) -> str:

@@ -66,6 +66,9 @@ class Incident:
         self._has_logs = has_logs
         # Logs are read only if this is set, since a crash loop has an incident at every turn.
         self.reads_logs = False
+        self.skips_logs = False
+        # The pods that have yet to say how they ended, by node. Such a node may prove to be lost.
+        self.unended: dict[str, set[str]] = {}
         # Whoever weighs the evidence clears the first, and sets the second once it is enough.
         self.changed, self.decided = True, False
         self.peers: dict[str, Peer] = {}
@@ -88,6 +91,18 @@ class Incident:
         # The pods that complaints name.
         self.named: list[Peer] = []
         self._may_ask = True
+        self._unanswered: set[LogRequest] = set()
+
+    @property
+    def awaits_logs(self) -> bool:
+        has_yet_to_ask = self._may_ask and not self._asked
+        return self._has_logs and self.reads_logs and (has_yet_to_ask or bool(self._unanswered))
+
+    @property
+    def quotes_a_log(self) -> bool:
+        """Its evidence has text of a log, and not only messages that pods published as such."""
+        ends = (self.peers[name].end for name in self.messages)
+        return bool(self.logs) or any(end and end.is_from_log for end in ends)
 
     def note_pod(
         self, pod: Pod, place: Placement, gone: bool, reports: Reports, node: Condition | None
@@ -106,6 +121,7 @@ class Incident:
         peer.pod, peer.gone = pod, gone
         self._note_absence(peer, reports, node)
         self._note_end(peer)
+        self._note_unended(peer)
         is_dropped = (gone or not self._has_logs) and not self._is_of_use(peer)
         if is_dropped:
             del self.peers[name]
@@ -124,11 +140,13 @@ class Incident:
             request = self._request_for(peer)
             if len(self._asked) < MOST_LOGS and self._is_worth_asking(request, peer):
                 self._asked[request] = peer
+                self._unanswered.add(request)
                 requests.append(request)
         return requests
 
     def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
         peer, earlier_run = self._asked[request], replace(request, previous=True, follow=False)
+        self._unanswered.discard(request)
         if text is None or (not request.previous and earlier_run in self._asked):
             return
         self.logs[peer.name] = self._read(peer, text)
@@ -193,6 +211,17 @@ class Incident:
             problem := absences.never_started(pod, reports, self._started_at, at)
         ):
             self.unstarted[peer.name], self.changed = problem, True
+
+    def _note_unended(self, peer: Peer) -> None:
+        node = peer.pod.spec.node_name
+        is_over = peer.end or peer.gone or peer.pod.status.phase in ("Succeeded", "Failed")
+        pods = self.unended.setdefault(node, set())
+        if node and not is_over and peer.name != self.first.pod:
+            pods.add(peer.name)
+        else:
+            pods.discard(peer.name)
+        if not pods:
+            del self.unended[node]
 
     def _note_end(self, peer: Peer) -> None:
         status = status_of(peer.pod, peer.container)

@@ -9,7 +9,7 @@ from reconciler.pods.nodes import Nodes
 from reconciler.runs import blame
 from reconciler.runs.causes import RootCauses
 from reconciler.runs.exits import CRASH
-from reconciler.runs.findings import UNKNOWN
+from reconciler.runs.findings import LOGS_READ, LOGS_SKIPPED, UNKNOWN
 from reconciler.runs.incidents import Incident
 from reconciler.runs.members import Members, placed
 from reconciler.runs.model import Placement, Run, RunAdapter
@@ -54,11 +54,15 @@ class Inquiry:
 
     def conclude(self, run: Run, is_last_failure: bool) -> None:
         for attempt, incident in self.incidents.items():
-            incident.reads_logs |= is_last_failure and attempt == run.attempt
-            if (suspects := self._causes.of(attempt)) and suspects.is_settled:
+            if is_last_failure and attempt == run.attempt:
+                incident.reads_logs = True
+                incident.skips_logs = False
+            if (suspects := self._causes.of(attempt)) and suspects.has_stored_answer:
                 incident.reads_logs = False
             if incident.changed and (first := self._causes.by_status(attempt)):
                 incident.changed = False
+                if incident.logs or incident.skips_logs:
+                    self._causes.note_logs(attempt, LOGS_READ if incident.logs else LOGS_SKIPPED)
                 finding = blame.weigh(incident, first, run)
                 incident.decided = bool(finding and finding.scope != UNKNOWN and incident.logs)
                 if finding:
@@ -79,7 +83,9 @@ class Inquiry:
 
     def _open(self, first: Culprit, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
         incident = Incident(first, pod, now, has_logs=self._logs)
-        incident.reads_logs = first.reason == CRASH and self._may_read(now)
+        if first.reason == CRASH:
+            incident.reads_logs = self._may_read(now)
+            incident.skips_logs = self._logs and not incident.reads_logs
         self._last = place.attempt, first.failed_at
         # Only the last attempt's pods can still be there beside this one's.
         kept = {n: each for n, each in self.incidents.items() if n == place.attempt - 1}

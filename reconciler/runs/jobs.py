@@ -12,6 +12,8 @@ COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # A Job gives these reasons when it has reached one of its limits.
 BACKOFF_LIMIT, DEADLINE = "BackoffLimitExceeded", "DeadlineExceeded"
 _DEFAULT_BACKOFF_LIMIT = 6
+# The MPI runtimes give this name to the Job that runs mpirun.
+_LAUNCHER = "launcher"
 
 Count = Annotated[int, msgspec.Meta(ge=-LARGEST_INTEGER, le=LARGEST_INTEGER)]
 
@@ -43,6 +45,7 @@ class JobSpec(Slim):
             retries=self.retries,
             counts_restarts=self.template.spec.restart_policy != "Never",
             runs_first=runs_first,
+            launches=name == _LAUNCHER,
         )
 
 

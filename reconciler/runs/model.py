@@ -34,6 +34,8 @@ class Group(Value, frozen=True, kw_only=True):
     works_alone: bool = False
     # Its pods are known to be ranks, whereas a group of any name may be a helper such as a server.
     trains: bool = False
+    # It starts the ranks of other pods, as mpirun does, and its log has the output of them all.
+    launches: bool = False
     # The ranges of indexes that have used up their own retries.
     failed_indexes: tuple[tuple[int, int], ...] = ()
 
@@ -112,6 +114,18 @@ class Run(Value, frozen=True, kw_only=True):
     def ranks(self) -> int:
         """How many pods train together."""
         return sum(group.pods for group in self.groups if not group.runs_first)
+
+    def ranks_beside(self, group_name: str) -> int:
+        """Count the pods that work together with a pod of this group, and that pod itself."""
+        group = self.group(group_name)
+        if group and (group.works_alone or group.runs_first):
+            return 1 if group.works_alone else group.pods
+        return self.ranks - sum(each.pods for each in self.groups if each.works_alone)
+
+    @property
+    def is_paused(self) -> bool:
+        """It asks for no pod, as a Job does whose parallelism is 0."""
+        return bool(self.groups) and not self.pods
 
     @property
     def gpus(self) -> int:

@@ -6,7 +6,6 @@ from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
 from reconciler.pods import advice
 from reconciler.runs.details import Details
-from reconciler.runs.retries import LEFTOVERS
 from reconciler.runs.rules import FAILURES
 from reconciler.schedulers import known as schedulers
 from reconciler.util.text import plural
@@ -20,7 +19,13 @@ _DETAILS_IN_VIEW = (
 
 def _view_columns(row: Row[Details]) -> ViewRow:
     details = {key: getattr(row.details, key) for key in _DETAILS_IN_VIEW}
-    return {"attempt": row.attempt, "gpus_held": row.gpus_held} | details
+    is_awaiting = row.details.awaiting_since is not None and row.deleted_at is None
+    return details | {
+        "attempt": row.attempt,
+        "gpus_held": row.gpus_held,
+        "settled": row.final and not is_awaiting,
+        "has_leftovers": bool(row.details.leftovers),
+    }
 
 
 def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:
@@ -50,15 +55,14 @@ def _restarts(item: ViewRow) -> str:
 
 
 def _is_well(item: ViewRow) -> bool:
-    has_leftovers = LEFTOVERS in item["message"]
-    return item["reason"] in ("Running", "Completed") and not (item["cause"] or has_leftovers)
+    is_troubled = item["cause"] or item["has_leftovers"]
+    return item["reason"] in ("Running", "Completed") and not is_troubled
 
 
 def _next_command(item: ViewRow) -> list[str] | None:
     cause, pod, queue = item["cause"], item["troubled_pod"], item["queue"]
     if cause is None:  # deleting a run that has succeeded also removes the pods that it left
-        has_leftovers = LEFTOVERS in item["message"]
-        return ["delete", item["kind"].lower(), item["name"]] if has_leftovers else None
+        return ["delete", item["kind"].lower(), item["name"]] if item["has_leftovers"] else None
     if item["reason"] in ("Suspended", "Requeued") and not pod:
         owner_is_queued = item["parent_kind"] is not None
         return schedulers.command_for(cause, queue, None if owner_is_queued else item["uid"])

@@ -4,16 +4,15 @@ import heapq
 from datetime import datetime
 
 from reconciler.pods import troubles
-from reconciler.pods.model import STREAM_SKEW
+from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.case import Case
 from reconciler.runs.jobs import BACKOFF_LIMIT
 from reconciler.runs.members import CRASHED, FAILED, PENDING, RUNNING, SUCCEEDED
+from reconciler.runs.sentences import tell_gpus
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO
 
-# The sentence about leftover pods starts with these words, so that a closed row can drop it.
-LEFTOVERS = "; left behind: "
 _MOST_NAMED = 5
 
 
@@ -53,7 +52,7 @@ def tell_failed_indexes(case: Case) -> str:
 
 def tell_job_retries(case: Case) -> str:
     """Say that the culprit's Job had retried it, which the run's own budget doesn't show."""
-    culprit, failed = case.evidence.culprit, case.evidence.attempt.failed_groups(case.run)
+    culprit, failed = case.blame, case.evidence.attempt.failed_groups(case.run)
     group = case.run.group(culprit.replicated_job or "") if culprit and culprit.pod else None
     if not (group and 0 < group.retries < LARGEST_INTEGER):
         return ""
@@ -68,28 +67,27 @@ def pods_stop_by(case: Case) -> datetime | None:
     return at + 2 * STREAM_SKEW if at and case.now < at + 2 * STREAM_SKEW else None
 
 
-def tell_leftovers(case: Case) -> str:
-    """Name the pods that go on after the run has ended. Nothing will stop them."""
+def leftovers(case: Case) -> list[Pod]:
+    """Return the pods that go on after the run has ended. Nothing will stop them."""
     run, evidence = case.run, case.evidence
-    if (
-        not run.leaves_pods
-        or evidence.gone
-        or run.metadata.deletion_timestamp
-        or pods_stop_by(case)
-    ):
-        return ""
-    pods = [
-        pod
-        for pod in evidence.members.pods.values()
-        if not pod.deleting and pod.status.phase not in (SUCCEEDED, FAILED)
-    ]
+    is_deleted = evidence.gone or run.metadata.deletion_timestamp
+    if not (run.ending and run.leaves_pods) or is_deleted or pods_stop_by(case):
+        return []
+    pods = evidence.members.pods.values()
+    return [pod for pod in pods if not pod.deleting and pod.status.phase not in (SUCCEEDED, FAILED)]
+
+
+def tell_leftovers(case: Case) -> str:
+    pods = leftovers(case)
     if not pods:
         return ""
-    each_holds = {group.name: group.template.gpus for group in run.groups}
-    places = (evidence.shared.adapter.locate(pod.metadata) for pod in pods if pod.spec.node_name)
-    gpus = sum(each_holds.get(place.rank[0], 0) for place in places if place)
     names = ", ".join(heapq.nsmallest(_MOST_NAMED, (pod.metadata.name for pod in pods)))
     more = f" and {len(pods) - _MOST_NAMED} more" if len(pods) > _MOST_NAMED else ""
-    runs, holds = ("runs", "holds") if len(pods) == 1 else ("run", "hold")
-    held = f" and {holds} {plural(gpus, 'GPU')}" if gpus else ""
-    return f"{LEFTOVERS}{plural(len(pods), 'pod')} still {runs}{held} ({names}{more})"
+    state, holds = ("is", "holds") if len(pods) == 1 else ("are", "hold")
+    if all(pod.status.phase == RUNNING for pod in pods):
+        state = "still runs" if len(pods) == 1 else "still run"
+    else:
+        state += " still there"
+    gpus = case.evidence.gpus_held
+    held = f" and {holds} {tell_gpus(gpus)}" if gpus else ""
+    return f"; left behind: {plural(len(pods), 'pod')} {state}{held} ({names}{more})"

@@ -10,20 +10,20 @@ from reconciler.runs.case import Case
 from reconciler.runs.details import Details, FailedGroup, Member
 from reconciler.runs.members import RUNNING
 from reconciler.runs.model import Run
-from reconciler.runs.retries import LEFTOVERS
 from reconciler.runs.rules import FAILURES, Verdict
-from reconciler.util.text import NAME_LIMIT, storable
+from reconciler.runs.settling import Awaited
+from reconciler.util.text import MESSAGE_LIMIT, NAME_LIMIT, storable
 
 _PRIMARY_CONTAINER = "flyte.org/primary-container"
 
 
-def open_row(case: Case, verdict: Verdict, user_key: str) -> Row[Details]:
+def open_row(case: Case, verdict: Verdict, awaited: Awaited | None) -> Row[Details]:
     meta, previous, failures = case.run.metadata, case.previous, case.failures
-    details = _details(case, verdict)
+    details = _details(case, verdict, awaited)
     last = [(failure.reason, failure.failed_at) for failure in failures[-1:]]
     last += filter(None, [details.last_blocked])
     last_reason, last_at = max(last, key=lambda pair: pair[1]) if last else (None, None)
-    creator = meta.annotation_or_label(user_key)
+    creator = meta.annotation_or_label(case.evidence.shared.settings.user_key)
     return Row(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -34,7 +34,8 @@ def open_row(case: Case, verdict: Verdict, user_key: str) -> Row[Details]:
         gpus=case.run.gpus,
         phase=verdict.phase,
         reason=verdict.reason,
-        message=storable(verdict.message),
+        message=storable(verdict.message, MESSAGE_LIMIT - len(verdict.leftovers))
+        + verdict.leftovers,
         attempt=case.evidence.number,
         final=verdict.final,
         cause=verdict.cause.word if verdict.cause else None,
@@ -50,13 +51,14 @@ def open_row(case: Case, verdict: Verdict, user_key: str) -> Row[Details]:
 def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
     replace = msgspec.structs.replace
     # Its pods go with it, or go on out of our sight.
-    details = replace(row.details, troubled_pod=None, pods_running=0)
+    details = replace(row.details, troubled_pod=None, pods_running=0, leftovers="")
+    message = row.message.removesuffix(row.details.leftovers)
     if row.phase not in FAILURES:
         row, details = (
             replace(row, cause=None),
             replace(details, cause_since=None, troubled_node=None),
         )
-    row = replace(row, stuck=False, details=details, message=row.message.partition(LEFTOVERS)[0])
+    row = replace(row, stuck=False, details=details, message=message)
     if row.final:
         return replace(row, deleted_at=at)
     if reason == UNWATCHED:  # the run goes on, for all we know
@@ -69,7 +71,7 @@ def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
     return replace(row, phase="Aborted", reason=reason, message=message)
 
 
-def _details(case: Case, verdict: Verdict) -> Details:
+def _details(case: Case, verdict: Verdict, awaited: Awaited | None) -> Details:
     run, evidence, previous, failures = case.run, case.evidence, case.previous, case.failures
     parent, lowest = run.metadata.controller, evidence.attempt.lowest_started(run)
     pod, container = _primary(case, verdict, lowest)
@@ -102,6 +104,10 @@ def _details(case: Case, verdict: Verdict) -> Details:
         failed_group=_failed_group(case),
         suspect=None if has_failed else evidence.culprit,
         report=events.lasting(cause.report, stored_report) if cause else None,
+        milestone=cause.setback if cause else "",
+        awaiting_since=awaited.since if awaited else None,
+        open_blame=awaited.open_blame if awaited else None,
+        leftovers=verdict.leftovers,
         preemption=preemption,
         claimed_at=evidence.claimed_at,
         last_trouble=storable(evidence.last_trouble) if run.suspended else "",
@@ -139,6 +145,6 @@ def _primary(case: Case, verdict: Verdict, lowest: Member | None) -> tuple[str |
     usual = chosen or (lowest and case.run.main_container) or (lowest.container if lowest else None)
     if verdict.blocked:
         return verdict.blocked.pod, verdict.blocked.problem.container
-    if verdict.phase in FAILURES and (cause := case.evidence.culprit) and cause.pod:
+    if verdict.phase in FAILURES and (cause := case.blame) and cause.pod:
         return cause.pod, cause.container or usual
     return (lowest.name, usual) if lowest else (None, None)

@@ -4,21 +4,27 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.model.rows import DELETED, Culprit, Row, Value
+from reconciler.model.rows import DELETED, Row, Value
 from reconciler.pods import starting
 from reconciler.pods.model import STREAM_SKEW
-from reconciler.pods.problems import SYSTEM, USER
+from reconciler.pods.problems import SYSTEM
 from reconciler.pods.troubles import CRASH_LOOP
 from reconciler.runs import holdups, retries
 from reconciler.runs.budget import Outcome
 from reconciler.runs.case import Case
 from reconciler.runs.details import BlockedPod, Cause, Details
+from reconciler.runs.findings import ONE
 from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED
+from reconciler.runs.restart_loops import find_restart_loop
+from reconciler.runs.sentences import tell_failure, tell_gpus
 from reconciler.runs.silence import NO_PROGRESS
+from reconciler.util.log_marks import with_log
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, format_time, soonest
 
 RETRYABLE, PERMANENT = FAILURES = ("RetryableFailure", "PermanentFailure")
+
+_PASSING_TROUBLE = timedelta(minutes=1)
 
 _replace = msgspec.structs.replace
 
@@ -34,6 +40,8 @@ class Verdict(Value, frozen=True):
     blocked: BlockedPod | None = None
     began: datetime | None = None
     recheck_at: datetime | None = None
+    # The row's message ends with these words, if pods go on although the run has ended.
+    leftovers: str = ""
 
 
 def judge(case: Case) -> Verdict:
@@ -42,6 +50,7 @@ def judge(case: Case) -> Verdict:
         ended(case)
         or being_deleted(case)
         or suspended(case)
+        or paused(case)
         or cannot_start(case)
         or bound_to_fail(case)
         or _with_holdup(
@@ -69,10 +78,10 @@ def ended(case: Case) -> Verdict | None:
     restarts = case.budget.used if case.run.retries_pods else restarts
     if ending.succeeded:
         message = f"completed after {plural(restarts, 'restart')}" if restarts else "completed"
-        return Verdict("Success", "Completed", message + leftovers, True, began=at)
+        return Verdict("Success", "Completed", message, True, began=at, leftovers=leftovers)
     failure = _failure(case, by_rule=ending.permanent)
-    message, recheck_at = failure.message + leftovers, retries.pods_stop_by(case)
-    return _replace(failure, message=message, final=True, began=at, recheck_at=recheck_at)
+    recheck_at = retries.pods_stop_by(case)
+    return _replace(failure, final=True, began=at, recheck_at=recheck_at, leftovers=leftovers)
 
 
 def being_deleted(case: Case) -> Verdict | None:
@@ -97,6 +106,13 @@ def suspended(case: Case) -> Verdict | None:
     return Verdict(
         "Queued", reason, message, cause=cause, began=case.turned_at, recheck_at=recheck_at
     )
+
+
+def paused(case: Case) -> Verdict | None:
+    if not case.run.is_paused:
+        return None
+    reason = "Requeued" if case.started_at else "Suspended"
+    return Verdict("Queued", reason, "paused: its parallelism or its number of replicas is 0")
 
 
 def cannot_start(case: Case) -> Verdict | None:
@@ -141,8 +157,8 @@ def bound_to_fail(case: Case) -> Verdict | None:
 def retrying_a_pod(case: Case) -> Verdict | None:
     if not (case.run.retries_pods and case.started_at and retries.is_retrying(case)):
         return None
-    culprit = case.evidence.culprit
-    message = f"retrying; {tell(culprit)}" if culprit else "retrying a pod that failed"
+    blame = case.blame
+    message = f"retrying; {tell_failure(blame)}" if blame else "retrying a pod that failed"
     return Verdict("Running", "Restarting", message, began=_running_since(case))
 
 
@@ -155,7 +171,7 @@ def restarting(case: Case) -> Verdict | None:
         return None
     message = f"restart in progress (attempt {case.evidence.number})"
     if failures := case.failures:
-        message += f"; {tell(failures[-1])}"
+        message += f"; {tell_failure(failures[-1])}"
     return Verdict("Running", "Restarting", message, began=_running_since(case))
 
 
@@ -172,10 +188,10 @@ def running(case: Case) -> Verdict | None:
         message = f"starting: {case.count(RUNNING)} of {plural(case.run.ranks, 'rank')} running"
     message += retries.tell_failed_indexes(case)
     suspects = evidence.causes.of(evidence.number)
-    if suspects and (culprit := suspects.root) and not (suspects.is_history and not still_starting):
+    if suspects and (blame := case.blame) and not (suspects.is_history and not still_starting):
         undecided = case.outcome is Outcome.UNKNOWN
         message += f"; waiting for the {case.run.kind}'s failure policy" if undecided else ""
-        message += f"; {tell(culprit)}"
+        message += f"; {tell_failure(blame)}"
     return Verdict("Running", "Running", message, began=_running_since(case))
 
 
@@ -198,17 +214,8 @@ def initializing(case: Case) -> Verdict:
     return Verdict("Initializing", "Initializing", f"waiting for {awaited}", began=case.turned_at)
 
 
-def tell(culprit: Culprit) -> str:
-    """Say who failed, where and how."""
-    if culprit.pod:
-        node = f" on {culprit.node}" if culprit.node else ""
-        return f"{culprit.rank} (pod {culprit.pod}{node}) failed: {culprit.message}".lstrip()
-    cause = ": ".join(filter(None, (culprit.reason, culprit.message)))
-    return f"Job {culprit.rank} failed: {cause}" if culprit.replicated_job else cause
-
-
 def _failure(case: Case, *, by_rule: bool) -> Verdict:
-    budget, culprit = case.budget, case.evidence.culprit
+    budget, culprit = case.budget, case.blame
     if case.run.ending and case.run.ending.ignores_budget:
         why = ""
     elif by_rule:
@@ -223,19 +230,19 @@ def _failure(case: Case, *, by_rule: bool) -> Verdict:
         why = "; no restart is allowed"
     why = retries.tell_job_retries(case) + retries.tell_failed_indexes(case) + why
     reason = culprit.reason if culprit else "FailedJobs"
-    message = (f"{tell(culprit)}{why}" if culprit else why).removeprefix("; ")
+    message = (f"{tell_failure(culprit)}{why}" if culprit else why).removeprefix("; ")
     failed_at = culprit.failed_at if culprit else None
     return Verdict(
         PERMANENT if by_rule else RETRYABLE,
         reason,
         message,
-        error_kind=culprit.error_kind if culprit else USER,
+        error_kind=culprit.error_kind if culprit else None,
         cause=Cause(
             word=(culprit and culprit.cause) or reason,
             message=message,
             since=failed_at,
-            pod=culprit.pod if culprit and case.evidence.culprit_exists else None,
-            node=culprit.node if culprit else None,
+            pod=culprit.pod if culprit and case.evidence.has_culprit(culprit.pod) else None,
+            node=culprit.node if culprit and culprit.scope == ONE else None,
         ),
         began=failed_at,
     )
@@ -244,11 +251,18 @@ def _failure(case: Case, *, by_rule: bool) -> Verdict:
 def _with_holdup(verdict: Verdict, case: Case) -> Verdict:
     """Lead with what holds the run up. No event marks the end of a grace, so we look again then."""
     cause, recheck_at = holdups.of_pods(case)
+    if loop := find_restart_loop(case):
+        # Each start has troubles of a moment, such as a wait for room, which don't end the loop.
+        yields_at = cause.since + _PASSING_TROUBLE if cause and cause.since else None
+        if cause is None or (cause.word != CRASH_LOOP and yields_at and case.now < yields_at):
+            cause, over_at = loop
+            recheck_at = soonest(case.now, recheck_at, over_at, yields_at)
+            return _replace(verdict, message=cause.message, cause=cause, recheck_at=recheck_at)
     cause = cause or _no_progress(case)
     parts = [cause.message] if cause else []
     suspects = case.evidence.causes.of(case.evidence.number)
     error = cause and cause.word == CRASH_LOOP and suspects and suspects.last_error
-    if error and error not in parts[0]:
+    if error and with_log(error) not in with_log(parts[0]):
         parts.append(f"last error: {error}")
     if blocked := case.evidence.attempt.first_blocked(case.run):
         deadline = case.evidence.attempt.deadline(blocked)
@@ -263,8 +277,8 @@ def _no_progress(case: Case) -> Cause | None:
     evidence = case.evidence
     if not (evidence.may_be_silent and (since := evidence.silence.since)):
         return None
-    zero, gpus = evidence.attempt.lowest_started(case.run), case.gpus_running
-    held = f"; it holds {plural(gpus, 'GPU')}" if gpus else ""
+    zero, gpus = evidence.attempt.lowest_started(case.run), evidence.gpus_held
+    held = f"; it holds {tell_gpus(gpus)}" if gpus else ""
     return Cause(
         word=NO_PROGRESS,
         message=f"its ranks run, but have printed nothing since {format_time(since)}{held}",
@@ -291,4 +305,5 @@ def _as_before(row: Row[Details]) -> Verdict:
     details, word = row.details, row.cause or (row.phase in FAILURES and row.reason)
     since, node = details.cause_since, details.troubled_node
     cause = Cause(word=word, message=row.message, since=since, node=node) if word else None
-    return Verdict(row.phase, row.reason, row.message, True, details.error_kind, cause)
+    message = row.message.removesuffix(details.leftovers)
+    return Verdict(row.phase, row.reason, message, True, details.error_kind, cause)

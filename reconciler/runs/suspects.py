@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.model.rows import Culprit, Failure
+from reconciler.model.rows import Basis, Culprit, Failure
 from reconciler.pods.diagnosis import DISRUPTIONS
-from reconciler.runs.exits import CRASH, OOM, WHYS_OF_EXITS, by_exits, weight
-from reconciler.runs.findings import ALL, UNKNOWN, Basis, Finding
+from reconciler.runs.exits import CRASH, OOM, by_exits, weight
+from reconciler.runs.findings import ONE, UNKNOWN, Finding
 from reconciler.util.times import LONG_AGO
 
 MOST_OTHERS = 10
@@ -52,7 +52,10 @@ class Suspects:
         self._ranked: list[Suspect] = []
         self._finding: Finding | None = None
         self._is_stored = False
+        # How many pods work together with those that have failed.
         self.ranks = 0
+        # What became of the logs, as in `Failure.logs`.
+        self.logs: str | None = None
         self.replaces_at_once = False
 
     @property
@@ -74,9 +77,10 @@ class Suspects:
         return found if abs(found.culprit.failed_at - first.failed_at) <= ONE_COLLAPSE else None
 
     @property
-    def is_settled(self) -> bool:
+    def has_stored_answer(self) -> bool:
         """A stored row already has the answer that logs gave, or a better one."""
-        return self._is_stored and bool(self.finding and self.finding.basis >= Basis.LOGS)
+        found = self.finding if self._is_stored else None
+        return found is not None and _strength(found) >= (Basis.LOGS, True)
 
     @property
     def last_error(self) -> str | None:
@@ -103,25 +107,40 @@ class Suspects:
         root = self.root
         return next((s.uid for s in self._ranked if root and s.culprit.pod == root.pod), None)
 
+    @property
+    def crash_times(self) -> list[datetime]:
+        """When each pod of the rank that failed last did so, unless it was only disrupted."""
+        crashes = [s.culprit for s in self._suspects if s.culprit.reason not in DISRUPTIONS]
+        return sorted(each.failed_at for each in crashes if each.rank == crashes[-1].rank)
+
     def failure(self, attempt: int) -> Failure | None:
-        if (root := self.root) is None or not self.failed:
+        """Return the blame as it stands, whether or not the attempt has failed."""
+        if self.by_status is None:
             return None
-        found = self.finding or by_exits([s.culprit for s in self._ranked] or [root], self.ranks)
-        others = [s.culprit for s in self._ranked[bool(found.basis is Basis.EXITS) :]]
-        others = [o for o in others if found.basis is Basis.EXITS or o.pod != root.pod]
+        found = self.finding
+        # While a run goes on, its ranks may have done anything but give up on a missing peer.
+        if found is None or (found.basis is Basis.CLUSTER and not self.failed):
+            failed = [each.culprit for each in self._ranked] or [self.by_status]
+            found = by_exits(failed, self.ranks, self.logs)
+            others = failed[1:]
+        else:
+            others = [s.culprit for s in self._ranked if s.culprit.pod != found.culprit.pod]
+        needs_logs = found.basis is Basis.EXITS and found.scope == UNKNOWN
         return Failure(
-            **msgspec.structs.asdict(root),
+            **msgspec.structs.asdict(found.culprit),
             attempt=attempt,
             others=tuple(msgspec.structs.replace(o, message="") for o in others[:MOST_OTHERS]),
             scope=found.scope,
             summary=found.summary,
             why=found.why,
+            basis=found.basis,
+            logs=self.logs if needs_logs else None,
         )
 
     def note_finding(self, finding: Finding) -> bool:
         """Return whether it is the best that we have. New logs undo no stored culprit."""
         stored = self.finding if self._is_stored else None
-        if stored and (finding.basis, finding.scope != UNKNOWN) < (stored.basis, True):
+        if stored and _strength(finding) < (stored.basis, True):
             return False
         self._finding, self._is_stored = finding, False
         return True
@@ -132,23 +151,25 @@ class Suspects:
 
     def restore_finding(self, root: Culprit, stored: Failure) -> None:
         """The logs behind a stored failure are gone, so it is all that we have of them."""
-        if stored.scope == ALL:
+        if stored.scope != ONE:
             self.ranks = self.ranks or 1 + len(stored.others)
-        if stored.why in WHYS_OF_EXITS:
+        self.logs = stored.logs or self.logs
+        if stored.basis is Basis.EXITS:
             return
-        scope = stored.scope or UNKNOWN
-        basis = Basis.TERMINATION_MESSAGES if scope == UNKNOWN else Basis.LOGS
-        basis = basis if root.reason == CRASH else Basis.CLUSTER
         known = self.finding
-        if known is None or self._is_stored or known.basis < max(basis, Basis.LOGS):
+        if known is None or self._is_stored or known.basis < max(stored.basis, Basis.LOGS):
             self._is_stored = True
             self._finding = Finding(
-                culprit=root, scope=scope, why=stored.why, basis=basis, summary=stored.summary
+                culprit=root,
+                scope=stored.scope or UNKNOWN,
+                why=stored.why,
+                basis=stored.basis,
+                summary=stored.summary,
             )
 
     def note_fallback(self, culprit: Culprit) -> None:
         known = self._fallback
-        if known is None or (culprit.replicated_job and not known.replicated_job):
+        if known is None or _telling(culprit) > _telling(known):
             self._fallback = culprit
             self._rank()
 
@@ -250,6 +271,15 @@ class Suspects:
             return (suspect.ended_at or culprit.failed_at) < end.failed_at - _COUNTED_WITHIN
         unlike = (culprit.reason, culprit.exit_code) != (named.reason, named.exit_code)
         return unlike and culprit.failed_at <= named.failed_at
+
+
+def _telling(fallback: Culprit) -> tuple[bool, bool]:
+    """A word that says whose fault it was is worth most, and a Job's more than its run's."""
+    return bool(fallback.error_kind), bool(fallback.replicated_job)
+
+
+def _strength(finding: Finding) -> tuple[Basis, bool]:
+    return finding.basis, finding.scope != UNKNOWN or finding.basis is Basis.CLUSTER
 
 
 def _last_collapse(suspects: list[Suspect], end: Culprit | None) -> list[Suspect]:

@@ -7,13 +7,13 @@ from typing import Any
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import Identity, LabelledObject, Object
-from reconciler.model.rows import Row
+from reconciler.model.rows import Failure, Row
 from reconciler.model.usage import Activity, Holding
 from reconciler.pods.events import EarlyReports, Event, report_of
 from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import UNCLAIMED_FOR, Pod
 from reconciler.pods.nodes import Node
-from reconciler.runs import rows, rules
+from reconciler.runs import rows, rules, settling
 from reconciler.runs.activity import activity_of
 from reconciler.runs.case import Case
 from reconciler.runs.details import Details
@@ -76,15 +76,29 @@ class RunTracker:
     def restore(self, row: Row[Details], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)
 
+    def attempt_of(self, uid: str) -> int:
+        return self._evidence[uid].number
+
+    def recall_failures(self, uid: str, told: Iterable[Failure]) -> None:
+        """Take someone else's word for the failures that the pods themselves no longer show."""
+        evidence = self._evidence[uid]
+        present = {pod.metadata.name for pod in evidence.members.pods.values()}
+        gone = [failure for failure in told if failure.pod not in present]
+        evidence.causes.restore(evidence.number, None, gone)
+
     def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
         evidence = self._evidence[uid]
         assert evidence.run is not None
         case = Case(evidence.run, evidence, previous, now)
         verdict = rules.judge(case)
-        row = rows.open_row(case, verdict, self._shared.settings.user_key)
+        ends_in_failure = verdict.final and verdict.phase in rules.FAILURES
+        awaited = settling.awaited(case, ends_in_failure=ends_in_failure)
+        row = rows.open_row(case, verdict, awaited)
         stuck_at = verdict.cause.stuck_at if verdict.cause and not verdict.final else None
         look_at = evidence.silence.look_at if evidence.may_be_silent else None
-        return Judgement(row, verdict.began, soonest(now, verdict.recheck_at, stuck_at, look_at))
+        settles_at = awaited.recheck_at if awaited else None
+        recheck_at = soonest(now, verdict.recheck_at, stuck_at, look_at, settles_at)
+        return Judgement(row, verdict.began, recheck_at)
 
     def take_holdings(self) -> Iterable[tuple[str, Holding]]:
         taken, self._holdings = self._holdings, []
@@ -272,6 +286,8 @@ class RunTracker:
         if place and (holding := holding_of(pod, place.attempt, product, gone, now)):
             run = evidence and evidence.run
             self._holdings.append((run.metadata.uid if run else "", holding))
+            if evidence:
+                evidence.note_holding(holding)
             if gone and evidence and not run:
                 evidence.unclaimed_holdings.append(holding)
 

@@ -47,10 +47,8 @@ STUCK_AFTER = timedelta(seconds=15)
 # The second is misspelt, to show what a failure says.
 PACKAGES = {"model-registry": "True", "model-registy": "False"}
 
-# The pods whose logs were recorded ran on this node.
+# All pods run on this node, whose stand-in kubelet answers `kubectl logs`.
 NODE = "node-7"
-# Other recordings' nodes are renamed, since a message that says "on node" reads as if it were cut.
-_OTHER_NODES = {"node": "node-2", "node1": "node-1"}
 
 _NAMESPACE = "demo"
 _LONGEST_PAUSE_SECONDS = 1.5
@@ -66,7 +64,7 @@ def scenes(api: Api, kubelet: Kubelet) -> list[Awaitable[None]]:
 
 
 async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) -> None:
-    lines = load_recording(recording)
+    lines = [line for line in load_recording(recording) if line["object"]["kind"] != "Node"]
     objects = [line["object"] for line in lines]
     for item in objects:
         _equip(item, *_TEAMS_AND_GPUS[recording])
@@ -75,7 +73,8 @@ async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) ->
     recorded = dict.fromkeys(each["metadata"]["name"] for each in objects if each["kind"] in titles)
     renames = dict(zip(recorded, names, strict=True))
     replay = await asyncio.to_thread(Replay, api, lines, _NAMESPACE, renames)
-    for pod, log in load_logs(recording).items():
+    pods = (each["metadata"]["name"] for each in objects if each["kind"] == "Pod")
+    for pod, log in (dict.fromkeys(pods, "") | load_logs(recording)).items():
         kubelet.logs[replay.renamed(pod)] = replay.renamed(log)
     pauses = _pauses(lines, _LONGEST_PAUSE_SECONDS)
     pace = min(1, _LONGEST_PLAY_SECONDS / sum(pauses))
@@ -92,10 +91,8 @@ def _equip(item: Json, team: str, gpus: int) -> None:
 
 
 def _rename_node(item: Json) -> None:
-    is_node = item["kind"] == "Node"
-    part, key = (item["metadata"], "name") if is_node else (item.get("spec", {}), "nodeName")
-    if part.get(key) in _OTHER_NODES:
-        part[key] = _OTHER_NODES[part[key]]
+    if item.get("spec", {}).get("nodeName"):
+        item["spec"]["nodeName"] = NODE
 
 
 def _pod_specs(value: object) -> Iterator[Json]:

@@ -22,6 +22,8 @@ class Hold(Value, frozen=True, kw_only=True):
     since: datetime
     # It is stuck once the hold has lasted this long. None means that it only waits for its turn.
     stuck_after: timedelta | None = None
+    # A setback within the hold, such as a retry. It gets a transition of its own.
+    setback: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

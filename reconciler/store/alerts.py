@@ -9,7 +9,7 @@ import msgspec
 from reconciler.model.rows import UNWATCHED, Value
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
-from reconciler.store.findings import IS_TOLD, LOG_WAIT, LOGS_HAVE_TOLD
+from reconciler.store.findings import BLAME_IS_OPEN, BLAME_WAIT, IS_TOLD, LOG_WAIT, LOGS_HAVE_TOLD
 from reconciler.store.scope import ABANDONED_AFTER
 
 # A run that has ended can't recover. Its alert ends before Alertmanager would repeat it.
@@ -30,19 +30,19 @@ recent AS (
         AND reason <> '{UNWATCHED}')
 SELECT jsonb_build_object(
     'uid', uid, 'cluster', cluster, 'kind', kind, 'namespace', namespace, 'name', name,
-    'team', team, 'cause', coalesce(valid.cause, reason), 'error_kind', details ->> 'error_kind',
-    'message', message, 'failed', failed,
+    'team', team, 'cause', coalesce(cause, reason), 'error_kind', details ->> 'error_kind',
+    'message', reconciler.with_log(message), 'failed', failed,
     'since', CASE WHEN failed THEN {_FAILED_AT} ELSE changed_at END,
-    'awaits_logs', failed AND reason = 'ContainerFailed' AND NOT valid.stuck
-        AND valid.cause IS DISTINCT FROM $3 AND {_FAILED_AT} > now() - $6::interval
-        AND NOT {LOGS_HAVE_TOLD.format(attempt="o.attempt")})::text
+    'awaits_logs', failed AND reason = 'ContainerFailed' AND NOT stuck
+        AND cause IS DISTINCT FROM $3 AND {_FAILED_AT} > now() - $6::interval
+        AND NOT {LOGS_HAVE_TOLD.format(attempt="o.attempt")},
+    'blame_is_open', failed AND {BLAME_IS_OPEN.format(attempt="o.attempt")}
+        AND (details ->> 'awaiting_since')::timestamptz > now() - $7::interval)::text
 FROM recent AS o,
-    LATERAL (SELECT CASE WHEN cause_revision = revision THEN cause END AS cause,
-                    stuck AND cause_revision = revision AS stuck) AS valid,
-    LATERAL (SELECT phase = ANY($2) OR coalesce(attempt IS NULL AND valid.cause = $3, false)
+    LATERAL (SELECT phase = ANY($2) OR coalesce(attempt IS NULL AND cause = $3, false)
                  AS failed) AS verdict
 WHERE CASE WHEN final THEN failed AND {_FAILED_AT} > now() - $4::interval
-           ELSE failed OR valid.stuck END
+           ELSE failed OR stuck END
     AND {IS_TOLD}
 ORDER BY created_at
 """
@@ -80,6 +80,8 @@ class Trouble(Value, frozen=True):
     since: datetime
     # It has only just failed, and logs may yet change its cause.
     awaits_logs: bool
+    # Evidence that is still to come may well change whose fault it is.
+    blame_is_open: bool = False
 
 
 class Alert(Value, frozen=True):
@@ -92,7 +94,7 @@ async def troubled(
     connection: Connection, token: uuid.UUID | None, failed_phases: Sequence[str], loop_cause: str
 ) -> list[Trouble]:
     """Return them oldest first. A notebook with `loop_cause` is failed between its crashes too."""
-    times = ENDED_HOLDS_FOR, DELETED_HOLDS_FOR, LOG_WAIT
+    times = ENDED_HOLDS_FOR, DELETED_HOLDS_FOR, LOG_WAIT, BLAME_WAIT
     rows = await connection.fetch(_TROUBLED, token, failed_phases, loop_cause, *times)
     return [msgspec.json.decode(text, type=Trouble) for (text,) in rows]
 

@@ -10,7 +10,8 @@ from reconciler.model.rows import D, Failure, Write
 
 # The fence yields one row as long as $1 is the scope's token. Its lock makes a takeover wait for
 # our commit. If we are the ones who waited, the token is checked again after the takeover.
-FENCE = "fence AS (SELECT id, cluster, kind FROM reconciler.scopes WHERE token = $1 FOR KEY SHARE)"
+FENCE = """fence AS (
+    SELECT id, cluster, kind FROM reconciler.scopes WHERE write_token = $1 FOR KEY SHARE)"""
 
 # A restore gives the table a new file, though it may bring back our token.
 TABLE_FILE = "pg_relation_filenode('reconciler.objects')"
@@ -43,6 +44,7 @@ _DOCUMENTS = {"labels": "jsonb", "details": "jsonb", "version": "jsonb", "more_v
 _STAMPS = {"since": "timestamptz", "changed_at": "timestamptz", "seq": "int8", "revision": "int8"}
 _OBJECT = _ROW | _DOCUMENTS | _STAMPS
 _TRANSITION = _STEP | {"at": "timestamptz", "seq": "int8"}
+_REWORDING = {"uid": "text", "seq": "int8", "message": "text", "corrects": "bool"}
 _FAILURE = Failure.__struct_fields__
 # Storage format 1 has this many numbers in `version`, and its program fails on more.
 _VERSIONS_OF_FORMAT_1 = 3
@@ -80,7 +82,7 @@ def _in_utc(instants: Iterable[datetime | None]) -> list[datetime | None]:
 # A write waits this long for a row that someone has locked, as the whole batch waits with it.
 LOCK_WAIT = "250ms"
 _REPLACE = "{0} = excluded.{0}"
-_DERIVED = ("scope_id", "updated_at", "cause_revision")
+_DERIVED = ("scope_id", "updated_at")
 # The statement returns whether it passed the fence, and the UIDs of the rows that it skipped
 # because they weren't at the revision that we expected.
 WRITE = f"""
@@ -88,11 +90,11 @@ WITH {FENCE},
 -- The setting lasts for this statement, and comes after the fence, which may wait for a takeover.
 allowed AS MATERIALIZED (
     SELECT *, set_config('lock_timeout', '{LOCK_WAIT}', true) FROM fence
-    WHERE {TABLE_FILE} = ${3 + len(_OBJECT) + len(_TRANSITION)}
+    WHERE {TABLE_FILE} = ${3 + len(_OBJECT) + len(_TRANSITION) + len(_REWORDING)}
 ),
 written AS (
     INSERT INTO reconciler.objects AS old (cluster, kind, {listed(_DERIVED)}, {listed(_OBJECT)})
-    SELECT cluster, kind, id, now(), revision, batch.* FROM allowed, {unnest(_OBJECT, 3)}
+    SELECT cluster, kind, id, now(), batch.* FROM allowed, {unnest(_OBJECT, 3)}
     ON CONFLICT (cluster, uid) DO UPDATE
         SET {listed([*_DERIVED, *(c for c in _OBJECT if c != "uid")], _REPLACE)}
         WHERE old.revision = excluded.revision - 1
@@ -106,6 +108,16 @@ added AS (
     ORDER BY seq
     ON CONFLICT DO NOTHING
     RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
+),
+-- The reason for a state may come a moment later, so a transition keeps its fullest message,
+-- or the one that corrects its blame.
+reworded AS (
+    UPDATE reconciler.history AS h SET message = batch.message
+    FROM allowed, {unnest(_REWORDING, 3 + len(_OBJECT) + len(_TRANSITION))}
+    WHERE h.ctid = (SELECT ctid FROM reconciler.history
+                    WHERE (uid, cluster, seq) = (batch.uid, allowed.cluster, batch.seq))
+        AND (corrects OR length(batch.message) > length(h.message))
+        AND batch.uid NOT IN (TABLE refused)
 ),
 blamed AS (
     INSERT INTO reconciler.failures AS old (cluster, uid, {listed(_FAILURE)})
@@ -123,18 +135,25 @@ SELECT EXISTS (SELECT FROM allowed), ARRAY(TABLE refused),
 
 def arguments(batch: Sequence[Write[D]]) -> list[object]:
     """Return the arguments of `WRITE` between the token and the table's file."""
-    objects, steps = [], []
+    objects, steps, rewordings = [], [], []
     for write in batch:
         record, seq = write.record, write.seq
         for step in write.transitions:
             seq += 1
             steps.append((*_step_values(step.row), step.changed_at, seq))
         row = record.row
+        if write.has_new_message:
+            rewordings.append((row.uid, seq, row.message, bool(write.failures)))
         versions = record.version[:_VERSIONS_OF_FORMAT_1], record.version[_VERSIONS_OF_FORMAT_1:]
         stamps = (record.since, record.changed_at, seq, write.revision + 1)
         objects.append((*_row_values(row), row.labels, row.details, *versions, *stamps))
     failures = {write.record.row.uid: write.failures for write in batch if write.failures}
-    return [_json(failures), *by_column(objects, _OBJECT), *by_column(steps, _TRANSITION)]
+    return [
+        _json(failures),
+        *by_column(objects, _OBJECT),
+        *by_column(steps, _TRANSITION),
+        *by_column(rewordings, _REWORDING),
+    ]
 
 
 def _json(value: object) -> str:

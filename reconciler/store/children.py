@@ -37,7 +37,7 @@ pairs AS MATERIALIZED (
         AND NOT EXISTS (SELECT FROM reconciler.accounts
                         WHERE (uid, cluster) = (parent.uid, parent.cluster) OFFSET 0)
     ORDER BY parent.uid, child.created_at DESC),
-{listed(map(_copy, ("accounts", "intervals", "placements", "excerpts")))},
+{listed(map(_copy, ("accounts", "intervals", "placements", "log_excerpts")))},
 {_copy("failures", FILL_IN_POD)}
 SELECT
 """

@@ -86,7 +86,7 @@ async def rename(connection: Connection, old: str, new: str) -> int:
     steps = []
     for (table,) in await connection.fetch(_TABLES):
         # A new token keeps out a writer that was only frozen.
-        fence = ", token = gen_random_uuid()" if table == "scopes" else ""
+        fence = ", write_token = gen_random_uuid()" if table == "scopes" else ""
         steps.append(
             f"{quote_name(table)} AS (UPDATE reconciler.{quote_name(table)} "
             f"SET cluster = $2{fence} WHERE cluster = $1 RETURNING 1)"

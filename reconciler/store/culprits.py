@@ -20,7 +20,8 @@ WITH offered AS (
     FROM jsonb_each($2::jsonb) AS run
         CROSS JOIN jsonb_populate_recordset(NULL::reconciler.failures, run.value) AS f
         LEFT JOIN reconciler.objects AS o ON (o.cluster, o.uid) = ($1, run.key)
-    WHERE NOT EXISTS (
+    WHERE (o.attempt = f.attempt AND reconciler.is_settled(o.final, o.details)) IS NOT TRUE
+        AND NOT EXISTS (
         SELECT FROM reconciler.failures
         WHERE (uid, cluster, attempt) = (run.key, $1, f.attempt) AND pod IS NOT NULL)
 ),

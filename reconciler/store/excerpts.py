@@ -7,14 +7,15 @@ from reconciler.model.log_requests import Excerpt
 from reconciler.store.connection import Connection
 
 _SAVE = """
-INSERT INTO reconciler.excerpts (cluster, uid, attempt, pod, excerpt)
+INSERT INTO reconciler.log_excerpts (cluster, uid, attempt, pod, excerpt)
 SELECT $1, * FROM unnest($2::text[], $3::int[], $4::text[], $5::text[])
 ON CONFLICT (uid, cluster, attempt) DO UPDATE SET pod = excluded.pod, excerpt = excluded.excerpt
 """
 _SWEEP = """
 WITH gone AS (
-    DELETE FROM reconciler.excerpts WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM reconciler.excerpts WHERE cluster = $1 AND at < now() - $2::interval
+    DELETE FROM reconciler.log_excerpts WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM reconciler.log_excerpts
+        WHERE cluster = $1 AND at < now() - $2::interval
         LIMIT 1000 FOR UPDATE SKIP LOCKED))
     RETURNING 1)
 SELECT count(*) FROM gone

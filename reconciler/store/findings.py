@@ -4,6 +4,9 @@ from datetime import timedelta
 
 # This leaves a second to notice that the wait is over, so that a failure is told within ten.
 LOG_WAIT = timedelta(seconds=9)
+# A failure whose blame is still open is told within a minute all the same.
+BLAME_WAIT = timedelta(seconds=58)
+BLAME_IS_OPEN = "((o.details ->> 'open_blame')::int = {attempt}) IS TRUE"
 
 # A JobSet that a recorded TrainJob owns is told of under the TrainJob's name alone.
 IS_TOLD = """(o.attempt IS NULL OR EXISTS (
@@ -11,5 +14,6 @@ IS_TOLD = """(o.attempt IS NULL OR EXISTS (
 
 # An excerpt shows that logs were read, and the scope that they were enough to place the blame.
 LOGS_HAVE_TOLD = """EXISTS (
-    SELECT FROM reconciler.failures AS f JOIN reconciler.excerpts USING (cluster, uid, attempt, pod)
+    SELECT FROM reconciler.failures AS f
+        JOIN reconciler.log_excerpts USING (cluster, uid, attempt, pod)
     WHERE (cluster, uid, attempt) = (o.cluster, o.uid, {attempt}) AND f.scope <> 'unknown')"""

@@ -13,7 +13,7 @@ VIEWS = (
     *("gpu_usage", "gpu_waits", "gpu_intervals", "node_attempts", "unwatched_times"),
 )
 _TABLES = (
-    *("objects", "history", "failures", "excerpts", "scopes", "clusters"),
+    *("objects", "history", "failures", "log_excerpts", "scopes", "clusters"),
     *("intervals", "accounts", "placements", "gaps"),
     *("webhook_cursors", "webhook_queue", "alerts"),
 )

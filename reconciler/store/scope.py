@@ -19,8 +19,7 @@ BATCH_SIZE = 1000
 # A scope that is silent for this long had its flags changed, and won't be back.
 ABANDONED_AFTER = timedelta(days=1)
 
-_READ_APART = ("failures", "cause", "stuck", "gpus_held")
-_ROW_COLUMNS = [name for name in Row.__struct_fields__ if name not in _READ_APART]
+_ROW_COLUMNS = [name for name in Row.__struct_fields__ if name != "failures"]
 _RECORD_TIMES = ("since", "changed_at")
 _ROW_TIMES = ("created_at", "deleted_at", "last_failure_at")
 
@@ -30,9 +29,6 @@ SELECT json_build_object(
     'record', json_build_object(
         'row', json_build_object(
             {listed(_ROW_COLUMNS, "'{0}', o.{0}")},
-            'cause', CASE WHEN o.cause_revision = o.revision THEN o.cause END,
-            'stuck', o.stuck AND o.cause_revision = o.revision,
-            'gpus_held', CASE WHEN o.cause_revision = o.revision THEN o.gpus_held ELSE 0 END,
             'failures', ARRAY(
                 SELECT f FROM reconciler.failures AS f
                 WHERE f.uid = o.uid AND f.cluster = o.cluster ORDER BY f.attempt)),
@@ -54,11 +50,11 @@ LIMIT {BATCH_SIZE}
 
 _CLAIM = f"""
 INSERT INTO reconciler.scopes AS old
-    (cluster, scope, kind, token, version, claimed_at, last_seen_at)
+    (cluster, scope, kind, write_token, version, claimed_at, last_seen_at)
 VALUES ($1, $2, $3, $4, $5, now(), now())
 ON CONFLICT (cluster, md5(scope)) DO UPDATE
-    SET token = excluded.token, version = excluded.version, claimed_at = now()
-    WHERE old.token = $6
+    SET write_token = excluded.write_token, version = excluded.version, claimed_at = now()
+    WHERE old.write_token = $6
 RETURNING pg_postmaster_start_time(), claimed_at, {TABLE_FILE}, greatest(last_seen_at, stopped_at)
 """
 # A claim that is older than our own is no rival's; a restore has brought it back.
@@ -80,7 +76,7 @@ UNION SELECT uid FROM {_LOCKED_IN.format("uid, attempt", "failures")} AS f
 """
 _FORGET_FAILURES = f"""
 WITH {FENCE},
-quotes AS (DELETE FROM reconciler.excerpts AS e USING fence
+quotes AS (DELETE FROM reconciler.log_excerpts AS e USING fence
            WHERE e.cluster = fence.cluster AND e.uid = $2 AND e.attempt = ANY($3))
 DELETE FROM reconciler.failures AS f USING fence
 WHERE f.cluster = fence.cluster AND f.uid = $2 AND f.attempt = ANY($3)
@@ -98,10 +94,10 @@ WITH gap AS (
         THEN (SELECT max(greatest(last_seen_at, stopped_at)) FROM reconciler.scopes
               WHERE (cluster, kind) = (s.cluster, s.kind) AND id <> s.id)
         ELSE greatest(last_seen_at, stopped_at) END AS since) AS last
-    WHERE token = $1 AND since + CASE WHEN since = stopped_at THEN interval '5 s'
+    WHERE write_token = $1 AND since + CASE WHEN since = stopped_at THEN interval '5 s'
                                       ELSE interval '45 s' END < now() - $2::interval
     ON CONFLICT DO NOTHING)
-UPDATE reconciler.scopes SET last_seen_at = now() WHERE token = $1
+UPDATE reconciler.scopes SET last_seen_at = now() WHERE write_token = $1
 RETURNING pg_postmaster_start_time()
 """
 
@@ -133,7 +129,7 @@ class ScopeStore(Generic[D]):
         Entitlement is checked between reading the old token and replacing it. So a leader that
         freezes after the check finds, on waking, that its successor's token is not the one it read.
         """
-        sql = "SELECT token FROM reconciler.scopes WHERE cluster = $1 AND md5(scope) = md5($2)"
+        sql = f"SELECT write_token FROM reconciler.scopes WHERE id = {_OUR_SCOPE}"
         current = await self.connection.value(sql, *self._scope)
         if not entitled():
             return False
@@ -147,7 +143,7 @@ class ScopeStore(Generic[D]):
 
     async def sign_off(self, connection: Connection) -> None:
         """Say that we have stopped, so that nobody need wait for our heartbeat to age."""
-        sql = "UPDATE reconciler.scopes SET stopped_at = now() WHERE token = $1"
+        sql = "UPDATE reconciler.scopes SET stopped_at = now() WHERE write_token = $1"
         await connection.fetch(sql, self.token)
 
     async def heartbeat(self, watching_for: timedelta = timedelta()) -> bool:

@@ -10,7 +10,7 @@ import msgspec
 from reconciler.model.rows import Value
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
-from reconciler.store.findings import LOG_WAIT, LOGS_HAVE_TOLD
+from reconciler.store.findings import BLAME_IS_OPEN, BLAME_WAIT, LOG_WAIT, LOGS_HAVE_TOLD
 
 # A receiver that breaks on Friday evening and is mended on Monday misses nothing.
 KEPT_FOR = timedelta(days=3)
@@ -23,6 +23,8 @@ _FAILED_SINCE = """EXISTS (
     SELECT FROM reconciler.objects AS o
     WHERE (o.cluster, o.uid, o.attempt) = (q.cluster, q.uid, q.attempt)
         AND o.details ? 'error_kind')"""
+_TELLS_OF_FAILURE = "(q.attempt IS NOT NULL AND q.type IN ('failed', 'restarted'))"
+_NOT_TOLD = "'{cluster,kind,uid,message_without_log,summary_without_log}'::text[]"
 # While the object is still in the state that a webhook has waited on, its row has the best words.
 # A new webhook is made long overdue, so that it goes before those that the receiver has failed on.
 _COMPLETE = f"""
@@ -30,14 +32,15 @@ WITH {FENCE},
 completed AS (
     UPDATE reconciler.webhook_queue AS q SET due_at = now() - interval '1 year', data = q.data
         || coalesce((
-            SELECT jsonb_build_object('reason', reason, 'cause', cause, 'message', message)
+            SELECT jsonb_build_object(
+                'reason', reason, 'cause', cause, 'message', reconciler.with_log(message))
             FROM reconciler.objects AS o
-            WHERE (o.cluster, o.uid) = (q.cluster, q.uid) AND q.waits
+            WHERE (o.cluster, o.uid) = (q.cluster, q.uid) AND (q.waits OR {_TELLS_OF_FAILURE})
                 AND o.phase = q.data ->> 'phase'
                 AND o.attempt IS NOT DISTINCT FROM (q.data ->> 'attempt')::int
                 AND (q.type = 'failed' OR o.reason = q.data ->> 'reason')), '{{}}')
         || jsonb_build_object('failure', (
-            SELECT to_jsonb(f) - '{{cluster,kind,uid}}'::text[] FROM reconciler.run_failures AS f
+            SELECT to_jsonb(f) - {_NOT_TOLD} FROM reconciler.run_failures AS f
             WHERE (f.cluster, f.uid, f.attempt) = (q.cluster, q.uid, q.attempt)
                 AND NOT (q.type = 'restarted' AND {_FAILED_SINCE})))
     WHERE {_OURS} AND due_at IS NULL AND (
@@ -46,6 +49,10 @@ completed AS (
             SELECT FROM reconciler.objects AS o
             WHERE (o.cluster, o.uid) = (q.cluster, q.uid)
                 AND {LOGS_HAVE_TOLD.format(attempt="q.attempt")}))
+        AND NOT ({_TELLS_OF_FAILURE} AND queued_at > now() - $4::interval AND EXISTS (
+            SELECT FROM reconciler.objects AS o
+            WHERE (o.cluster, o.uid) = (q.cluster, q.uid)
+                AND {BLAME_IS_OPEN.format(attempt="q.attempt")}))
     RETURNING 1)
 SELECT count(*), (SELECT count(*) FROM reconciler.webhook_queue AS q
                   WHERE {_OURS} AND due_at IS NULL) - count(*)
@@ -115,8 +122,9 @@ class Backlog(NamedTuple):
 
 
 async def complete(connection: Connection, token: uuid.UUID | None) -> tuple[int, int]:
-    """Make the webhooks due that needn't wait for logs. Return how many are, and how many wait."""
-    [(completed, waiting)] = await connection.fetch(_COMPLETE, token, LOG_WAIT, _SHORTEST_WAIT)
+    """Make the webhooks due that await no evidence. Return how many are, and how many wait."""
+    waits = LOG_WAIT, _SHORTEST_WAIT, BLAME_WAIT
+    [(completed, waiting)] = await connection.fetch(_COMPLETE, token, *waits)
     return completed, waiting
 
 

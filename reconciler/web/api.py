@@ -33,7 +33,7 @@ async def objects(request: web.Request) -> web.Response:
     search, limit = await caller.narrow(parameters.search_of(given)), given.get("limit", PAGE_SIZE)
     async with caller.pool.connection() as connection:
         rows, last = await listing.in_order(connection, search, given.get("continue"), limit)
-    await caller.hide_preemptors(rows)
+    await caller.redact(rows)
     return await answer(caller, {"items": rows, "continue": last and parameters.token_of(last)})
 
 
@@ -64,6 +64,6 @@ async def transitions(request: web.Request) -> web.Response:
     limit = given.get("limit", PAGE_SIZE)
     async with caller.pool.connection() as connection:
         page = await feed.page(connection, wanted, access, cursor, now, limit)
-    await caller.hide_preemptors(page.rows)
+    await caller.redact(page.rows)
     token = parameters.token_of(page.cursor)
     return await answer(caller, {"items": page.rows, "cursor": token, "more": page.has_more})

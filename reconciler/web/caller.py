@@ -28,7 +28,7 @@ KIND_OF = {kind.title: kind for kind in KINDS}
 MOST_OF_HISTORY = 2000
 _MOST_NAMESAKES = 10
 
-# These are the two ways in which runs/kueue/rules.py names a preemptor.
+# These are the two ways in which schedulers/kueue/rules.py names a preemptor.
 _PREEMPTOR = re.compile(
     r"preempted by (?:a workload of ClusterQueue [\w.-]+|(?P<kind>[A-Z]\w*) [\w.-]+)"
 )
@@ -92,20 +92,33 @@ class Caller:
             where += f" with UID {uid}" if uid else ""
             name = wanted.names[0]
             raise RefusalError(404, f"No {wanted.title} named {name} is recorded{where}.")
-        excerpts = wanted.kinds[0].is_run and await self.may_read_logs(chosen)
+        may_read_logs = wanted.kinds[0].is_run and await self.may_read_logs(chosen)
         async with self.pool.connection() as connection:
             item = await queries.history(
-                connection, chosen, excerpts=excerpts, most=MOST_OF_HISTORY
+                connection, chosen, excerpts=may_read_logs, most=MOST_OF_HISTORY
             )
-        await self.hide_preemptors([item, *item["transitions"]])
+        await self.redact([item, *item["transitions"]])
+        if not may_read_logs:
+            for failure in item["failures"]:
+                _drop_log_text(failure)
         return item, rows[1:]
 
     async def may_read_logs(self, item: ViewRow) -> bool:
-        right = Right("get", "", "pods", item["namespace"], "log")
+        right = _to_read_logs(item)
         since = await self._held_since([right], max_age=FRESH)
         return right in since and item["created_at"] >= since[right]
 
-    async def hide_preemptors(self, rows: Sequence[ViewRow]) -> None:
+    async def redact(self, rows: Sequence[ViewRow]) -> None:
+        """Take out of objects and transitions whatever needs more than the right to list them."""
+        quoting = [row for row in rows if row.get("message_without_log") is not None]
+        since = await self._held_since(set(map(_to_read_logs, quoting)), max_age=FRESH)
+        for row in quoting:
+            held_since = since.get(_to_read_logs(row))
+            if held_since is None or (row.get("created_at") or row["at"]) < held_since:
+                _drop_log_text(row)
+        await self._hide_preemptors(rows)
+
+    async def _hide_preemptors(self, rows: Sequence[ViewRow]) -> None:
         """A preemptor may be another tenant's. Its UID, its name and its queue are then removed."""
         if self.user is None:
             return
@@ -172,6 +185,16 @@ class Caller:
             return dict.fromkeys(rights, LONG_AGO)
         assert self.rights
         return await self.rights.held_since(self.user, rights, max_age=max_age)
+
+
+def _drop_log_text(row: ViewRow) -> None:
+    for column in ("message", "summary"):
+        if (plain := row.get(f"{column}_without_log")) is not None:
+            row[column] = plain
+
+
+def _to_read_logs(row: ViewRow) -> Right:
+    return Right("get", "", "pods", row["namespace"], "log")
 
 
 def _to_list(place: Place) -> Right:

@@ -65,7 +65,7 @@ async def now(request: web.Request) -> web.Response:
     group, offset = given.get("show", "trouble"), (page - 1) * _ROWS_A_PAGE
     async with caller.pool.connection() as connection:
         rows, sizes = await listing.worst_first(connection, search, group, offset, _ROWS_A_PAGE)
-    await caller.hide_preemptors(rows)
+    await caller.redact(rows)
     return html(
         request,
         "now.html",

@@ -67,9 +67,9 @@ class Timeline:
 
 def steps_of(item: ViewRow, now: datetime) -> list[Step]:
     def likeness(row: ViewRow) -> tuple[object, ...]:
-        """An extension's upgrade shows only in its message."""
-        upgrade = row["phase"] == "Installed" and row["message"]
-        return row["attempt"], row["phase"], row["cause"] or row["reason"], row["stuck"], upgrade
+        """An extension's upgrade, or a setback in a queue, shows only in its message."""
+        words = row["phase"] in ("Installed", "Queued") and row["message"]
+        return row["attempt"], row["phase"], row["cause"] or row["reason"], row["stuck"], words
 
     spans = [list(alike) for _, alike in groupby(item["transitions"], likeness)]
     ends = [*(span[0]["at"] for span in spans[1:]), None if _is_over(item) else now]

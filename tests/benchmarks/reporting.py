@@ -54,9 +54,10 @@ SELECT cluster, uid, try, node, began, began + lasts, false {_PODS}
 """
 _FAILURES = f"""
 INSERT INTO reconciler.failures
-    (cluster, uid, attempt, pod, node, reason, cause, message, error_kind, scope, failed_at, others)
+    (cluster, uid, attempt, pod, node, reason, cause, message, error_kind, scope, failed_at, others,
+     basis)
 SELECT cluster, uid, 0, name, node, 'ContainerFailed', 'Network', 'a message', 'SYSTEM', 'one',
-       began + lasts, '[]'
+       began + lasts, '[]', 0
 {_PODS} WHERE try < o.attempt AND rank = n / 4 % 8
 """
 _FIRST_GAP = """

@@ -59,11 +59,11 @@ def run(folder, postgres, figures, runs):
     with fresh_database(postgres) as db, Cluster(folder / "serving") as cluster:
         assert cli("migrate", "--database-url", db.url).returncode == 0
         Rows(db).writer()
+        cluster.api.ensure_namespace("team-7")
         db.execute(_OBJECTS)
         db.execute("ANALYZE; SET synchronous_commit = off")
         for seq, start in product(range(1, 11), range(256)):
             db.execute(_TRANSITIONS, seq, f"{start:02x}")
-        cluster.api.ensure_namespace("team-7")
         account = Account(cluster, "team-7", folder)
         account.allow(["list"], ["jobsets", "notebooks", "pytorchjobs", "trainjobs"])
         token = json.loads(account.kubeconfig.read_text())["users"][0]["user"]["token"]

@@ -40,11 +40,11 @@ def quick():
 def no_fencing():
     """PostgreSQL takes a write with any token. The leader still minds its own clock."""
     original, fenced = scope.ScopeStore.write, scope.WRITE
-    assert "WHERE token = $1" in fenced
+    assert "WHERE write_token = $1" in fenced
 
     async def write(self, batch):
         unfenced = f"WHERE kind = '{self._kind}' AND $1::uuid IS NOT NULL"
-        scope.WRITE = fenced.replace("WHERE token = $1", unfenced)
+        scope.WRITE = fenced.replace("WHERE write_token = $1", unfenced)
         return await original(self, batch)
 
     replace(scope.ScopeStore, write=write)

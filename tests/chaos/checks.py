@@ -17,7 +17,7 @@ CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 CREATE TRIGGER note AFTER INSERT ON reconciler.history
     FOR EACH ROW EXECUTE FUNCTION note('transition');
-CREATE TRIGGER note AFTER INSERT OR UPDATE OF token ON reconciler.scopes
+CREATE TRIGGER note AFTER INSERT OR UPDATE OF write_token ON reconciler.scopes
     FOR EACH ROW EXECUTE FUNCTION note('claim');
 """
 

@@ -57,7 +57,8 @@ def test_the_dashboard_arrives_whole_and_its_queries_parse(helm, promtool, tmp_p
 def test_each_panel_of_the_platform_s_dashboard_answers_the_read_role(helm, db):
     text = only(helm.render(EVERYTHING), "ConfigMap")["data"]["reconciler-platform.json"]
     fill(db)
-    db.execute("""INSERT INTO reconciler.scopes (cluster, kind, scope, token, version, claimed_at,
+    db.execute("""INSERT INTO reconciler.scopes (cluster, kind, scope, write_token, version,
+        claimed_at,
                   last_seen_at)
                   VALUES ('default', 'JobSet', '', gen_random_uuid(), '', now(), now())""")
     role = f"reader_{secrets.token_hex(4)}"

@@ -155,7 +155,7 @@ def test_a_long_history_is_summed_up_unless_all_is_asked_for():
     told = cli("explain", "-", stdin="\n".join(lines)).stdout
     assert len(told.splitlines()) < 50 and "500 failed attempts: 500 ContainerFailed" in told
     assert "no restart is left" in told and told.count("   RetryableFailure") == 1
-    assert len(cli("explain", "--all", "-", stdin="\n".join(lines)).stdout.splitlines()) > 1500
+    assert len(cli("explain", "--all", "-", stdin="\n".join(lines)).stdout.splitlines()) > 500
 
 
 def test_a_folder_with_a_compressed_file(tmp_path):

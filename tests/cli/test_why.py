@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from reconciler.model.rows import Failure
+from reconciler.runs.failure_events import as_annotations
 from reconciler.util.times import parse_time, utcnow
 from tests.support.accounts import Account
 from tests.support.objects import (
     READY_POD,
+    T0,
     condition,
     crashed,
     jobset,
@@ -130,8 +133,10 @@ def test_earlier_attempts_come_from_events(scene, account, why):
     scene.create(worker(0, crashed(9), 3, of=run))
     restart = warning(run, "RestartJobSetFailurePolicyAction", "first failed job: train-workers-0")
     scene.create(restart | {"count": 2})
-    ours = "restarting (attempt 3): workers/0/2 (pod p on n) failed: container main ran out of memory (OOMKilled) and exited with code 137"  # noqa: E501
-    scene.create(warning(run, "Restarting", ours))
+    place = dict(pod="p", replicated_job="workers", job_index=0, completion_index=2)
+    failure = Failure(attempt=2, reason="OOMKilled", exit_code=137, failed_at=T0, **place)
+    ours = warning(run, "Restarting", "restarting", annotations=as_annotations(failure))
+    scene.create(ours | {"reportingComponent": "reconciler"})
     [item] = json.loads(why("train", "-ojson").stdout)
     assert [(f["attempt"], f["rank"], f["cause"], f["exit_code"]) for f in item["failures"]] == [
         (1, None, "FailedJobs", None),

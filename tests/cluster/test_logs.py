@@ -177,4 +177,5 @@ def test_excerpts_need_a_grant_of_their_own(start, api, db, postgres, train):
     for grant, quoted in (("--grant-read", False), ("--grant-logs", True)):
         assert cli("migrate", "--database-url", db.url, grant, role).returncode == 0
         told = cli("describe", "jobset", "train", "--database-url", url).stdout
-        assert ("Target 17" in told, "Traceback" in told) == (True, quoted)
+        assert ("Target 17" in told, "Traceback" in told) == (quoted, quoted)
+        assert "IndexError" in told

@@ -58,7 +58,7 @@ def test_hostile_text_stays_text(start, scene):
     start()
     words = "'); DROP TABLE x; --\x00\x1b[2J" + "é" * 9000
     row = scene.expect(scene.notebook(status=copied(exited(1, message=words))), phase="failed")
-    assert "'); DROP TABLE x; --\x1b[2Jéé" in row["message"] and len(row["message"].encode()) < 4200
+    assert "'); DROP TABLE x; --éé" in row["message"] and len(row["message"].encode()) < 4200
 
 
 def test_a_row_that_the_database_rejects_fails_alone(start, scene, db):

@@ -64,6 +64,13 @@ def test_recordings(launch, cluster, api, db, namespace):
         assert JOB_STORIES[space]["train"].words[-1] in answer
     answer = ask("why", "train", "--kubeconfig", cluster.kubeconfig, space="trainjob/fails")
     assert answer.startswith("TrainJob ") and "\nJobSet " not in answer
+    assert "(pod train-node-0-1-mhnr9 on node) failed" in answer
+
+    # Without the controller's own Events, only those of the kubelet and the operator are left.
+    for space in ("trainjob/fails", "pytorchjob/backoff-limit"):
+        ours = "fieldSelector=reportingComponent%3Dreconciler"
+        api.call("DELETE", f"/api/v1/namespaces/{spaces[space]}/events?{ours}")
+    answer = ask("why", "train", "--kubeconfig", cluster.kubeconfig, space="trainjob/fails")
     assert "Events tell that pod train-node-0-1-mhnr9 had crashed" in answer
     space = "pytorchjob/backoff-limit"
     answer = ask("why", "train", "--kubeconfig", cluster.kubeconfig, space=space)

@@ -50,7 +50,7 @@ def test_no_secret_is_written_anywhere(start, scene, api, cluster, db, receiver)
         lab = scene.create(lab)
         waiter = scene.create(pod(pod_status(state or waiting("ContainerCreating")), f"{name}-0"))
     scene.create(warning(waiter, "FailedMount", WORDS, (utcnow() - T0).total_seconds()))
-    eventually(lambda: "***" in scene.row(lab)["message"])
+    eventually(lambda: "***" in scene.row(lab).get("message", ""))
     with Kubelet(api, f"node-of-{scene.namespace}") as kubelet:
         run = scene.create(jobset(jobs=[replicated(pods=1)], **meta))
         rank = worker(0, READY_POD, of=run, name="rank-0")

@@ -152,6 +152,8 @@ def wait_for_every_watch(scene):
 
 def check_restart_writes_nothing(start, scene, running, controller):
     wait_for_every_watch(scene)
+    unsettled = "SELECT name FROM reconciler.objects WHERE details ? 'awaiting_since'"
+    eventually(lambda: scene.db.tuples(f"{unsettled} AND deleted_at IS NULL"), [], seconds=70)
     assert running.stop() == 0
     assert running.logs("stopping with") == []
     live = scene.db.value(f"SELECT count(*) FROM reconciler.{controller}s WHERE deleted_at IS NULL")

@@ -11,7 +11,7 @@ from tests.chart.helm import ROOT
 from tests.support.process import environment
 
 # Each commit here was released, so people have its data and programs written against it.
-RELEASES = ("1656787",)
+RELEASES = ("1656787", "3fdbc77")
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import yaml
 
 from tests.chart.helm import EXISTING_DATABASE, pod_of
-from tests.support.objects import template
+from tests.support.objects import READY, copied, exited
 from tests.support.waiting import eventually
 
 
-def test_the_new_replica_writes_nothing_until_the_released_one_has_gone(
+def test_the_released_replica_commits_nothing_and_the_new_one_loses_nothing(
     release, helm, launch, cluster, scene, db
 ):
     values = EXISTING_DATABASE | {"namespaces": [scene.namespace]}
@@ -26,23 +26,15 @@ def test_the_new_replica_writes_nothing_until_the_released_one_has_gone(
     old = replica(released, command=release.command, env=release.env)
     lab = scene.notebook()
     scene.expect(lab, phase="running")
-    claims = db.tuples("SELECT scope, token FROM reconciler.scopes ORDER BY scope")
 
     new = replica(helm.render(values))
-    spec = {"pytorchReplicaSpecs": {"Worker": {"template": template("pytorch")}}}
-    head = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
-    scene.create(head | {"metadata": {"name": "train"}, "spec": spec})
-    eventually(lambda: new.metric("controller_runtime_reconcile_total", controller="pytorchjob"))
-    scene.expect(scene.notebook("during"), phase="running")
-    assert (old.leads, new.leads) == (True, False)
-    assert db.tuples("SELECT scope, token FROM reconciler.scopes ORDER BY scope") == claims
-    assert db.tuples("SELECT name FROM reconciler.runs") == []
+    before = scene.snapshot()
+    scene.api.set_status(lab, copied(exited(1)))
+    eventually(lambda: old.logs("can't use the database"))
+    scene.api.set_status(lab, READY)
+    scene.settle(new)
+    assert (old.leads, new.leads, scene.snapshot()) == (True, False, before)
 
-    assert old.stop() == 0
-    eventually(
-        lambda: db.tuples("SELECT kind, name FROM reconciler.runs"), [("PyTorchJob", "train")]
-    )
-    assert new.leads and scene.history(lab) == ["running"]
+    old.stop()
+    eventually(lambda: scene.history(lab), ["running", "failed", "running"])
     assert len(db.tuples("SELECT DISTINCT cluster FROM reconciler.objects")) == 1
-    taken = db.tuples("SELECT scope, token FROM reconciler.scopes")
-    assert claims and all(dict(taken)[scope] != token for scope, token in claims)

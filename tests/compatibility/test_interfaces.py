@@ -14,7 +14,7 @@ _PRINT_FLAGS = """
 import json
 from reconciler.cli import COMMANDS, cli
 print(json.dumps([
-    repr((command, flag, option.default, option.envvar, option.is_flag, option.multiple, choice))
+    repr((command, flag, option.default, option.envvar, option.is_flag, choice))
     for command in COMMANDS
     for option in cli.get_command(None, command).params if option.param_type_name == "option"
     for flag in option.opts

@@ -1,10 +1,10 @@
-"""A release's data opens whole in the present code, and the release still runs afterwards."""
+"""A release's data opens whole in the present code, and the release then refuses to run."""
 
 import subprocess
 
 from reconciler.store.schema import known_migrations
+from tests.support.logs import traceback
 from tests.support.objects import (
-    READY,
     condition,
     copied,
     crashed,
@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 
 VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions")
 # These columns say how things stand now, so a newer program may put them better or add to them.
-REWORDED = {"message", "updated_at"}
+REWORDED = {"message", "updated_at", "troubled_pod"}
 
 
 def contents(db):
@@ -36,7 +36,7 @@ def assert_still_there(before, db):
             assert {key: row[key] for key in columns} in present
 
 
-def test_an_upgrade_and_a_rollback(release, start, scene, api, db):
+def test_an_upgrade(release, start, scene, api, db):
     old = start(command=release.command, env=release.env)
     lab, gone = scene.notebook("lab"), scene.notebook("gone")
     restarted = scene.create(jobset(max_restarts=1, name="restarted"))
@@ -76,15 +76,28 @@ def test_an_upgrade_and_a_rollback(release, start, scene, api, db):
     scene.expect(lab, phase="failed", cause="ContainerFailed")
     assert new.stop() == 0
 
+    refused = start(command=release.command, env=release.env, wait=False)
+    eventually(lambda: "is too new for reconciler 0.1.0; upgrade to" in refused.output)
+
+
+def test_stored_lines_of_logs_reach_only_those_who_may_read_logs(release, start, scene, db):
     old = start(command=release.command, env=release.env)
-    api.set_status(lab, READY)
-    scene.expect(lab, phase="running", last_failure_reason="ContainerFailed", cause=None)
-    scene.create(worker(0, crashed(3), 1, of=restarted))
-    scene.expect(restarted, phase="RetryableFailure", cause="ContainerFailed")
+    run = scene.create(jobset(jobs=[replicated(pods=1)]))
+    tail = traceback("KeyError: 'patient record 4471923'")
+    scene.create(worker(0, pod_status(exited(1, message=tail), "Failed"), of=run))
+    eventually(lambda: "4471923" in scene.row(run).get("message", ""))
     assert old.stop() == 0
-    assert scene.history(lab) == ["running", "failed", "running"]
-    query = "SELECT exit_code FROM reconciler.jobset_failures WHERE uid = $1 ORDER BY attempt"
-    assert db.tuples(query, restarted["metadata"]["uid"]) == [(137,), (3,)]
+    before = {view: db.rows(f"TABLE reconciler.{view}") for view in VIEWS[1:]}
+    reader = db.value("SELECT current_database()") + "_reader"
+    db.execute(f"CREATE ROLE {reader}")
+    assert cli("migrate", "--database-url", db.url, "--grant-read", reader).returncode == 0
+    for view, rows in before.items():
+        assert db.rows(f"SELECT {', '.join(rows[0])} FROM reconciler.{view} ORDER BY 1") == rows
+    db.execute(f"SET ROLE {reader}")
+    for view in (*before, "runs", "run_failures"):
+        seen = repr(db.rows(f"TABLE reconciler.{view}"))
+        assert "exited with code 1" in seen and "4471923" not in seen, view
+    db.execute("RESET ROLE")
 
 
 def test_a_reader_from_before_the_upgrade_may_read_the_views_of_runs(release, db):

@@ -10,6 +10,7 @@ import pytest
 from reconciler.cli.log_folder import LogFolder
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.util.log_marks import with_log, without_log
 from tests.support.logs import complaint, log, own_error, traceback
 from tests.support.objects import (
     at,
@@ -260,6 +261,9 @@ def test_of_a_thousand_ranks_few_logs_are_read(named):
     assert len(logs.requests) <= 64
 
 
+INDEX_ERROR = "IndexError: Target 17 is out of bounds."
+
+
 def looping(turn):
     status = container(waiting("CrashLoopBackOff"), last=exited(1, 20 * turn))
     return pod_status(phase="Running", containerStatuses=[status | {"restartCount": turn}])
@@ -272,7 +276,7 @@ def test_a_crash_loop_is_quoted_and_not_read_at_every_turn():
     for turn in range(1, 30):
         player.see(worker(0, looping(turn)), seconds=20 * turn)
     assert (player.row.cause, player.row.failures) == ("CrashLooping", ())
-    assert player.row.message.endswith("last error: IndexError: Target 17 is out of bounds.")
+    assert with_log(player.row.message).endswith(f"last error: {INDEX_ERROR}")
     assert 1 <= len(logs.requests) <= 8
     assert all(request.previous for request in logs.requests)
     player.see(job("BackoffLimitExceeded", seconds=581), seconds=581)
@@ -284,7 +288,8 @@ def test_a_crashing_notebook_gets_its_last_error():
     player = Player(NOTEBOOK, lambda request, _: asked.append(request) or own_error())
     for turn in range(1, 10):
         player.see(notebook(), pod(looping(turn)), seconds=20 * turn)
-    assert player.row.message.endswith("last error: IndexError: Target 17 is out of bounds.")
+    assert with_log(player.row.message).endswith(f"last error: {INDEX_ERROR}")
+    assert without_log(player.row.message).endswith("last error: IndexError")
     assert [request.previous for request in asked] == [True]
 
 

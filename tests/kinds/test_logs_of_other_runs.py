@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from reconciler.cli.explain import explain
 from reconciler.kinds.kubeflow import PYTORCHJOB, TFJOB, XGBOOSTJOB
 from reconciler.sandbox.replay import load_recording
+from reconciler.util.log_marks import with_log
 from tests.kinds.timeline import Timeline, end, ended, up
 from tests.support.job_stories import title_of
 from tests.support.logs import complaint, log, own_error
@@ -47,7 +48,7 @@ def test_where_no_rank_is_to_blame_an_error_is_quoted_under_the_pod_that_printed
     errors = {"worker_0": own_error("KeyError: 'label'"), "worker_1": own_error()}
     player = line.play(logs(master_0=complaint(), **errors))
     assert answer(player)[:2] == ("master-0", "unknown")
-    assert "with code 1, and pod worker-0 failed too: KeyError" in player.row.message
+    assert "with code 1, and pod worker-0 failed too: KeyError" in with_log(player.row.message)
 
 
 def test_the_only_worker_is_blamed_when_it_hangs_and_its_master_gives_up():

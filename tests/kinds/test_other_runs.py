@@ -43,7 +43,7 @@ def replica(group, status=READY_POD, **meta):
     marks = {"job-name": "train", "replica-type": group, "replica-index": "0"}
     labels = {PREFIX + k: v for k, v in (marks | {"operator-name": "tfjob-controller"}).items()}
     meta = {"labels": labels, "ownerReferences": owned_by(tfjob())} | meta
-    return objects.pod(status, f"train-{group}-0", **meta)
+    return objects.pod(status, f"train-{group}-0", gpus=2, **meta)
 
 
 @pytest.mark.parametrize("name", JOB_STORIES)

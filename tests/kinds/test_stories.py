@@ -146,3 +146,16 @@ def test_a_preemptor_of_another_tenant_is_not_named():
     borrower, owner = explain(load_recording("jobset/kueue/preempted-cohort"))
     assert borrower["preempted_by"] == owner["uid"]
     assert not [step for step in borrower["transitions"] if "owner" in step["message"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("quota-wait", "insufficient unused quota"),
+        ("admission-check", "Waiting for 2 nodes to be provisioned"),
+        ("admission-check", "No capacity in this zone"),
+    ],
+)
+def test_the_history_keeps_the_reason_that_kueue_gives_a_moment_later(name, words):
+    items = explain(load_recording(f"jobset/kueue/{name}"))
+    assert any(words in step["message"] for item in items for step in item["transitions"])

@@ -65,7 +65,7 @@ class Timeline:
             born = {"uid": f"{name}@{seconds}", "creationTimestamp": stamp(seconds)}
             known = self._pods[name][0] if name in self._pods else born | self._marks(name)
             self._pods[name] = known | meta, status
-            self.add(seconds, objects.pod(status, name, **known | meta))
+            self.add(seconds, objects.pod(status, name, gpus=1, **known | meta))
         return self
 
     def deletes(self, seconds, *names):

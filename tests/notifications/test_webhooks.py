@@ -161,7 +161,7 @@ def test_a_new_database_connection_resends_nothing(start, scene, db, receiver):
     start("--webhook-url", receiver.url, "--controllers", "notebook")
     scene.notebook("lab", CRASHED)
     eventually(lambda: receiver.requests)
-    claim = "SELECT token FROM reconciler.scopes"
+    claim = "SELECT write_token FROM reconciler.scopes"
     before = db.value(claim)
     db.execute("""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                   WHERE datname = current_database() AND pid <> pg_backend_pid()""")
@@ -245,7 +245,7 @@ def test_a_leader_that_is_fenced_out_for_a_moment_skips_no_new_object(start, sce
     scene.expect(meanwhile, phase="failed")
     waiting = "SELECT FROM pg_locks WHERE relation = 'reconciler.webhook_cursors'::regclass"
     eventually(lambda: db.tuples(f"{waiting} AND NOT granted"))
-    db.execute("UPDATE reconciler.scopes SET token = gen_random_uuid()")  # as a restore does
+    db.execute("UPDATE reconciler.scopes SET write_token = gen_random_uuid()")
     blocker.close()
     scene.notebook("later", CRASHED)
     eventually(lambda: sorted(told(receiver)), [("failed", "later"), ("failed", "meanwhile")])

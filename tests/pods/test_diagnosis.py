@@ -81,7 +81,7 @@ def test_culprits_and_victims(item, expected):
         ("ErrImagePull", "not found", ("ImagePullBackOff", "USER", None)),
         ("ErrImagePull", "429 Too Many Requests", ("ImagePullBackOff", "SYSTEM", None)),
         ("ImagePullBackOff", "toomanyrequests: slow down", ("ImagePullBackOff", "SYSTEM", None)),
-        ("ImagePullBackOff", 'pulling "model:429"', ("ImagePullBackOff", "USER", None)),
+        ("ImagePullBackOff", 'pulling "model:429"', ("ImagePullBackOff", None, None)),
         ("InvalidImageName", "bad", ("InvalidImageName", "USER", None)),
         ("CreateContainerError", "bad", ("CreateContainerError", "USER", None)),
         ("ContainerCreating", "", None),

@@ -73,7 +73,7 @@ async def test_a_write_to_a_table_that_was_emptied_is_fenced(leader, db):
 
 async def test_a_write_that_meets_a_takeover_under_way_waits_and_is_fenced(leader, connect, db):
     deposed, taking_over = await leader(), await connect()
-    await taking_over.script("BEGIN; UPDATE reconciler.scopes SET token = gen_random_uuid()")
+    await taking_over.script("BEGIN; UPDATE reconciler.scopes SET write_token = gen_random_uuid()")
     write = asyncio.create_task(deposed.write(batch("a", "1")))
     waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
     await soon(lambda: db.value(waiting))
@@ -87,7 +87,7 @@ async def test_a_leader_that_freezes_while_claiming_cannot_depose_its_successor(
     frozen = await leader()
 
     def entitled_and_then_frozen():
-        db.execute("UPDATE reconciler.scopes SET token = gen_random_uuid()")
+        db.execute("UPDATE reconciler.scopes SET write_token = gen_random_uuid()")
         return True
 
     assert not await frozen.claim(entitled_and_then_frozen)

@@ -88,9 +88,9 @@ def notebook(status=None, name="lab", gpus=0, **meta):
     return _object("kubeflow.org/v1", "Notebook", name, meta, spec=spec, status=status)
 
 
-def pod(status=None, name="lab-0", **meta):
+def pod(status=None, name="lab-0", gpus=0, **meta):
     meta.setdefault("labels", {"notebook-name": name.removesuffix("-0")})
-    return _object("v1", "Pod", name, meta, status=status, **template(nodeName="node-1"))
+    return _object("v1", "Pod", name, meta, status=status, **template(gpus=gpus, nodeName="node-1"))
 
 
 def event(reason, seconds=0, message="it happened", of="lab-uid", **meta):

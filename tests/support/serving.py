@@ -123,7 +123,7 @@ class Rows:
         row |= dict(final=False, cause=None, stuck=False, details={}, version=[], scope_id=1)
         row["created_at"] = self.created_at or then
         row |= dict.fromkeys(("since", "changed_at", "updated_at"), then)
-        row |= dict.fromkeys(("seq", "revision", "cause_revision"), 1) | columns
+        row |= dict.fromkeys(("seq", "revision"), 1) | columns
         self.insert("objects", **row)
         self.transition(row, 1, at=row["since"])
         return row
@@ -141,10 +141,10 @@ class Rows:
             replicated_job="workers", completion_index=1, node="node-1", scope="one"
         )
         values |= dict(exit_code=1, reason="ContainerFailed", message="it exited", others=[])
-        values |= dict(error_kind="USER", failed_at=row["since"]) | columns
+        values |= dict(basis=0, error_kind="USER", failed_at=row["since"]) | columns
         self.insert("failures", **values)
         if excerpt:
-            self.insert("excerpts", **{name: values[name] for name in key}, excerpt=excerpt)
+            self.insert("log_excerpts", **{name: values[name] for name in key}, excerpt=excerpt)
 
     def usage(self, row, state, since, hours, gpus=8, node="node-1", attempt=0, cause=None):
         key = dict(cluster=row["cluster"], uid=row["uid"], attempt=attempt, node=node)
@@ -163,6 +163,8 @@ class Rows:
 
     def writer(self, scope="jobset", kind="JobSet", cluster="default", **silence):
         seen = ago(**(silence or {"hours": -1}))
-        values = dict(cluster=cluster, kind=kind, scope=scope, token=uuid.uuid4(), version="0")
+        values = dict(
+            cluster=cluster, kind=kind, scope=scope, write_token=uuid.uuid4(), version="0"
+        )
         self.insert("scopes", **values, claimed_at=seen, last_seen_at=seen)
         return self.db.value("SELECT max(id) FROM reconciler.scopes")

@@ -34,9 +34,10 @@ FROM (VALUES
 ) AS given (uids, gpus, attempt, state, cause, since, until), unnest(uids::text[]) AS uid;
 
 INSERT INTO reconciler.failures
-    (cluster, uid, attempt, pod, node, reason, cause, message, error_kind, scope, failed_at, others)
+    (cluster, uid, attempt, pod, node, reason, cause, message, error_kind, scope, failed_at, others,
+     basis)
 SELECT 'default', uid, 0, 'train-0', 'node-1', 'ContainerFailed', 'GpuHardware', 'an ECC error',
-       'SYSTEM', 'one', '2026-03-02 12:00Z', '[]'
+       'SYSTEM', 'one', '2026-03-02 12:00Z', '[]', 0
 FROM unnest(ARRAY['train', 'child']) AS uid;
 
 INSERT INTO reconciler.placements (cluster, uid, attempt, node, first_at, last_at, has_claims)

@@ -6,6 +6,7 @@ import re
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
+from reconciler.logs.marking import as_log_text
 from reconciler.sandbox.processes import free_port
 from reconciler.util.times import utcnow
 from reconciler.web import api, pages, usage_pages
@@ -249,3 +250,21 @@ def test_signing_in(serve, rows, tenant, cluster, page):
     assert post("//example.com/\r\n").headers["Location"] == ".///example.com/%0D%0A"
     behind_tls = post("", ("Sec-Fetch-Site", "same-origin"), ("Origin", "https://example.com"))
     assert "Secure" in behind_tls.headers["Set-Cookie"]
+
+
+def test_a_logs_line_takes_the_right_to_that_log(serve, rows, tenant, cluster):
+    ours = tenant("jobsets")
+    site = serve("--auth", "kubernetes", "--kubeconfig", cluster.kubeconfig)
+    line = as_log_text("KeyError: 'patient record 4471923'")
+    run = rows.object(
+        "train", ours.namespace, message=f"it exited: {line}", since=utcnow(), **FAILED
+    )
+    rows.failure(run, "an excerpt", message=f"it exited: {line}", summary=line)
+    story = f"/namespaces/{ours.namespace}/jobsets/train"
+    paths = ["/", story, f"/api/v1{story}", "/api/v1/objects", "/api/v1/transitions"]
+    for path in paths:
+        text = site.get(path, ours.token).text
+        assert "KeyError" in text and "4471923" not in text, path
+    ours.allow(["get"], ["pods/log"])
+    for path in paths:
+        eventually(lambda path=path: "4471923" in site.get(path, ours.token).text)

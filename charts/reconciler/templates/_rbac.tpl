@@ -97,8 +97,9 @@ subjects:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 
-{{/* The web server reads nothing in the cluster. It only asks what its callers may read. */}}
+{{/* The web server asks what its callers may read, and how old their namespaces are. */}}
 {{- define "reconciler.rules.web" -}}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- if ne (toString .Values.web.auth) "header" }}
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -46,7 +46,7 @@
 - --bind-address=:8082
 - --auth={{ .Values.web.auth | default "kubernetes" }}
 {{- if eq (toString .Values.web.auth) "header" }}
-{{- range $flag, $value := dict "user-header" .Values.web.userHeader "groups-header" .Values.web.groupsHeader }}
+{{- range $flag, $value := dict "user-header" .Values.web.userHeader "groups-header" .Values.web.groupsHeader "groups-encoding" .Values.web.groupsEncoding }}
 {{- if $value }}
 - {{ printf "--%s=%s" $flag $value | quote }}
 {{- end }}

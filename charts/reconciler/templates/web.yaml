@@ -92,29 +92,6 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
 {{- end }}
-{{- if .Values.rbac.create }}
-{{- /* A tenant sees only what was created since their namespace was, so the server reads its age. */}}
-{{- $role := printf "%s:%s:web-namespaces" .Release.Namespace (include "reconciler.fullname" .) }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ quote $role }}
-  labels: {{- $labels | nindent 4 }}
-rules:
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ quote $role }}
-  labels: {{- $labels | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "reconciler.web.serviceAccount" . | quote }}
-    namespace: {{ .Release.Namespace | quote }}
-{{- end }}
 {{- if or $web.from .Values.networkPolicy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -6,9 +6,11 @@ import msgspec
 
 from reconciler.kinds.notebook.model import ID_LABEL, Details
 from reconciler.kinds.notebook.rules import Case, Verdict
+from reconciler.logs.marking import as_log_text
 from reconciler.model.kinds import Judgement
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
 from reconciler.pods import events, troubles
+from reconciler.util.log_marks import with_log
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO, soonest
 
@@ -69,8 +71,8 @@ def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
 def _with_last_error(case: Case, verdict: Verdict) -> str:
     error, cause = case.evidence.last_error, verdict.trouble and verdict.trouble.cause
     crashes = cause in (troubles.CRASH_LOOP, "ContainerFailed")
-    if crashes and error and error.summary and error.summary not in verdict.message:
-        return f"{verdict.message}; last error: {error.summary}"
+    if crashes and error and error.summary and error.summary not in with_log(verdict.message):
+        return f"{verdict.message}; last error: {as_log_text(error.summary)}"
     return verdict.message
 
 

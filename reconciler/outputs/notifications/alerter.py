@@ -78,7 +78,8 @@ class Alerter(Follower):
         if (raised := await alerts.raised(connection, token)) is None:
             return self._stand_by()
         self._uids = (self._uids - heard_of) | {each.uid for each in troubles}
-        known = [each for each in troubles if not (self._logs and each.awaits_logs)]
+        decided = (each for each in troubles if not each.blame_is_open)
+        known = [each for each in decided if not (self._logs and each.awaits_logs)]
         firing = {_key(alert): alert for alert in map(alert_for, known)}
         # An alert is stored before it is raised, so that whoever leads next can resolve it.
         if fresh := {key: alert for key, alert in firing.items() if raised.get(key) != alert}:

@@ -139,13 +139,15 @@ def admission_check(wait: Wait) -> Hold:
     reserved = wait.workload.condition("QuotaReserved")
     checks = [check for check in wait.workload.status.admission_checks if check.state != "Ready"]
     message = "holds quota, and waits to be admitted"
+    setback = ""
     if checks:
         check = min(checks, key=lambda check: check.state == "Pending")
         state = {"Retry": ", which asks for a retry", "Rejected": ", which has rejected it"}
+        setback = check.state if check.state in state else ""
         what = f"holds quota, and waits for the check {check.name}{state.get(check.state, '')}"
         message = quote(what, "" if check.message.startswith("Reset to Pending") else check.message)
     word = "AdmissionCheck" if wait.workload.status.admission_checks else "WaitingForQuota"
-    return Hold(cause=word, message=message, since=wait.since(reserved))
+    return Hold(cause=word, message=message, since=wait.since(reserved), setback=setback)
 
 
 def unavailable(wait: Wait) -> Hold | None:
@@ -210,7 +212,9 @@ def evicted(wait: Wait) -> Hold | None:
             message += f"; retry {state.count} is at {format_time(state.requeue_at)}"
         return Hold(cause="StartTimeout", message=message, since=since)
     if eviction.reason == "AdmissionCheck" and not (requeued and wait.refusal):
-        return Hold(cause="AdmissionCheck", message=eviction.message, since=since)
+        return Hold(
+            cause="AdmissionCheck", message=eviction.message, since=since, setback="Evicted"
+        )
     return None
 
 
