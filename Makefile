@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-IMAGE ?= reconciler:0.1.0
+IMAGE ?= reconciler:0.2.0
 
 .DEFAULT_GOAL := help
 .PHONY: help run test lint format bench chaos image e2e lock

@@ -1,3 +1,3 @@
 """Tells what state Notebooks, JobSets and Operators are in, and why."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
