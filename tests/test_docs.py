@@ -14,7 +14,7 @@ from reconciler.kinds.extension.rules import _CAUSES as EXTENSION_CAUSES
 from reconciler.kinds.notebook.model import SUBMARINE_PHASES
 from reconciler.logs.model import CAUSES, error_kind
 from reconciler.pods.diagnosis import CRASHES, DISRUPTIONS
-from reconciler.runs.members import CAUSES_IN_ORDER
+from reconciler.runs.state.members import CAUSES_IN_ORDER
 from reconciler.store.schema import VIEWS
 from tests.chart.helm import grants
 from tests.support.manual import examples

@@ -18,10 +18,10 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
 
 if TYPE_CHECKING:
-    from reconciler.sandbox.demo import Line, Stage
+    from reconciler.sandbox.demo import DemoRow, Stage
     from reconciler.store.connection import Connection
 
-_Show = Callable[[list["Line"], str], None]
+_Show = Callable[[list["DemoRow"], str], None]
 
 _HEADERS = ("KIND", "NAME", "PHASE", "REASON", "MESSAGE")
 _REFRESH_SECONDS = 0.2
@@ -92,8 +92,8 @@ async def _present(stage: "Stage", once: bool) -> None:
 
 async def _print_report(connection: "Connection", began: datetime) -> None:
     from reconciler.cli.report_text import as_tables
-    from reconciler.reading.periods import Coverage
-    from reconciler.reading.usage import report
+    from reconciler.reading.report.periods import Coverage
+    from reconciler.reading.report.usage import report
 
     # Kubernetes gives its times in whole seconds.
     found = await report(connection, Coverage(began.replace(microsecond=0), utcnow()), "team")
@@ -124,9 +124,9 @@ async def _watch(stage: "Stage", connection: "Connection", show: _Show, caption:
 @contextmanager
 def _plain_lines() -> Iterator[_Show]:
     began = time.monotonic()
-    latest: dict[tuple[str, str], Line] = {}
+    latest: dict[tuple[str, str], DemoRow] = {}
 
-    def show(lines: list["Line"], _: str) -> None:
+    def show(lines: list["DemoRow"], _: str) -> None:
         for line in lines:
             before = latest.get((line.kind, line.name))
             latest[line.kind, line.name] = line
@@ -144,7 +144,7 @@ def _live_table() -> Iterator[_Show]:
     from rich.live import Live
     from rich.text import Text
 
-    def show(lines: list["Line"], caption: str) -> None:
+    def show(lines: list["DemoRow"], caption: str) -> None:
         grid = table.Table(box=box.SIMPLE_HEAD, caption=caption, expand=True, pad_edge=False)
         for header in _HEADERS:
             grid.add_column(

@@ -47,7 +47,9 @@ def _read(arguments: tuple[str, ...]) -> tuple[list[Ending], bool]:
     """Return the endings, and whether every file could be read."""
     ranks = find_logs(arguments)
     limit = MERGED_TAIL_BYTES if len(ranks) == 1 else TAIL_CHARACTERS
-    endings, problems, any_text = [], [], False
+    endings = []
+    problems = []
+    any_text = False
     for name, paths in sorted(ranks.items()):
         try:
             text = "\n".join(read_tail(path, limit) for path in paths)

@@ -17,7 +17,7 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_duration, format_time, parse_time, utcnow
 
 if TYPE_CHECKING:
-    from reconciler.explain.coverage import Coverage
+    from reconciler.explain.files.coverage import InputCoverage
 
 _MOST_KINDS = 10
 
@@ -66,7 +66,7 @@ def explain(
     """
     from reconciler.cli import saved_files
     from reconciler.cli.log_folder import LogFolder
-    from reconciler.explain.files import explain as explain_documents
+    from reconciler.explain.files.judge import explain as explain_documents
 
     if not files[0].endswith(saved_files.SUFFIXES):
         _point_to_why(files)
@@ -105,7 +105,7 @@ def _point_to_why(words: tuple[str, ...]) -> None:
         raise ReconcilerError(f"explain reads files; to ask the cluster, run `{command}`")
 
 
-def _time_note(coverage: "Coverage", *, is_saved: bool) -> str:
+def _time_note(coverage: "InputCoverage", *, is_saved: bool) -> str:
     when = "when the input was last written" if is_saved else "which is now"
     note = f"Judged as of {format_time(coverage.judged_at)}, {when}."
     if not coverage.newest_at:
@@ -115,7 +115,7 @@ def _time_note(coverage: "Coverage", *, is_saved: bool) -> str:
     return f"{note}\nThe newest time in it is {age} earlier. To judge it as of then, pass {flag}."
 
 
-def _gaps(coverage: "Coverage") -> Iterator[str]:
+def _gaps(coverage: "InputCoverage") -> Iterator[str]:
     if coverage.skipped:
         yield f"skipped what this doesn't judge: {_listed(coverage.skipped)}"
     for watch in {each.resource.name: each for each in coverage.lacking}.values():

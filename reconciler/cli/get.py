@@ -128,7 +128,8 @@ async def _watch(
     from reconciler.reading import queries
     from reconciler.store.connection import SetupError, UnavailableError
 
-    wake, away = asyncio.Event(), False
+    wake = asyncio.Event()
+    away = False
     while not reader_has_left():
         wake.clear()
         try:
@@ -137,7 +138,8 @@ async def _watch(
             show(rows)
             if has_more:
                 wake.set()
-            stale, away = await reading.warn_if_stale(connection, wanted, stale), False
+            stale = await reading.warn_if_stale(connection, wanted, stale)
+            away = False
         except (UnavailableError, SetupError) as error:  # a restore begins by dropping the schema
             if not away:
                 warn(f"{error}; will go on from here when it is back")

@@ -40,7 +40,8 @@ def _lines_of(path: Path) -> tuple[list[str], list[datetime]] | None:
     except NotALogError as error:
         warn(f"{error}; going on without it")
         return None
-    times, latest = [], LONG_AGO
+    times = []
+    latest = LONG_AGO
     for line in lines:
         stamp = _STAMP.match(line)
         latest = max(latest, (stamp and parse_time(stamp[0])) or LONG_AGO)

@@ -14,7 +14,7 @@ from reconciler.util.text import printable
 from reconciler.util.times import format_time, utcnow
 
 if TYPE_CHECKING:
-    from reconciler.reading.suspects import NodeRecord
+    from reconciler.reading.report.bad_nodes import NodeRecord
 
 WORDS = ("node", "nodes", "no")
 
@@ -26,9 +26,9 @@ async def get_nodes(
     since: datetime | None,
     output: str,
 ) -> None:
-    from reconciler.reading.nodes import USUAL_PERIOD, nodes
-    from reconciler.reading.periods import Coverage
     from reconciler.reading.queries import Filter
+    from reconciler.reading.report.nodes import USUAL_PERIOD, nodes
+    from reconciler.reading.report.periods import Coverage
 
     now = utcnow()
     # A cluster's clock may be ahead of ours.
@@ -71,7 +71,7 @@ def node_table(records: Sequence["NodeRecord"], indent: str = "") -> list[str]:
 
 
 def advice(records: Sequence["NodeRecord"]) -> Iterator[str]:
-    from reconciler.reading.nodes import cordon_command
+    from reconciler.reading.report.nodes import cordon_command
 
     for record in records:
         if record.suspect:

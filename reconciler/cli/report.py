@@ -13,12 +13,12 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
 
 if TYPE_CHECKING:
-    from reconciler.reading.periods import Coverage
-    from reconciler.reading.usage import Report
+    from reconciler.reading.report.periods import Coverage
+    from reconciler.reading.report.usage import UsageReport
 
 
 def _grouping(text: str) -> str:
-    from reconciler.reading.usage import check_grouping
+    from reconciler.reading.report.usage import check_grouping
 
     return check_grouping(text)
 
@@ -54,7 +54,7 @@ def report(
 ) -> None:
     """Tell where the GPU time of a period went, from PostgreSQL."""
     from reconciler.cli import report_text
-    from reconciler.reading.periods import Coverage
+    from reconciler.reading.report.periods import Coverage
 
     try:
         coverage = Coverage(since, until or utcnow(), cluster)
@@ -75,8 +75,8 @@ def report(
             click.echo(note, err=True)
 
 
-async def _read(database_url: str | None, coverage: "Coverage", by: str) -> "Report":
-    from reconciler.reading import usage
+async def _read(database_url: str | None, coverage: "Coverage", by: str) -> "UsageReport":
+    from reconciler.reading.report import usage
 
     async with reading.connect(database_url) as connection:
         return await usage.report(connection, coverage, by)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from reconciler.cli.nodes import advice, node_table
 from reconciler.cli.output import Table
 from reconciler.model.usage import FIGURES
-from reconciler.reading.usage import Hours, Report
-from reconciler.reading.usage_words import format_hours, omissions
+from reconciler.reading.report.usage import Hours, UsageReport
+from reconciler.reading.report.usage_words import format_hours, omissions
 from reconciler.util.text import printable
 from reconciler.util.times import format_time
 
@@ -18,7 +18,7 @@ _MOST_NODES = 10
 _FORMULA_STARTS = tuple("=+-@\t\r\n＝＋－＠")  # noqa: RUF001
 
 
-def as_tables(report: Report) -> Iterator[str]:
+def as_tables(report: UsageReport) -> Iterator[str]:
     if not report.is_empty:
         yield f"GPU-hours from {format_time(report.since)} to {format_time(report.until)}"
         yield from _groups(report)
@@ -29,7 +29,7 @@ def as_tables(report: Report) -> Iterator[str]:
     yield from notes(report)
 
 
-def as_csv(report: Report) -> str:
+def as_csv(report: UsageReport) -> str:
     """Return the groups. Their figures are GPU-hours."""
     text = io.StringIO()
     writer = csv.writer(text)
@@ -41,7 +41,7 @@ def as_csv(report: Report) -> str:
     return text.getvalue()
 
 
-def notes(report: Report) -> Iterator[str]:
+def notes(report: UsageReport) -> Iterator[str]:
     """Yield what a reader must know in order to trust the figures."""
     if report.is_empty:
         period = f"from {format_time(report.since)} to {format_time(report.until)}"
@@ -51,7 +51,7 @@ def notes(report: Report) -> Iterator[str]:
     yield from omissions(report, format_time)
 
 
-def _groups(report: Report) -> Iterator[str]:
+def _groups(report: UsageReport) -> Iterator[str]:
     def cells(name: str, hours: Hours) -> list[str]:
         goodput = f"{hours.running / hours.held:.0%}" if hours.held else "-"
         return [
@@ -68,7 +68,7 @@ def _groups(report: Report) -> Iterator[str]:
         yield from Table([printable(report.by.upper()), *headers]).lines(rows)
 
 
-def _causes(report: Report) -> Iterator[str]:
+def _causes(report: UsageReport) -> Iterator[str]:
     if report.causes:
         yield from ("", "What failures and troubles cost:")
         yield from Table(["CAUSE", "WHOSE", "FAILURES", "RECOVERING", "STUCK"], _INDENT).lines(
@@ -80,7 +80,7 @@ def _causes(report: Report) -> Iterator[str]:
         )
 
 
-def _runs(report: Report) -> Iterator[str]:
+def _runs(report: UsageReport) -> Iterator[str]:
     figures = ("wasted", "held", "recovering", "stuck", "idle", "leftover", "in_failed_attempts")
     headers = ["NAMESPACE", "KIND", "NAME", *(name.upper().replace("_", "-") for name in figures)]
     if report.runs:
@@ -94,7 +94,7 @@ def _runs(report: Report) -> Iterator[str]:
         )
 
 
-def _nodes(report: Report) -> Iterator[str]:
+def _nodes(report: UsageReport) -> Iterator[str]:
     blamed = [record for record in report.nodes if record.culprit]
     if blamed:
         yield from ("", "The nodes that were blamed most:")

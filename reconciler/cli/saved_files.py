@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, cast
 
-from reconciler.explain.files import WHAT_TO_GIVE
+from reconciler.explain.files.judge import WHAT_TO_GIVE
 from reconciler.util.documents import Document, NotYamlError, read_documents
 from reconciler.util.errors import ReconcilerError
 

@@ -71,7 +71,8 @@ def _facts(item: ViewRow, now: datetime) -> Iterator[tuple[str, object]]:
     yield "GPUs", item["gpus"]
     yield "GPUs held", item.get("gpus_held") and number(item["gpus_held"])
     yield from _presentation(item).facts(item)
-    failed_at, word = item["last_failure_at"], item["last_failure_reason"]
+    failed_at = item["last_failure_at"]
+    word = item["last_failure_reason"]
     for failure in (item.get("failures") or [])[-1:]:
         if failure["failed_at"] == failed_at:  # a log may have given a finer word for it
             word = failure["cause"]

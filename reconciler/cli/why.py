@@ -55,20 +55,20 @@ def why(
     kubectl why extensions
     kubectl why operator/model-registry
     """
-    from reconciler.explain import live
+    from reconciler.explain.live import ask
     from reconciler.telemetry.logs import configure_logs
 
     kinds, name = _parse(words)
     configure_logs("error", "console", sys.stderr)
     overrides = kubectl_flags.take_overrides(given)
-    question = live.Question(
+    question = ask.Question(
         kinds=kinds,
         name=name,
-        namespace=live.ALL_NAMESPACES if all_namespaces else namespace,
+        namespace=ask.ALL_NAMESPACES if all_namespaces else namespace,
         selector=selector or "",
         includes_other_pods=not words,
     )
-    found = asyncio.run(live.ask(Settings(**given), overrides, question))
+    found = asyncio.run(ask.ask(Settings(**given), overrides, question))
     items = each_run_once(found.items)
     if output == "json":
         click.echo(as_json(found.items))

@@ -91,7 +91,8 @@ class Accounts:
         """An object of which only the row is left has no activity."""
         activity = activity or _LEFT
         account = self.open(uid)
-        account.activity, before = activity, account.periods
+        account.activity = activity
+        before = account.periods
         account.periods = timeline.advanced(before, activity, now)
         if account.periods is not before:
             self.dirty[uid] = None
@@ -121,7 +122,8 @@ class Accounts:
         for uid, namespace in stored_open:
             self.open(uid).namespace = namespace
         for uid in self.by_uid:
-            self.by_uid[uid].stored, self.dirty[uid] = None, None
+            self.by_uid[uid].stored = None
+            self.dirty[uid] = None
 
     def pods_in_doubt(self, uid: str, stored: StoredAccount) -> list[str]:
         """Return the pods that aren't stored as open, and whose end we haven't seen."""
@@ -135,7 +137,8 @@ class Accounts:
     def recall_ends(self, ends: Mapping[str, datetime]) -> None:
         """Whoever stored the end of a pod knew at least as much as our guess does."""
         for pod in ends.keys() & self._owner_of.keys():
-            uid, self._stored_ends[pod] = self._owner_of[pod], ends[pod]
+            uid = self._owner_of[pod]
+            self._stored_ends[pod] = ends[pod]
             if pod in self._guessed:
                 account = self.by_uid[uid]
                 self._put(uid, account, replace(account.holdings[pod], until=ends[pod]))
@@ -144,7 +147,8 @@ class Accounts:
         """Fit an account onto the stored one, whose writer was last alive at `alive_at`."""
         account = self.by_uid[uid]
         alive_at = stored.watched_until or alive_at
-        present, newcomer_at = account.activity or _LEFT, _first_new_pod(account, stored, alive_at)
+        present = account.activity or _LEFT
+        newcomer_at = _first_new_pod(account, stored, alive_at)
         if stored.periods:
             dated = [*present.earlier, present.present]
             had_stopped = stored.periods[-1].state == usage.LEFTOVER
@@ -174,7 +178,8 @@ class Accounts:
 
     def write_for(self, uid: str) -> AccountWrite:
         account = self.by_uid[uid]
-        periods, stored = account.periods, account.stored or ()
+        periods = account.periods
+        stored = account.stored or ()
         replaced_from = dict.fromkeys(account.unwritten, periods[0].start)
         intervals: list[Interval] = []
         if periods != stored:
@@ -236,8 +241,10 @@ class Accounts:
         pod = holding.pod_uid
         known = account.holdings.get(pod)
         account.slices += holding.slices_now - (known.slices_now if known else 0)
-        account.holdings[pod], account.unwritten[pod] = holding, None
-        self._owner_of[pod], self.dirty[uid] = uid, None
+        account.holdings[pod] = holding
+        account.unwritten[pod] = None
+        self._owner_of[pod] = uid
+        self.dirty[uid] = None
 
     def _thin_periods(self) -> None:
         """Drop the oldest periods past the limit. Their time goes to the period before them."""

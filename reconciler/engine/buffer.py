@@ -71,7 +71,8 @@ class RowBuffer(Generic[D]):
         entry = self.entries.get(row.uid)
         is_news = entry is None or row != entry.record.row
         if is_news and (clean := storable_row(row)) is not row:
-            row, is_news = clean, entry is None or clean != entry.record.row
+            row = clean
+            is_news = entry is None or clean != entry.record.row
         if entry is None:
             entry = self.entries[row.uid] = Entry(Record(row, at, at, version))
             self._count(row, 1)
@@ -100,7 +101,8 @@ class RowBuffer(Generic[D]):
 
     def batch(self, size: int, without: Container[str] = ()) -> list[Write[D]]:
         """Return the oldest changes. They stay dirty until `committed` or `give_up`."""
-        writes, room = [], _TRANSITIONS_A_ROW * size
+        writes = []
+        room = _TRANSITIONS_A_ROW * size
         for uid in islice((uid for uid in self.dirty if uid not in without), size):
             writes.append(self._write_for(self.entries[uid]))
             if (room := room - len(writes[-1].transitions)) <= 0:
@@ -153,7 +155,8 @@ class RowBuffer(Generic[D]):
                 self._replace(entry, _with_missed_culprits(theirs, entry.record.row))
             elif all(r.row.phase == theirs.row.phase for r in (*newer, entry.record)):
                 entry.record = replace(entry.record, since=theirs.since)
-        entry.stored, entry.unread = stored, theirs.row
+        entry.stored = stored
+        entry.unread = theirs.row
         self.dirty.pop(uid, None)
         return True
 
@@ -176,9 +179,11 @@ class RowBuffer(Generic[D]):
                 steps.append(replace(step, version=version))
         if steps and steps[-1].row is entry.record.row:
             self._keep_backlog(entry, steps[:-1])
-            entry.record, entry.first_version = steps[-1], None
+            entry.record = steps[-1]
+            entry.first_version = None
             if not entry.record.row.last_failure_at:
-                reason, at = theirs.row.last_failure_reason, theirs.row.last_failure_at
+                reason = theirs.row.last_failure_reason
+                at = theirs.row.last_failure_at
                 row = replace(entry.record.row, last_failure_reason=reason, last_failure_at=at)
                 entry.record = replace(entry.record, row=row)
         else:
@@ -223,7 +228,8 @@ class RowBuffer(Generic[D]):
             self.on_dropped(self.trim(times[len(times) // 10] + _TICK))
 
     def _advance(self, entry: Entry[D], row: Row[D], at: datetime, version: Version) -> None:
-        old, version = entry.transition, version or entry.record.version
+        old = entry.transition
+        version = version or entry.record.version
         if row.state == old.row.state:
             self._replace(entry, Record(row, old.since, old.changed_at, version))
             entry.first_version = old.version if old.version != version else None
@@ -239,7 +245,8 @@ class RowBuffer(Generic[D]):
             self.make_room()
 
     def _write_for(self, entry: Entry[D]) -> Write[D]:
-        stored, record = entry.stored, entry.record
+        stored = entry.stored
+        record = entry.record
         state = stored.record.row.state if stored else None
         transitions = []
         for step in (*(entry.backlog or ()), record):
@@ -253,7 +260,8 @@ class RowBuffer(Generic[D]):
         return Write(record, transitions, failures, seq, revision, has_new_message)
 
     def _differs(self, entry: Entry[D]) -> bool:
-        stored, row = entry.stored, entry.record.row
+        stored = entry.stored
+        row = entry.record.row
         if stored is None or row.uid in self.undone:
             return True
         if not stored.ours and row.deleted_at is None:
@@ -263,10 +271,12 @@ class RowBuffer(Generic[D]):
     def _replace(self, entry: Entry[D], record: Record[D]) -> None:
         self._count(entry.record.row, -1)
         self._count(record.row, 1)
-        entry.record, entry.first_version = record, None
+        entry.record = record
+        entry.first_version = None
 
     def _keep_backlog(self, entry: Entry[D], kept: Iterable[Record[D]]) -> None:
-        before, after = entry.backlog or (), list(kept)
+        before = entry.backlog or ()
+        after = list(kept)
         entry.backlog = after or None
         self.backlog_size += len(after) - len(before)
         self.backlog_bytes += sum(map(transition_bytes, after)) - sum(map(transition_bytes, before))

@@ -95,7 +95,8 @@ class Engine(Generic[D]):
 
     def recall(self, stored: Stored[D], now: datetime, *, first: bool = False) -> bool:
         """Take in a stored row, and return whether it differs from what we took to be stored."""
-        row, theirs = stored.record.row, stored.record.version
+        row = stored.record.row
+        theirs = stored.record.version
         seen = self.versions.get(row.uid)
         if first and self.began_unread_at:
             self.buffer.fit_onto_first(stored, self.began_unread_at)
@@ -133,7 +134,8 @@ class Engine(Generic[D]):
             self.forget(uid)
             return None
         if entry and entry.stored and uid in self.inherited:
-            theirs, ours = entry.stored.record, self.versions.get(uid)
+            theirs = entry.stored.record
+            ours = self.versions.get(uid)
             if removal and removal.reason == VANISHED and saw_more_of_its_end(theirs, ours):
                 self._forget_evidence(uid)
             elif self.inherited.is_ahead_of_us(theirs, ours, removal is not None):
@@ -174,14 +176,17 @@ class Engine(Generic[D]):
 
     def rests_on_more(self, uid: str, watch: str, version: int) -> bool:
         """Say whether an object's row rests on evidence that a watch brought after a version."""
-        entry, slot = self.buffer.entries.get(uid), self._slots[watch]
+        entry = self.buffer.entries.get(uid)
+        slot = self._slots[watch]
         return entry is not None and entry.record.version[slot : slot + 1] > (version,)
 
     def start_over(
         self, events: Iterable[tuple[str, Change, Object]], undone: Iterable[str], now: datetime
     ) -> None:
         """The cluster has been restored. Gather the evidence anew, as a restart would."""
-        self.tracker, self.versions, self._restored_at = self._new_tracker(), {}, now
+        self.tracker = self._new_tracker()
+        self.versions = {}
+        self._restored_at = now
         for watch, change, item in events:
             self.observe(watch, change, item, now)
         for uid in undone:
@@ -239,7 +244,8 @@ class Engine(Generic[D]):
             return verdict
         activity = self.tracker.activity(row, now) if row.uid in self.versions else None
         account = self.accounts.note_activity(row.uid, activity, now)
-        account.namespace, account.is_removed = row.namespace, removal is not None
+        account.namespace = row.namespace
+        account.is_removed = removal is not None
         is_unwatched = removal is not None and removal.reason == UNWATCHED
         self.accounts.note_watched(row.uid, not is_unwatched, removal.at if removal else now)
         held = 0.0 if removal else in_gpus(account.slices)
@@ -288,7 +294,8 @@ class Engine(Generic[D]):
         if not admitted and (meta.uid not in self.versions or meta.uid in self.removals):
             return ()
         if change is Change.SEEN:
-            reason, certain = UNWATCHED, True
+            reason = UNWATCHED
+            certain = True
         else:
             reason = DELETED if change is Change.DELETED else VANISHED
             # A watch reports an object that leaves its selector as deleted.

@@ -13,7 +13,8 @@ class Teams:
 
     def note_namespace(self, namespace: LabelledObject) -> bool:
         """Return whether its team has changed. A deleted one stays, for the rows that it closes."""
-        name, team = namespace.metadata.name, namespace.metadata.labels.get(self._label) or None
+        name = namespace.metadata.name
+        team = namespace.metadata.labels.get(self._label) or None
         if team == self._of_namespace.get(name):
             return False
         self._of_namespace[name] = team

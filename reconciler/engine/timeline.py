@@ -49,7 +49,8 @@ def merged(stored: Periods, ours: Periods, dated: Iterable[Period]) -> Periods:
 
     If we never saw the last stored period, only those that the evidence has `dated` show its end.
     """
-    periods, last = stored, stored[-1]
+    periods = stored
+    last = stored[-1]
     then = ours[max(0, bisect_right(ours, last.start + _REPORTING_LAG, key=_START) - 1)]
     for period in ours if then.meaning == last.meaning else sorted((*dated, *ours), key=_START):
         if period.start > last.start:

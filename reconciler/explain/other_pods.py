@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from reconciler.explain.sightings import Sighting, field_of, is_selected
+from reconciler.explain.raw_objects import RawObject, field_of, is_selected
 from reconciler.kinds import KINDS
 from reconciler.model.kinds import ViewRow, Watch
 from reconciler.model.objects import Object, Resource
@@ -24,12 +24,12 @@ class OtherPod(NamedTuple):
     state: str
 
 
-def unclaimed(pods: Iterable[Sighting], items: Iterable[ViewRow]) -> list[Sighting]:
+def unclaimed(pods: Iterable[RawObject], items: Iterable[ViewRow]) -> list[RawObject]:
     """Return the pods that belong to none of the judged objects."""
     judged = {(item["kind"], item["namespace"], item["name"]) for item in items}
     watches = [(k.title, w) for k in KINDS for w in k.watches if w.resource.kind == "Pod"]
 
-    def is_claimed(pod: Sighting) -> bool:
+    def is_claimed(pod: RawObject) -> bool:
         namespace = str(field_of(pod.value, "metadata.namespace") or "")
         labels = field_of(pod.value, "metadata.labels")
         return isinstance(labels, dict) and any(
@@ -41,7 +41,7 @@ def unclaimed(pods: Iterable[Sighting], items: Iterable[ViewRow]) -> list[Sighti
     return [pod for pod in pods if not is_claimed(pod)]
 
 
-def in_trouble(pods: Iterable[Sighting]) -> list[OtherPod]:
+def in_trouble(pods: Iterable[RawObject]) -> list[OtherPod]:
     """Return those that aren't ready, in the API server's own words. Failed ones come last."""
     found = []
     for pod in sorted(pods, key=lambda each: field_of(each.value, "status.phase") == "Failed"):

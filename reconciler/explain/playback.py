@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reconciler.engine.accounts import gpu_seconds
 from reconciler.engine.core import Engine
-from reconciler.explain.sightings import Sighting, decode, is_selected
+from reconciler.explain.raw_objects import RawObject, decode, is_selected
 from reconciler.model.kinds import Kind, ViewRow, Watch
 from reconciler.model.log_requests import LogRequest, ReadsLogs, due_requests
 from reconciler.model.objects import Change, Object
@@ -62,28 +62,31 @@ class Playback:
         watches = {watch.name: watch for watch in kind.watches}
         return Engine(kind, self.settings, lambda name: self.is_visible(watches[name]))
 
-    def play(self, sightings: Iterable[Sighting], now: datetime, at: datetime | None) -> datetime:
+    def play(
+        self, raw_objects: Iterable[RawObject], now: datetime, at: datetime | None
+    ) -> datetime:
         """Judge each event as it comes, and each snapshot once it is whole. Return the end's time.
 
         The end is `at` if that is given. Otherwise it is the last event's time, or `now`.
         """
-        clock, snapshot = min(now, at or now), []
-        for sighting in sightings:
-            if sighting.change is None:
+        clock = min(now, at or now)
+        snapshot = []
+        for raw in raw_objects:
+            if raw.change is None:
                 clock = at or now
-                snapshot.append(sighting)
+                snapshot.append(raw)
                 continue
-            clock = sighting.time or clock
+            clock = raw.time or clock
             self.step(snapshot, clock)
-            self.step([sighting], clock)
+            self.step([raw], clock)
             snapshot = []
         self.step(snapshot, at or clock)
         return at or clock
 
-    def step(self, sightings: Iterable[Sighting], now: datetime) -> None:
+    def step(self, raw_objects: Iterable[RawObject], now: datetime) -> None:
         """Let time pass until `now`, take in some events, and judge what they bear on."""
         self.advance(now)
-        self.observe(sightings, now)
+        self.observe(raw_objects, now)
         self.judge_pending(now)
 
     def advance(self, now: datetime) -> None:
@@ -92,8 +95,8 @@ class Playback:
             if self.rechecks.get(uid) == due:
                 self._judge(uid, due)
 
-    def observe(self, sightings: Iterable[Sighting], now: datetime) -> None:
-        events = [event for sighting in sightings for event in self.events_of(sighting)]
+    def observe(self, raw_objects: Iterable[RawObject], now: datetime) -> None:
+        events = [event for raw in raw_objects for event in self.events_of(raw)]
         # A snapshot is taken in watch by watch, so that the order of a file makes no difference.
         for slot, engine, change, item in sorted(events, key=lambda event: event[0]):
             uids = engine.observe(engine.watches[slot].name, change, item, now)
@@ -105,7 +108,8 @@ class Playback:
 
     def judge_pending(self, now: datetime) -> None:
         self._now = now
-        pending, self.pending = self.pending, {}
+        pending = self.pending
+        self.pending = {}
         for uid in pending:
             self._judge(uid, now)
 
@@ -133,7 +137,9 @@ class Playback:
         items = []
         for uid, history in self.histories.items():
             assert history.stored
-            kind, record, cluster = history.kind, history.stored.record, self.settings.cluster_name
+            kind = history.kind
+            record = history.stored.record
+            cluster = self.settings.cluster_name
             names = {"cluster": cluster, "kind": kind.title}
             item = names | object_view(kind, record) | {"updated_at": history.updated_at}
             item["transitions"] = [names | transition_view(step) for step in history.transitions]
@@ -151,16 +157,16 @@ class Playback:
             items.append(item)
         return items
 
-    def events_of(self, sighting: Sighting) -> Iterator[tuple[int, Engine[Any], Change, Object]]:
+    def events_of(self, raw: RawObject) -> Iterator[tuple[int, Engine[Any], Change, Object]]:
         """Yield the event that each watch would have brought, with the watch's position."""
         decoded: dict[type[Object], Object] = {}
         for engine in self.engines.values():
             for slot, watch in enumerate(engine.watches):
-                if is_selected(sighting, watch.resource):
+                if is_selected(raw, watch.resource):
                     shape = watch.resource.shape
                     if shape not in decoded:
-                        decoded[shape] = decode(sighting, shape, must_be_named=slot == 0)
-                    yield slot, engine, sighting.change or Change.SEEN, decoded[shape]
+                        decoded[shape] = decode(raw, shape, must_be_named=slot == 0)
+                    yield slot, engine, raw.change or Change.SEEN, decoded[shape]
 
     def _judge(self, uid: str, now: datetime) -> None:
         engine = self.engines[self.histories[uid].kind.name]

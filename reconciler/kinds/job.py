@@ -7,10 +7,10 @@ from reconciler.model.kinds import Watch
 from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
 from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
 from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.adapter import Group, Placement, Reported, Run, RunEnding, number
+from reconciler.runs.batch_jobs import BACKOFF_LIMIT, COMPLETION_INDEX, Count, JobSpec, JobStatus
 from reconciler.runs.budget import Budget
-from reconciler.runs.jobs import BACKOFF_LIMIT, COMPLETION_INDEX, Count, JobSpec, JobStatus
 from reconciler.runs.kind import run_kind
-from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
 
 # A Job's pods have no name as a group. This is Kueue's name for them.
 _GROUP = "main"
@@ -74,8 +74,10 @@ class _Pod(Pod):
 
 class JobAdapter:
     def describe(self, job: Job) -> Run:
-        spec, status = job.spec, job.status
-        group, ending = _group(spec, status), _ending(status)
+        spec = job.spec
+        status = job.status
+        group = _group(spec, status)
+        ending = _ending(status)
         return Run(
             kind="Job",
             metadata=job.metadata,
@@ -103,7 +105,8 @@ class JobAdapter:
 
 def _group(spec: _Spec, status: _Status) -> Group:
     """Pods can only be a gang if they have indexes, run all at once and share their fate."""
-    group, completions = spec.as_group(_GROUP), spec.completions or 0
+    group = spec.as_group(_GROUP)
+    completions = spec.completions or 0
     ends = (each.split("-") for each in status.failed_indexes.split(",") if each)
     failed = tuple((number(each[0]), number(each[-1])) for each in ends)
     in_turns = completions > group.pods or spec.backoff_limit_per_index is not None
@@ -133,11 +136,11 @@ def _budget(spec: _Spec, status: _Status, failed_indexes: int) -> Budget:
     return Budget(limit if status.failure.reason == BACKOFF_LIMIT else 0, limit)
 
 
-def _ending(status: _Status) -> Ending | None:
+def _ending(status: _Status) -> RunEnding | None:
     if failure := status.failure:
-        return Ending(condition=failure, permanent=failure.reason == "PodFailurePolicy")
+        return RunEnding(condition=failure, permanent=failure.reason == "PodFailurePolicy")
     complete = find(status.conditions, "Complete", "True")
-    return Ending(condition=complete, succeeded=True) if complete else None
+    return RunEnding(condition=complete, succeeded=True) if complete else None
 
 
 JOB = run_kind(

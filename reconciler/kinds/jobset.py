@@ -9,11 +9,11 @@ from reconciler.model.kinds import Watch
 from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
 from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
 from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.adapter import Group, Placement, Reported, Run, RunEnding, number
+from reconciler.runs.batch_jobs import COMPLETION_INDEX, Count, JobSpec, MemberJob
 from reconciler.runs.budget import Action, Budget, Rule
 from reconciler.runs.details import Rank
-from reconciler.runs.jobs import COMPLETION_INDEX, Count, JobSpec, MemberJob
 from reconciler.runs.kind import run_kind
-from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
 
 _PREFIX = "jobset.sigs.k8s.io/"
 NAME_LABEL = _PREFIX + "jobset-name"
@@ -122,10 +122,12 @@ class _Member(PodMetadata):
 
     def __post_init__(self) -> None:
         """Thousands of pods repeat these words, so they share one copy."""
-        labels, annotations = self.labels, self.annotations
+        labels = self.labels
+        annotations = self.annotations
         labels.name, labels.uid, labels.group = map(intern, (labels.name, labels.uid, labels.group))
         # Before Kubernetes 1.28 a pod's index is only an annotation.
-        labels.pod_index, annotations.pod_index = labels.pod_index or annotations.pod_index, ""
+        labels.pod_index = labels.pod_index or annotations.pod_index
+        annotations.pod_index = ""
 
 
 class _Job(MemberJob):
@@ -138,8 +140,10 @@ class _Pod(Pod):
 
 class JobSetAdapter:
     def describe(self, job: JobSet) -> Run:
-        spec, status = job.spec, job.status
-        groups, jobs = _groups(spec, status), sum(each.replicas for each in spec.replicated_jobs)
+        spec = job.spec
+        status = job.status
+        groups = _groups(spec, status)
+        jobs = sum(each.replicas for each in spec.replicated_jobs)
         return Run(
             kind="JobSet",
             metadata=job.metadata,
@@ -241,11 +245,11 @@ def reported(counts: tuple[JobCounts, ...], wanted: int) -> Reported:
     )
 
 
-def ending(conditions: tuple[Condition, ...]) -> Ending | None:
+def ending(conditions: tuple[Condition, ...]) -> RunEnding | None:
     if completed := find(conditions, "Completed", "True"):
-        return Ending(condition=completed, succeeded=True)
+        return RunEnding(condition=completed, succeeded=True)
     if failed := find(conditions, "Failed", "True"):
-        return Ending(condition=failed, permanent=failed.reason.startswith("FailJobSet"))
+        return RunEnding(condition=failed, permanent=failed.reason.startswith("FailJobSet"))
     return None
 
 

@@ -15,11 +15,11 @@ from reconciler.model.objects import (
 )
 from reconciler.pods.model import Pod, PodMetadata, text_field
 from reconciler.pods.template import PodTemplate
+from reconciler.runs.adapter import Group, Placement, Reported, Run, RunEnding, number
+from reconciler.runs.batch_jobs import BACKOFF_LIMIT, DEADLINE, Count
 from reconciler.runs.budget import Budget
-from reconciler.runs.details import Details
-from reconciler.runs.jobs import BACKOFF_LIMIT, DEADLINE, Count
+from reconciler.runs.details import RunDetails
 from reconciler.runs.kind import run_kind
-from reconciler.runs.model import Ending, Group, Placement, Reported, Run, number
 from reconciler.runs.tracker import RunTracker
 
 _PREFIX = "training.kubeflow.org/"
@@ -109,7 +109,9 @@ class KubeflowAdapter:
         self._default_restart_policy = default_restart_policy
 
     def describe(self, job: TrainingJob) -> Run:
-        spec, conditions, policy = job.spec, job.status.conditions, job.spec.run_policy
+        spec = job.spec
+        conditions = job.status.conditions
+        policy = job.spec.run_policy
         specs = spec.pytorch_replica_specs or spec.tf_replica_specs or spec.xgb_replica_specs or {}
         restart_policies = {
             name: each.restart_policy or self._default_restart_policy
@@ -127,7 +129,8 @@ class KubeflowAdapter:
             )
             for name, each in specs.items()
         )
-        names, ending = [group.name for group in groups if group.pods], _ending(conditions)
+        names = [group.name for group in groups if group.pods]
+        ending = _ending(conditions)
         return Run(
             kind=self._kind,
             metadata=job.metadata,
@@ -163,7 +166,7 @@ def _needed(group: str, replicas: int, spec: _Spec) -> int:
     return 1 if spec.enable_dynamic_worker else spec.elastic_policy.min_replicas or replicas
 
 
-def _budget(limit: int | None, restart_policies: set[str], ending: Ending | None) -> Budget:
+def _budget(limit: int | None, restart_policies: set[str], ending: RunEnding | None) -> Budget:
     """The limit bounds only restarts in place. Under ExitCode, pods are replaced without end."""
     if restart_policies <= {"Never"} or limit == 0:
         return Budget()
@@ -184,13 +187,13 @@ def _reported(status: _Status, groups: tuple[Group, ...]) -> Reported:
     )
 
 
-def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
+def _ending(conditions: tuple[Condition, ...]) -> RunEnding | None:
     if succeeded := find(conditions, "Succeeded", "True"):
-        return Ending(condition=succeeded, succeeded=True)
+        return RunEnding(condition=succeeded, succeeded=True)
     if not (failed := find(conditions, "Failed", "True")):
         return None
     reason = next((v for words, v in _LIMITS.items() if words in failed.message), failed.reason)
-    return Ending(
+    return RunEnding(
         condition=msgspec.structs.replace(failed, reason=reason),
         permanent=_EXIT_CODE_FORBIDS_RESTART in failed.message,
         ignores_budget=reason == DEADLINE,
@@ -212,7 +215,7 @@ _PODS = Watch(
 )
 
 
-def _kind(title: str, container: str, default_restart_policy: str) -> Kind[Details]:
+def _kind(title: str, container: str, default_restart_policy: str) -> Kind[RunDetails]:
     plural = f"{title.lower()}s"
     return run_kind(
         KubeflowAdapter(title, container, default_restart_policy),

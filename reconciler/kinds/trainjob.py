@@ -6,11 +6,11 @@ from reconciler.kinds import jobset
 from reconciler.model.kinds import Watch
 from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
 from reconciler.pods.template import ContainerTemplate, Resources, TemplateSpec
+from reconciler.runs.adapter import Group, Run, RunEnding
+from reconciler.runs.batch_jobs import DEADLINE, Count
 from reconciler.runs.budget import Budget
-from reconciler.runs.jobs import DEADLINE, Count
 from reconciler.runs.kind import run_kind
-from reconciler.runs.model import Ending, Group, Run
-from reconciler.runs.parents import ParentTracker
+from reconciler.runs.parent_tracker import ParentTracker
 
 # The stock runtimes give this name to the trainer's replicated job and to its container.
 _NODE = "node"
@@ -46,7 +46,9 @@ class TrainJobAdapter:
 
     def describe(self, job: TrainJob) -> Run:
         """Say what the TrainJob alone shows. Its runtime may add to that, as its JobSet will."""
-        spec, status, trainer = job.spec, job.status, job.spec.trainer
+        spec = job.spec
+        status = job.status
+        trainer = job.spec.trainer
         container = ContainerTemplate(_NODE, trainer.image, resources=trainer.resources_per_node)
         nodes = Group(
             name=_NODE, pods=max(0, trainer.num_nodes), template=TemplateSpec((container,))
@@ -67,13 +69,13 @@ class TrainJobAdapter:
         )
 
 
-def _ending(conditions: tuple[Condition, ...]) -> Ending | None:
+def _ending(conditions: tuple[Condition, ...]) -> RunEnding | None:
     """Two failures are the TrainJob's own. All other endings are copied from its JobSet."""
     if complete := find(conditions, "Complete", "True"):
-        return Ending(condition=complete, succeeded=True)
+        return RunEnding(condition=complete, succeeded=True)
     failed = find(conditions, "Failed", "True")
     if failed and failed.reason in (DEADLINE, _UNKNOWN_RUNTIME):
-        return Ending(condition=failed, permanent=failed.reason != DEADLINE, ignores_budget=True)
+        return RunEnding(condition=failed, permanent=failed.reason != DEADLINE, ignores_budget=True)
     return jobset.ending(conditions)
 
 

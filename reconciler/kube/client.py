@@ -187,7 +187,9 @@ class Client:
         if fresh.transport == self._credentials.transport:
             self._api.configuration.api_key = fresh.configuration.api_key
             return
-        retired, self._api, self._credentials = self._api, await _open(fresh), fresh
+        retired = self._api
+        self._api = await _open(fresh)
+        self._credentials = fresh
         self._retired.append((time.monotonic(), retired))
         while time.monotonic() > self._retired[0][0] + _RETIREMENT_SECONDS:
             await self._retired.pop(0)[1].close()

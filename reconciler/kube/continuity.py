@@ -65,11 +65,14 @@ class Continuity:
 
     def note_listed(self, began: float) -> None:
         self._complete_at = began
-        self._answered_at, self._fruitless = self._clock(), 0
+        self._answered_at = self._clock()
+        self._fruitless = 0
         self.note_verified()
 
     def note_verified(self) -> None:
-        self.verified_at, self.check, self._failures = self._clock(), None, 0
+        self.verified_at = self._clock()
+        self.check = None
+        self._failures = 0
 
     def note_delivery(self, accepted_at: float) -> None:
         if self.check:

@@ -15,7 +15,8 @@ def _defer(name: str) -> None:
     spec = importlib.util.find_spec(name)
     if name in sys.modules or spec is None or spec.loader is None:
         return
-    loader, package = spec.loader, importlib.util.module_from_spec(spec)
+    loader = spec.loader
+    package = importlib.util.module_from_spec(spec)
 
     def finish_import(attribute: str) -> Any:
         if attribute.startswith("__") and attribute not in ("__all__", "__version__"):

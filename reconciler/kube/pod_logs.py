@@ -52,7 +52,8 @@ async def _fetch(
     client: Client, path: str, query: dict[str, str], tail: bytearray, may_retry: bool
 ) -> bool:
     """Keep the log's end in `tail`, and return whether that is of any use."""
-    follows, size = "follow" in query, 0
+    follows = "follow" in query
+    size = 0
     seconds = FOLLOW_FOR.total_seconds() if follows else _ANSWER_SECONDS
     try:
         async with client.open("GET", path, None, query, JSON, seconds) as response:

@@ -9,7 +9,8 @@ SOCKS_SCHEMES = ("socks5", "socks5h")
 
 def proxy_for(server: SplitResult, configured: str | None) -> str | None:
     """Return the kubeconfig's proxy or else the environment's, unless NO_PROXY exempts the host."""
-    proxy, variables = configured, getproxies_environment()
+    proxy = configured
+    variables = getproxies_environment()
     if not proxy and not _is_exempt(server, variables.get("no", "")):
         proxy = variables.get(server.scheme)
     if proxy and "://" not in proxy:
@@ -20,7 +21,8 @@ def proxy_for(server: SplitResult, configured: str | None) -> str | None:
 
 
 def _is_exempt(server: SplitResult, no_proxy: str) -> bool:
-    host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
+    host = server.hostname or ""
+    port = server.port or (443 if server.scheme == "https" else 80)
     entries = ("localhost", "127.0.0.0/8", "::1", *no_proxy.lower().replace(",", " ").split())
     return any(_covers(entry.removesuffix(f":{port}").strip("[]"), host) for entry in entries)
 

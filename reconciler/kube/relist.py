@@ -23,7 +23,8 @@ def compare(
         known[uid].metadata.resource_version = version  # as the server stamps a deletion
         changes.append((Change.VANISHED, known[uid]))
     for item in items:
-        uid, old = item.metadata.uid, cache.get(item.metadata.uid)
+        uid = item.metadata.uid
+        old = cache.get(item.metadata.uid)
         if old and old.metadata.resource_version == item.metadata.resource_version:
             fresh[uid] = old  # others hold this one; don't keep two
             continue

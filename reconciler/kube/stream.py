@@ -277,7 +277,9 @@ class Stream(Generic[T]):
 
     async def _replace_cache(self, items: Sequence[T | Undecodable], version: str) -> bool:
         """Report how a list differs from the cache, and return whether it does."""
-        now, before, after = utcnow(), self.position, Identity(resource_version=version).version
+        now = utcnow()
+        before = self.position
+        after = Identity(resource_version=version).version
         self.cache, changes = relist.compare(self.cache, self.unreadable, items, version)
         is_proof = 0 < after < before or relist.rewrites_the_past(changes, before)
         # Objects that a restore took away look merely deleted, so another stream's notice counts.
@@ -292,7 +294,8 @@ class Stream(Generic[T]):
             self._deliver(change, item, now)
             if count % OBJECTS_A_TURN == 0 and not restored:
                 await asyncio.sleep(0)
-        self._version, self.position = version or None, after
+        self._version = version or None
+        self.position = after
         self._continuity.note_verified()
         self._informer.note_listed()
         if restored:
@@ -318,7 +321,9 @@ class Stream(Generic[T]):
             self._informer.report(Change.SEEN, item, now)
 
     async def _watch(self, version: str) -> None:
-        began, last_contact, accepted_at = self._clock(), self.contact_at, 0.0
+        began = self._clock()
+        last_contact = self.contact_at
+        accepted_at = 0.0
         check = self._continuity.check
         try:
             async with self._source.watch(version, WATCH_SECONDS_OF.get(check)) as batches:
@@ -334,7 +339,8 @@ class Stream(Generic[T]):
                     if self._clock() - began < SHORTEST_WATCH_SECONDS and self._version == version:
                         raise UnreachableError("the watch closed at once")
         except KubeError as error:
-            seconds, quiet = self._clock() - began, self._version == version
+            seconds = self._clock() - began
+            quiet = self._version == version
             if seconds < SHORTEST_WATCH_SECONDS and quiet:
                 self.contact_at = last_contact  # it was accepted, but we are no less deaf
             elif accepted_at:
@@ -354,7 +360,8 @@ class Stream(Generic[T]):
             self._recovery.failures = 0
 
     async def _take_in(self, lines: list[bytes], accepted_at: float) -> None:
-        now, version = utcnow(), self._version
+        now = utcnow()
+        version = self._version
         for line in filter(None, lines):
             self._apply(*self._source.decode(line), now)
         if self._version != version:
@@ -401,8 +408,10 @@ class Stream(Generic[T]):
             )
 
     def _note_working(self, accepted_at: float) -> None:
-        self.contact_at, self._mute_watches = self._clock(), 0
+        self.contact_at = self._clock()
+        self._mute_watches = 0
         self._continuity.note_delivery(accepted_at)
         if self.error:
             self._log.info("the watch works again")
-        self.error, self._recovery.failures = "", 0
+        self.error = ""
+        self._recovery.failures = 0

@@ -123,7 +123,8 @@ def _cluster_info(cluster: dict[str, Any]) -> dict[str, Any]:
 
 
 def _take_answer(user: dict[str, Any], status: dict[str, Any]) -> float:
-    certificate, key = status.get("clientCertificateData"), status.get("clientKeyData")
+    certificate = status.get("clientCertificateData")
+    key = status.get("clientKeyData")
     if certificate and key:
         user["client-certificate-data"], user["client-key-data"] = map(_base64, (certificate, key))
     if token := status.get("token"):

@@ -151,7 +151,8 @@ class ListWatch(Generic[T]):
             pass
         try:
             loose = parse(line)
-            kind, value = loose["type"], loose["object"]
+            kind = loose["type"]
+            value = loose["object"]
             if kind == "ERROR":
                 raise ApiError(convert(value, Status))
         except (UndecodableError, KeyError, TypeError):
@@ -238,7 +239,8 @@ class ListWatch(Generic[T]):
         """Decode in the slow way, which puts up with nulls and with broken Unicode."""
         try:
             loose = parse(body)
-            meta, values = convert(loose["metadata"], _ListMeta), loose["items"] or ()
+            meta = convert(loose["metadata"], _ListMeta)
+            values = loose["items"] or ()
             return _Page(meta, tuple(map(self._salvage, values)))
         except (UndecodableError, KeyError, TypeError):
             raise UnreachableError(f"the answer to {self._path} is not a list") from None

@@ -234,7 +234,9 @@ def _without_error(findings: list[Finding]) -> Decision:
         marked = [finding for finding in findings if finding.marks is marks]
         return next((f for f in marked if not f.vague), marked[0] if marked else None)
 
-    stop, complaint, child = first(Marks.STOP), first(Marks.COMPLAINT), first(Marks.EXIT)
+    stop = first(Marks.STOP)
+    complaint = first(Marks.COMPLAINT)
+    child = first(Marks.EXIT)
     if stop and complaint and complaint.line.number > stop.line.number:
         complaint = None
     # A rank whose device has failed often hangs, with no more than a warning to show for it.

@@ -25,13 +25,15 @@ def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis |
     if not any(rank.shows_error and rank.role is not Role.IDLE for rank in ranks):
         return None
     verdict = weigh(ranks, complete)
-    culprit, label = verdict.culprit.name if verdict.culprit else None, None
+    culprit = verdict.culprit.name if verdict.culprit else None
+    label = None
     if culprit in holders:
         culprit, label = holders[culprit], culprit
         if len(endings) > 1:
             who = label if is_numeric(label) else "A process"
             why = f"{who} failed, but nothing says which of the workers ran it."
-            verdict, culprit = verdict._replace(scope="unknown", why=why), None
+            verdict = verdict._replace(scope="unknown", why=why)
+            culprit = None
     return Diagnosis(
         verdict.scope,
         culprit,

@@ -65,7 +65,8 @@ def find(lines: list[Line]) -> list[Finding]:
         if kind in (Kind.BLANK, Kind.NATIVE_FRAME):
             continue
         if kind is Kind.LINK:
-            process.link, process.open = line, None
+            process.link = line
+            process.open = None
         elif kind is Kind.TRACEBACK:
             _begin_traceback(process, line)
         elif kind is Kind.FRAME:
@@ -89,7 +90,9 @@ def _begin_traceback(process: _Process, line: Line) -> None:
         finding.context = process.last_raised
         finding.wraps = not (process.link and "During" in process.link.text)
         finding.lines[:0] = [process.link] if process.link else []
-    process.traceback, process.open, process.link = finding, None, None
+    process.traceback = finding
+    process.open = None
+    process.link = None
 
 
 def _add_frame(process: _Process, line: Line) -> None:
@@ -104,7 +107,8 @@ def _add_frame(process: _Process, line: Line) -> None:
             owner.lines.append(line)
             return
     if not process.traceback:
-        process.traceback, process.open = Finding(line, []), None
+        process.traceback = Finding(line, [])
+        process.open = None
     process.traceback.lines.append(line)
     if len(process.traceback.lines) <= 3 and _OUTERMOST.search(line.text):
         process.traceback.uncaught = True
@@ -129,16 +133,21 @@ def _add_exception(process: _Process, line: Line, findings: list[Finding]) -> No
         _continue(process.open, line, hit)
         return
     finding = process.traceback or Finding(line, [], before=process.previous)
-    finding.line, finding.raised, finding.hit = line, line, hit
+    finding.line = line
+    finding.raised = line
+    finding.hit = hit
     finding.lines.append(line)
     finding.uncaught |= line.text.lstrip().startswith("what():")
     if context := finding.context:
-        finding.warning, finding.before = context.warning, context.before
+        finding.warning = context.warning
+        finding.before = context.before
         finding.uncaught |= context.uncaught
         if context in findings:
             findings.remove(context)
     findings.append(finding)
-    process.traceback, process.open, process.last_raised = None, finding, finding
+    process.traceback = None
+    process.open = finding
+    process.last_raised = finding
 
 
 def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
@@ -185,4 +194,5 @@ def _continue(finding: Finding, line: Line, hit: Hit | None) -> None:
         and finding.marks in (Marks.FAULT, Marks.COMPLAINT)
         and (not finding.hit or hit.rank < finding.hit.rank)
     ):
-        finding.line, finding.hit = line, hit
+        finding.line = line
+        finding.hit = hit

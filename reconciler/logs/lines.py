@@ -141,10 +141,12 @@ def unfolded(line: Line) -> list[Line]:
 
 
 def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, Line]]:
-    end, number = len(text), MAX_LINES
+    end = len(text)
+    number = MAX_LINES
     while end > 0 and number:
         start = text.rfind("\n", 0, end) + 1
-        raw, end = text[start:end], start - 1
+        raw = text[start:end]
+        end = start - 1
         # These two fill most of a failed run's log, say nothing, and differ in every process.
         if not raw or " NCCL INFO " in raw or ("frame #" in raw and " + 0x" in raw):
             continue
@@ -177,7 +179,8 @@ def _end_of_first_frame(text: str, start: int, frame: str, form: Form) -> int:
         begins = text.rfind("\n", 0, above) + 1
         if not text.startswith(leads, begins + stamp):
             break
-        end, above = above, begins - 1
+        end = above
+        above = begins - 1
     return end
 
 

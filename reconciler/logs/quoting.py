@@ -58,7 +58,8 @@ def excerpt(lines: Iterable[Line], key: Line | None = None) -> str:
     """Quote these lines. Where they are too many, keep the key line and those before it."""
     ordered = sorted({line.number: line for line in lines}.values())
     texts: list[str] = []
-    key_at, previous = 0, None
+    key_at = 0
+    previous = None
     for line in (part for whole in ordered for part in unfolded(whole)):
         # A thousand threads fail the same assertion, in lines that differ only in their numbers.
         repeated = line.form is previous and line.form.kind is not Kind.PROGRESS

@@ -249,7 +249,8 @@ def _blame(culprit: Ending, victim: Ending, why: str) -> Verdict:
         return _one(culprit, why)
     cause = victim.cause
     if cause in ("PeerLost", "Network", "Unknown") and not culprit.running:
-        exited, complained = culprit.exited_at, victim.failed_at
+        exited = culprit.exited_at
+        complained = victim.failed_at
         outlived = exited and complained and exited - complained > 2 * TIE
         if culprit.role is Role.STOPPED and victim.absent_share is None:
             if _earliest([victim, culprit]) is not victim:

@@ -7,12 +7,17 @@ from msgspec.structs import force_setattr
 from reconciler.model.limits import MOST_QUEUED_GPUS
 from reconciler.model.rows import Value
 
-RUNNING, STARTING, RECOVERING = "running", "starting", "recovering"
-STUCK, IDLE, LEFTOVER = "stuck", "idle", "leftover"
+RUNNING = "running"
+STARTING = "starting"
+RECOVERING = "recovering"
+STUCK = "stuck"
+IDLE = "idle"
+LEFTOVER = "leftover"
 # Each second that a GPU is held is in exactly one of these states.
 STATES = (RUNNING, STARTING, RECOVERING, STUCK, IDLE, LEFTOVER)
 # These two figures stand beside the states, and are no part of their sum.
-QUEUED, IN_FAILED_ATTEMPTS = "queued", "in_failed_attempts"
+QUEUED = "queued"
+IN_FAILED_ATTEMPTS = "in_failed_attempts"
 FIGURES = ("held", *STATES, QUEUED, IN_FAILED_ATTEMPTS)
 
 # Amounts are counted in MIG slices, so that their sums are exact.

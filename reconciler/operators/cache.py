@@ -28,7 +28,8 @@ class Cache(Generic[T]):
         self.informer.on_served_change = self._on_list
         self._client = context.client
         self._decoder = Decoder(resource.shape)
-        self._changed, self._served_changed = changed, served_changed
+        self._changed = changed
+        self._served_changed = served_changed
         self._was_served = False
         # For each object being written, this says whether a watch event came during the write.
         self._writing: dict[str, bool] = {}
@@ -87,7 +88,8 @@ class Cache(Generic[T]):
     def _on_list(self) -> None:
         """Replace the cache with a new list, dropping writes that the watch never confirmed."""
         listed = () if self.informer.absent else self.informer.streams[0].cache.values()
-        before, self.items = self.items, {item.metadata.name: item for item in listed}
+        before = self.items
+        self.items = {item.metadata.name: item for item in listed}
         for name in before.keys() | self.items.keys():
             if not _same(before.get(name), self.items.get(name)):
                 self._changed(name)

@@ -101,7 +101,9 @@ class OperatorController:
             return None
         if self._planner.operators.informer.unreadable(name):
             return None  # The cache holds an older version of this Operator.
-        operator, resolution, state = plan.operator, plan.resolution, plan.state
+        operator = plan.operator
+        resolution = plan.resolution
+        state = plan.state
         try:
             state = await self._install(plan, resolution)
         except KubeError as error:
@@ -116,8 +118,11 @@ class OperatorController:
 
     async def _install(self, plan: Plan, resolution: status.Resolution) -> InstallState:
         """Apply the owned object if it differs from the plan, and return the resulting state."""
-        operator, state, settings = plan.operator, plan.state, self._context.settings
-        bundle, installer = resolution.bundle or state.requested, state.installer
+        operator = plan.operator
+        state = plan.state
+        settings = self._context.settings
+        bundle = resolution.bundle or state.requested
+        installer = state.installer
         if not bundle or not installer or state.blocker:
             return state
         namespace = settings.install_namespace or self._context.client.namespace
@@ -126,7 +131,8 @@ class OperatorController:
         leaving = state.owned and state.owned.metadata.deletion_timestamp
         if body is None or leaving or not self._context.leadership.held:
             return state
-        name, cache = operator.metadata.name, self._planner.installs.caches[installer]
+        name = operator.metadata.name
+        cache = self._planner.installs.caches[installer]
         self._planner.remember(operator, record)
         try:
             owned = await cache.patch(name, "", body, APPLY_PATCH, force="true")

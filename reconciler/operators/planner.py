@@ -15,7 +15,7 @@ from reconciler.operators.model import CLUSTER_CATALOGS, OPERATORS, Operator, Op
 from reconciler.operators.resolution.claims import Claims
 from reconciler.operators.resolution.discovery import Discovery
 from reconciler.operators.resolution.peers import Claim
-from reconciler.operators.resolution.placement import Placement, placements
+from reconciler.operators.resolution.placement import InstallPlace, placements
 from reconciler.operators.resolution.resolve import (
     Choice,
     Unresolved,
@@ -47,14 +47,15 @@ class Plan:
             held = None
         return conclude(self.operator.spec, self.choice, held, self.obstacle)
 
-    def placement(self, bundle: Bundle) -> Placement | None:
+    def placement(self, bundle: Bundle) -> InstallPlace | None:
         """Return where the installer should look for the bundle, if it looks in catalogs."""
-        choice, record = self.choice, self.state.record
+        choice = self.choice
+        record = self.state.record
         if not (self.state.installer and self.state.installer.cluster_catalogs_only):
             return None
         if isinstance(choice, Choice) and choice.channel and choice.bundle.same_as(bundle):
             source = next(source for source in self.sources if source.name == choice.source)
-            return Placement(source.cluster_name, choice.channel)
+            return InstallPlace(source.cluster_name, choice.channel)
         earlier = record.request.placement if record.request else None
         upgrading = record.installed and not bundle.same_as(record.installed)
         if upgrading or (earlier and isinstance(choice, Undecided)):
@@ -118,14 +119,16 @@ class Planner:
             return plan and replace(plan, obstacle=self._claims.obstacles.get(name))
 
     def _replan(self, name: str) -> None:
-        before, operator = self._plans.pop(name, None), self.operators.items.get(name)
+        before = self._plans.pop(name, None)
+        operator = self.operators.items.get(name)
         if before and (not operator or operator.metadata.uid != before.operator.metadata.uid):
             self.installs.forget(before.operator)
             self._resolved.pop(name, None)
         if not operator:
             self._claims.update(name, None)
             return
-        package, installer = operator.spec.package_name, self.installs.installer_for(operator)
+        package = operator.spec.package_name
+        installer = self.installs.installer_for(operator)
         cluster_only = installer is not None and installer.cluster_catalogs_only
         sources = [s for s in self.catalog_set.sources if s.cluster_name or not cluster_only]
         state = self.installs.state_of(operator, installer, list(bundles_of(package, sources)))
@@ -144,11 +147,14 @@ class Planner:
     def _choose(
         self, operator: Operator, state: InstallState, sources: Sequence[LoadedCatalog]
     ) -> Choice | Unresolved:
-        name, inputs = operator.metadata.name, (operator.spec, sources, state.record.origin)
+        name = operator.metadata.name
+        inputs = (operator.spec, sources, state.record.origin)
         if name not in self._resolved or self._resolved[name][0] != inputs:
             self._resolutions.inc()
             self._resolved[name] = inputs, resolve(*inputs)
-        choice, request, progress = self._resolved[name][1], state.record.request, state.progress
+        choice = self._resolved[name][1]
+        request = state.record.request
+        progress = state.progress
         if not request:
             return choice
         agrees = isinstance(choice, Choice) and choice.bundle.name == request.bundle.name
@@ -200,7 +206,8 @@ class Planner:
 
 def _overshoot(state: InstallState) -> str:
     """Explain an installed version that is higher than the one that the installer is asked for."""
-    installed, requested = state.record.installed, state.requested
+    installed = state.record.installed
+    requested = state.requested
     if not (installed and requested):
         return ""
     if parse_version(installed.version) <= parse_version(requested.version):

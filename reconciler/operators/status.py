@@ -58,7 +58,8 @@ def conclude(
 
 def judge(operator: Operator, resolution: Resolution, state: InstallState) -> Readiness:
     """Decide the Ready condition. Our own failures come before the installer's report."""
-    resolved, progress = resolution.resolved, state.progress
+    resolved = resolution.resolved
+    progress = state.progress
     if resolved.status == "False":
         return resolved
     if state.blocker:
@@ -86,7 +87,8 @@ def compose(
     refusal: str | None,
     now: datetime,
 ) -> OperatorStatus:
-    status, installed = operator.status, state.record.installed
+    status = operator.status
+    installed = state.record.installed
     wanted = {
         "Resolved": resolution.resolved,
         "Ready": ready.failed(refusal) if refusal else judge(operator, resolution, state),
@@ -140,7 +142,8 @@ def news(old: OperatorStatus, new: OperatorStatus) -> Collection[ObservedConditi
     """Return the changed conditions that get an Event. A new message on Unknown gets none."""
     changed = []
     for kind in ("Resolved", "Ready"):
-        before, after = find(old.conditions, kind), find(new.conditions, kind)
+        before = find(old.conditions, kind)
+        after = find(new.conditions, kind)
         if after and not (before and _gist(before) == _gist(after)):
             changed.append(after)
     return changed

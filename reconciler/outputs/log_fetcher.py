@@ -116,7 +116,8 @@ _Fetch = tuple[KindController[Any], str, LogPlan, LogRequest]
 
 def _deliver(fetch: _Fetch, text: str | None) -> None:
     controller, uid, plan, request = fetch
-    reader, now = controller.engine.tracker, utcnow()
+    reader = controller.engine.tracker
+    now = utcnow()
     assert isinstance(reader, ReadsLogs)
     plan.note_log(request, text, now)
     reader.note_logs_read(uid, now)

@@ -33,7 +33,8 @@ class StuckReporter(Listener[Any]):
             and not (before and before.stuck and before.cause == after.cause)
         ):
             occasion = f"stuck/{after.cause}/{after.details.cause_since}"
-            resource, message = self._controller.kind.resource, f"stuck: {after.message}"
+            resource = self._controller.kind.resource
+            message = f"stuck: {after.message}"
             self._poster.post(warning_on(resource, after, occasion, after.cause, message, utcnow()))
 
     def _count(self) -> Iterable[Sample]:

@@ -5,12 +5,12 @@ from typing import Any
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.outputs.log_fetcher import LogFetcher
-from reconciler.outputs.notebook_metrics import NotebookMetrics
+from reconciler.outputs.metrics.notebooks import NotebookMetrics
+from reconciler.outputs.metrics.runs import RunMetrics
 from reconciler.outputs.run_events import RunEvents
-from reconciler.outputs.run_metrics import RunMetrics
 from reconciler.outputs.stuck import StuckReporter
-from reconciler.outputs.table_layouts import EXPERIMENTS, NOTEBOOKS
-from reconciler.outputs.table_mirror import TableMirror
+from reconciler.outputs.submarine.layouts import EXPERIMENTS, NOTEBOOKS
+from reconciler.outputs.submarine.mirror import TableMirror
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context, Part
 from reconciler.runtime.event_poster import EventPoster
@@ -33,7 +33,9 @@ def attach_outputs(
     controller: KindController[Any], context: Context, database: Database
 ) -> list[Part]:
     """Add the kind's listeners to its controller, and return the parts that must run for them."""
-    kind, listeners, metrics = controller.kind, controller.listeners, context.metrics
+    kind = controller.kind
+    listeners = controller.listeners
+    metrics = context.metrics
     poster = EventPoster(kind.name, context)
     parts: list[Part] = [poster]
     listeners.append(StuckReporter(controller, poster, metrics))

@@ -39,16 +39,17 @@ def patience_after(last_run: timedelta) -> timedelta:
     return min(HEALTHY_RUN, max(_SHORTEST_RECOVERY, 2 * last_run))
 
 
-def long_runs(pod: Pod) -> Iterator[events.Report]:
+def long_runs(pod: Pod) -> Iterator[events.EventReport]:
     """Yield the end of each long run. No crash loop goes back further, whatever the count says."""
     for status in pod.status.init_container_statuses + pod.status.container_statuses:
         end = status.last_state.terminated
         if end and (at := end.finished_at) and _ran_for(end) >= HEALTHY_RUN:
-            yield events.Report(events.LONG_RUN, "", at, at, container=status.name)
+            yield events.EventReport(events.LONG_RUN, "", at, at, container=status.name)
 
 
 def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
-    state, last = status.state, status.last_state.terminated
+    state = status.state
+    last = status.last_state.terminated
     if state.waiting and state.waiting.reason == "CrashLoopBackOff":
         failures = _failures_behind(state.waiting.message) or status.restart_count + 1
         return CrashLoop(status, last, _began(pod, last, failures)) if failures > 1 else None
@@ -74,7 +75,9 @@ def _loop_of(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
 
 def _loop_without_last_exit(pod: Pod, status: ContainerStatus) -> CrashLoop | None:
     """The kubelet forgets a container's last exit when it collects the dead container."""
-    end, running, restarts = status.state.terminated, status.state.running, status.restart_count
+    end = status.state.terminated
+    running = status.state.running
+    restarts = status.restart_count
     if restarts and end and diagnosis.is_crash(end) and _ran_for(end) < HEALTHY_RUN:
         return CrashLoop(status, end, _began(pod, end, restarts + 1))
     if restarts >= 2 and running and running.started_at:

@@ -73,7 +73,8 @@ def crashes(
     if pod.status.phase == "Succeeded":
         return
     for status in relevant_statuses(pod):
-        last, end = status.last_state.terminated, status.state.terminated
+        last = status.last_state.terminated
+        end = status.state.terminated
         if not (last or end):
             continue
         recovered = status.ready or (end and not is_crash(end))
@@ -91,13 +92,16 @@ def disrupted(pod: Pod) -> PodProblem | None:
     status = pod.status
     target = find(status.conditions, "DisruptionTarget", "True")
     if status.reason in _NODE_FAULTS:
-        reason, kind = NODE_FAULT, SYSTEM
+        reason = NODE_FAULT
+        kind = SYSTEM
     elif target:
-        reason, kind = _DISRUPTION_TARGETS.get(target.reason, "Evicted"), SYSTEM
+        reason = _DISRUPTION_TARGETS.get(target.reason, "Evicted")
+        kind = SYSTEM
     elif status.reason == "Evicted":
         # Unless its node was under pressure or refused it, the pod passed a limit of its own.
         nodes_fault = not status.container_statuses or _NODE_PRESSURE.search(status.message)
-        reason, kind = "Evicted", SYSTEM if nodes_fault else USER
+        reason = "Evicted"
+        kind = SYSTEM if nodes_fault else USER
     else:
         return None
     what = {NODE_FAULT: "lost its node", "Preempted": "was preempted"}
@@ -162,18 +166,20 @@ def with_probe(problem: PodProblem, pod: Pod, reports: events.Reports) -> PodPro
     """Say so if an exit was the work of a liveness or startup probe."""
     if problem.reason != "ContainerFailed" or not (at := problem.at) or not reports:
         return problem
-    reports, started_at = events.about(reports, problem.container or ""), problem.started_at
+    reports = events.about(reports, problem.container or "")
+    started_at = problem.started_at
     kill_takes = pod.spec.termination_grace_period_seconds + _KILL_LAG
 
-    def during_this_run(topic: str) -> events.Report | None:
+    def during_this_run(topic: str) -> events.EventReport | None:
         report = events.latest(reports, topic)
         in_time = report and report.first_at <= at and report.at > (started_at or LONG_AGO)
         return report if in_time else None
 
-    def is_just_before(report: events.Report | None) -> bool:
+    def is_just_before(report: events.EventReport | None) -> bool:
         return report is not None and (at - report.at).total_seconds() <= kill_takes
 
-    failure, kill = during_this_run(events.PROBE_FAILED), during_this_run(events.PROBE_KILL)
+    failure = during_this_run(events.PROBE_FAILED)
+    kill = during_this_run(events.PROBE_KILL)
     # A kill ends the run that it falls in, however long the grace, which a probe may set itself.
     killed = kill is not None and (started_at is not None or is_just_before(kill))
     # Probes also fail while a program crashes by itself, so without word of a kill we need an exit
@@ -214,15 +220,21 @@ def is_crash(end: Terminated) -> bool:
 
 
 def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
-    reason, kind, cause = "ContainerFailed", USER, None
+    reason = "ContainerFailed"
+    kind = USER
+    cause = None
     what = f"exited with code {end.exit_code}"
     if end.reason == "OOMKilled":
-        reason, what = "OOMKilled", f"ran out of memory (OOMKilled) and {what}"
+        reason = "OOMKilled"
+        what = f"ran out of memory (OOMKilled) and {what}"
     elif end.reason == _NOT_FOUND or (end.reason, end.exit_code) == ("Unknown", 255):
         # The runtime makes these exits up for a container that it no longer finds.
-        reason, kind, what = NODE_FAULT, SYSTEM, "was lost by its node, as happens in a reboot"
+        reason = NODE_FAULT
+        kind = SYSTEM
+        what = "was lost by its node, as happens in a reboot"
     elif end.reason in ("StartError", "ContainerCannotRun"):
-        kind, what = whose(end.message), f"could not be started (code {end.exit_code})"
+        kind = whose(end.message)
+        what = f"could not be started (code {end.exit_code})"
         cause = "GpuUnavailable" if names_gpu_hook(end.message) else None
     words = gist_of(end.message).strip()
     return PodProblem(

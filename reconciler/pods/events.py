@@ -20,8 +20,12 @@ ATTACH = "FailedAttachVolume"
 # The kubelet says only that it gave up waiting for volumes. Another Event says why.
 MOUNT_TIMEOUT = "MountTimeout"
 SANDBOX = "SandboxFailed"
-PULLING, PULLED, PULL_FAILED = "Pulling", "Pulled", "PullFailed"
-UNREADY, PROBE_FAILED, PROBE_KILL = "Unhealthy", "ProbeFailed", "ProbeKill"
+PULLING = "Pulling"
+PULLED = "Pulled"
+PULL_FAILED = "PullFailed"
+UNREADY = "Unhealthy"
+PROBE_FAILED = "ProbeFailed"
+PROBE_KILL = "ProbeKill"
 # No Event has this topic. The pod's own status shows it, but only until the container's next exit.
 LONG_RUN = "LongRun"
 _PROBES = (UNREADY, PROBE_FAILED, PROBE_KILL)
@@ -94,7 +98,7 @@ class Event(Object):
         return repeated_at or self.last_timestamp or first_at
 
 
-class Report(Value, frozen=True):
+class EventReport(Value, frozen=True):
     """The latest Event on one topic. It outlives the Event, which expires after an hour."""
 
     topic: str
@@ -107,10 +111,10 @@ class Report(Value, frozen=True):
     container: str = ""
 
 
-Reports = dict[str, Report]
+Reports = dict[str, EventReport]
 
 
-def report_of(event: Event, now: datetime) -> Report | None:
+def report_of(event: Event, now: datetime) -> EventReport | None:
     patterns = _TOPICS.get(event.reason)
     if not patterns or event.reporting_component == "reconciler":  # ours repeat our own verdict
         return None
@@ -122,10 +126,10 @@ def report_of(event: Event, now: datetime) -> Report | None:
     at = event.at if event.at and event.at <= now + CLOCK_SKEW else now
     named = _CONTAINER.search(event.involved_object.field_path) or _CONTAINER.match(words)
     container = named[1] if named and topic in _PROBES else ""
-    return Report(topic, words, min(first_at or at, at), at, event.metadata.version, container)
+    return EventReport(topic, words, min(first_at or at, at), at, event.metadata.version, container)
 
 
-def add_report(reports: Reports, report: Report) -> None:
+def add_report(reports: Reports, report: EventReport) -> None:
     key = f"{report.topic}/{report.container}" if report.container else report.topic
     if report.container and key not in reports and len(reports) >= _MOST_REPORTS:
         return
@@ -135,7 +139,7 @@ def add_report(reports: Reports, report: Report) -> None:
     reports[key] = msgspec.structs.replace(newest, first_at=first_at)
 
 
-def latest(reports: Reports, *topics: str) -> Report | None:
+def latest(reports: Reports, *topics: str) -> EventReport | None:
     return max((r for r in reports.values() if r.topic in topics), key=_recency, default=None)
 
 
@@ -146,7 +150,7 @@ def about(reports: Reports, *containers: str) -> Reports:
     return {key: report for key, report in reports.items() if report.container in wanted}
 
 
-def lasting(report: Report | None, stored: Report | None) -> Report | None:
+def lasting(report: EventReport | None, stored: EventReport | None) -> EventReport | None:
     """Return the report to store. An Event that only repeats itself must not cause a write."""
     same = report and stored and (report.topic, report.words) == (stored.topic, stored.words)
     return stored if same else report
@@ -159,7 +163,7 @@ class EarlyReports:
         self._by_subject: OrderedDict[tuple[str, str], Reports] = OrderedDict()
         self._most = _EARLY_OBJECTS_AT_FIRST
 
-    def add(self, namespace: str, subject: str, report: Report) -> None:
+    def add(self, namespace: str, subject: str, report: EventReport) -> None:
         add_report(self._by_subject.setdefault((namespace, subject), {}), report)
         if len(self._by_subject) > self._most:
             self._by_subject.popitem(last=False)
@@ -169,11 +173,11 @@ class EarlyReports:
         if len(self._by_subject) > self._most:
             self._by_subject = OrderedDict(list(self._by_subject.items())[-self._most :])
 
-    def take(self, namespace: str, subject: str) -> Iterable[Report]:
+    def take(self, namespace: str, subject: str) -> Iterable[EventReport]:
         return self._by_subject.pop((namespace, subject), {}).values() if self._by_subject else ()
 
 
-def _recency(report: Report) -> tuple[datetime, int]:
+def _recency(report: EventReport) -> tuple[datetime, int]:
     return report.at, report.order
 
 

@@ -192,7 +192,8 @@ class Pod(Object):
     @property
     def was_refused(self) -> bool:
         """Its kubelet would not admit it. The reason `OutOf` goes on with a resource's name."""
-        reason, message = self.status.reason, self.status.message
+        reason = self.status.reason
+        message = self.status.message
         return self.status.phase == "Failed" and (
             message.startswith("Pod was rejected")
             or reason.startswith("OutOf")
@@ -223,7 +224,8 @@ class Pod(Object):
         runs_before = (status.last_state.terminated for status in self.status.container_statuses)
         if starts := [run.started_at for run in runs_before if run and run.started_at]:
             return min(starts)
-        up_at, since = self.up_at, self.running_since
+        up_at = self.up_at
+        since = self.running_since
         return since if up_at and since and up_at - since > _SLOWEST_START else up_at
 
 

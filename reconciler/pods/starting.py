@@ -27,10 +27,12 @@ def unschedulable(pod: Pod) -> PodProblem | None:
         return None
     if condition.reason == GATED:
         gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
-        reason, message = GATED, quote("the pod waits on a scheduling gate", gates)
+        reason = GATED
+        message = quote("the pod waits on a scheduling gate", gates)
     else:
         words = _SCHEDULERS_AFTERWORD.sub("", condition.message)
-        reason, message = UNSCHEDULABLE, quote("the pod can't be scheduled", words)
+        reason = UNSCHEDULABLE
+        message = quote("the pod can't be scheduled", words)
     return PodProblem(reason=reason, message=message, at=condition.last_transition_time)
 
 
@@ -49,11 +51,14 @@ def _waiting_problem(status: ContainerStatus, pull_error: str) -> PodProblem | N
     if waiting is None:
         return None
     if waiting.reason in _PULL_ERRORS:
-        reason, what = PULL, "can't pull its image"
+        reason = PULL
+        what = "can't pull its image"
     elif waiting.reason == INVALID_IMAGE:
-        reason, what = INVALID_IMAGE, "has an invalid image name"
+        reason = INVALID_IMAGE
+        what = "has an invalid image name"
     elif waiting.reason in CREATE_ERRORS:
-        reason, what = waiting.reason, "can't be created"
+        reason = waiting.reason
+        what = "can't be created"
     else:
         return None
     backing_off = waiting.reason == PULL

@@ -6,7 +6,7 @@ from reconciler.model.objects import Condition, find
 from reconciler.model.rows import Value
 from reconciler.pods import diagnosis, events, starting
 from reconciler.pods.crash_loops import find_crash_loop
-from reconciler.pods.events import Report, Reports
+from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import Pod
 from reconciler.pods.problems import quote
 from reconciler.util.text import plural
@@ -33,7 +33,7 @@ class Trouble(Value, frozen=True, kw_only=True):
     delay: timedelta = timedelta()
     until: datetime | None = None
     # The Event behind it, which a restart may no longer find.
-    report: Report | None = None
+    report: EventReport | None = None
 
     def counts_from(self, stuck_after: timedelta) -> datetime:
         return self.since + min(self.delay, stuck_after)
@@ -82,9 +82,11 @@ def terminating(pod: Pod, node_fault: Condition | None) -> Trouble | None:
 
 def node_down(pod: Pod, node_fault: Condition | None, now: datetime) -> Trouble | None:
     if node_fault:
-        words, since = node_fault.message, node_fault.last_transition_time
+        words = node_fault.message
+        since = node_fault.last_transition_time
     elif _shows_lost_node(pod):
-        words, since = "it has stopped reporting", pod.unready_since
+        words = "it has stopped reporting"
+        since = pod.unready_since
     else:
         return None
     message = quote(f"the pod's node {pod.spec.node_name} is not ready", words)
@@ -116,7 +118,7 @@ def pull_error(reports: Reports) -> str:
     return reports[events.PULL_FAILED].words if events.PULL_FAILED in reports else ""
 
 
-def pull_under_way(pod: Pod | None, reports: Reports) -> Report | None:
+def pull_under_way(pod: Pod | None, reports: Reports) -> EventReport | None:
     """We may not hear that a pull has ended, but an init container that started since shows it."""
     report = events.latest(reports, events.PULLING, events.PULLED)
     if report is None or report.topic != events.PULLING:
@@ -144,7 +146,8 @@ def cannot_set_up(pod: Pod | None, reports: Reports) -> Trouble | None:
 def crash_loop(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
     if (loop := find_crash_loop(pod)) is None:
         return None
-    cause, message = CRASH_LOOP, f"container {loop.status.name} keeps crashing"
+    cause = CRASH_LOOP
+    message = f"container {loop.status.name} keeps crashing"
     if loop.last_exit:
         last = diagnosis.with_probe(diagnosis.exit_of(loop.status, loop.last_exit), pod, reports)
         cause = events.PROBE_FAILED if last.cause == events.PROBE_FAILED else cause
@@ -194,12 +197,12 @@ def not_ready(pod: Pod, reports: Reports) -> Trouble | None:
     return Trouble(cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS)
 
 
-def failed_probe(pod: Pod, reports: Reports) -> Report | None:
+def failed_probe(pod: Pod, reports: Reports) -> EventReport | None:
     reports = events.about(reports, *pod.unready_containers)
     return events.latest(reports, events.UNREADY, events.PROBE_FAILED)
 
 
-def unreadiness(pod: Pod, report: Report | None) -> str:
+def unreadiness(pod: Pod, report: EventReport | None) -> str:
     """Say which containers of a running pod are not ready, and what their probe found."""
     names = pod.unready_containers
     if not names:

@@ -88,7 +88,8 @@ async def in_order(
 ) -> tuple[list[ViewRow], Key | None]:
     """Return the rows that follow `after`, each with its `kind`, and the last key if more do."""
     arguments: list[object] = []
-    parts, first = [], f"ORDER BY {_KEY} LIMIT {limit + 1:d}"
+    parts = []
+    first = f"ORDER BY {_KEY} LIMIT {limit + 1:d}"
     for wanted, where in _parts(search, arguments):
         if not wanted.deleted:
             where.add("v.deleted_at IS NULL")
@@ -128,7 +129,9 @@ async def worst_first(
 ) -> tuple[list[ViewRow], Sizes]:
     """Return one page of a group, without labels, and the sizes of all groups."""
     arguments: list[object] = [group]
-    every, unwell, well = [], [], []
+    every = []
+    unwell = []
+    well = []
     for wanted, where in _parts(search, arguments):
         failed = where.bind("v.phase = ANY({})", wanted.presentation.failed_phases)
         if not wanted.deleted:

@@ -112,7 +112,8 @@ async def retire(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]
 async def _close_all(store: ScopeStore[D], kind: Kind[D]) -> int:
     if not await store.claim(lambda: True):
         raise ReconcilerError("a controller has just started for this cluster; stop it first")
-    tracker, now = kind.tracker(Settings(), lambda _: True), utcnow()
+    tracker = kind.tracker(Settings(), lambda _: True)
+    now = utcnow()
     buffer = RowBuffer(tracker.tally)
     try:
         async for stored in store.load_live():

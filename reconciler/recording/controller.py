@@ -20,11 +20,11 @@ from reconciler.model.kinds import Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import UNWATCHED, D
 from reconciler.model.selectors import parse_selector
-from reconciler.recording.culprits import MissedCulprits
 from reconciler.recording.listener import Listener
 from reconciler.recording.restores import EventsSinceRestore, Pause
-from reconciler.recording.sync import DatabaseSync
 from reconciler.recording.watches import KindWatches
+from reconciler.recording.writer.culprits import MissedCulprits
+from reconciler.recording.writer.sync import DatabaseSync
 from reconciler.runtime.controller import Context, informer_checks
 from reconciler.runtime.probes import Check
 from reconciler.runtime.queue import WorkQueue
@@ -54,7 +54,8 @@ class KindController(Generic[D]):
     def __init__(
         self, kind: Kind[D], context: Context, informers: SharedInformers, database: Database
     ) -> None:
-        settings, metrics = context.settings, context.metrics
+        settings = context.settings
+        metrics = context.metrics
         self.kind = kind
         self.listeners: list[Listener[D]] = []
         # Each is given the UID of every object that has been judged, whether or not it changed.
@@ -76,7 +77,8 @@ class KindController(Generic[D]):
             watches.make_pods_urgent()
         self._queue: WorkQueue[str] = WorkQueue(kind.name, metrics)
         self._own.on_unreadable = lambda meta: self._queue.add(meta.uid)
-        scope, connection = settings.scope(kind.name), Connection(database.url)
+        scope = settings.scope(kind.name)
+        connection = Connection(database.url)
         self.sync = DatabaseSync(
             self.engine,
             ScopeStore(connection, settings.cluster_name, scope, kind.title, kind.details),
@@ -172,7 +174,8 @@ class KindController(Generic[D]):
             self._since_restore.begin(watch, self._watches.cached(watch))
 
     def _start_over(self, watch: str, intact_until: int) -> None:
-        caches, now = self._watches.caches(), utcnow()
+        caches = self._watches.caches()
+        now = utcnow()
         self._since_restore.note_restore(now)
         self._since_restore.begin(watch, self._watches.cached(watch))
         # The list's changes were reported in this very turn, so their objects are still unjudged.
@@ -208,7 +211,8 @@ class KindController(Generic[D]):
         uid = self.engine.tracker.subject_of(item) if self._heard_at else None
         if uid is None or uid not in self._heard_at or not self._can_judge_at_once(uid):
             return
-        second, (counted_in, count) = int(self._clock()), self._early_verdicts
+        second = int(self._clock())
+        (counted_in, count) = self._early_verdicts
         count = count + 1 if second == counted_in else 1
         self._early_verdicts = second, count
         if count <= EARLY_VERDICTS_A_SECOND:
@@ -256,7 +260,8 @@ class KindController(Generic[D]):
                     self.engine.note_undone(uid)
 
     def _report(self, entry: Entry[D]) -> None:
-        before, after = entry.reported, entry.record.row
+        before = entry.reported
+        after = entry.record.row
         if before is after:
             return
         entry.reported = after
@@ -298,7 +303,8 @@ class KindController(Generic[D]):
             engine.tracker.expire(now)
             if not self._watches.any_in_doubt():
                 self._since_restore.expire(now)
-            is_standby, is_known = self.sync.another_writes, engine.buffer.entries.__contains__
+            is_standby = self.sync.another_writes
+            is_known = engine.buffer.entries.__contains__
             memory = STANDBY_MEMORY if is_standby else LINGER
             engine.accounts.release(now - memory, is_known, all_written=is_standby)
             # Unwritten history is dropped only while another replica writes. When nobody can

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from reconciler.model.rows import Culprit, Row, Value
-from reconciler.pods.events import Report
+from reconciler.pods.events import EventReport
 from reconciler.pods.problems import PodProblem
 from reconciler.schedulers.preemptions import Preemption
 
@@ -20,7 +20,7 @@ def tell_rank(rank: Rank) -> str:
     return "/".join(str(part) for part in rank if part not in ("", -1))
 
 
-class Cause(Value, frozen=True, kw_only=True):
+class RunCause(Value, frozen=True, kw_only=True):
     """Why a run waits, struggles or has failed."""
 
     word: str
@@ -31,7 +31,7 @@ class Cause(Value, frozen=True, kw_only=True):
     # The pod that has the trouble, if it still exists, and its node.
     pod: str | None = None
     node: str | None = None
-    report: Report | None = None
+    report: EventReport | None = None
     setback: str = ""
 
     @property
@@ -71,7 +71,7 @@ class FailedGroup(Value, frozen=True):
     reason: str | None
 
 
-class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
+class RunDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
     parent_kind: str | None = None
     parent_name: str | None = None
     pods: int | None = None
@@ -100,7 +100,7 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     # This pod has failed, though the attempt hasn't yet.
     suspect: Culprit | None = None
     # The Event behind the cause, which may expire while the cause still holds.
-    report: Report | None = None
+    report: EventReport | None = None
 
     # A change to this is a transition, although the cause stays.
     milestone: str = ""
@@ -120,6 +120,6 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     last_blocked: tuple[str, datetime] | None = msgspec.field(name="last_stuck", default=None)
 
 
-def restart_of(row: Row[Details]) -> tuple[int, int]:
+def restart_of(row: Row[RunDetails]) -> tuple[int, int]:
     """Return how often the run has been restarted as a whole, and then job by job."""
     return row.attempt or 0, row.details.job_restarts

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+from reconciler.cluster.nodes import NODES
 from reconciler.model.kinds import RUNS_VIEW, Kind, Watch
 from reconciler.pods.events import POD_PROGRESS, WARNINGS
-from reconciler.pods.nodes import NODES
-from reconciler.runs.details import Details
-from reconciler.runs.model import RunAdapter
+from reconciler.runs.adapter import RunAdapter
+from reconciler.runs.details import RunDetails
 from reconciler.runs.presentation import PRESENTATION
 from reconciler.runs.tracker import RunTracker
 from reconciler.schedulers import known as schedulers
@@ -19,11 +19,11 @@ def run_kind(
     view: str = RUNS_VIEW,
     aliases: tuple[str, ...] = (),
     tracker: type[RunTracker] = RunTracker,
-) -> Kind[Details]:
+) -> Kind[RunDetails]:
     """`watches` are the job's own, and then those of its Jobs and pods."""
     return Kind(
         watches=(*watches, WARNINGS, POD_PROGRESS, NODES, *schedulers.WATCHES),
-        details=Details,
+        details=RunDetails,
         tracker=partial(tracker, adapter),
         view=view,
         presentation=PRESENTATION,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
 from reconciler.pods import advice
-from reconciler.runs.details import Details
-from reconciler.runs.rules import FAILURES
+from reconciler.runs.details import RunDetails
+from reconciler.runs.phase import FAILURES
 from reconciler.schedulers import known as schedulers
 from reconciler.util.text import plural
 
@@ -17,7 +17,7 @@ _DETAILS_IN_VIEW = (
 )
 
 
-def _view_columns(row: Row[Details]) -> ViewRow:
+def _view_columns(row: Row[RunDetails]) -> ViewRow:
     details = {key: getattr(row.details, key) for key in _DETAILS_IN_VIEW}
     is_awaiting = row.details.awaiting_since is not None and row.deleted_at is None
     return details | {
@@ -39,7 +39,8 @@ def _facts(item: ViewRow) -> Iterator[tuple[str, object]]:
 
 
 def _budget(item: ViewRow) -> str:
-    used, limit = item["restarts_charged"] or 0, item["max_restarts"]
+    used = item["restarts_charged"] or 0
+    limit = item["max_restarts"]
     if limit is None:
         return f"no limit on restarts ({used} used)"
     if not limit:
@@ -60,7 +61,9 @@ def _is_well(item: ViewRow) -> bool:
 
 
 def _next_command(item: ViewRow) -> list[str] | None:
-    cause, pod, queue = item["cause"], item["troubled_pod"], item["queue"]
+    cause = item["cause"]
+    pod = item["troubled_pod"]
+    queue = item["queue"]
     if cause is None:  # deleting a run that has succeeded also removes the pods that it left
         return ["delete", item["kind"].lower(), item["name"]] if item["has_leftovers"] else None
     if item["reason"] in ("Suspended", "Requeued") and not pod:

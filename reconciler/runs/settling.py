@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 from reconciler.model.rows import Basis, Failure, Value
 from reconciler.pods.model import STREAM_SKEW
-from reconciler.runs.case import Case
-from reconciler.runs.exits import CRASH
-from reconciler.runs.findings import UNKNOWN
-from reconciler.runs.incidents import Incident
+from reconciler.runs.blame.by_status import CRASH
+from reconciler.runs.blame.model import UNKNOWN
+from reconciler.runs.blame.peers import PeerEvidence
+from reconciler.runs.state.facts import RunFacts
 from reconciler.util.times import soonest
 
 # By this time a silent node has been marked NotReady, and logs are no longer followed.
@@ -23,54 +23,54 @@ class Awaited(Value, frozen=True):
     recheck_at: datetime | None
 
 
-def awaited(case: Case, *, ends_in_failure: bool) -> Awaited | None:
-    if case.is_settled or not case.failures:
+def awaited(facts: RunFacts, *, ends_in_failure: bool) -> Awaited | None:
+    if facts.is_settled or not facts.failures:
         return None
-    failure = case.failures[-1]
-    incident = case.evidence.inquiry.incidents.get(failure.attempt)
+    failure = facts.failures[-1]
+    collected = facts.evidence.collector.by_attempt.get(failure.attempt)
     if failure.reason != CRASH or failure.basis is Basis.CLUSTER:
-        incident = None  # neither a log nor a lost node outranks what the cluster has said
-    since = _awaited_since(case, failure, incident, ends_in_failure)
+        collected = None  # neither a log nor a lost node outranks what the cluster has said
+    since = _awaited_since(facts, failure, collected, ends_in_failure)
     if since is None:
         return None
-    lacks_pod = not (failure.pod or failure.error_kind) and case.evidence.sees_pods
-    may_change = lacks_pod or (incident and (incident.awaits_logs or incident.unended))
+    lacks_pod = not (failure.pod or failure.error_kind) and facts.evidence.sees_pods
+    may_change = lacks_pod or (collected and (collected.awaits_logs or collected.unended))
     if not (may_change or ends_in_failure):
         return None
     until = since + (_LONGEST_WAIT if may_change else _SHORTEST_WAIT)
-    if case.now >= until:
+    if facts.now >= until:
         return None
-    is_pod_due = lacks_pod and case.now < since + _SHORTEST_WAIT
-    is_open = is_pod_due or (incident is not None and _is_open(failure, incident))
+    is_pod_due = lacks_pod and facts.now < since + _SHORTEST_WAIT
+    is_open = is_pod_due or (collected is not None and _is_open(failure, collected))
     return Awaited(
         since=since,
         open_blame=failure.attempt if is_open else None,
-        recheck_at=soonest(case.now, until, since + _SHORTEST_WAIT if lacks_pod else None),
+        recheck_at=soonest(facts.now, until, since + _SHORTEST_WAIT if lacks_pod else None),
     )
 
 
 def _awaited_since(
-    case: Case, failure: Failure, incident: Incident | None, ends_in_failure: bool
+    facts: RunFacts, failure: Failure, collected: PeerEvidence | None, ends_in_failure: bool
 ) -> datetime | None:
-    previous = case.previous
+    previous = facts.previous
     if previous is None:
-        if incident and incident.awaits_logs:
-            return case.now
-        ended_at = case.run.ending and case.run.ending.condition.last_transition_time
-        return min(case.now, max(failure.failed_at, ended_at or failure.failed_at))
+        if collected and collected.awaits_logs:
+            return facts.now
+        ended_at = facts.run.ending and facts.run.ending.condition.last_transition_time
+        return min(facts.now, max(failure.failed_at, ended_at or failure.failed_at))
     known = previous.failures[-1] if previous.failures else None
     if known is None or known.attempt != failure.attempt:
-        return case.now
+        return facts.now
     is_news = known.failed_at != failure.failed_at or (ends_in_failure and not previous.final)
-    return previous.details.awaiting_since or (case.now if is_news else None)
+    return previous.details.awaiting_since or (facts.now if is_news else None)
 
 
-def _is_open(failure: Failure, incident: Incident) -> bool:
+def _is_open(failure: Failure, collected: PeerEvidence) -> bool:
     shows_own_error = failure.basis is not Basis.EXITS and failure.scope != UNKNOWN
     if shows_own_error and failure.error_kind:
         return False
-    if incident.awaits_logs:
+    if collected.awaits_logs:
         return True
     # The node that has just reported the crash is alive. Any other may have been lost before it.
-    alive = incident.first.node if failure.error_kind else None
-    return any(node != alive for node in incident.unended)
+    alive = collected.first.node if failure.error_kind else None
+    return any(node != alive for node in collected.unended)

@@ -4,22 +4,23 @@ from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
+from reconciler.cluster.holdings import holding_of
+from reconciler.cluster.nodes import Node
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import Identity, LabelledObject, Object
 from reconciler.model.rows import Failure, Row
 from reconciler.model.usage import Activity, Holding
 from reconciler.pods.events import EarlyReports, Event, report_of
-from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import UNCLAIMED_FOR, Pod
-from reconciler.pods.nodes import Node
-from reconciler.runs import rows, rules, settling
-from reconciler.runs.activity import activity_of
-from reconciler.runs.case import Case
-from reconciler.runs.details import Details
-from reconciler.runs.evidence import Evidence, Shared
-from reconciler.runs.jobs import MemberJob
-from reconciler.runs.model import Placement, Run, RunAdapter
+from reconciler.runs import phase, settling
+from reconciler.runs.adapter import Placement, Run, RunAdapter
+from reconciler.runs.batch_jobs import MemberJob
+from reconciler.runs.details import RunDetails
+from reconciler.runs.gpu_state import activity_of
+from reconciler.runs.row import closed_row, open_row
+from reconciler.runs.state.evidence import RunEvidence, Shared
+from reconciler.runs.state.facts import RunFacts
 from reconciler.schedulers.known import new_scheduler
 from reconciler.schedulers.protocol import SchedulerObject
 from reconciler.settings import Settings
@@ -31,14 +32,14 @@ _Place = tuple[str, str]  # a namespace, and a run's name or UID
 class RunTracker:
     def __init__(self, adapter: RunAdapter[Any], settings: Settings, is_visible: IsVisible) -> None:
         self._shared = Shared(adapter, settings, is_visible, new_scheduler(settings, is_visible))
-        self._evidence: dict[str, Evidence] = {}
-        self._live: dict[_Place, Evidence] = {}
+        self._evidence: dict[str, RunEvidence] = {}
+        self._live: dict[_Place, RunEvidence] = {}
         # Pods and Jobs whose run we haven't seen wait here, by its UID or else by its name.
-        self._unclaimed: dict[_Place, Evidence] = {}
+        self._unclaimed: dict[_Place, RunEvidence] = {}
         # These name a run that we haven't seen, but may be left from an earlier run of that name.
         self._doubtful: dict[_Place, dict[str, Pod | MemberJob]] = {}
         # The evidence that each pod and Job belongs to, by the pod's or the Job's UID.
-        self._owner_of: dict[str, Evidence] = {}
+        self._owner_of: dict[str, RunEvidence] = {}
         # The UIDs of the runs that each other job has made, by that job's UID.
         self._children: dict[str, set[str]] = {}
         self._early = EarlyReports()
@@ -51,7 +52,7 @@ class RunTracker:
         return self._note_heard(watch, item, self._route(item, gone, now), now)
 
     def _note_heard(
-        self, watch: str, item: Object, affected: Iterable[Evidence], now: datetime
+        self, watch: str, item: Object, affected: Iterable[RunEvidence], now: datetime
     ) -> Iterable[str]:
         uids = []
         for evidence in affected:
@@ -73,7 +74,7 @@ class RunTracker:
     def early_versions(self, uid: str) -> Mapping[str, int]:
         return self._evidence[uid].versions
 
-    def restore(self, row: Row[Details], now: datetime) -> None:
+    def restore(self, row: Row[RunDetails], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)
 
     def attempt_of(self, uid: str) -> int:
@@ -86,14 +87,16 @@ class RunTracker:
         gone = [failure for failure in told if failure.pod not in present]
         evidence.causes.restore(evidence.number, None, gone)
 
-    def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
+    def judge(
+        self, uid: str, previous: Row[RunDetails] | None, now: datetime
+    ) -> Judgement[RunDetails]:
         evidence = self._evidence[uid]
         assert evidence.run is not None
-        case = Case(evidence.run, evidence, previous, now)
-        verdict = rules.judge(case)
-        ends_in_failure = verdict.final and verdict.phase in rules.FAILURES
-        awaited = settling.awaited(case, ends_in_failure=ends_in_failure)
-        row = rows.open_row(case, verdict, awaited)
+        facts = RunFacts(evidence.run, evidence, previous, now)
+        verdict = phase.judge(facts)
+        ends_in_failure = verdict.final and verdict.phase in phase.FAILURES
+        awaited = settling.awaited(facts, ends_in_failure=ends_in_failure)
+        row = open_row(facts, verdict, awaited)
         stuck_at = verdict.cause.stuck_at if verdict.cause and not verdict.final else None
         look_at = evidence.silence.look_at if evidence.may_be_silent else None
         settles_at = awaited.recheck_at if awaited else None
@@ -101,21 +104,23 @@ class RunTracker:
         return Judgement(row, verdict.began, recheck_at)
 
     def take_holdings(self) -> Iterable[tuple[str, Holding]]:
-        taken, self._holdings = self._holdings, []
+        taken = self._holdings
+        self._holdings = []
         return taken
 
-    def activity(self, row: Row[Details], now: datetime) -> Activity:
+    def activity(self, row: Row[RunDetails], now: datetime) -> Activity:
         evidence = self._evidence[row.uid]
         assert evidence.run is not None
         return activity_of(row, evidence.run, evidence)
 
-    def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
-        return rows.closed_row(row, reason, at)
+    def close(self, row: Row[RunDetails], reason: str, at: datetime) -> Row[RunDetails]:
+        return closed_row(row, reason, at)
 
     def forget(self, uid: str) -> None:
         evidence = self._evidence.pop(uid)
         assert evidence.run is not None
-        meta, evidence.run = evidence.run.metadata, None
+        meta = evidence.run.metadata
+        evidence.run = None
         if meta.controller and (siblings := self._children.get(meta.controller.uid)):
             siblings.discard(uid)
             if not siblings:
@@ -127,7 +132,7 @@ class RunTracker:
         evidence = self._evidence.get(uid)
         if evidence is None or evidence.run is None:
             return ()
-        incidents = evidence.inquiry.incidents.values()
+        incidents = evidence.collector.by_attempt.values()
         return (*incidents, evidence.silence) if evidence.may_be_silent else tuple(incidents)
 
     def note_logs_read(self, uid: str, now: datetime) -> None:
@@ -141,18 +146,19 @@ class RunTracker:
     def expire(self, now: datetime) -> None:
         self._early.note_all_listed()
         for evidence in self._evidence.values():
-            if evidence.inquiry.incidents:
-                evidence.inquiry.expire(now)
+            if evidence.collector.by_attempt:
+                evidence.collector.expire(now)
         for place, evidence in list(self._unclaimed.items()):
             if not evidence.members and now - evidence.heard_at > UNCLAIMED_FOR:
                 del self._unclaimed[place]
 
-    def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
-        used, limit = row.details.restarts_charged or 0, row.details.max_restarts
+    def tally(self, row: Row[RunDetails]) -> tuple[Hashable, ...]:
+        used = row.details.restarts_charged or 0
+        limit = row.details.max_restarts
         near_budget = not row.final and used > 0 and limit is not None and limit - used <= 1
         return row.namespace, row.phase, row.cause if row.stuck else None, near_budget
 
-    def _route(self, item: Object, gone: bool, now: datetime) -> Iterable[Evidence]:
+    def _route(self, item: Object, gone: bool, now: datetime) -> Iterable[RunEvidence]:
         """Hand an event to the evidence that it bears on, and return that evidence."""
         match item:
             case Pod() | MemberJob():
@@ -165,14 +171,15 @@ class RunTracker:
                 return self._observe_scheduler(item, gone, now)
         return [self._observe_run(self._shared.adapter.describe(item), gone, now)]
 
-    def _observe_run(self, run: Run, gone: bool, now: datetime) -> Evidence:
+    def _observe_run(self, run: Run, gone: bool, now: datetime) -> RunEvidence:
         meta = run.metadata
-        place, is_new = (meta.namespace, meta.name), meta.uid not in self._evidence
+        place = (meta.namespace, meta.name)
+        is_new = meta.uid not in self._evidence
         evidence = self._evidence[meta.uid] = (
             self._evidence.get(meta.uid)
             or self._unclaimed.pop((meta.namespace, meta.uid), None)
             or self._adopt_by_name(meta)
-            or Evidence(self._shared, now)
+            or RunEvidence(self._shared, now)
         )
         evidence.note_run(run, now)
         evidence.gone = gone
@@ -195,7 +202,7 @@ class RunTracker:
 
     def _observe_member(
         self, item: Pod | MemberJob, gone: bool, now: datetime
-    ) -> Iterable[Evidence]:
+    ) -> Iterable[RunEvidence]:
         meta = item.metadata
         place = self._shared.adapter.locate(meta)
         known = self._owner_of.pop(meta.uid, None)
@@ -226,7 +233,7 @@ class RunTracker:
         if waiting:
             self._doubtful[place] = waiting
 
-    def _observe_event(self, event: Event, now: datetime) -> Iterable[Evidence]:
+    def _observe_event(self, event: Event, now: datetime) -> Iterable[RunEvidence]:
         if (report := report_of(event, now)) is None:
             return ()
         uid = event.involved_object.uid
@@ -239,7 +246,7 @@ class RunTracker:
         evidence.note_report(uid, report, now)
         return (evidence,)
 
-    def _observe_node(self, node: Node, gone: bool, now: datetime) -> Iterable[Evidence]:
+    def _observe_node(self, node: Node, gone: bool, now: datetime) -> Iterable[RunEvidence]:
         owners = {uid: self._owner_of[uid] for uid in self._shared.nodes.note_node(node, gone, now)}
         for uid, evidence in owners.items():
             evidence.look_again(uid, now)
@@ -248,7 +255,7 @@ class RunTracker:
 
     def _observe_scheduler(
         self, item: SchedulerObject, gone: bool, now: datetime
-    ) -> Iterable[Evidence]:
+    ) -> Iterable[RunEvidence]:
         if not self._shared.scheduler.observe(item, gone):
             return ()
         namespace = item.metadata.namespace
@@ -264,7 +271,7 @@ class RunTracker:
             evidence.note_preemption()
         return found
 
-    def _waiting_in(self, namespace: str, now: datetime) -> list[Evidence]:
+    def _waiting_in(self, namespace: str, now: datetime) -> list[RunEvidence]:
         """An empty namespace stands for all of them."""
         return [
             evidence
@@ -276,7 +283,7 @@ class RunTracker:
     def _note_holding(
         self,
         pod: Pod,
-        evidence: Evidence | None,
+        evidence: RunEvidence | None,
         gone: bool,
         now: datetime,
         place: Placement | None = None,
@@ -291,13 +298,14 @@ class RunTracker:
             if gone and evidence and not run:
                 evidence.unclaimed_holdings.append(holding)
 
-    def _take_early_reports(self, evidence: Evidence, meta: Identity, now: datetime) -> None:
+    def _take_early_reports(self, evidence: RunEvidence, meta: Identity, now: datetime) -> None:
         for report in self._early.take(meta.namespace, meta.uid):
             evidence.note_report(meta.uid, report, now)
 
-    def _adopt_by_name(self, meta: Identity) -> Evidence | None:
+    def _adopt_by_name(self, meta: Identity) -> RunEvidence | None:
         """Members that are older than the run were left by an earlier run of the same name."""
-        place, born = (meta.namespace, meta.name), meta.creation_timestamp or LONG_AGO
+        place = (meta.namespace, meta.name)
+        born = meta.creation_timestamp or LONG_AGO
         found = self._unclaimed.pop(place, None)
         if found is None or (found.members.oldest or born) >= born:
             return found
@@ -311,8 +319,9 @@ class RunTracker:
                 self._early.add(meta.namespace, uid, report)
         return None
 
-    def _owner(self, meta: Identity, place: Placement, now: datetime) -> Evidence | None:
-        uid, name = place.owner_uid, place.owner_name
+    def _owner(self, meta: Identity, place: Placement, now: datetime) -> RunEvidence | None:
+        uid = place.owner_uid
+        name = place.owner_name
         key = (meta.namespace, uid or name)
         evidence = self._evidence.get(uid) if uid else self._live.get(key)
         if evidence and evidence.run:
@@ -323,5 +332,5 @@ class RunTracker:
         if key not in self._unclaimed:
             if not name or (meta.deletion_timestamp and not uid):
                 return None
-            self._unclaimed[key] = Evidence(self._shared, now)
+            self._unclaimed[key] = RunEvidence(self._shared, now)
         return self._unclaimed[key]

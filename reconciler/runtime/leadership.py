@@ -77,7 +77,8 @@ class Election(Leadership):
         super().__init__()
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._client = client
-        self._namespace, self._name = namespace, name
+        self._namespace = namespace
+        self._name = name
         self._clock = asyncio.get_running_loop().time
         self._held_until = -math.inf
         self._was_leading = False
@@ -194,6 +195,7 @@ class Election(Leadership):
         return _DECODER.decode(answer)
 
     def _note(self, error: KubeError | UndecodableError) -> None:
-        known, self._error = str(self._error), error
+        known = str(self._error)
+        self._error = error
         if str(error) != known:
             self._log.warning("can't use the Lease", error=self.problem() or str(error))

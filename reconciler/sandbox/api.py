@@ -18,13 +18,14 @@ _PATIENCE_SECONDS = 30
 
 
 def path_of(item: Json, *, named: bool = True) -> str:
-    kind, meta = item["kind"].lower(), item["metadata"]
+    kind = item["kind"].lower()
+    meta = item["metadata"]
     plural = kind[:-1] + "ies" if kind.endswith("y") else kind + "s"
     resource = Resource(item["apiVersion"], item["kind"], plural, Object)
     return resource.path(meta.get("namespace", ""), meta["name"] if named else "")
 
 
-class Api:
+class ApiClient:
     def __init__(self, host: str, port: int, ca: Path, token: str) -> None:
         self._address = (host, port)
         self._tls = ssl.create_default_context(cafile=ca)

@@ -25,7 +25,7 @@ from reconciler.web import server
 
 
 @dataclass(frozen=True)
-class Line:
+class DemoRow:
     kind: str
     name: str
     phase: str
@@ -59,9 +59,10 @@ class Stage:
             "log": str(self.folder / "reconciler.log"),
         }
 
-    async def read(self, connection: Connection) -> tuple[list[Line], bool]:
+    async def read(self, connection: Connection) -> tuple[list[DemoRow], bool]:
         """Return the state of everything, and whether that is how the recordings end."""
-        lines, settled = [], True
+        lines = []
+        settled = True
         for kind in KINDS:
             rows, _ = await queries.objects(connection, queries.Filter([kind]))
             lines += [_line_of(kind.title, row) for row in rows]
@@ -71,14 +72,14 @@ class Stage:
             for ready in operator.get("status", {}).get("conditions", ()):
                 if ready["type"] == "Ready":
                     state = (ready["status"], ready["reason"], ready["message"])
-                    lines.append(Line("Operator", operator["metadata"]["name"], *state))
+                    lines.append(DemoRow("Operator", operator["metadata"]["name"], *state))
         endings = {*chain(*scenes.WORKLOADS.values()), *scenes.PACKAGES.items()}
         return lines, settled and endings <= {(line.name, line.phase) for line in lines}
 
 
-def _line_of(kind: str, row: ViewRow) -> Line:
+def _line_of(kind: str, row: ViewRow) -> DemoRow:
     reason = (row["cause"] or row["reason"]) + " (stuck)" * row["stuck"]
-    return Line(kind, row["name"], row["phase"], reason, row["message"])
+    return DemoRow(kind, row["name"], row["phase"], reason, row["message"])
 
 
 @contextmanager

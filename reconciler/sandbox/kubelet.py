@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 from urllib.parse import parse_qsl, urlsplit
 
-from reconciler.sandbox.api import Api
+from reconciler.sandbox.api import ApiClient
 from reconciler.sandbox.programs import require_extra
 
 # Gives the pieces of a pod's log, given the request's query.
@@ -16,7 +16,7 @@ Log = Callable[[dict[str, str]], Iterable[str]]
 
 
 class Kubelet:
-    def __init__(self, api: Api, node: str) -> None:
+    def __init__(self, api: ApiClient, node: str) -> None:
         self.node = node
         # A log is its text, or a function where it comes slowly or depends on the query.
         self.logs: dict[str, str | Log] = {}

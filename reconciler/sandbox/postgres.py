@@ -43,7 +43,8 @@ class Postgres:
 
     def prepare(self) -> None:
         self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        marker, password = self.data / "PG_VERSION", self.folder / "password"
+        marker = self.data / "PG_VERSION"
+        password = self.folder / "password"
         release = int(marker.read_text()) if marker.exists() else None
         self.programs = find_postgres(release)
         if release not in (None, postgres_release(self.programs)):

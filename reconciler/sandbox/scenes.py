@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reconciler.kinds import KINDS
 from reconciler.kube.errors import ApiError
-from reconciler.sandbox.api import Api, Json
+from reconciler.sandbox.api import ApiClient, Json
 from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.replay import Replay, load_logs, load_recording
 
@@ -56,14 +56,14 @@ _LONGEST_PLAY_SECONDS = 30
 _BUNDLE_DEPLOYMENTS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
 
 
-def scenes(api: Api, kubelet: Kubelet) -> list[Awaitable[None]]:
+def scenes(api: ApiClient, kubelet: Kubelet) -> list[Awaitable[None]]:
     plays = [
         _play(api, kubelet, name, [each for each, _ in cast]) for name, cast in WORKLOADS.items()
     ]
     return [*plays, _install(api)]
 
 
-async def _play(api: Api, kubelet: Kubelet, recording: str, names: list[str]) -> None:
+async def _play(api: ApiClient, kubelet: Kubelet, recording: str, names: list[str]) -> None:
     lines = [line for line in load_recording(recording) if line["object"]["kind"] != "Node"]
     objects = [line["object"] for line in lines]
     for item in objects:
@@ -103,7 +103,7 @@ def _pod_specs(value: object) -> Iterator[Json]:
             yield from _pod_specs(part)
 
 
-async def _install(api: Api) -> None:
+async def _install(api: ApiClient) -> None:
     """Ask for two packages, and answer the one that resolves as the recorded installer did."""
     for package in PACKAGES:
         operator = {

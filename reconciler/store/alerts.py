@@ -66,7 +66,7 @@ ON CONFLICT (cluster, key) DO UPDATE SET scope_id = excluded.scope_id, alert = e
 _FORGET = f"WITH {FENCE} DELETE FROM reconciler.alerts WHERE {_OURS} AND key = ANY($2)"
 
 
-class Trouble(Value, frozen=True):
+class AlertSubject(Value, frozen=True):
     uid: str
     cluster: str
     kind: str
@@ -92,11 +92,11 @@ class Alert(Value, frozen=True):
 
 async def troubled(
     connection: Connection, token: uuid.UUID | None, failed_phases: Sequence[str], loop_cause: str
-) -> list[Trouble]:
+) -> list[AlertSubject]:
     """Return them oldest first. A notebook with `loop_cause` is failed between its crashes too."""
     times = ENDED_HOLDS_FOR, DELETED_HOLDS_FOR, LOG_WAIT, BLAME_WAIT
     rows = await connection.fetch(_TROUBLED, token, failed_phases, loop_cause, *times)
-    return [msgspec.json.decode(text, type=Trouble) for (text,) in rows]
+    return [msgspec.json.decode(text, type=AlertSubject) for (text,) in rows]
 
 
 async def raised(connection: Connection, token: uuid.UUID | None) -> dict[str, Alert] | None:

@@ -49,7 +49,8 @@ _FAILURE = Failure.__struct_fields__
 # Storage format 1 has this many numbers in `version`, and its program fails on more.
 _VERSIONS_OF_FORMAT_1 = 3
 
-_row_values, _step_values = attrgetter(*_ROW), attrgetter(*_STEP)
+_row_values = attrgetter(*_ROW)
+_step_values = attrgetter(*_STEP)
 
 
 def listed(columns: Iterable[str], form: str = "{0}") -> str:
@@ -135,9 +136,12 @@ SELECT EXISTS (SELECT FROM allowed), ARRAY(TABLE refused),
 
 def arguments(batch: Sequence[Write[D]]) -> list[object]:
     """Return the arguments of `WRITE` between the token and the table's file."""
-    objects, steps, rewordings = [], [], []
+    objects = []
+    steps = []
+    rewordings = []
     for write in batch:
-        record, seq = write.record, write.seq
+        record = write.record
+        seq = write.seq
         for step in write.transitions:
             seq += 1
             steps.append((*_step_values(step.row), step.changed_at, seq))

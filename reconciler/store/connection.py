@@ -107,7 +107,8 @@ class Connection:
         await self._call(subscribe)
 
     async def close(self) -> None:
-        connection, self._open = self._open, None
+        connection = self._open
+        self._open = None
         if connection is None:
             return
         try:

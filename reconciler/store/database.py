@@ -107,7 +107,8 @@ class Database:
         incarnation = tuple(*await connection.fetch(_INCARNATION))
         if self._admit:
             await self._admit(connection)
-        self._incarnation, self._lacks_schema = incarnation, False
+        self._incarnation = incarnation
+        self._lacks_schema = False
 
     async def _ping(self, connection: Connection) -> None:
         unchanged = tuple(*await connection.fetch(_INCARNATION)) == self._incarnation

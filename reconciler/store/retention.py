@@ -118,7 +118,8 @@ async def _sweep_objects(
 ) -> AsyncIterator[int]:
     start = LONG_AGO
     while page := await connection.fetch(_NEXT_OBJECTS, token, start, limit):
-        uids, start = [uid for uid, _ in page], page[-1]["deleted_at"]
+        uids = [uid for uid, _ in page]
+        start = page[-1]["deleted_at"]
         while count := await connection.value(_THEIR_EARLIER_TRANSITIONS, token, uids, limit):
             yield count
         if count := await connection.value(_THOSE_OBJECTS, token, uids, limit):

@@ -77,7 +77,8 @@ async def _numbers_applied(connection: Connection) -> set[int]:
 
 async def migrate(connection: Connection) -> int:
     """Apply what is missing and return how many that was. A current schema needs no DDL."""
-    count, done = 0, await _numbers_applied(connection)
+    count = 0
+    done = await _numbers_applied(connection)
     for migration in (each for each in known_migrations() if each.number not in done):
         try:
             await connection.script(_script(migration), _MIGRATION_SECONDS)

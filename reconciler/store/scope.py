@@ -221,7 +221,8 @@ class ScopeStore(Generic[D]):
         except UndecodableError:
             # If the row's details can't be read, we drop them and judge from the cluster alone.
             value = parse(data)
-            record, row = value["record"], value["record"]["row"]
+            record = value["record"]
+            row = value["record"]["row"]
             row |= {"details": {}, "failures": [], "labels": {}}
             for holder, keys in ((record, _RECORD_TIMES), (row, _ROW_TIMES)):
                 for key in keys:

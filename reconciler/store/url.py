@@ -81,7 +81,8 @@ def parse_url(url: str | None) -> DatabaseUrl:
     seconds = given.pop("connect_timeout", "")
     # The driver reads PGSERVICE too late to use it, so we pass it on as a parameter.
     if service := given.get("service") or os.getenv("PGSERVICE"):
-        given["service"], theirs = service, settings_of_service(service)
+        given["service"] = service
+        theirs = settings_of_service(service)
         refuse_lacking({key: theirs[key] for key in theirs.keys() - _UNDERSTOOD - given.keys()})
     given |= system_roots(given)
     for key in given.keys() & {"sslrootcert", "sslcert", "sslkey", "password_file"}:
@@ -91,7 +92,8 @@ def parse_url(url: str | None) -> DatabaseUrl:
     kept = {key: value for key, value in given.items() if key in _UNDERSTOOD}
     ignored = {key: value for key, value in given.items() if key not in kept}
     refuse_lacking(ignored)
-    user, password = unquote(found["user"] or ""), unquote(found["password"] or "")
+    user = unquote(found["user"] or "")
+    password = unquote(found["password"] or "")
     login = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "")
     place = found["hosts"] + (found["path"] or "")
     secrets = (password, kept.get("password"), kept.get("sslpassword"), os.getenv("PGPASSWORD"))

@@ -188,7 +188,8 @@ def _placements(batch: Sequence[AccountWrite]) -> list[tuple[object, ...]]:
     found: dict[tuple[str, int, str], tuple[datetime, datetime, bool]] = {}
     for each in batch:
         for pod in each.holdings:
-            key, end = (each.uid, pod.attempt, pod.node), pod.until or pod.since
+            key = (each.uid, pod.attempt, pod.node)
+            end = pod.until or pod.since
             first, last, claims = found.get(key, (pod.since, end, False))
             found[key] = min(first, pod.since), max(last, end), claims or pod.has_claims
     return [(*key, *values) for key, values in found.items() if key[2]]

@@ -40,7 +40,8 @@ FROM reconciler.webhook_cursors AS c JOIN fence ON scope_id = fence.id
 """
 # A lower id can be committed after a higher one, so the cursor is a snapshot. Naming its open
 # transactions one by one keeps the reading short while one of them stays open for hours.
-_NOW, _THEN = "$3::text::pg_snapshot", "$4::text::pg_snapshot"
+_NOW = "$3::text::pg_snapshot"
+_THEN = "$4::text::pg_snapshot"
 _BETWEEN_SNAPSHOTS = f"""
 (xid >= pg_snapshot_xmax({_THEN}) AND xid < pg_snapshot_xmax({_NOW})
     OR xid = ANY(ARRAY(SELECT pg_snapshot_xip({_THEN}))))
@@ -63,7 +64,7 @@ WHERE scope_id = (SELECT id FROM fence) AND $3::text IS NOT NULL AND xmin::text 
 """
 
 
-class State(Value, frozen=True):
+class TransitionState(Value, frozen=True):
     """The columns of a transition that say what has happened."""
 
     phase: str
@@ -77,7 +78,7 @@ class Transition(Value, frozen=True):
     # These are the transition's columns, and the object's team.
     data: dict[str, Any]
     # The object's last few states before it, newest first.
-    earlier: tuple[State, ...]
+    earlier: tuple[TransitionState, ...]
     # Retention may have removed the earlier ones, so their absence doesn't say this.
     is_first: bool
     created_at: datetime
@@ -92,7 +93,7 @@ class NewWebhook(Value, frozen=True):
     waits: bool
 
 
-class Cursor(NamedTuple):
+class WebhookCursor(NamedTuple):
     turned_on_at: datetime
     # This is None before the first reading, and after a restore.
     snapshot: str | None
@@ -103,9 +104,9 @@ class Cursor(NamedTuple):
     stamp: str
 
 
-async def read(connection: Connection, token: uuid.UUID | None) -> Cursor | None:
+async def read(connection: Connection, token: uuid.UUID | None) -> WebhookCursor | None:
     rows = await connection.fetch(_POSITION, token)
-    return Cursor(*rows[0]) if rows else None
+    return WebhookCursor(*rows[0]) if rows else None
 
 
 async def turn_on(connection: Connection, token: uuid.UUID | None, since: datetime) -> None:
@@ -120,11 +121,12 @@ async def turn_off(connection: Connection, token: uuid.UUID | None) -> int:
 async def advance(
     connection: Connection,
     token: uuid.UUID | None,
-    cursor: Cursor,
+    cursor: WebhookCursor,
     choose: Callable[[Transition], NewWebhook | None],
 ) -> int:
     """Queue the webhooks for all that was committed since the cursor, and return their number."""
-    after, count = cursor.floor_id if cursor.snapshot else cursor.last_id, 0
+    after = cursor.floor_id if cursor.snapshot else cursor.last_id
+    count = 0
     while True:
         page = await _page(connection, token, cursor, after)
         after = page[-1][0] if page else after
@@ -146,7 +148,7 @@ async def advance(
 
 
 async def _page(
-    connection: Connection, token: uuid.UUID | None, cursor: Cursor, after: int
+    connection: Connection, token: uuid.UUID | None, cursor: WebhookCursor, after: int
 ) -> Sequence[Any]:
     if cursor.snapshot:
         snapshots = cursor.present, cursor.snapshot

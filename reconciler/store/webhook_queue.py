@@ -114,7 +114,7 @@ class Webhook(Value, frozen=True):
     due_in: float
 
 
-class Backlog(NamedTuple):
+class QueueSize(NamedTuple):
     size: int = 0
     # This many of them have been posted in vain.
     failed: int = 0
@@ -156,6 +156,6 @@ async def expire(
     return int(await connection.value(_EXPIRE, token, KEPT_FOR, list(in_flight)))
 
 
-async def backlog(connection: Connection, token: uuid.UUID | None) -> Backlog:
+async def backlog(connection: Connection, token: uuid.UUID | None) -> QueueSize:
     [row] = await connection.fetch(_BACKLOG, token)
-    return Backlog(*row)
+    return QueueSize(*row)

@@ -57,7 +57,9 @@ class Metrics:
 
 class _Gauges(Collector):
     def __init__(self, name: str, meaning: str, labels: Sequence[str]) -> None:
-        self._name, self._meaning, self._labels = name, meaning, labels
+        self._name = name
+        self._meaning = meaning
+        self._labels = labels
         self.readers: list[Callable[[], Iterable[Sample]]] = []
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

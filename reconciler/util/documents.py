@@ -62,7 +62,8 @@ def read_documents(file: IO[bytes], source: str, *, split: bool = False) -> Iter
     """
     with ExitStack() as stack:
         if not file.seekable():  # what is not JSON is read a second time, as YAML
-            pipe, file = file, stack.enter_context(SpooledTemporaryFile(16 * _CHUNK_BYTES))
+            pipe = file
+            file = stack.enter_context(SpooledTemporaryFile(16 * _CHUNK_BYTES))
             while file.tell() <= MAX_BYTES and (data := pipe.read(_CHUNK_BYTES)):
                 file.write(data)
         file.seek(MAX_BYTES)  # to find its end, all of a compressed file would be unpacked
@@ -95,7 +96,9 @@ def yaml_error(error: yaml.YAMLError, source: str) -> DocumentError:
 def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
     data = file.read(_CHUNK_BYTES)
     encoding = json.detect_encoding(data)
-    decoder, size, line = codecs.getincrementaldecoder(encoding)(), 0, 1
+    decoder = codecs.getincrementaldecoder(encoding)()
+    size = 0
+    line = 1
     while data:
         if (size := size + len(data)) > MAX_BYTES:
             raise too_large(source)
@@ -107,7 +110,8 @@ def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
             problem = f"not valid {encoding.removesuffix('-sig').upper()}"
             problem += "; save it as UTF-8 text, or unpack it if it is compressed"
             raise DocumentError(source, problem, line) from None
-        line, data = line + text.count("\n"), following
+        line = line + text.count("\n")
+        data = following
         yield text
 
 

@@ -7,7 +7,8 @@ class ReconcilerError(Exception):
     def __init__(self, cause: str, remedy: str = "") -> None:
         """Pass the remedy by itself if a log line will show it as a field of its own."""
         super().__init__(f"{cause}; {remedy}" if remedy else cause)
-        self.cause, self.remedy = cause, remedy
+        self.cause = cause
+        self.remedy = remedy
 
 
 def describe(error: BaseException) -> str:

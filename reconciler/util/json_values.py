@@ -62,7 +62,8 @@ class _Text:
     def __init__(self, chunks: Iterator[str]) -> None:
         self.line = 1
         self._chunks = chunks
-        self._text, self._at = "", 0
+        self._text = ""
+        self._at = 0
 
     def peek(self) -> str:
         """Skip white space, and return the next character if there is one."""
@@ -121,18 +122,21 @@ class _Text:
 
     def _read_more(self) -> bool:
         """Double what we have, so that a long value isn't parsed again for every chunk."""
-        pieces, wanted = [], len(self._text) - self._at
+        pieces = []
+        wanted = len(self._text) - self._at
         for chunk in self._chunks:
             pieces.append(chunk)
             if (wanted := wanted - len(chunk)) < 0:
                 break
         if pieces:
-            self._text, self._at = "".join([self._text[self._at :], *pieces]), 0
+            self._text = "".join([self._text[self._at :], *pieces])
+            self._at = 0
         return bool(pieces)
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
+    depth = 0
+    level = [value]
     while level := [item for item in level if isinstance(item, (dict, list))]:
         depth += 1
         level = [v for item in level for v in (item.values() if isinstance(item, dict) else item)]

@@ -101,9 +101,11 @@ class _Builder:
         return _merged(holder, line), line
 
     def _items(self, holder: dict[str, Any] | None, line: int) -> Generator[Found, None, Any]:
-        kept, number = [], 0
+        kept = []
+        number = 0
         while type(event := self._next()) is not SequenceEndEvent:
-            item, number = self._value(event, 3), number + 1
+            item = self._value(event, 3)
+            number = number + 1
             if stands_alone(item, holder):
                 yield Found(item, line, number)
             else:
@@ -149,7 +151,8 @@ class _Builder:
         self._reach(depth, start)
         if start.tag not in _PLAIN_TAGS:
             raise BadValueError(f"not valid YAML (the tag {start.tag} is unknown)", _line_of(start))
-        get, depth = self._next, depth + 1
+        get = self._next
+        depth = depth + 1
         if type(start) is not MappingStartEvent:
             items = []
             while type(event := get()) is not SequenceEndEvent:
@@ -158,7 +161,8 @@ class _Builder:
             return items
         mapping: dict[Any, Any] = {}
         while type(event := get()) is not MappingEndEvent:
-            key, item = self._key(event, depth), self._value(get(), depth)
+            key = self._key(event, depth)
+            item = self._value(get(), depth)
             if key is _MERGE and key in mapping:
                 item = [item, mapping[key]]
             mapping[key] = "<<" if item is _MERGE else item

@@ -29,8 +29,10 @@ async def answer(caller: Caller, value: object) -> web.Response:
 
 @routes.get("/api/v1/objects")
 async def objects(request: web.Request) -> web.Response:
-    caller, given = caller_of(request), parameters.read(request, parameters.OBJECTS)
-    search, limit = await caller.narrow(parameters.search_of(given)), given.get("limit", PAGE_SIZE)
+    caller = caller_of(request)
+    given = parameters.read(request, parameters.OBJECTS)
+    search = await caller.narrow(parameters.search_of(given))
+    limit = given.get("limit", PAGE_SIZE)
     async with caller.pool.connection() as connection:
         rows, last = await listing.in_order(connection, search, given.get("continue"), limit)
     await caller.redact(rows)
@@ -47,7 +49,8 @@ async def one_object(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/transitions")
 async def transitions(request: web.Request) -> web.Response:
-    caller, given = caller_of(request), parameters.read(request, parameters.TRANSITIONS)
+    caller = caller_of(request)
+    given = parameters.read(request, parameters.TRANSITIONS)
     wanted = caller.in_cluster(parameters.search_of(given).wanted)
     async with caller.pool.connection() as connection:
         now = await cursors.present(connection)

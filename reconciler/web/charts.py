@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reconciler.model.usage import STATES
-from reconciler.reading.usage import Hours
+from reconciler.reading.report.usage import Hours
 
 _MOST_TICKS = 4
 
@@ -20,7 +20,8 @@ class Piece:
 
 def stack(hours: Hours, whole: float) -> list[Piece]:
     """Return the states of one bar, where `whole` hours would fill the chart."""
-    pieces, start = [], 0.0
+    pieces = []
+    start = 0.0
     for state in STATES:
         if (value := getattr(hours, state)) > 0 and whole > 0:
             size = 100 * value / whole

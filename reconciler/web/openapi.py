@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from reconciler import __version__
-from reconciler.reading.usage import Report
+from reconciler.reading.report.usage import UsageReport
 from reconciler.web import parameters
 from reconciler.web.parameters import Parameter
 
@@ -145,7 +145,9 @@ def document(*, bearer: bool) -> Json:
             refusals={"410": "The database was restored to before this cursor."},
         ),
     }
-    _, of_report = msgspec.json.schema_components([Report], ref_template=_named("{name}")["$ref"])
+    _, of_report = msgspec.json.schema_components(
+        [UsageReport], ref_template=_named("{name}")["$ref"]
+    )
     token = {"type": "http", "scheme": "bearer", "description": "A token of the cluster."}
     return {
         "openapi": "3.1.0",

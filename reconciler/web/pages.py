@@ -60,9 +60,12 @@ def html(request: web.Request, template: str, status: int = 200, **values: objec
 
 @routes.get("/")
 async def now(request: web.Request) -> web.Response:
-    caller, given = caller_of(request), parameters.read(request, _NOW)
-    search, page = await caller.narrow(parameters.search_of(given)), given.get("page", 1)
-    group, offset = given.get("show", "trouble"), (page - 1) * _ROWS_A_PAGE
+    caller = caller_of(request)
+    given = parameters.read(request, _NOW)
+    search = await caller.narrow(parameters.search_of(given))
+    page = given.get("page", 1)
+    group = given.get("show", "trouble")
+    offset = (page - 1) * _ROWS_A_PAGE
     async with caller.pool.connection() as connection:
         rows, sizes = await listing.worst_first(connection, search, group, offset, _ROWS_A_PAGE)
     await caller.redact(rows)
@@ -86,10 +89,12 @@ async def now(request: web.Request) -> web.Response:
 @routes.get("/namespaces/{namespace}/{plural}/{name}")
 @routes.get("/{plural:" + _CLUSTER_SCOPED + "}/{name}")
 async def one_object(request: web.Request) -> web.Response:
-    caller, (wanted, uid) = caller_of(request), parameters.object_of(request)
+    caller = caller_of(request)
+    (wanted, uid) = parameters.object_of(request)
     story, namesakes = await caller.story(wanted, uid)
     item: ViewRow = {"kind": wanted.title} | story
-    presentation, steps = KIND_OF[item["kind"]].presentation, timeline.steps_of(item, utcnow())
+    presentation = KIND_OF[item["kind"]].presentation
+    steps = timeline.steps_of(item, utcnow())
     failures = [each | {"ranks": ranks_of(each)} for each in item["failures"][-_FAILURES_SHOWN:]]
     return html(
         request,

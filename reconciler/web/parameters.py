@@ -16,8 +16,8 @@ from reconciler.model.selectors import parse_selector
 from reconciler.reading.cursors import Cursor
 from reconciler.reading.listing import Key, Search
 from reconciler.reading.queries import Filter
+from reconciler.reading.report.usage import GROUPINGS, check_grouping
 from reconciler.reading.telling import kinds_named
-from reconciler.reading.usage import GROUPINGS, check_grouping
 from reconciler.util.text import storable
 from reconciler.util.times import parse_duration, parse_time, utcnow
 from reconciler.web.problems import RefusalError
@@ -90,7 +90,8 @@ def search_of(given: Mapping[str, Any]) -> Search:
 
 def object_of(request: web.Request) -> tuple[Filter, str | None]:
     """Return the filter for the object that a path names, and its UID if one was asked for."""
-    given, path = read(request, ONE_OBJECT), request.match_info
+    given = read(request, ONE_OBJECT)
+    path = request.match_info
     kinds = kinds_named(KINDS, path["plural"])
     if not kinds or kinds[0].cluster_scoped == ("namespace" in path):
         raise RefusalError(404, "There is nothing at this address.")

@@ -21,10 +21,8 @@ def ranks_of(failure: ViewRow) -> list[Rank]:
     """Return the ranks that are known to have failed, in their order. The rest aren't stored."""
     if not failure["pod"]:
         return []
-    name, ending = (
-        failure["rank"] or failure["pod"],
-        _ending(failure["cause"], failure["exit_code"]),
-    )
+    name = failure["rank"] or failure["pod"]
+    ending = _ending(failure["cause"], failure["exit_code"])
     ranks = [Rank(name, failure["node"], ending, failure["scope"] == "one")]
     for other in msgspec.convert(failure["others"], list[Culprit]):
         ending = _ending(other.cause or other.reason, other.exit_code)

@@ -10,8 +10,8 @@ import msgspec
 from markupsafe import Markup
 
 from reconciler.model.kinds import ViewRow
-from reconciler.reading.nodes import cordon_command
-from reconciler.reading.usage_words import format_hours, omissions
+from reconciler.reading.report.nodes import cordon_command
+from reconciler.reading.report.usage_words import format_hours, omissions
 from reconciler.util.text import number, printable
 from reconciler.util.times import format_duration, format_time, utcnow
 from reconciler.web import charts, states

@@ -5,11 +5,11 @@ import hashlib
 
 from markupsafe import Markup
 
-from reconciler.reading.usage import Report
+from reconciler.reading.report.usage import UsageReport
 from reconciler.web.rendering import STATIC, render
 
 
-def as_html(report: Report, *, is_partial: bool = False) -> str:
+def as_html(report: UsageReport, *, is_partial: bool = False) -> str:
     style = STATIC["base.css"] + STATIC["report.css"]
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     values = {"report": report, "is_partial": is_partial}

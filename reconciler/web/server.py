@@ -69,7 +69,8 @@ async def serve(options: Options) -> AsyncIterator[str]:
             "bind 127.0.0.1, or choose --auth kubernetes"
         )
     async with AsyncExitStack() as stack:
-        pool, client = await stack.enter_async_context(Pool(options.database_url)), None
+        pool = await stack.enter_async_context(Pool(options.database_url))
+        client = None
         if options.auth.mode != "none":
             client = Client(options.kubeconfig, options.context, Metrics())
             await stack.enter_async_context(client)
@@ -98,7 +99,9 @@ async def serve(options: Options) -> AsyncIterator[str]:
 
 class _Site:
     def __init__(self, options: Options, pool: Pool, client: Client | None) -> None:
-        self._options, self._pool, self._client = options, pool, client
+        self._options = options
+        self._pool = pool
+        self._client = client
         self._rights = Rights(client) if client else None
         self._takes_tokens = options.auth.mode == "kubernetes"
         self._last_fault = ""
@@ -158,7 +161,8 @@ class _Site:
         return RefusalError(500, "This is a bug. Its traceback is in this server's log.")
 
     def _refuse(self, request: web.Request, refusal: RefusalError) -> web.Response:
-        status, wants_token = refusal.status, refusal.status == 401 and self._takes_tokens
+        status = refusal.status
+        wants_token = refusal.status == 401 and self._takes_tokens
         if request.path.startswith(("/api/", "/readyz")):
             response = api.json_response({"code": status, "message": refusal.message}, status)
         elif wants_token:

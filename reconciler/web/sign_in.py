@@ -62,7 +62,8 @@ def _redirect(destination: str) -> web.Response:
 
 def _check_origin(request: web.Request) -> None:
     """Another site's form could otherwise sign a visitor in as someone else."""
-    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
+    site = request.headers.get("Sec-Fetch-Site")
+    origin = request.headers.get("Origin")
     is_ours = site == "same-origin" if site else not origin or origin.endswith(f"//{request.host}")
     if not is_ours:
         raise RefusalError(403, "That form came from another site.")

@@ -85,7 +85,8 @@ def timeline_of(item: ViewRow, steps: list[Step]) -> Timeline | None:
     lanes = [Lane(number, list(own), failures.get(number)) for number, own in attempts]
     if not (lanes := lanes[-MOST_LANES:]):
         return None
-    first, last = lanes[0].steps[0], drawn[-1]
+    first = lanes[0].steps[0]
+    last = drawn[-1]
     length = max(timedelta(seconds=1), (last.ended or last.began) - first.began)
     is_cut = first is not drawn[0] or "transitions" in item.get("omitted", ())
     return Timeline(lanes, first.began, length, is_cut)

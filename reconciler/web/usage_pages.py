@@ -6,9 +6,9 @@ from typing import Any
 
 from aiohttp import web
 
-from reconciler.reading import nodes, usage
-from reconciler.reading.periods import Coverage
 from reconciler.reading.queries import Filter
+from reconciler.reading.report import nodes, usage
+from reconciler.reading.report.periods import Coverage
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
 from reconciler.web import api, parameters
@@ -24,7 +24,8 @@ _USUAL_PERIOD = timedelta(days=7)
 
 async def _coverage(caller: Caller, given: Mapping[str, Any], usual: timedelta) -> Coverage:
     cluster = caller.in_cluster(Filter((), given.get("cluster"))).cluster
-    allowed, until = await caller.access(), given.get("until", utcnow())
+    allowed = await caller.access()
+    until = given.get("until", utcnow())
     since = given.get("since", until - usual)
     try:
         return Coverage(since, until, cluster, allowed)
@@ -32,8 +33,9 @@ async def _coverage(caller: Caller, given: Mapping[str, Any], usual: timedelta) 
         raise RefusalError(400, f"Choose another period, as {error}.") from None
 
 
-async def _report(request: web.Request) -> tuple[usage.Report, Coverage]:
-    caller, given = caller_of(request), parameters.read(request, parameters.REPORT)
+async def _report(request: web.Request) -> tuple[usage.UsageReport, Coverage]:
+    caller = caller_of(request)
+    given = parameters.read(request, parameters.REPORT)
     coverage = await _coverage(caller, given, _USUAL_PERIOD)
     async with caller.pool.slow_connection() as connection:
         report = await usage.report(connection, coverage, given.get("by", "namespace"))
@@ -63,7 +65,8 @@ async def report_as_file(request: web.Request) -> web.Response:
 
 @routes.get("/nodes")
 async def nodes_page(request: web.Request) -> web.Response:
-    caller, given = caller_of(request), parameters.read(request, parameters.REPORT)
+    caller = caller_of(request)
+    given = parameters.read(request, parameters.REPORT)
     coverage = await _coverage(caller, given, nodes.USUAL_PERIOD)
     async with caller.pool.slow_connection() as connection:
         records = await nodes.nodes(connection, coverage)

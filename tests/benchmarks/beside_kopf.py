@@ -8,7 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from reconciler.recording.sync import HEARTBEAT_SECONDS
+from reconciler.recording.writer.sync import HEARTBEAT_SECONDS
 from reconciler.sandbox import crds
 from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.processes import Server

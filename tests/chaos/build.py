@@ -8,7 +8,8 @@ import sys
 from reconciler.cli import main
 from reconciler.kube import client, continuity, pod_logs, recovery, stream, watch
 from reconciler.outputs import log_fetcher
-from reconciler.recording import controller, restores, sync
+from reconciler.recording import controller, restores
+from reconciler.recording.writer import sync
 from reconciler.runtime import leadership
 from reconciler.store import connection, database, scope
 from reconciler.util.backoff import Backoff

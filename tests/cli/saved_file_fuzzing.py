@@ -15,7 +15,7 @@ import yaml
 
 from reconciler.cli.output import as_json
 from reconciler.cli.story import each_run_once, story
-from reconciler.explain import files
+from reconciler.explain.files import judge as files
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
 from reconciler.util.documents import read_documents

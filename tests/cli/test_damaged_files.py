@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from reconciler.explain import files
+from reconciler.explain.files import judge as files
 from reconciler.settings import Settings
 from reconciler.util.documents import read_documents
 from reconciler.util.errors import ReconcilerError

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reconciler.explain import files
+from reconciler.explain.files import judge
 from reconciler.sandbox.replay import load_recording
 from tests.benchmarks.explaining import cost, write_pods
 from tests.support.playback import explain
@@ -19,5 +19,5 @@ def test_memory_does_not_grow_with_what_is_not_read(suffix, tmp_path):
 def test_pruning_changes_no_verdict(name, monkeypatch):
     lines = json.dumps(load_recording(name))
     pruned = explain(json.loads(lines))
-    monkeypatch.setattr(files, "_trimmed", lambda sighting, _: sighting)
+    monkeypatch.setattr(judge, "_trimmed", lambda sighting, _: sighting)
     assert pruned == explain(json.loads(lines))

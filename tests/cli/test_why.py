@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.model.rows import Failure
-from reconciler.runs.failure_events import as_annotations
+from reconciler.runs.blame.event_annotations import as_annotations
 from reconciler.util.times import parse_time, utcnow
 from tests.support.accounts import Account
 from tests.support.objects import (

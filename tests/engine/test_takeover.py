@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from reconciler.explain.sightings import Sighting
+from reconciler.explain.raw_objects import RawObject
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.objects import Change
@@ -15,7 +15,7 @@ from tests.support.playback import Replica
 
 def event(item, version, change=Change.SEEN):
     item["metadata"]["resourceVersion"] = str(version)
-    return Sighting("test", item["kind"], item, change, at(version))
+    return RawObject("test", item["kind"], item, change, at(version))
 
 
 def run(version, restarts=0, change=Change.SEEN, **meta):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.explain import files
+from reconciler.explain.files import judge
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
 from reconciler.util.documents import read_documents
@@ -63,7 +63,7 @@ def snapshot_of(lines):
 def test_a_reported_fault(name):
     case = REPORTED[name]
     documents = read_documents(io.BytesIO(case["input"].encode()), name)
-    items, _ = files.explain(documents, Settings(), utcnow(), parse_time(case.get("at")))
+    items, _ = judge.explain(documents, Settings(), utcnow(), parse_time(case.get("at")))
     [item] = [item for item in items if item["name"] == case["name"]]
     message = item["message"].lower()
     assert item["phase"] in case.get("phase", [item["phase"]])

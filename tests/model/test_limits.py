@@ -6,12 +6,12 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from reconciler.cluster.holdings import holding_of
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model import limits
 from reconciler.model.usage import SLICES_A_GPU
 from reconciler.pods.events import Event, report_of
-from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import Pod
 from reconciler.pods.template import TemplateSpec
 from reconciler.util.decoding import convert

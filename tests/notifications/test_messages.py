@@ -15,7 +15,7 @@ from reconciler.outputs.notifications.follower import problem_of
 from reconciler.outputs.notifications.occasions import occasion_of
 from reconciler.sandbox.replay import load_recording
 from reconciler.store.connection import SetupError
-from reconciler.store.webhook_cursor import State
+from reconciler.store.webhook_cursor import TransitionState
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
 from tests.support.playback import explain
@@ -52,7 +52,7 @@ def occasions(states, wanted):
 )
 def test_the_events_of_recordings(recording, wanted, types):
     [item] = explain(load_recording(recording), stuck_after=timedelta(seconds=20))
-    states = msgspec.convert(item["transitions"], list[State])
+    states = msgspec.convert(item["transitions"], list[TransitionState])
     assert [each.type for each in occasions(states, wanted) if each] == types.split()
 
 
@@ -69,13 +69,13 @@ def test_the_events_of_recordings(recording, wanted, types):
     ],
 )
 def test_a_restart_is_told_once_however_it_is_seen(steps, attempts):
-    states = [State("Running", step[:-1], int(step[-1])) for step in steps.split()]
+    states = [TransitionState("Running", step[:-1], int(step[-1])) for step in steps.split()]
     assert [each.attempt for each in occasions(states, "restarted") if each] == attempts
 
 
 def test_a_stuck_object_is_told_of_again_only_for_a_new_cause():
     steps = [("A", "X"), ("B", "X"), ("B", "Y")]
-    states = [State("Queued", reason, 0, cause, stuck=True) for reason, cause in steps]
+    states = [TransitionState("Queued", reason, 0, cause, stuck=True) for reason, cause in steps]
     assert [bool(each) for each in occasions(states, "stuck")] == [True, False, True]
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reconciler.operators.catalogs.model import Api, Bundle, Requirement
+from reconciler.operators.catalogs.model import Api, Bundle, BundleRequirement
 from reconciler.operators.catalogs.versions import parse_range, parse_version
 from reconciler.operators.resolution.claims import Claims
 from reconciler.operators.resolution.peers import Claim, obstacles
@@ -15,7 +15,9 @@ QUEUE = Api("example.com", "v1", "Queue")
 
 
 def bundle(version, *needs, provides=()):
-    packages = tuple(Requirement(*need.split(" ", 1)) for need in needs if isinstance(need, str))
+    packages = tuple(
+        BundleRequirement(*need.split(" ", 1)) for need in needs if isinstance(need, str)
+    )
     apis = tuple(need for need in needs if isinstance(need, Api))
     return Bundle(f"v{version}", f"{version}.0.0", "image", "", provides, packages, apis)
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from reconciler.reading.suspects import Blame, judge_nodes
+from reconciler.reading.report.bad_nodes import NodeFailure, judge_nodes
 from tests.support.objects import T0
 
 NODES = [f"node-{number}" for number in range(500)]
@@ -17,7 +17,7 @@ AMONG = NODES[:8]
 def blame(number, cause="Network", kind="SYSTEM", reason="ContainerFailed", **given):
     values = dict(node="node-0", uid=f"run-{number}", owner=f"user-{number}", among=AMONG)
     at = T0 + timedelta(hours=number)
-    return Blame(reason=reason, cause=cause, error_kind=kind, failed_at=at, **values | given)
+    return NodeFailure(reason=reason, cause=cause, error_kind=kind, failed_at=at, **values | given)
 
 
 def suspects(attempts, blames):
@@ -65,7 +65,7 @@ def simulate(seed, bad_count=5):
 
     def fail(run, node, cause, kind, owner, among, reason="ContainerFailed"):
         at = T0 + timedelta(minutes=7 * run)
-        blames.append(Blame(node, f"run-{run}", owner, reason, cause, kind, at, among))
+        blames.append(NodeFailure(node, f"run-{run}", owner, reason, cause, kind, at, among))
 
     for run in range(6000):
         owner, size = f"user-{chance.randrange(60)}", chance.choice((1, 1, 1, 2, 4, 8, 16, 32))

@@ -11,7 +11,7 @@ from reconciler.kinds.notebook.model import Notebook
 from reconciler.model.objects import Change
 from reconciler.model.rows import Stored
 from reconciler.recording.listener import Listener
-from reconciler.recording.sync import HEARTBEAT_SECONDS, DatabaseSync
+from reconciler.recording.writer.sync import HEARTBEAT_SECONDS, DatabaseSync
 from reconciler.runtime.leadership import Leadership
 from reconciler.settings import Settings
 from reconciler.store.connection import RejectedError, UnavailableError

@@ -9,13 +9,13 @@ import pytest
 
 from reconciler.engine.core import Engine
 from reconciler.explain.playback import Playback
-from reconciler.explain.sightings import Sighting
+from reconciler.explain.raw_objects import RawObject
 from reconciler.kinds.jobset import JOBSET
 from reconciler.model.objects import Change
-from reconciler.reading.periods import Coverage
-from reconciler.reading.usage import report
-from reconciler.recording import accounts as writing
-from reconciler.recording.accounts import AccountWriter
+from reconciler.reading.report.periods import Coverage
+from reconciler.reading.report.usage import report
+from reconciler.recording.writer import accounts as writing
+from reconciler.recording.writer.accounts import AccountWriter
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings
 from reconciler.store import schema
@@ -177,7 +177,7 @@ async def test_a_new_leader_in_a_quiet_cluster_writes_nothing(connection, db, mo
 
 
 def event(item, seconds, change=Change.SEEN):
-    return [Sighting("test", item["kind"], item, change, at(seconds))], at(seconds)
+    return [RawObject("test", item["kind"], item, change, at(seconds))], at(seconds)
 
 
 @pytest.mark.parametrize(("exit_at", "end"), [(20, at(20)), (0, None)], ids=["later", "at once"])

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 import msgspec
 
 from reconciler.engine.core import Engine
-from reconciler.explain import files
+from reconciler.explain.files import judge
 from reconciler.explain.playback import History, Playback
-from reconciler.explain.sightings import Sighting
+from reconciler.explain.raw_objects import RawObject
 from reconciler.model.objects import Change
 from reconciler.model.rows import Stored
 from reconciler.settings import Settings
@@ -18,11 +18,11 @@ from tests.support.objects import T0, at
 
 def explain(lines, when=None, **settings):
     documents = [Document(line, "recording", number) for number, line in enumerate(lines, 1)]
-    return files.explain(documents, Settings(**settings), T0, when)[0]
+    return judge.explain(documents, Settings(**settings), T0, when)[0]
 
 
 def events_of(lines):
-    return [sighting for line in lines for sighting in files.sightings_in(Document(line, "", 1))]
+    return [raw for line in lines for raw in judge.raw_objects_in(Document(line, "", 1))]
 
 
 def delayed(lines, seconds_by_kind):
@@ -88,7 +88,7 @@ class Player(Playback):
         """Take in some objects, then judge once, as when the queue collapses their events."""
         time = self.now if seconds is None else at(seconds)
         for item in items:
-            self.take(Sighting("test", item["kind"], item, change, time), judge=False)
+            self.take(RawObject("test", item["kind"], item, change, time), judge=False)
         return self.judge(seconds) if judge else self
 
     def delete(self, *items, **options):

@@ -3,9 +3,9 @@
 from functools import partial
 
 from reconciler.kinds.extension import operator_rules, rules
-from reconciler.kinds.extension.model import ClusterExtension, Details, OperatorReport
+from reconciler.kinds.extension.model import ClusterExtension, ExtensionDetails, OperatorReport
 from reconciler.kinds.extension.presentation import presentation
-from reconciler.kinds.extension.tracker import InstallTracker
+from reconciler.kinds.extension.tracker import ExtensionTracker
 from reconciler.model.kinds import Kind, Watch
 from reconciler.model.objects import Resource
 
@@ -18,8 +18,8 @@ _OPERATORS = Resource(
 
 EXTENSION = Kind(
     watches=(Watch("extensions", _EXTENSIONS, cluster_scoped=True),),
-    details=Details,
-    tracker=partial(InstallTracker, rules.read),
+    details=ExtensionDetails,
+    tracker=partial(ExtensionTracker, rules.read),
     view="extensions",
     presentation=presentation("clusterextension"),
     aliases=("clusterextension",),
@@ -29,8 +29,8 @@ EXTENSION = Kind(
 # Only `why` uses this kind. An Operator is not recorded, because its own status holds its verdict.
 OPERATOR = Kind(
     watches=(Watch("operators", _OPERATORS, cluster_scoped=True),),
-    details=Details,
-    tracker=partial(InstallTracker, operator_rules.read),
+    details=ExtensionDetails,
+    tracker=partial(ExtensionTracker, operator_rules.read),
     view="",
     presentation=presentation(_OPERATORS.name),
 )

@@ -8,10 +8,14 @@ from reconciler.kinds.extension.status import Conditions, ExtensionStatus
 from reconciler.model.objects import LabelledObject, Metadata, Slim, Time
 from reconciler.model.rows import Value
 
-INSTALLING, UPDATING, INSTALLED = "Installing", "Updating", "Installed"
+INSTALLING = "Installing"
+UPDATING = "Updating"
+INSTALLED = "Installed"
 # `Failed` has nothing installed. `Degraded` has a bundle, though maybe not the one asked for.
-FAILED, DEGRADED = "Failed", "Degraded"
-DELETING, GONE = "Deleting", "Deleted"
+FAILED = "Failed"
+DEGRADED = "Degraded"
+DELETING = "Deleting"
+GONE = "Deleted"
 
 
 class _Write(Slim):
@@ -68,7 +72,7 @@ class OperatorReport(LabelledObject):
     status: OperatorStatus = msgspec.field(default_factory=OperatorStatus)
 
 
-class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
+class ExtensionDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
     package: str | None = None
     requested_version: str | None = None
     installed_version: str | None = None
@@ -84,7 +88,7 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
         return self.installed_version
 
 
-class Verdict(Value, frozen=True):
+class ExtensionVerdict(Value, frozen=True):
     phase: str
     reason: str
     message: str
@@ -94,13 +98,13 @@ class Verdict(Value, frozen=True):
 class Reading(Value, frozen=True, kw_only=True):
     """What one version of an object says, before the time that it has lasted is counted."""
 
-    verdict: Verdict
+    verdict: ExtensionVerdict
     # Readings in a row with the same word here share one clock. It is empty when all is well.
     episode: str = ""
     # When the episode began, by the object's own times.
     dated: datetime | None = None
     # This verdict holds instead until the episode has lasted for `delay`, or else until it's stuck.
-    meanwhile: Verdict | None = None
+    meanwhile: ExtensionVerdict | None = None
     delay: timedelta | None = None
     # Nothing will try again, so it is stuck at once.
     given_up: bool = False
@@ -108,28 +112,28 @@ class Reading(Value, frozen=True, kw_only=True):
 
 class Install(Value, frozen=True):
     reading: Reading
-    details: Details
+    details: ExtensionDetails
     image: str
 
 
-def slow(verdict: Verdict, cause: str, advice: str, dated: datetime | None) -> Reading:
+def slow(verdict: ExtensionVerdict, cause: str, advice: str, dated: datetime | None) -> Reading:
     """Describe a step of every healthy install, which is a trouble only once it is stuck."""
     message = f"{verdict.message}; {advice}"
-    lasting = Verdict(verdict.phase, verdict.reason, message, cause)
+    lasting = ExtensionVerdict(verdict.phase, verdict.reason, message, cause)
     return Reading(verdict=lasting, episode=cause, dated=dated, meanwhile=verdict)
 
 
 def being_deleted(meta: _Metadata, controller: str) -> Reading | None:
     if meta.deletion_timestamp is None:
         return None
-    verdict = Verdict(DELETING, "Deleting", "it is being deleted")
+    verdict = ExtensionVerdict(DELETING, "Deleting", "it is being deleted")
     advice = f"check its finalizers, and that {controller} is running"
     return slow(verdict, "StuckTerminating", advice, meta.deletion_timestamp)
 
 
 def not_taken_up(meta: _Metadata, version: str, controller: str) -> Reading:
     what = "its changed spec" if meta.generation > 1 else "its spec"
-    verdict = Verdict(
+    verdict = ExtensionVerdict(
         UPDATING if version else INSTALLING, "Pending", f"{controller} has yet to take up {what}"
     )
     dated = meta.written_at("") if meta.generation > 1 else meta.creation_timestamp

@@ -1,15 +1,22 @@
 """An Operator's phase and cause, from the conditions that the Operator controller has written."""
 
 from reconciler.kinds.extension import model
-from reconciler.kinds.extension.model import Details, Install, OperatorReport, Reading, Verdict
+from reconciler.kinds.extension.model import (
+    ExtensionDetails,
+    ExtensionVerdict,
+    Install,
+    OperatorReport,
+    Reading,
+)
 from reconciler.model.objects import find
 
 _CONTROLLER = "the operator controller"
 
 
 def read(operator: OperatorReport) -> Install:
-    spec, status = operator.spec, operator.status
-    details = Details(
+    spec = operator.spec
+    status = operator.status
+    details = ExtensionDetails(
         package=spec.package_name or None,
         requested_version=spec.version or None,
         installed_version=status.installed_bundle_version or None,
@@ -20,20 +27,26 @@ def read(operator: OperatorReport) -> Install:
 
 
 def _ready(operator: OperatorReport) -> Reading:
-    meta, status = operator.metadata, operator.status
+    meta = operator.metadata
+    status = operator.status
     version = status.installed_bundle_version
-    ready, resolved = find(status.conditions, "Ready"), find(status.conditions, "Resolved")
+    ready = find(status.conditions, "Ready")
+    resolved = find(status.conditions, "Resolved")
     if ready is None or ready.observed_generation not in (0, meta.generation):
         return model.not_taken_up(meta, version, _CONTROLLER)
-    reason, message, since = ready.reason, ready.message, ready.last_transition_time
+    reason = ready.reason
+    message = ready.message
+    since = ready.last_transition_time
     if ready.status == "False":
-        verdict = Verdict(model.DEGRADED if version else model.FAILED, reason, message, reason)
+        verdict = ExtensionVerdict(
+            model.DEGRADED if version else model.FAILED, reason, message, reason
+        )
         return Reading(verdict=verdict, episode="failure", dated=since)
     if resolved and resolved.reason != "Success" and resolved.message != message:
         message += f"; {resolved.message}"  # it says what holds up an upgrade
     if ready.status == "True":
-        return Reading(verdict=Verdict(model.INSTALLED, reason, message), dated=since)
-    verdict = Verdict(model.UPDATING if version else model.INSTALLING, reason, message)
+        return Reading(verdict=ExtensionVerdict(model.INSTALLED, reason, message), dated=since)
+    verdict = ExtensionVerdict(model.UPDATING if version else model.INSTALLING, reason, message)
     if resolved and resolved.status == "Unknown":
         return model.slow(verdict, resolved.reason, "check that catalog", since)
     return model.slow(verdict, reason, "check that OLM or rukpak is running", since)

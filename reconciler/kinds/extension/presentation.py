@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reconciler.kinds.extension import model
-from reconciler.kinds.extension.model import Details
+from reconciler.kinds.extension.model import ExtensionDetails
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
 
@@ -11,7 +11,7 @@ _OWN_COLUMNS = "package requested_version installed_version install_namespace ca
 _CATALOG_CAUSES = ("CatalogUnavailable", "BundleNotFound", "AmbiguousCatalogs")
 
 
-def presentation(kubectl_name: str) -> Presentation[Details]:
+def presentation(kubectl_name: str) -> Presentation[ExtensionDetails]:
     def next_command(item: ViewRow) -> list[str] | None:
         if item["cause"] in _CATALOG_CAUSES:
             return ["get", "clustercatalogs"]
@@ -35,7 +35,7 @@ def presentation(kubectl_name: str) -> Presentation[Details]:
     )
 
 
-def _view_columns(row: Row[Details]) -> ViewRow:
+def _view_columns(row: Row[ExtensionDetails]) -> ViewRow:
     return {name: getattr(row.details, name) for name in _OWN_COLUMNS.split()}
 
 

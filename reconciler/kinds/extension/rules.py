@@ -4,7 +4,13 @@ import re
 from datetime import datetime, timedelta
 
 from reconciler.kinds.extension import model
-from reconciler.kinds.extension.model import ClusterExtension, Details, Install, Reading, Verdict
+from reconciler.kinds.extension.model import (
+    ClusterExtension,
+    ExtensionDetails,
+    ExtensionVerdict,
+    Install,
+    Reading,
+)
 from reconciler.kinds.extension.status import (
     CATALOG_UNREADABLE,
     RETRY_SECONDS,
@@ -36,7 +42,9 @@ _EXACT_VERSION = re.compile(r"v?(\d+\.\d+\.\d+(?:-[\w.-]+)?)(?:\+[\w.-]+)?")
 
 
 def read(extension: ClusterExtension) -> Install:
-    meta, status, request = extension.metadata, extension.status, extension.spec.source.catalog
+    meta = extension.metadata
+    status = extension.status
+    request = extension.spec.source.catalog
     # A status that was written by hand may name no generation.
     conditions = status.conditions_of(meta.generation) or status.conditions_of(0)
     reading = (
@@ -47,7 +55,7 @@ def read(extension: ClusterExtension) -> Install:
         or _under_way(extension, conditions)
         or Reading(verdict=_installed(extension), dated=_installed_at(conditions))
     )
-    details = Details(
+    details = ExtensionDetails(
         package=request.package_name or None,
         requested_version=request.version or None,
         installed_version=status.installed_version or None,
@@ -59,7 +67,8 @@ def read(extension: ClusterExtension) -> Install:
 def _failing(extension: ClusterExtension, conditions: Conditions) -> Reading | None:
     if (failure := failure_among(conditions)) is None:
         return None
-    said, seconds = words(failure), 0.0
+    said = words(failure)
+    seconds = 0.0
     if is_retry(failure) and CATALOG_UNREADABLE in said:
         seconds = TRANSITION_SECONDS
     elif is_retry(failure) and _has_what_it_wants(extension, said):
@@ -103,27 +112,28 @@ def _under_way(extension: ClusterExtension, conditions: Conditions) -> Reading |
     return model.slow(verdict, "RollingOut", advice, _status_changed_at(extension))
 
 
-def _installed(extension: ClusterExtension) -> Verdict:
+def _installed(extension: ClusterExtension) -> ExtensionVerdict:
     status = extension.status
     message = f"{status.install.bundle.name or 'its bundle'} is installed"
     if deprecated := find(status.conditions, "Deprecated", "True"):
         message += f"; it is deprecated: {'; '.join(deprecated.message.splitlines())}"
-    return Verdict(model.INSTALLED, "Succeeded", message)
+    return ExtensionVerdict(model.INSTALLED, "Succeeded", message)
 
 
-def _progress(extension: ClusterExtension, said: str) -> Verdict:
+def _progress(extension: ClusterExtension, said: str) -> ExtensionVerdict:
     phase = model.UPDATING if extension.status.installed_version else model.INSTALLING
-    return Verdict(phase, "Progressing", said or "OLM is installing a bundle")
+    return ExtensionVerdict(phase, "Progressing", said or "OLM is installing a bundle")
 
 
 def _failure(
     extension: ClusterExtension, failure: Condition, said: str, cause: str | None
-) -> Verdict:
-    reason, version = failure.reason or "Failed", extension.status.installed_version
+) -> ExtensionVerdict:
+    reason = failure.reason or "Failed"
+    version = extension.status.installed_version
     if version:
         message = f"{said}; the installed version is {version}"
-        return Verdict(model.DEGRADED, reason, message, cause or reason)
-    return Verdict(model.FAILED, reason, said, cause or reason)
+        return ExtensionVerdict(model.DEGRADED, reason, message, cause or reason)
+    return ExtensionVerdict(model.FAILED, reason, said, cause or reason)
 
 
 def _has_what_it_wants(extension: ClusterExtension, said: str) -> bool:

@@ -62,7 +62,8 @@ class ExtensionStatus(Slim):
 
 def failure_among(conditions: Conditions) -> ObservedCondition | None:
     """Find the condition that says why OLM has given up, or is trying again."""
-    installed, progressing = find(conditions, "Installed"), find(conditions, "Progressing")
+    installed = find(conditions, "Installed")
+    progressing = find(conditions, "Progressing")
     if progressing and (
         progressing.status == "False" or progressing.reason in ("Blocked", "Retrying")
     ):
@@ -76,7 +77,8 @@ def is_retry(failure: Condition) -> bool:
 
 def rollout_words(status: ExtensionStatus, conditions: Conditions) -> str | None:
     """Return what OLM says of a rollout, which may be nothing, or None if none is under way."""
-    progressing, revisions = find(conditions, "Progressing"), status.active_revisions
+    progressing = find(conditions, "Progressing")
+    revisions = status.active_revisions
     said = [progressing.message] if progressing and progressing.reason != "Succeeded" else []
     if not said and len(revisions) <= 1:
         return None

@@ -7,7 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconciler.kinds.extension.model import DEGRADED, FAILED, GONE, Details, Install, Verdict
+from reconciler.kinds.extension.model import (
+    DEGRADED,
+    FAILED,
+    GONE,
+    ExtensionDetails,
+    ExtensionVerdict,
+    Install,
+)
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.objects import LabelledObject, Metadata, Object
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
@@ -42,7 +49,7 @@ class _Evidence:
         delay = self.install.reading.delay
         return self.stuck_at if delay is None else min(self.stuck_at, self.since + delay)
 
-    def verdict(self, now: datetime) -> Verdict:
+    def verdict(self, now: datetime) -> ExtensionVerdict:
         meanwhile = self.install.reading.meanwhile
         return meanwhile if meanwhile and now < self.counts_from else self.install.reading.verdict
 
@@ -53,7 +60,7 @@ class _Evidence:
         return storable(verdict.cause or "", NAME_LIMIT), self.since
 
 
-class InstallTracker:
+class ExtensionTracker:
     def __init__(
         self, read: Callable[[Any], Install], settings: Settings, is_visible: IsVisible
     ) -> None:
@@ -66,12 +73,15 @@ class InstallTracker:
 
     def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
         assert isinstance(item, LabelledObject)
-        meta, install = item.metadata, self._read(item)
+        meta = item.metadata
+        install = self._read(item)
         if before := self._evidence.get(meta.uid):
             goes_on = before.install.reading.episode == install.reading.episode
-            since, failure = before.since if goes_on else now, before.last_failure(now)
+            since = before.since if goes_on else now
+            failure = before.last_failure(now)
         else:
-            since, failure = min(now, install.reading.dated or now), None
+            since = min(now, install.reading.dated or now)
+            failure = None
         stuck_after = self._settings.stuck_after
         self._evidence[meta.uid] = _Evidence(meta, install, since, stuck_after, failure)
         return (meta.uid,)
@@ -82,18 +92,24 @@ class InstallTracker:
     def early_versions(self, uid: str) -> Mapping[str, int]:
         return {}
 
-    def restore(self, row: Row[Details], now: datetime) -> None:
+    def restore(self, row: Row[ExtensionDetails], now: datetime) -> None:
         evidence = self._evidence[row.uid]
         if row.details.episode == evidence.install.reading.episode:
             evidence.since = row.details.episode_since or evidence.since
-        stored_at, seen = row.last_failure_at, evidence.earlier_failure
+        stored_at = row.last_failure_at
+        seen = evidence.earlier_failure
         if stored_at and not (seen and seen[1] > stored_at):
             evidence.earlier_failure = row.last_failure_reason, stored_at
 
-    def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
+    def judge(
+        self, uid: str, previous: Row[ExtensionDetails] | None, now: datetime
+    ) -> Judgement[ExtensionDetails]:
         evidence = self._evidence[uid]
-        meta, install, since = evidence.metadata, evidence.install, evidence.since
-        reading, verdict = install.reading, evidence.verdict(now)
+        meta = evidence.metadata
+        install = evidence.install
+        since = evidence.since
+        reading = install.reading
+        verdict = evidence.verdict(now)
         cause = verdict.cause and storable(verdict.cause, NAME_LIMIT)
         failure_reason, failure_at = evidence.last_failure(now) or (None, None)
         creator = meta.annotation_or_label(self._settings.user_key)
@@ -128,10 +144,10 @@ class InstallTracker:
     def take_holdings(self) -> Iterable[tuple[str, Holding]]:
         return ()
 
-    def activity(self, row: Row[Details], now: datetime) -> Activity:
+    def activity(self, row: Row[ExtensionDetails], now: datetime) -> Activity:
         raise AssertionError("an extension has no GPUs to account for")
 
-    def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
+    def close(self, row: Row[ExtensionDetails], reason: str, at: datetime) -> Row[ExtensionDetails]:
         return replace(
             row,
             phase=GONE,
@@ -150,11 +166,11 @@ class InstallTracker:
     def expire(self, now: datetime) -> None:
         """There is no evidence but the objects themselves."""
 
-    def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
+    def tally(self, row: Row[ExtensionDetails]) -> tuple[Hashable, ...]:
         return row.namespace, row.phase, row.cause if row.stuck else None
 
 
-def _storable(details: Details) -> Details:
+def _storable(details: ExtensionDetails) -> ExtensionDetails:
     values = ((name, getattr(details, name)) for name in details.__struct_fields__)
     texts = {name: storable(text, NAME_LIMIT) for name, text in values if isinstance(text, str)}
     return replace(details, **texts)

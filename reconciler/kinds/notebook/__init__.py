@@ -1,13 +1,13 @@
 """Kubeflow Notebooks."""
 
-from reconciler.kinds.notebook.model import Details
+from reconciler.kinds.notebook.model import NotebookDetails
 from reconciler.kinds.notebook.presentation import PRESENTATION
 from reconciler.kinds.notebook.tracker import WATCHES, NotebookTracker
 from reconciler.model.kinds import Kind
 
 NOTEBOOK = Kind(
     watches=WATCHES,
-    details=Details,
+    details=NotebookDetails,
     tracker=NotebookTracker,
     view="notebooks",
     presentation=PRESENTATION,

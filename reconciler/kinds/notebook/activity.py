@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from reconciler.kinds.notebook.evidence import Evidence
-from reconciler.kinds.notebook.model import Details
+from reconciler.kinds.notebook.evidence import NotebookEvidence
+from reconciler.kinds.notebook.model import NotebookDetails
 from reconciler.model import usage
 from reconciler.model.rows import Row
 from reconciler.model.usage import Activity, Period
@@ -16,8 +16,9 @@ IDLE_AFTER = timedelta(hours=1)
 _PASSING = (*diagnosis.CRASHES, *diagnosis.DISRUPTIONS)
 
 
-def activity_of(row: Row[Details], evidence: Evidence, now: datetime) -> Activity:
-    notebook, ready_at = evidence.notebook, evidence.ready_at
+def activity_of(row: Row[NotebookDetails], evidence: NotebookEvidence, now: datetime) -> Activity:
+    notebook = evidence.notebook
+    ready_at = evidence.ready_at
     idle_at = notebook.last_activity and notebook.last_activity + IDLE_AFTER
     first_up_at = evidence.pod.first_up_at if evidence.pod and ready_at else None
     earlier = []
@@ -27,7 +28,8 @@ def activity_of(row: Row[Details], evidence: Evidence, now: datetime) -> Activit
         if idle_at and idle_at <= now:
             earlier.append(Period(max(idle_at, up_at), usage.IDLE))
     idle_at = idle_at and max(idle_at, ready_at or LONG_AGO)
-    since, changes_at = row.details.cause_since or LONG_AGO, None
+    since = row.details.cause_since or LONG_AGO
+    changes_at = None
     is_waiting = row.reason in (starting.UNSCHEDULABLE, starting.GATED)
     if row.phase in ("terminating", "stopped", "deleted"):
         at = notebook.metadata.deletion_timestamp or notebook.stop_requested_at
@@ -39,7 +41,8 @@ def activity_of(row: Row[Details], evidence: Evidence, now: datetime) -> Activit
         present = Period(idle_at, usage.IDLE)
     elif row.phase == "running":
         active_at = max(ready_at or LONG_AGO, notebook.last_activity or LONG_AGO)
-        present, changes_at = Period(active_at, usage.RUNNING), idle_at
+        present = Period(active_at, usage.RUNNING)
+        changes_at = idle_at
     elif row.cause or not evidence.starting_since:
         present = Period(since, usage.RECOVERING, row.cause)
     else:

@@ -5,11 +5,11 @@ from datetime import datetime
 import msgspec
 
 from reconciler.kinds.notebook.last_error import LastError
-from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Details, Notebook
+from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Notebook, NotebookDetails
 from reconciler.model.objects import find
 from reconciler.model.rows import Row
 from reconciler.pods import diagnosis, events
-from reconciler.pods.events import Report, Reports
+from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import ContainerState, ContainerStatus, Pod, PodMetadata, PodStatus
 from reconciler.pods.problems import PodProblem
 from reconciler.util.times import LONG_AGO
@@ -21,7 +21,7 @@ _NO_METADATA = PodMetadata()
 _NO_STATE = ContainerState()
 
 
-class Evidence(msgspec.Struct, gc=False):
+class NotebookEvidence(msgspec.Struct, gc=False):
     notebook: Notebook
     claimed_at: datetime
     starting_since: datetime | None
@@ -37,9 +37,11 @@ class Evidence(msgspec.Struct, gc=False):
     last_error: LastError | None = None
 
     def note_notebook(self, notebook: Notebook, now: datetime) -> None:
-        before, self.notebook = self.notebook, notebook
+        before = self.notebook
+        self.notebook = notebook
         if before.stop_requested and not notebook.stop_requested:
-            self.start_at, self.starting_since = now.replace(microsecond=0), now
+            self.start_at = now.replace(microsecond=0)
+            self.starting_since = now
         if before.metadata.labels.get(ID_LABEL) != notebook.metadata.labels.get(ID_LABEL):
             self.claimed_at = now
 
@@ -48,7 +50,8 @@ class Evidence(msgspec.Struct, gc=False):
             self.ready_at = self.pod_deleted_at = self.last_error = None
         if self.last_error:
             self.last_error.pod = pod
-        self.pod, self.pod_seen = pod, True
+        self.pod = pod
+        self.pod_seen = True
         if ready := pod.ready:
             self.ready_at = ready.last_transition_time or self.ready_at or now
         if diagnosis.disrupted(pod):
@@ -66,16 +69,20 @@ class Evidence(msgspec.Struct, gc=False):
     def note_pod_removed(self, pod: Pod, now: datetime) -> None:
         if not diagnosis.disrupted(pod):
             self.pod_deleted_at = self.pod_deleted_at or now
-        self.pod, self.pod_seen, self.ready_at, self.last_error = None, True, None, None
+        self.pod = None
+        self.pod_seen = True
+        self.ready_at = None
+        self.last_error = None
         self.start_at = now.replace(microsecond=0)
 
-    def note_report(self, report: Report) -> None:
+    def note_report(self, report: EventReport) -> None:
         self.reports = self.reports or {}
         events.add_report(self.reports, report)
 
     def note_progress(self, now: datetime) -> None:
         """Note what follows from the latest event, since a later one may hide it from the rules."""
-        notebook, status = self.notebook, self.notebook.status
+        notebook = self.notebook
+        status = self.notebook.status
         newest = status.newest
         ready = self.is_ready or (newest and SUBMARINE_PHASES.get(newest.reason) == "running")
         if ready or notebook.stop_requested or notebook.metadata.deletion_timestamp:
@@ -100,10 +107,11 @@ class Evidence(msgspec.Struct, gc=False):
         """It has been stopped or has lost a pod, so an empty status is no longer a first one."""
         return self.start_at is not None
 
-    def restore(self, row: Row[Details], now: datetime) -> None:
+    def restore(self, row: Row[NotebookDetails], now: datetime) -> None:
         stored = row.details
         if not self.pod_seen:  # our own time is only when we first read the copy
-            self.pod_seen, self.ready_at = stored.pod_seen, None
+            self.pod_seen = stored.pod_seen
+            self.ready_at = None
         self.start_at = max(filter(None, (self.start_at, stored.start_at)), default=None)
         self.starting_since = stored.starting_since
         if row.labels.get(ID_LABEL) == self.notebook.metadata.labels.get(ID_LABEL):
@@ -145,11 +153,11 @@ class Evidence(msgspec.Struct, gc=False):
         created = self.pod.metadata.creation_timestamp if self.pod else None
         return created or self.start_at or LONG_AGO
 
-    def _restore_cause(self, row: Row[Details]) -> None:
+    def _restore_cause(self, row: Row[NotebookDetails]) -> None:
         """The Event behind a stored verdict may have expired, though its cause still holds."""
         at = max(self.this_start(), self.ready_at or LONG_AGO)
         report = row.details.report
         if report is None and row.reason in _FROM_EVENTS:  # format 1 kept only the message
-            report = Report(row.reason, row.message, at, at)
+            report = EventReport(row.reason, row.message, at, at)
         if report and not events.latest(self.current_reports(), report.topic):
             self.note_report(report)

@@ -24,12 +24,14 @@ class LastError:
         self._not_before = LONG_AGO
 
     def next_requests(self, now: datetime) -> list[LogRequest]:
-        crash, meta = diagnosis.crashed(self.pod), self.pod.metadata
+        crash = diagnosis.crashed(self.pod)
+        meta = self.pod.metadata
         if not (crash and crash.container and crash.reason == "ContainerFailed"):
             return []
         if now < self._not_before or (crash.at and crash.at == self._crashed_at):
             return []
-        self._crashed_at, self._not_before = crash.at, now + _AGAIN_AFTER
+        self._crashed_at = crash.at
+        self._not_before = now + _AGAIN_AFTER
         status = status_of(self.pod, crash.container)
         restarted = not (status and status.state.terminated)
         return [LogRequest(meta.namespace, meta.name, crash.container, previous=restarted)]
@@ -39,4 +41,5 @@ class LastError:
         if summary:
             self.summary = storable(summary)
         elif not request.previous:  # the container may have been restarted just before we read
-            self._crashed_at, self._not_before = None, now + _TRY_AGAIN_AFTER
+            self._crashed_at = None
+            self._not_before = now + _TRY_AGAIN_AFTER

@@ -7,7 +7,7 @@ import msgspec
 from reconciler.model import limits
 from reconciler.model.objects import Condition, LabelledObject, Slim
 from reconciler.model.rows import Value
-from reconciler.pods.events import Report
+from reconciler.pods.events import EventReport
 from reconciler.pods.model import ContainerState, Pod, PodMetadata, is_telling, text_field
 from reconciler.pods.template import PodTemplate
 from reconciler.util.times import LONG_AGO, parse_time
@@ -119,7 +119,8 @@ class Notebook(LabelledObject):
 def _summarise(status: NotebookStatus) -> Summary:
     sent = limits.bounded_list(status.conditions)
     state = status.container_state
-    conditions, newest = None, None
+    conditions = None
+    newest = None
     if any(condition.status for condition in sent):
         conditions = tuple(_plain(c) for c in sent if is_telling(c.type, c.status))
     if any(c.reason in SUBMARINE_PHASES or c.type == "Terminated" for c in sent):
@@ -134,7 +135,7 @@ def _plain(copy: CopiedCondition) -> Condition:
     return Condition(copy.type, copy.status, copy.reason, copy.message, copy.at)
 
 
-class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
+class NotebookDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
     node: str | None = None
     cause_since: datetime | None = None
     troubled_pod: str | None = None
@@ -147,7 +148,7 @@ class Details(Value, frozen=True, kw_only=True, omit_defaults=True):
     pod_seen: bool = False
     pod_uid: str | None = None
     # The Event behind the verdict, which may expire while its cause still holds.
-    report: Report | None = None
+    report: EventReport | None = None
     # When the present pod was last known to have become ready.
     ready_at: datetime | None = None
     # Events from before this time belong to an earlier start.

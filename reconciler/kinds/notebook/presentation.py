@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconciler.kinds.notebook.model import ID_LABEL, Details
+from reconciler.kinds.notebook.model import ID_LABEL, NotebookDetails
 from reconciler.kinds.notebook.rules import is_held
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
@@ -10,7 +10,7 @@ from reconciler.pods import advice, diagnosis, troubles
 from reconciler.schedulers import known as schedulers
 
 
-def _view_columns(row: Row[Details]) -> ViewRow:
+def _view_columns(row: Row[NotebookDetails]) -> ViewRow:
     return {
         "notebook_id": row.labels.get(ID_LABEL),
         "owner_id": row.labels.get("notebook-owner-id"),
@@ -31,7 +31,8 @@ def _next_command(item: ViewRow) -> list[str] | None:
     if is_held(item["reason"], item["cause"]):
         return schedulers.command_for(item["cause"], queue=None, job_uid=None)
     subject = "notebook", item["name"]
-    cause, pod = item["cause"], item["troubled_pod"]
+    cause = item["cause"]
+    pod = item["troubled_pod"]
     # A notebook's container is restarted after a crash, so the crash is in its previous log.
     cause = troubles.CRASH_LOOP if cause in diagnosis.CRASHES else cause
     return advice.command_for(cause, item["reason"], subject, pod, None, item["node"])

@@ -4,8 +4,8 @@ from datetime import datetime
 
 import msgspec
 
-from reconciler.kinds.notebook.model import ID_LABEL, Details
-from reconciler.kinds.notebook.rules import Case, Verdict
+from reconciler.kinds.notebook.model import ID_LABEL, NotebookDetails
+from reconciler.kinds.notebook.rules import NotebookFacts, NotebookVerdict
 from reconciler.logs.marking import as_log_text
 from reconciler.model.kinds import Judgement
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
@@ -21,13 +21,18 @@ _ENDINGS = {
 }
 
 
-def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]:
-    notebook, previous, trouble = case.evidence.notebook, case.previous, verdict.trouble
-    meta, template = notebook.metadata, notebook.spec.template.spec
-    failure_reason, failure_at = _last_failure(case, verdict)
+def judgement(
+    facts: NotebookFacts, verdict: NotebookVerdict, user_key: str
+) -> Judgement[NotebookDetails]:
+    notebook = facts.evidence.notebook
+    previous = facts.previous
+    trouble = verdict.trouble
+    meta = notebook.metadata
+    template = notebook.spec.template.spec
+    failure_reason, failure_at = _last_failure(facts, verdict)
     creator = meta.annotation_or_label(user_key)
-    since = _cause_since(case, verdict)
-    stuck_after = verdict.hold.stuck_after if verdict.hold else case.stuck_after
+    since = _cause_since(facts, verdict)
+    stuck_after = verdict.hold.stuck_after if verdict.hold else facts.stuck_after
     stuck_at = since + stuck_after if since and stuck_after is not None else None
     row = Row(
         uid=meta.uid,
@@ -39,22 +44,22 @@ def judgement(case: Case, verdict: Verdict, user_key: str) -> Judgement[Details]
         gpus=template.gpus,
         phase=verdict.phase,
         reason=verdict.reason,
-        message=storable(_with_last_error(case, verdict)),
+        message=storable(_with_last_error(facts, verdict)),
         cause=trouble.cause if trouble else None,
         # What is stuck at once is so even if the cluster's clock is ahead of ours.
-        stuck=stuck_at is not None and (case.now >= stuck_at or not stuck_after),
+        stuck=stuck_at is not None and (facts.now >= stuck_at or not stuck_after),
         last_failure_reason=failure_reason,
         last_failure_at=failure_at,
-        created_at=meta.creation_timestamp or (previous.created_at if previous else case.now),
-        details=_details(case, verdict, since),
+        created_at=meta.creation_timestamp or (previous.created_at if previous else facts.now),
+        details=_details(facts, verdict, since),
     )
     if trouble is None:
         return Judgement(row, verdict.began, verdict.recheck_at)
-    recheck_at = soonest(case.now, verdict.recheck_at, stuck_at, trouble.until)
+    recheck_at = soonest(facts.now, verdict.recheck_at, stuck_at, trouble.until)
     return Judgement(row, verdict.began, recheck_at)
 
 
-def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
+def closed_row(row: Row[NotebookDetails], reason: str, at: datetime) -> Row[NotebookDetails]:
     return msgspec.structs.replace(
         row,
         phase="deleted",
@@ -64,20 +69,23 @@ def closed_row(row: Row[Details], reason: str, at: datetime) -> Row[Details]:
         cause=None,
         stuck=False,
         deleted_at=at,
-        details=Details(claimed_at=row.details.claimed_at),
+        details=NotebookDetails(claimed_at=row.details.claimed_at),
     )
 
 
-def _with_last_error(case: Case, verdict: Verdict) -> str:
-    error, cause = case.evidence.last_error, verdict.trouble and verdict.trouble.cause
+def _with_last_error(facts: NotebookFacts, verdict: NotebookVerdict) -> str:
+    error = facts.evidence.last_error
+    cause = verdict.trouble and verdict.trouble.cause
     crashes = cause in (troubles.CRASH_LOOP, "ContainerFailed")
     if crashes and error and error.summary and error.summary not in with_log(verdict.message):
         return f"{verdict.message}; last error: {as_log_text(error.summary)}"
     return verdict.message
 
 
-def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
-    trouble, previous, pod = verdict.trouble, case.previous, case.evidence.pod
+def _cause_since(facts: NotebookFacts, verdict: NotebookVerdict) -> datetime | None:
+    trouble = verdict.trouble
+    previous = facts.previous
+    pod = facts.evidence.pod
     if trouble is None:
         return None
     if verdict.hold:
@@ -88,33 +96,43 @@ def _cause_since(case: Case, verdict: Verdict) -> datetime | None:
         return previous.details.cause_since
     unstamped = troubles.began_unstamped(trouble.cause, previous.cause)
     just_seen = pod and unstamped and previous.phase != "failed"
-    return case.now if just_seen else trouble.since
+    return facts.now if just_seen else trouble.since
 
 
-def _last_failure(case: Case, verdict: Verdict) -> tuple[str | None, datetime | None]:
-    previous, crash = case.previous, case.evidence.last_crash
+def _last_failure(
+    facts: NotebookFacts, verdict: NotebookVerdict
+) -> tuple[str | None, datetime | None]:
+    previous = facts.previous
+    crash = facts.evidence.last_crash
     reason, at = (
         (previous.last_failure_reason, previous.last_failure_at) if previous else (None, None)
     )
     if crash and crash.at and crash.at > (at or LONG_AGO):
-        reason, at = crash.reason, crash.at
+        reason = crash.reason
+        at = crash.at
     if verdict.phase != "failed":
         return reason, at
     still_failed = previous and (previous.phase, previous.reason) == ("failed", verdict.reason)
     if reason == verdict.reason and (still_failed or (crash and crash.at == at)):
         return reason, at
-    return verdict.reason, verdict.began or case.now
+    return verdict.reason, verdict.began or facts.now
 
 
-def _details(case: Case, verdict: Verdict, cause_since: datetime | None) -> Details:
-    evidence, previous, trouble = case.evidence, case.previous, verdict.trouble
-    notebook, pod, start_at = evidence.notebook, evidence.pod, evidence.start_at
+def _details(
+    facts: NotebookFacts, verdict: NotebookVerdict, cause_since: datetime | None
+) -> NotebookDetails:
+    evidence = facts.evidence
+    previous = facts.previous
+    trouble = verdict.trouble
+    notebook = evidence.notebook
+    pod = evidence.pod
+    start_at = evidence.start_at
     if verdict.phase == "stopped":
         # If nobody sees the stop end, the next start is known to have begun after this time.
         stopped_at = previous and previous.phase == "stopped" and previous.details.start_at
-        start_at = max(stopped_at or case.now.replace(microsecond=0), start_at or LONG_AGO)
+        start_at = max(stopped_at or facts.now.replace(microsecond=0), start_at or LONG_AGO)
     stored_report = previous.details.report if previous else None
-    return Details(
+    return NotebookDetails(
         node=(pod and pod.spec.node_name) or None,
         cause_since=cause_since,
         troubled_pod=pod.metadata.name if pod and trouble else None,

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.kinds.notebook.evidence import Evidence
-from reconciler.kinds.notebook.model import SUBMARINE_PHASES, Details
+from reconciler.kinds.notebook.evidence import NotebookEvidence
+from reconciler.kinds.notebook.model import SUBMARINE_PHASES, NotebookDetails
 from reconciler.model.objects import Condition, find
 from reconciler.model.rows import Row, Value
 from reconciler.pods import diagnosis, events, starting, troubles
@@ -20,7 +20,7 @@ from reconciler.schedulers.protocol import Hold, Scheduler, Waiter
 _STALE_COPY = ("PodFailed", "PodCompleted")
 
 
-class Verdict(Value, frozen=True):
+class NotebookVerdict(Value, frozen=True):
     phase: str
     reason: str
     message: str
@@ -32,16 +32,16 @@ class Verdict(Value, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class NotebookFacts:
     """All that the rules read."""
 
-    evidence: Evidence
+    evidence: NotebookEvidence
     # This is the pod or, until one has been seen, Kubeflow's copy of its status.
     pod: Pod | None
     reports: Reports
     node_fault: Condition | None
     scheduler: Scheduler
-    previous: Row[Details] | None
+    previous: Row[NotebookDetails] | None
     stuck_after: timedelta
     now: datetime
 
@@ -51,52 +51,53 @@ class Case:
         return self.evidence.start_at or self.evidence.notebook.metadata.creation_timestamp
 
 
-def judge(case: Case) -> Verdict:
+def judge(facts: NotebookFacts) -> NotebookVerdict:
     """Return the first verdict that applies. A cause comes before its symptoms."""
     return (
-        being_deleted(case)
-        or stopped(case)
-        or submarine_reason(case)
-        or undecided(case)
-        or pod_going(case)
-        or node_down(case)
-        or ready(case)
-        or broken(case)
-        or unschedulable(case)
-        or refused(case)
-        or cannot_set_up(case)
-        or sidecar_not_started(case)
-        or pulling(case)
-        or not_ready(case)
-        or no_pod(case)
-        or creating(case)
+        being_deleted(facts)
+        or stopped(facts)
+        or submarine_reason(facts)
+        or undecided(facts)
+        or pod_going(facts)
+        or node_down(facts)
+        or ready(facts)
+        or broken(facts)
+        or unschedulable(facts)
+        or refused(facts)
+        or cannot_set_up(facts)
+        or sidecar_not_started(facts)
+        or pulling(facts)
+        or not_ready(facts)
+        or no_pod(facts)
+        or creating(facts)
     )
 
 
-def being_deleted(case: Case) -> Verdict | None:
-    if at := case.evidence.notebook.metadata.deletion_timestamp:
+def being_deleted(facts: NotebookFacts) -> NotebookVerdict | None:
+    if at := facts.evidence.notebook.metadata.deletion_timestamp:
         return _ending(
-            case, Verdict("terminating", "Deleting", "the notebook is being deleted", at)
+            facts, NotebookVerdict("terminating", "Deleting", "the notebook is being deleted", at)
         )
     return None
 
 
-def stopped(case: Case) -> Verdict | None:
-    notebook, previous = case.evidence.notebook, case.previous
+def stopped(facts: NotebookFacts) -> NotebookVerdict | None:
+    notebook = facts.evidence.notebook
+    previous = facts.previous
     if not notebook.stop_requested:
         return None
     at = notebook.stop_requested_at
     # After a stop, the next start's pod may be seen before the annotation is seen to go.
     was_stopped = previous is not None and previous.phase == "stopped"
-    if (case.evidence.pod or notebook.status.ready_replicas) and not was_stopped:
+    if (facts.evidence.pod or notebook.status.ready_replicas) and not was_stopped:
         return _ending(
-            case, Verdict("terminating", "Stopping", "the notebook is being stopped", at)
+            facts, NotebookVerdict("terminating", "Stopping", "the notebook is being stopped", at)
         )
-    return Verdict("stopped", "Stopped", "the notebook is stopped", at)
+    return NotebookVerdict("stopped", "Stopped", "the notebook is stopped", at)
 
 
-def submarine_reason(case: Case) -> Verdict | None:
-    status = case.evidence.notebook.status
+def submarine_reason(facts: NotebookFacts) -> NotebookVerdict | None:
+    status = facts.evidence.notebook.status
     if (newest := status.newest) is None:
         return None
     at = newest.last_transition_time
@@ -104,24 +105,27 @@ def submarine_reason(case: Case) -> Verdict | None:
         message = newest.message or f"the notebook is {phase}"
         if phase == "failed":
             return _troubled(
-                phase, Trouble(cause=newest.reason, message=message, since=at or case.now)
+                phase, Trouble(cause=newest.reason, message=message, since=at or facts.now)
             )
-        return Verdict(phase, newest.reason, message, at)
+        return NotebookVerdict(phase, newest.reason, message, at)
     end = status.container_state.terminated
     if newest.type == "Terminated" and not newest.reason and (not end or end.exit_code is None):
-        return Verdict("terminating", "Terminated", newest.message or "the container has ended", at)
+        return NotebookVerdict(
+            "terminating", "Terminated", newest.message or "the container has ended", at
+        )
     return None
 
 
-def undecided(case: Case) -> Verdict | None:
+def undecided(facts: NotebookFacts) -> NotebookVerdict | None:
     """Someone deleted the pod. We keep the verdict until we can tell whether that was a stop."""
-    deleted_at, previous = case.evidence.pod_deleted_at, case.previous
+    deleted_at = facts.evidence.pod_deleted_at
+    previous = facts.previous
     if not deleted_at or not previous:
         return None
     until = deleted_at + STREAM_SKEW
-    if case.now >= until or previous.phase in ("terminating", "stopped", "deleted"):
+    if facts.now >= until or previous.phase in ("terminating", "stopped", "deleted"):
         return None
-    verdict = _as_before(previous, case.now)
+    verdict = _as_before(previous, facts.now)
     if (trouble := verdict.trouble) and is_held(previous.reason, previous.cause):
         stuck_after = timedelta() if previous.stuck else None
         hold = Hold(
@@ -134,153 +138,156 @@ def undecided(case: Case) -> Verdict | None:
     return msgspec.structs.replace(verdict, recheck_at=until)
 
 
-def pod_going(case: Case) -> Verdict | None:
-    if (pod := case.pod) is None:
+def pod_going(facts: NotebookFacts) -> NotebookVerdict | None:
+    if (pod := facts.pod) is None:
         return None
     if problem := diagnosis.disrupted(pod):
-        return _ending(case, _troubled("waiting", _trouble_of(problem, case)))
-    if pod.deleting or (not case.evidence.pod_seen and _is_copy_of_ended_pod(pod)):
-        return _ending(case, Verdict("waiting", "Restarting", "the pod is being replaced"))
+        return _ending(facts, _troubled("waiting", _trouble_of(problem, facts)))
+    if pod.deleting or (not facts.evidence.pod_seen and _is_copy_of_ended_pod(pod)):
+        return _ending(facts, NotebookVerdict("waiting", "Restarting", "the pod is being replaced"))
     return None
 
 
-def node_down(case: Case) -> Verdict | None:
-    pod = case.evidence.pod
-    if pod and (trouble := troubles.node_down(pod, case.node_fault, case.now)):
+def node_down(facts: NotebookFacts) -> NotebookVerdict | None:
+    pod = facts.evidence.pod
+    if pod and (trouble := troubles.node_down(pod, facts.node_fault, facts.now)):
         return _troubled("waiting", trouble, "NotReady")
     return None
 
 
-def ready(case: Case) -> Verdict | None:
-    if not case.evidence.is_ready:
+def ready(facts: NotebookFacts) -> NotebookVerdict | None:
+    if not facts.evidence.is_ready:
         return None
-    pod = case.pod
+    pod = facts.pod
     began = pod and (pod.ready.last_transition_time if pod.ready else pod.running_since)
-    verdict = Verdict("running", "Ready", "the notebook is ready", began or None)
+    verdict = NotebookVerdict("running", "Ready", "the notebook is ready", began or None)
     # A server that crashes soon after each start is ready in between, and is not well.
-    loop = pod and troubles.crash_loop(pod, case.reports, case.now)
-    if loop and loop.until and case.now < loop.until:
+    loop = pod and troubles.crash_loop(pod, facts.reports, facts.now)
+    if loop and loop.until and facts.now < loop.until:
         message = f"{verdict.message}, but {loop.message}"
         return msgspec.structs.replace(verdict, message=message, trouble=loop)
     return verdict
 
 
-def broken(case: Case) -> Verdict | None:
-    if (pod := case.pod) is None:
+def broken(facts: NotebookFacts) -> NotebookVerdict | None:
+    if (pod := facts.pod) is None:
         return None
     problem = (
-        starting.cannot_start(pod, troubles.pull_error(case.reports))
+        starting.cannot_start(pod, troubles.pull_error(facts.reports))
         or (diagnosis.rejected(pod) if pod.status.reason else None)
-        or diagnosis.crashed(pod, case.evidence.ready_at)
+        or diagnosis.crashed(pod, facts.evidence.ready_at)
         or diagnosis.rejected(pod)
     )
     if problem and problem.reason == diagnosis.NODE_FAULT:
-        return _troubled("waiting", _trouble_of(problem, case))
+        return _troubled("waiting", _trouble_of(problem, facts))
     blocked = problem and problem.reason in troubles.CANNOT_START
-    loop = None if blocked else troubles.crash_loop(pod, case.reports, case.now)
-    if kept := _kept_from_before(case, pod, problem):
+    loop = None if blocked else troubles.crash_loop(pod, facts.reports, facts.now)
+    if kept := _kept_from_before(facts, pod, problem):
         return msgspec.structs.replace(kept, trouble=loop or kept.trouble)
     if problem is None:
         return None
-    problem = diagnosis.with_probe(problem, pod, case.reports)
-    trouble = loop or _trouble_of(problem, case)
+    problem = diagnosis.with_probe(problem, pod, facts.reports)
+    trouble = loop or _trouble_of(problem, facts)
     # A notebook that was ready between its crashes has been failed only since the last of them.
     began = max(trouble.since, pod.unready_since or trouble.since)
-    return Verdict("failed", problem.reason, trouble.message, began, trouble=trouble)
+    return NotebookVerdict("failed", problem.reason, trouble.message, began, trouble=trouble)
 
 
-def unschedulable(case: Case) -> Verdict | None:
-    if not (case.pod and (trouble := troubles.unscheduled(case.pod, case.now))):
+def unschedulable(facts: NotebookFacts) -> NotebookVerdict | None:
+    if not (facts.pod and (trouble := troubles.unscheduled(facts.pod, facts.now))):
         return None
-    previous = case.previous
+    previous = facts.previous
     waiter = Waiter(
-        metadata=case.evidence.notebook.metadata,
-        now=case.now,
+        metadata=facts.evidence.notebook.metadata,
+        now=facts.now,
         cause_before=previous.cause if previous else None,
         since_before=previous.details.cause_since if previous else None,
     )
-    if hold := case.scheduler.hold_on_pod(waiter, case.pod):
+    if hold := facts.scheduler.hold_on_pod(waiter, facts.pod):
         held = Trouble(cause=hold.cause, message=hold.message, since=hold.since)
-        return Verdict(
+        return NotebookVerdict(
             "waiting", trouble.cause, hold.message, trouble.since, trouble=held, hold=hold
         )
-    since = max(trouble.since, case.scheduler.released_at(waiter, case.pod) or trouble.since)
+    since = max(trouble.since, facts.scheduler.released_at(waiter, facts.pod) or trouble.since)
     return _troubled("waiting", msgspec.structs.replace(trouble, since=since))
 
 
-def refused(case: Case) -> Verdict | None:
-    report = case.reports.get(events.REFUSED)
-    if report is None or _exists(case.pod):
+def refused(facts: NotebookFacts) -> NotebookVerdict | None:
+    report = facts.reports.get(events.REFUSED)
+    if report is None or _exists(facts.pod):
         return None
-    since = max(report.first_at, case.evidence.this_start())
+    since = max(report.first_at, facts.evidence.this_start())
     trouble = Trouble(cause=report.topic, message=report.words, since=since, report=report)
     return _troubled("failed", trouble)
 
 
-def cannot_set_up(case: Case) -> Verdict | None:
-    trouble = troubles.cannot_set_up(case.pod, case.reports)
+def cannot_set_up(facts: NotebookFacts) -> NotebookVerdict | None:
+    trouble = troubles.cannot_set_up(facts.pod, facts.reports)
     if trouble is None:
         return None
-    since = max(trouble.since, case.evidence.this_start())
+    since = max(trouble.since, facts.evidence.this_start())
     return _troubled("waiting", msgspec.structs.replace(trouble, since=since))
 
 
-def sidecar_not_started(case: Case) -> Verdict | None:
-    if not (trouble := case.pod and troubles.sidecar_not_started(case.pod, case.reports)):
+def sidecar_not_started(facts: NotebookFacts) -> NotebookVerdict | None:
+    if not (trouble := facts.pod and troubles.sidecar_not_started(facts.pod, facts.reports)):
         return None
-    if case.now < (due := trouble.counts_from(case.stuck_after)):
-        return msgspec.structs.replace(creating(case), recheck_at=due)
+    if facts.now < (due := trouble.counts_from(facts.stuck_after)):
+        return msgspec.structs.replace(creating(facts), recheck_at=due)
     return _troubled("waiting", trouble)
 
 
-def pulling(case: Case) -> Verdict | None:
-    report = troubles.pull_under_way(case.pod, case.reports)
-    if report and not _has_started(case.pod):
-        return Verdict("pulling", report.topic, report.words, report.at)
+def pulling(facts: NotebookFacts) -> NotebookVerdict | None:
+    report = troubles.pull_under_way(facts.pod, facts.reports)
+    if report and not _has_started(facts.pod):
+        return NotebookVerdict("pulling", report.topic, report.words, report.at)
     return None
 
 
-def not_ready(case: Case) -> Verdict | None:
-    pod, ready_at = case.pod, case.evidence.ready_at
+def not_ready(facts: NotebookFacts) -> NotebookVerdict | None:
+    pod = facts.pod
+    ready_at = facts.evidence.ready_at
     if pod and diagnosis.restarts_all_containers(pod) and not pod.unready_containers:
         message = "all of the pod's containers are being restarted"
-        return Verdict("waiting", "Restarting", message, pod.unready_since)
+        return NotebookVerdict("waiting", "Restarting", message, pod.unready_since)
     if pod is None or not _has_started(pod):
         return None
     started_at = pod.running_since
     was_ready = ready_at or (started_at and diagnosis.lost_readiness(pod, started_at))
-    if not was_ready and started_at and case.now < started_at + troubles.FIRST_READINESS:
+    if not was_ready and started_at and facts.now < started_at + troubles.FIRST_READINESS:
         message = "the notebook has started and is not ready yet"
         until = started_at + troubles.FIRST_READINESS
-        return Verdict("creating", "Creating", message, case.started_at, until)
-    report = troubles.failed_probe(pod, case.reports)
+        return NotebookVerdict("creating", "Creating", message, facts.started_at, until)
+    report = troubles.failed_probe(pod, facts.reports)
     if report and ready_at and report.at < ready_at:
         report = None
-    since = max(filter(None, (started_at, pod.unready_since)), default=case.now)
+    since = max(filter(None, (started_at, pod.unready_since)), default=facts.now)
     message = troubles.unreadiness(pod, report)
     trouble = Trouble(cause=troubles.NOT_READY, message=message, since=since, report=report)
     return _troubled("waiting", trouble)
 
 
-def no_pod(case: Case) -> Verdict | None:
-    if _exists(case.pod) or (since := case.started_at) is None:
+def no_pod(facts: NotebookFacts) -> NotebookVerdict | None:
+    if _exists(facts.pod) or (since := facts.started_at) is None:
         return None
-    if case.now < since + case.stuck_after:
-        return msgspec.structs.replace(creating(case), recheck_at=since + case.stuck_after)
-    if case.evidence.notebook.is_locked:
+    if facts.now < since + facts.stuck_after:
+        return msgspec.structs.replace(creating(facts), recheck_at=since + facts.stuck_after)
+    if facts.evidence.notebook.is_locked:
         owed = "Open Data Hub's controller has not lifted its start-up lock"
     else:
         owed = "check the notebook controller, and whether the notebook's StatefulSet exists"
     message = f"no pod has been created, and no Event says why; {owed}"
     trouble = Trouble(cause=troubles.NO_POD, message=message, since=since)
-    return Verdict("waiting", trouble.cause, message, since + case.stuck_after, trouble=trouble)
+    return NotebookVerdict(
+        "waiting", trouble.cause, message, since + facts.stuck_after, trouble=trouble
+    )
 
 
-def creating(case: Case) -> Verdict:
-    awaited = "its containers to start" if _exists(case.pod) else "its pod to be created"
-    pod_created_at = case.pod.metadata.creation_timestamp if case.pod else None
-    return Verdict(
-        "creating", "Creating", f"waiting for {awaited}", pod_created_at or case.started_at
+def creating(facts: NotebookFacts) -> NotebookVerdict:
+    awaited = "its containers to start" if _exists(facts.pod) else "its pod to be created"
+    pod_created_at = facts.pod.metadata.creation_timestamp if facts.pod else None
+    return NotebookVerdict(
+        "creating", "Creating", f"waiting for {awaited}", pod_created_at or facts.started_at
     )
 
 
@@ -289,46 +296,51 @@ def is_held(reason: str, cause: str | None) -> bool:
     return reason in (starting.UNSCHEDULABLE, starting.GATED) and cause in schedulers.CAUSES
 
 
-def _troubled(phase: str, trouble: Trouble, reason: str = "") -> Verdict:
-    return Verdict(phase, reason or trouble.cause, trouble.message, trouble.since, trouble=trouble)
+def _troubled(phase: str, trouble: Trouble, reason: str = "") -> NotebookVerdict:
+    return NotebookVerdict(
+        phase, reason or trouble.cause, trouble.message, trouble.since, trouble=trouble
+    )
 
 
-def _trouble_of(problem: PodProblem, case: Case) -> Trouble:
+def _trouble_of(problem: PodProblem, facts: NotebookFacts) -> Trouble:
     is_blocked = problem.reason in troubles.CANNOT_START
-    since = problem.at or (is_blocked and case.pod and case.pod.changed_at) or case.now
+    since = problem.at or (is_blocked and facts.pod and facts.pod.changed_at) or facts.now
     return Trouble(cause=problem.cause or problem.reason, message=problem.message, since=since)
 
 
-def _ending(case: Case, verdict: Verdict) -> Verdict:
+def _ending(facts: NotebookFacts, verdict: NotebookVerdict) -> NotebookVerdict:
     """Add to a verdict that the pod has outlived its grace, or look again when it would have."""
-    pod = case.evidence.pod
-    if not (pod and (trouble := troubles.terminating(pod, case.node_fault))):
+    pod = facts.evidence.pod
+    if not (pod and (trouble := troubles.terminating(pod, facts.node_fault))):
         return verdict
-    if case.now < (due := trouble.counts_from(case.stuck_after)):
+    if facts.now < (due := trouble.counts_from(facts.stuck_after)):
         return msgspec.structs.replace(verdict, recheck_at=due)
     place = f"pod {pod.metadata.name} on {pod.spec.node_name or 'no node'}"
     message = f"{verdict.message}; {trouble.message} ({place})"
     return msgspec.structs.replace(verdict, message=message, trouble=trouble)
 
 
-def _kept_from_before(case: Case, pod: Pod, problem: PodProblem | None) -> Verdict | None:
+def _kept_from_before(
+    facts: NotebookFacts, pod: Pod, problem: PodProblem | None
+) -> NotebookVerdict | None:
     """Keep the last verdict on this pod while the pod says less than it did then."""
-    previous = case.previous
+    previous = facts.previous
     if not previous or previous.details.pod_uid != (pod.metadata.uid or None):
         return None
     alike = (problem.reason,) if problem and problem.reason == starting.PULL else diagnosis.CRASHES
     # A container that keeps exiting 0 shows no problem between its back-offs.
     restarted = any(s.last_state.terminated and not s.ready for s in pod.status.container_statuses)
     says_less = problem.vague if problem else restarted
-    return _as_before(previous, case.now) if says_less and previous.reason in alike else None
+    return _as_before(previous, facts.now) if says_less and previous.reason in alike else None
 
 
-def _as_before(row: Row[Details], now: datetime) -> Verdict:
-    since, report = row.details.cause_since or now, row.details.report
+def _as_before(row: Row[NotebookDetails], now: datetime) -> NotebookVerdict:
+    since = row.details.cause_since or now
+    report = row.details.report
     trouble = row.cause and Trouble(
         cause=row.cause, message=row.message, since=since, report=report
     )
-    return Verdict(row.phase, row.reason, row.message, trouble=trouble or None)
+    return NotebookVerdict(row.phase, row.reason, row.message, trouble=trouble or None)
 
 
 def _exists(pod: Pod | None) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
 
+from reconciler.cluster.holdings import holding_of
+from reconciler.cluster.nodes import NODES, Node, Nodes
 from reconciler.kinds.notebook import rows, rules
 from reconciler.kinds.notebook.activity import activity_of
-from reconciler.kinds.notebook.evidence import Evidence
-from reconciler.kinds.notebook.model import NAME_LABEL, Details, Notebook, NotebookPod
+from reconciler.kinds.notebook.evidence import NotebookEvidence
+from reconciler.kinds.notebook.model import NAME_LABEL, Notebook, NotebookDetails, NotebookPod
 from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import LabelledObject, Object, Resource
@@ -14,9 +16,7 @@ from reconciler.model.rows import Row
 from reconciler.model.usage import Activity, Holding
 from reconciler.pods import crash_loops, events
 from reconciler.pods.events import POD_PROGRESS, WARNINGS, EarlyReports, Event
-from reconciler.pods.holdings import holding_of
 from reconciler.pods.model import UNCLAIMED_FOR, Pod
-from reconciler.pods.nodes import NODES, Node, Nodes
 from reconciler.schedulers import known as schedulers
 from reconciler.schedulers.protocol import SchedulerObject, stateful_set_of
 from reconciler.settings import Settings
@@ -47,9 +47,9 @@ WATCHES = (
 class NotebookTracker:
     def __init__(self, settings: Settings, is_visible: IsVisible) -> None:
         self._settings = settings
-        self._evidence: dict[str, Evidence] = {}
+        self._evidence: dict[str, NotebookEvidence] = {}
         # Pods name their Notebook but don't carry its UID, and may be seen before it.
-        self._live: dict[_Place, Evidence] = {}
+        self._live: dict[_Place, NotebookEvidence] = {}
         self._pods: dict[_Place, tuple[Pod, ...]] = {}
         # Pods that outlived their Notebook, and must not count for the next of that name.
         self._leftovers: set[str] = set()
@@ -62,7 +62,7 @@ class NotebookTracker:
         self._holdings: list[tuple[str, Holding]] = []
         # A pod may come and go before its Notebook is seen, or after that has been seen to go.
         self._unclaimed: dict[_Place, list[tuple[Holding, datetime]]] = {}
-        self._gone: dict[_Place, tuple[Evidence, datetime]] = {}
+        self._gone: dict[_Place, tuple[NotebookEvidence, datetime]] = {}
 
     def admits(self, subject: LabelledObject) -> bool:
         owner = self._settings.owner_uid
@@ -100,12 +100,14 @@ class NotebookTracker:
         pod = self._evidence[uid].pod
         return {"pods": pod.metadata.version} if pod else {}
 
-    def restore(self, row: Row[Details], now: datetime) -> None:
+    def restore(self, row: Row[NotebookDetails], now: datetime) -> None:
         self._evidence[row.uid].restore(row, now)
 
-    def judge(self, uid: str, previous: Row[Details] | None, now: datetime) -> Judgement[Details]:
+    def judge(
+        self, uid: str, previous: Row[NotebookDetails] | None, now: datetime
+    ) -> Judgement[NotebookDetails]:
         evidence = self._evidence[uid]
-        case = rules.Case(
+        facts = rules.NotebookFacts(
             evidence,
             evidence.pod_or_copy(),
             evidence.current_reports(),
@@ -115,16 +117,17 @@ class NotebookTracker:
             self._settings.stuck_after,
             now,
         )
-        return rows.judgement(case, rules.judge(case), self._settings.user_key)
+        return rows.judgement(facts, rules.judge(facts), self._settings.user_key)
 
     def take_holdings(self) -> Iterable[tuple[str, Holding]]:
-        taken, self._holdings = self._holdings, []
+        taken = self._holdings
+        self._holdings = []
         return taken
 
-    def activity(self, row: Row[Details], now: datetime) -> Activity:
+    def activity(self, row: Row[NotebookDetails], now: datetime) -> Activity:
         return activity_of(row, self._evidence[row.uid], now)
 
-    def close(self, row: Row[Details], reason: str, at: datetime) -> Row[Details]:
+    def close(self, row: Row[NotebookDetails], reason: str, at: datetime) -> Row[NotebookDetails]:
         return rows.closed_row(row, reason, at)
 
     def forget(self, uid: str) -> None:
@@ -151,16 +154,16 @@ class NotebookTracker:
             if not waiting:
                 del self._unclaimed[place]
 
-    def tally(self, row: Row[Details]) -> tuple[Hashable, ...]:
+    def tally(self, row: Row[NotebookDetails]) -> tuple[Hashable, ...]:
         return row.namespace, row.phase, row.cause if row.stuck else None
 
-    def _observe_notebook(self, notebook: Notebook, gone: bool, now: datetime) -> Evidence:
+    def _observe_notebook(self, notebook: Notebook, gone: bool, now: datetime) -> NotebookEvidence:
         meta = notebook.metadata
         place = (meta.namespace, meta.name)
         if evidence := self._evidence.get(meta.uid):
             evidence.note_notebook(notebook, now)
         else:
-            evidence = Evidence(notebook, now, starting_since=meta.creation_timestamp)
+            evidence = NotebookEvidence(notebook, now, starting_since=meta.creation_timestamp)
             self._evidence[meta.uid] = evidence
             for report in self._early.take(meta.namespace, meta.uid):
                 evidence.note_report(report)
@@ -211,7 +214,7 @@ class NotebookTracker:
         elif self._unplaced.get(key) == pod.metadata.uid:
             del self._unplaced[key]
 
-    def _observe_pod(self, pod: NotebookPod, gone: bool, now: datetime) -> Evidence | None:
+    def _observe_pod(self, pod: NotebookPod, gone: bool, now: datetime) -> NotebookEvidence | None:
         meta = pod.metadata
         place = (meta.namespace, meta.labels.notebook_name)
         others = tuple(p for p in self._pods.pop(place, ()) if p.metadata.uid != meta.uid)
@@ -238,13 +241,17 @@ class NotebookTracker:
             return None
         return holding_of(pod, 0, self._nodes.products.get(pod.spec.node_name), gone, now)
 
-    def _note_holding(self, pod: Pod, evidence: Evidence | None, gone: bool, now: datetime) -> None:
+    def _note_holding(
+        self, pod: Pod, evidence: NotebookEvidence | None, gone: bool, now: datetime
+    ) -> None:
         if holding := self._holding_of(pod, gone, now):
             is_owned = evidence and self._is_its_pod(evidence, pod)
             uid = evidence.notebook.metadata.uid if evidence and is_owned else ""
             self._holdings.append((uid, holding))
 
-    def _note_end_of_ownerless(self, pod: Pod, place: _Place, now: datetime) -> Evidence | None:
+    def _note_end_of_ownerless(
+        self, pod: Pod, place: _Place, now: datetime
+    ) -> NotebookEvidence | None:
         """Give the pod's GPU time to the Notebook that has gone, or keep it for one to come."""
         if (holding := self._holding_of(pod, True, now)) is None:
             return None
@@ -258,9 +265,10 @@ class NotebookTracker:
         self._unclaimed.setdefault(place, []).append((holding, now))
         return None
 
-    def _is_its_pod(self, evidence: Evidence, pod: Pod) -> bool:
+    def _is_its_pod(self, evidence: NotebookEvidence, pod: Pod) -> bool:
         """A pod that is older than the Notebook may be left from an earlier one of that name."""
-        meta, born = pod.metadata, evidence.notebook.metadata.creation_timestamp or LONG_AGO
+        meta = pod.metadata
+        born = evidence.notebook.metadata.creation_timestamp or LONG_AGO
         if (meta.creation_timestamp or born) >= born:
             return True
         if evidence.pod and evidence.pod.metadata.uid == meta.uid:
@@ -268,7 +276,11 @@ class NotebookTracker:
         return not pod.deleting and meta.uid not in self._leftovers
 
     def _attach(
-        self, evidence: Evidence, place: _Place, now: datetime, last_state: Pod | None = None
+        self,
+        evidence: NotebookEvidence,
+        place: _Place,
+        now: datetime,
+        last_state: Pod | None = None,
     ) -> None:
         """Choose the pod: the StatefulSet's own before a debugging copy, then the newest."""
         current = evidence.pod
@@ -286,11 +298,12 @@ class NotebookTracker:
         elif current:
             evidence.note_pod_removed(last_state or current, now)
 
-    def _observe_event(self, event: Event, now: datetime) -> Evidence | None:
+    def _observe_event(self, event: Event, now: datetime) -> NotebookEvidence | None:
         """An Event may be on the Notebook, on its pod, or on its StatefulSet of the same name."""
         if (report := events.report_of(event, now)) is None:
             return None
-        subject, namespace = event.involved_object, event.metadata.namespace
+        subject = event.involved_object
+        namespace = event.metadata.namespace
         key = subject.name if subject.kind == "StatefulSet" else subject.uid
         if subject.kind == "StatefulSet":
             evidence = self._live.get((namespace, key))
@@ -305,6 +318,6 @@ class NotebookTracker:
             return evidence
         return None
 
-    def _owner_of_pod(self, uid: str) -> Evidence | None:
+    def _owner_of_pod(self, uid: str) -> NotebookEvidence | None:
         evidence = self._live.get(self._place_of_pod[uid]) if uid in self._place_of_pod else None
         return evidence if evidence and evidence.pod and evidence.pod.metadata.uid == uid else None

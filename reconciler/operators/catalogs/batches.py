@@ -30,13 +30,15 @@ def read_in_batches(file: IO[bytes], source: str) -> Iterator[Document]:
 
 
 def _batches(file: IO[bytes], source: str) -> Iterator[bytes]:
-    size, pending = 0, io.BytesIO()
+    size = 0
+    pending = io.BytesIO()
     while block := file.read(BATCH_BYTES):
         if (size := size + len(block)) > documents.MAX_BYTES:
             raise documents.too_large(source)
         if pending.tell() and (boundary := _BOUNDARY.search(block)):
             pending.write(block[: boundary.end()])
             yield pending.getvalue()
-            pending, block = io.BytesIO(), block[boundary.end() :]
+            pending = io.BytesIO()
+            block = block[boundary.end() :]
         pending.write(block)
     yield pending.getvalue()

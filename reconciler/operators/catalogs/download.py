@@ -40,7 +40,9 @@ class Download:
     def __init__(
         self, url: str, name: str, ca: Path | None, parser: asyncio.Lock, *, proxied: bool = True
     ) -> None:
-        self._url, self._name, self._ca = url, name, ca
+        self._url = url
+        self._name = name
+        self._ca = ca
         self._parser = parser
         self._proxied = proxied
         self._conditions: dict[str, str] = {}
@@ -50,7 +52,8 @@ class Download:
         timeout = aiohttp.ClientTimeout(
             DEADLINE_SECONDS, connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS
         )
-        conditions, self._conditions = self._conditions, {}
+        conditions = self._conditions
+        self._conditions = {}
         headers = {"User-Agent": f"reconciler/{__version__}", "Accept-Encoding": "gzip"}
         tls = await asyncio.to_thread(self._trust)
         try:
@@ -76,7 +79,8 @@ class Download:
 
     async def _receive(self, response: aiohttp.ClientResponse) -> bytes:
         """Download the whole body before parsing, so that a slow server doesn't hold the parser."""
-        size, packed = 0, []
+        size = 0
+        packed = []
         packer = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP)
         async for chunk in response.content.iter_chunked(2**16):
             if not size and _HTML.match(chunk):

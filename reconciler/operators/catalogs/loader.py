@@ -50,7 +50,8 @@ async def load(source: str, gzipped: bytes | None = None) -> Catalog:
 
 
 async def _run_parser(source: str, gzipped: bytes | None) -> bytes:
-    pipe, mode = asyncio.subprocess.PIPE, "path" if gzipped is None else "stdin"
+    pipe = asyncio.subprocess.PIPE
+    mode = "path" if gzipped is None else "stdin"
     # -P keeps the working directory, which may well be the catalog, off the import path.
     command = (sys.executable, "-P", "-m", __name__, mode, source)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

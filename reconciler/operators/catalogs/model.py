@@ -34,7 +34,7 @@ class Api(Frozen, frozen=True, order=True):
         return f"{self.kind} ({self.group}/{self.version})".replace("(/", "(")
 
 
-class Requirement(Frozen, frozen=True):
+class BundleRequirement(Frozen, frozen=True):
     package_name: str
     version_range: str
 
@@ -47,7 +47,7 @@ class Constraint(Frozen, frozen=True):
 
     # This is the `failureMessage` that the bundle's author wrote.
     message: str = ""
-    package: Requirement | None = None
+    package: BundleRequirement | None = None
     api: Api | None = None
     # If we can't check the rule, this says why.
     unchecked: str = ""
@@ -59,7 +59,7 @@ class Bundle(Frozen, frozen=True):
     image: str = ""
     media_type: str = ""
     provides: tuple[Api, ...] = ()
-    required_packages: tuple[Requirement, ...] = ()
+    required_packages: tuple[BundleRequirement, ...] = ()
     required_apis: tuple[Api, ...] = ()
     deprecation: str = ""
     # Newer catalogs number a version's rebuilds here, and not in its `+build` part.
@@ -75,7 +75,7 @@ class Bundle(Frozen, frozen=True):
         return same_content and self.version == other.version
 
 
-class Entry(Frozen, frozen=True):
+class ChannelEntry(Frozen, frozen=True):
     name: str
     replaces: str = ""
     skips: tuple[str, ...] = ()
@@ -84,7 +84,7 @@ class Entry(Frozen, frozen=True):
 
 class Channel(Frozen, frozen=True):
     name: str
-    entries: tuple[Entry, ...]
+    entries: tuple[ChannelEntry, ...]
     deprecation: str = ""
 
 
@@ -111,14 +111,16 @@ class Catalog(Frozen, frozen=True):
 
     def over(self, earlier: "Catalog") -> "Catalog":
         """Return this catalog, with the last good content of whatever has broken since."""
-        packages, broken = dict(self.packages), dict(self.broken)
+        packages = dict(self.packages)
+        broken = dict(self.broken)
         # An empty file counts as broken, because a file is briefly empty while it is rewritten.
         empty = "the file is empty; delete it if that is meant"
         faults = {file: f"{file}: {empty}" for file in self.empty_files} | self.unreadable
         for name, package in earlier.packages.items():
             fault = next((faults[file] for file in package.files if file in faults), None)
             if problem := fault or broken.get(name):
-                packages[name], broken[name] = package, problem
+                packages[name] = package
+                broken[name] = problem
         return Catalog(packages, broken, self.unreadable, self.empty_files)
 
 

@@ -15,8 +15,8 @@ from reconciler.operators.catalogs.model import (
     Catalog,
     CatalogError,
     Channel,
+    ChannelEntry,
     EmptyCatalogError,
-    Entry,
     Frozen,
     Package,
 )
@@ -92,7 +92,8 @@ def _parts(file: IO[bytes], source: str) -> Iterator[_Part]:
 
 
 def _part(value: Any, document: Document) -> _Part | None:
-    file, line = document.source, document.line
+    file = document.source
+    line = document.line
     schema = value.get("schema") if isinstance(value, dict) else None
     if not schema or not isinstance(schema, str):
         raise DocumentError(file, "not a catalog, or cut off: a document has no schema", line)
@@ -116,7 +117,7 @@ def _content(schema: str, value: Any) -> _Package | Channel | Bundle | _Deprecat
         return convert(value, _Deprecations)
     if schema == "olm.bundle":
         return read_bundle(value)
-    entries = convert(value.get("entries") or [], tuple[Entry, ...])
+    entries = convert(value.get("entries") or [], tuple[ChannelEntry, ...])
     return Channel(convert(value, _Package).name, entries)
 
 
@@ -132,7 +133,8 @@ def _assemble(
         first, *others = unreadable.values()
         more = f" (and {plural(len(others), 'more file')})" if others else ""
         raise CatalogError(first + more)
-    packages, broken = {}, {}
+    packages = {}
+    broken = {}
     for name, own in by_package.items():
         try:
             packages[name] = _package(name, own)
@@ -151,7 +153,8 @@ def _package(name: str, parts: list[_Part]) -> Package:
                 schema = item.reference.schema
                 about = "" if schema == "olm.package" else item.reference.name
                 deprecations[schema, about] = " ".join(item.message.split()) or "no reason given"
-    heads, channels = _by_name(parts, _Package), _by_name(parts, Channel)
+    heads = _by_name(parts, _Package)
+    channels = _by_name(parts, Channel)
     bundles = _by_name(parts, Bundle)
     if not heads or not channels:
         lacking = "olm.channel" if heads else "olm.package"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from reconciler.operators.catalogs.model import Api, Bundle, Constraint, Frozen, Requirement
+from reconciler.operators.catalogs.model import Api, Bundle, BundleRequirement, Constraint, Frozen
 from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
 from reconciler.util.decoding import UndecodableError, convert
 
@@ -56,7 +56,7 @@ def read_bundle(document: Any) -> Bundle:
         if item.type == "olm.constraint"
         for constraint in _constraints(item.value, "")
     )
-    packages = [*map(_checked, values("olm.package.required", Requirement))]
+    packages = [*map(_checked, values("olm.package.required", BundleRequirement))]
     packages += [each.package for each in constraints if each.package]
     apis = {*map(_api, values("olm.gvk.required", _Gvk))}
     apis |= {each.api for each in constraints if each.api}
@@ -82,7 +82,7 @@ def _constraints(value: Any, outer_message: str) -> Iterator[Constraint]:
     for kind, rule in rules.items():
         try:
             if kind == "package":
-                yield Constraint(message, package=_checked(convert(rule, Requirement)))
+                yield Constraint(message, package=_checked(convert(rule, BundleRequirement)))
             elif kind == "gvk":
                 yield Constraint(message, api=_api(convert(rule, _Gvk)))
             elif kind == "all":
@@ -94,7 +94,7 @@ def _constraints(value: Any, outer_message: str) -> Iterator[Constraint]:
             yield Constraint(message, unchecked=f"its `{kind}` rule is malformed: {error}")
 
 
-def _checked(requirement: Requirement) -> Requirement:
+def _checked(requirement: BundleRequirement) -> BundleRequirement:
     parse_range(requirement.version_range)
     return requirement
 

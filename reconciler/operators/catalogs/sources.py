@@ -34,15 +34,17 @@ class Fetcher(Protocol):
         """Return the catalog, or None if nothing has changed since the last call."""
 
 
-class Directory:
+class CatalogFolder:
     """Fetches a catalog from a directory or from a single file."""
 
     def __init__(self, path: Path, parser: asyncio.Lock) -> None:
-        self._path, self._parser = path, parser
+        self._path = path
+        self._parser = parser
         self._seen: int | None = None
 
     async def fetch(self) -> Catalog | None:
-        seen, self._seen = self._seen, None
+        seen = self._seen
+        self._seen = None
         self._seen = await asyncio.to_thread(fingerprint, self._path)
         if self._seen == seen:
             return None
@@ -66,7 +68,9 @@ class Poller:
 
     async def run(self) -> None:
         failures = 0
-        interval = PATH_POLL_SECONDS if isinstance(self._fetcher, Directory) else URL_POLL_SECONDS
+        interval = (
+            PATH_POLL_SECONDS if isinstance(self._fetcher, CatalogFolder) else URL_POLL_SECONDS
+        )
         while self._fetcher:
             failures = 0 if await self.poll() else failures + 1
             await asyncio.sleep(RETRY.delay(failures - 1) if failures else interval)
@@ -160,7 +164,7 @@ class CatalogSet:
 
     def _from_flag(self, location: str) -> Poller:
         if not is_url(location):
-            directory = Directory(Path(location), self._parser)
+            directory = CatalogFolder(Path(location), self._parser)
             return Poller(LoadedCatalog(location, None), directory, self._publish)
         name = public_name(location)
         download = Download(location, name, self._ca, self._parser)

@@ -41,7 +41,8 @@ class Version(NamedTuple):
     prerelease: tuple[tuple[bool, int, str], ...] = ()
 
 
-_BELOW_ALL, _ABOVE_ALL = Version(-1), Version(math.inf)
+_BELOW_ALL = Version(-1)
+_ABOVE_ALL = Version(math.inf)
 
 
 class Span(NamedTuple):
@@ -159,7 +160,8 @@ def _spans(
         end = low._replace(prerelease=(*low.prerelease, (False, -1, "")))
     else:
         end = _version([*fixed[:-1], fixed[-1] + 1])._replace(released=not below_prereleases)
-    below, above = Span(_BELOW_ALL, low), Span(end, _ABOVE_ALL)
+    below = Span(_BELOW_ALL, low)
+    above = Span(end, _ABOVE_ALL)
     sides = {
         "<": [below],
         "<=": [Span(_BELOW_ALL, end)],

@@ -11,7 +11,7 @@ from reconciler.operators.installers import ready
 from reconciler.operators.installers.extension import judge_extension
 from reconciler.operators.installers.ready import Readiness, Tentative
 from reconciler.operators.model import OperatorSpec, Owned
-from reconciler.operators.resolution.placement import Placement
+from reconciler.operators.resolution.placement import InstallPlace
 from reconciler.operators.resolution.resolve import PROVISIONERS
 
 # catalogd gives every ClusterCatalog this label, with its name as the value.
@@ -28,7 +28,7 @@ class InstallRequest:
     bundle: Bundle
     namespace: str
     service_account: str = ""
-    placement: Placement | None = None
+    placement: InstallPlace | None = None
 
 
 class Installer(abc.ABC):
@@ -92,7 +92,7 @@ class BundleDeploymentV1alpha2(Installer):
         return ready.judge_deployment(owned, bundle.name, keeps_old_failures=True)
 
 
-class ClusterExtension(Installer):
+class OwnedExtension(Installer):
     flag = "clusterextension"
     resource = Resource(
         "olm.operatorframework.io/v1", "ClusterExtension", "clusterextensions", Owned
@@ -129,7 +129,7 @@ class ClusterExtension(Installer):
 
 # `--installer auto` tries the installers in this order, which puts the newest first.
 INSTALLERS: tuple[Installer, ...] = (
-    ClusterExtension(),
+    OwnedExtension(),
     BundleDeploymentV1alpha2(),
     BundleDeploymentV1alpha1(),
 )

@@ -21,7 +21,8 @@ from reconciler.operators.resolution.upgrades import build_order, is_same_versio
 
 def deployed_bundle(owned: Owned) -> Bundle | None:
     """Return what OLM says is installed. The image is empty if OLM doesn't name it just now."""
-    reported, version = owned.status.install.bundle, owned.status.installed_version
+    reported = owned.status.install.bundle
+    version = owned.status.installed_version
     try:
         parse_version(version)
     except VersionError:
@@ -44,7 +45,8 @@ def judge_extension(owned: Owned, bundle: Bundle, settled: int = 0) -> Readiness
         conditions = owned.status.conditions_of(settled)
     if not conditions:
         return ready.not_seen(bundle.name)
-    installed, progressing = find(conditions, "Installed"), find(conditions, "Progressing")
+    installed = find(conditions, "Installed")
+    progressing = find(conditions, "Progressing")
     # Installed stays True through a failed upgrade, so only the bundle tells how far OLM is.
     deployed = deployed_bundle(owned) if installed and installed.status == "True" else None
     arrived = _arrived(bundle, deployed) if deployed else None

@@ -9,7 +9,7 @@ from reconciler.operators.catalogs.model import Bundle, Frozen
 from reconciler.operators.installers.apis import InstallRequest, covers, service_account
 from reconciler.operators.installers.state import InstallRecord, InstallState, Request
 from reconciler.operators.model import INSTALLED, OPERATORS, REQUESTED, Operator
-from reconciler.operators.resolution.placement import Placement
+from reconciler.operators.resolution.placement import InstallPlace
 
 # A bundle may provide thousands of APIs, but an object's annotations hold only 256 KiB in all.
 _APIS_NOTED = 200
@@ -20,10 +20,12 @@ def ask_for(
     state: InstallState,
     bundle: Bundle,
     namespace: str,
-    placement: Placement | None = None,
+    placement: InstallPlace | None = None,
 ) -> InstallRecord:
     """Return the record as it is once `bundle` has been applied."""
-    installer, owned, earlier = state.installer, state.owned, state.record.request
+    installer = state.installer
+    owned = state.owned
+    earlier = state.record.request
     assert installer
     # The first namespace is kept, so that a changed --install-namespace moves nothing.
     first_namespace = (earlier and earlier.namespace) or (owned and installer.namespace(owned))
@@ -44,7 +46,9 @@ def manifest(
     operator: Operator, state: InstallState, record: InstallRecord, account: str
 ) -> dict[str, Any] | None:
     """Return the object to apply, or None if the one in the cluster already matches it."""
-    installer, owned, request = state.installer, state.owned, record.request
+    installer = state.installer
+    owned = state.owned
+    request = record.request
     assert installer and request
     account = (owned and service_account(owned)) or account  # OLM lets nobody change it.
     spec = installer.spec(
@@ -84,9 +88,10 @@ def manifest(
     }
 
 
-def _settled(state: InstallState, bundle: Bundle, placement: Placement | None) -> int:
+def _settled(state: InstallState, bundle: Bundle, placement: InstallPlace | None) -> int:
     """Return the generation at which the bundle was found installed, if it needs no install."""
-    earlier, progress = state.record.request, state.progress
+    earlier = state.record.request
+    progress = state.progress
     if not (earlier and state.owned and bundle.same_as(state.record.installed)):
         return 0
     if bundle.same_as(earlier.bundle) and placement == earlier.placement:

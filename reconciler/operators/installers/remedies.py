@@ -22,7 +22,8 @@ def for_refusal(message: str) -> str:
 
 def for_failure(message: str, owned: Owned, account: str, others: Iterable[Owned]) -> str:
     """Return the remedy for a failure that OLM reports, or an empty string."""
-    name, package = owned.metadata.name, package_name(owned)
+    name = owned.metadata.name
+    package = package_name(owned)
     if not package:
         return ""
     if _NO_ACCOUNT.search(message):

@@ -16,7 +16,7 @@ from reconciler.operators.installers.apis import Installer, package_name
 from reconciler.operators.installers.extension import deployed_bundle, is_deployed
 from reconciler.operators.installers.ready import Readiness, Tentative
 from reconciler.operators.model import ADOPT, Operator, Owned
-from reconciler.operators.resolution.placement import Placement
+from reconciler.operators.resolution.placement import InstallPlace
 from reconciler.util.text import sanitize
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Request(Frozen, frozen=True):
     namespace: str = ""
     # This bundle was installed when the owned object was deleted. The next install clears it.
     lost: Bundle | None = None
-    placement: Placement | None = None
+    placement: InstallPlace | None = None
     # The bundle was already installed at this generation of the object, when we changed only how
     # the spec names it. That generation's status still counts, so Ready doesn't flap.
     settled: int = 0
@@ -165,7 +165,8 @@ def _foreign(operator: Operator, installer: Installer, owned: Owned) -> Readines
 
 def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
     """Recover the request from the status, for an object deleted while we weren't running."""
-    image, said = operator.status.installed_bundle_resource, operator.status.conditions
+    image = operator.status.installed_bundle_resource
+    said = operator.status.conditions
     resolved = find(said, "Resolved")
     bundle = next((each for each in known if image and sanitize(each.image) == image), None)
     if not (bundle and resolved):
@@ -175,7 +176,8 @@ def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
 
 def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
     """Replace the record's bundles with the catalog's, since the annotations are shortened."""
-    request, installed = record.request, record.installed
+    request = record.request
+    installed = record.installed
     if request:
         request = replace(
             request, bundle=next(filter(request.bundle.same_as, known), request.bundle)

@@ -52,7 +52,8 @@ class InstallTracker:
         served = {each: cache for each, cache in self.caches.items() if cache.served}
         if len(served) <= 1:
             return next(iter(served), None)
-        had, present = self._remembered(operator).request, []
+        had = self._remembered(operator).request
+        present = []
         for installer, cache in served.items():
             owned = cache.items.get(name)
             if owned and is_ours(operator, owned):
@@ -65,7 +66,8 @@ class InstallTracker:
     def state_of(
         self, operator: Operator, installer: Installer | None, known: Sequence[Bundle]
     ) -> InstallState:
-        name, remembered = operator.metadata.name, self._remembered(operator)
+        name = operator.metadata.name
+        remembered = self._remembered(operator)
         if installer is None:
             kinds = " or ".join(dict.fromkeys(each.resource.kind for each in self.caches))
             problem = f"nothing can install it: the cluster serves no {kinds}; install OLM"
@@ -81,7 +83,8 @@ class InstallTracker:
             self.remember(operator, InstallRecord(request, state.record.installed))
         if waited := self._waited(operator, state):
             state = dataclasses.replace(state, waited=waited)
-        progress, others = state.progress, cache.items.values()
+        progress = state.progress
+        others = cache.items.values()
         if state.owned and not state.blocker and progress and progress.status == "False":
             remedy = remedies.for_failure(progress.message, state.owned, self._account, others)
             return dataclasses.replace(state, remedy=remedy)
@@ -92,7 +95,8 @@ class InstallTracker:
 
     def _waited(self, operator: Operator, state: InstallState) -> float:
         """Return for how many seconds the installer's report has been tentative."""
-        uid, now = operator.metadata.uid, self._clock()
+        uid = operator.metadata.uid
+        now = self._clock()
         generation, since = self._tentative.pop(uid, (None, now))
         if not (state.owned and state.tentative):
             return 0

@@ -60,7 +60,8 @@ class Claims:
         changes: dict[str, list[Claim]] = defaultdict(list)
         for claim in self._changed:
             changes[claim.name].append(claim)
-        self._changed, changed = [], []
+        self._changed = []
+        changed = []
         while changes:
             affected, involved = self._spread(changes)
             found = obstacles((self._claims[name] for name in involved), served, providers)

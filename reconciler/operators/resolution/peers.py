@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from reconciler.operators.catalogs.model import Api, Bundle, Requirement
+from reconciler.operators.catalogs.model import Api, Bundle, BundleRequirement
 from reconciler.operators.catalogs.versions import parse_range, parse_version
 
 
@@ -73,15 +73,15 @@ def _taken(package: str, owner: Claim) -> str:
     return f"package {package} belongs to Operator {owner.name}; delete one of the two"
 
 
-def _needs(bundle: Bundle) -> tuple[Requirement | Api, ...]:
+def _needs(bundle: Bundle) -> tuple[BundleRequirement | Api, ...]:
     return *bundle.required_packages, *bundle.required_apis
 
 
-def _subject(need: Requirement | Api) -> str | Api:
+def _subject(need: BundleRequirement | Api) -> str | Api:
     return need if isinstance(need, Api) else need.package_name
 
 
-def _meets(claim: Claim, bundle: Bundle | None, need: Requirement | Api) -> bool:
+def _meets(claim: Claim, bundle: Bundle | None, need: BundleRequirement | Api) -> bool:
     if bundle is None:
         return False
     if isinstance(need, Api):
@@ -126,7 +126,8 @@ class _Proposal:
     def unmet(self, served: Collection[Api], providers: Providers) -> dict[str, str]:
         """Find moves with an unmet need. `breaking` handles needs that another move would undo."""
         found = {}
-        to_check, self._to_check = self._to_check, {}
+        to_check = self._to_check
+        self._to_check = {}
         for claim in (claim for claim in to_check.values() if claim.name in self._moves):
             bundle = self._moves[claim.name]
             lacking = [
@@ -206,18 +207,20 @@ class _Proposal:
     def _after(self, claim: Claim) -> Bundle | None:
         return self._moves.get(claim.name) or claim.held
 
-    def _others(self, asker: Claim | None, need: Requirement | Api) -> list[Claim]:
+    def _others(self, asker: Claim | None, need: BundleRequirement | Api) -> list[Claim]:
         return [claim for claim in self._suppliers.get(_subject(need), ()) if claim is not asker]
 
-    def _met_after(self, need: Requirement | Api) -> bool:
+    def _met_after(self, need: BundleRequirement | Api) -> bool:
         return any(_meets(claim, self._after(claim), need) for claim in self._others(None, need))
 
-    def _remedies(self, needs: list[Requirement | Api], providers: Providers) -> Iterator[str]:
+    def _remedies(
+        self, needs: list[BundleRequirement | Api], providers: Providers
+    ) -> Iterator[str]:
         """Say how to meet the needs, naming each package once however many APIs it provides."""
-        named = {need.package_name for need in needs if isinstance(need, Requirement)}
+        named = {need.package_name for need in needs if isinstance(need, BundleRequirement)}
         missing = []
         for need in needs:
-            if isinstance(need, Requirement):
+            if isinstance(need, BundleRequirement):
                 yield f"{need}: {self._remedy(need.package_name)}"
             elif not (packages := sorted(providers(need))):
                 missing.append(str(need))

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from reconciler.operators.catalogs.model import Bundle, Frozen, LoadedCatalog
 
 
-class Placement(Frozen, frozen=True):
+class InstallPlace(Frozen, frozen=True):
     catalog: str
     channel: str
 
 
-def placements(package: str, bundle: Bundle, sources: Sequence[LoadedCatalog]) -> list[Placement]:
+def placements(
+    package: str, bundle: Bundle, sources: Sequence[LoadedCatalog]
+) -> list[InstallPlace]:
     """Return every channel that lists this very bundle, those of the best catalog first."""
     return [
-        Placement(source.cluster_name, channel.name)
+        InstallPlace(source.cluster_name, channel.name)
         for source in sources
         if source.catalog
         and (found := source.catalog.packages.get(package))

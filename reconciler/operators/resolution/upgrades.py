@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from reconciler.operators.catalogs.model import Bundle, Channel, Entry, Package
+from reconciler.operators.catalogs.model import Bundle, Channel, ChannelEntry, Package
 from reconciler.operators.catalogs.versions import Range, Version, parse_skip_range, parse_version
 
 Path = tuple[Bundle, ...]
@@ -27,7 +27,7 @@ def is_same_version(one: Bundle, other: Bundle) -> bool:
     return parse_version(one.version) == parse_version(other.version)
 
 
-def follows(entry: Entry, bundle: Bundle) -> bool:
+def follows(entry: ChannelEntry, bundle: Bundle) -> bool:
     """Say whether an upgrade edge leads from the bundle to the channel entry."""
     skipped = parse_skip_range(entry.skip_range)
     named = bundle.name in (entry.replaces, *entry.skips)
@@ -78,13 +78,15 @@ class _SkipRanges:
 
     def add(self, skipped: Range, name: str) -> None:
         for span in skipped.spans:
-            low, end = self._leaf(span.low), self._leaf(span.end)
+            low = self._leaf(span.low)
+            end = self._leaf(span.end)
             while low < end:
                 if low % 2:
                     self._nodes[low].append(name)
                 if end % 2:
                     self._nodes[end - 1].append(name)
-                low, end = (low + 1) // 2, end // 2
+                low = (low + 1) // 2
+                end = end // 2
 
     def take(self, bundle: Bundle) -> Iterator[str]:
         """Yield the entries that skip the bundle. Those that were yielded before may be omitted."""

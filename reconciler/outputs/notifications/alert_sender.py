@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reconciler.outputs.notifications.endpoint import Endpoint
-from reconciler.outputs.notifications.status import DELIVERED, RETRIED, Status
+from reconciler.outputs.notifications.status import DELIVERED, RETRIED, DeliveryStatus
 from reconciler.store.alerts import Alert
 from reconciler.util.times import utcnow
 
@@ -33,7 +33,7 @@ class AlertSender:
     def __init__(
         self,
         endpoint: Endpoint,
-        status: Status,
+        status: DeliveryStatus,
         *,
         renew_seconds: float,
         may_send: Callable[[], bool],

@@ -12,11 +12,11 @@ from reconciler.outputs.notifications import wording
 from reconciler.outputs.notifications.alert_sender import LAPSES_AFTER, AlertSender, Notice
 from reconciler.outputs.notifications.endpoint import Endpoint
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
-from reconciler.outputs.notifications.status import Status
+from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.pods.troubles import CRASH_LOOP
 from reconciler.recording.controller import KindController
 from reconciler.store import alerts
-from reconciler.store.alerts import Alert, Trouble
+from reconciler.store.alerts import Alert, AlertSubject
 from reconciler.store.connection import Connection
 
 # Alertmanager keeps alerts only in memory, so after its restart it lacks them for this long.
@@ -31,7 +31,7 @@ class Alerter(Follower):
         self,
         controller: KindController[Any],
         connection: Connection,
-        status: Status,
+        status: DeliveryStatus,
         endpoints: Sequence[Endpoint],
         *,
         logs: bool,
@@ -71,8 +71,10 @@ class Alerter(Follower):
             self.wake()
 
     async def step(self) -> float:
-        connection, token = self._connection, self._sync.store.token
-        failed_phases, heard_of = self._kind.presentation.failed_phases, set(self._uids)
+        connection = self._connection
+        token = self._sync.store.token
+        failed_phases = self._kind.presentation.failed_phases
+        heard_of = set(self._uids)
         troubles = await alerts.troubled(connection, token, failed_phases, CRASH_LOOP)
         # This comes second: if we have been fenced out, the first answer was empty for that reason.
         if (raised := await alerts.raised(connection, token)) is None:
@@ -109,7 +111,7 @@ class Alerter(Follower):
         return has_lapsed or all(sender.has_resolved(key) for sender in self._senders)
 
 
-def alert_for(trouble: Trouble) -> Alert:
+def alert_for(trouble: AlertSubject) -> Alert:
     names = ("cluster", "namespace", "kind", "name", "team", "cause", "error_kind")
     labels = {"alertname": "WorkloadFailed" if trouble.failed else "WorkloadStuck"}
     labels |= {name: value for name in names if (value := getattr(trouble, name))}

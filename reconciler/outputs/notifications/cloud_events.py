@@ -46,7 +46,9 @@ def encode(webhook: Webhook) -> bytes:
 
 def _text(sort: str, data: dict[str, Any]) -> str:
     who = wording.subject(data["cluster"], data["kind"], data["namespace"], data["name"])
-    cause, message, failure = data["cause"], data["message"], data["failure"]
+    cause = data["cause"]
+    message = data["message"]
+    failure = data["failure"]
     if sort == occasions.RESTARTED and failure:  # the run may have recovered while we waited
         cause = failure["cause"]
         message = ": ".join(filter(None, (failure["rank"], failure["message"])))

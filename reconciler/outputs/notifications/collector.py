@@ -11,13 +11,13 @@ from reconciler.outputs.notifications.cloud_events import event_id
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
 from reconciler.outputs.notifications.occasions import occasion_of
 from reconciler.outputs.notifications.sender import WebhookSender
-from reconciler.outputs.notifications.status import Status
+from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.recording.controller import KindController
 from reconciler.runtime.probes import Check
 from reconciler.settings import Settings
 from reconciler.store import webhook_cursor, webhook_queue
 from reconciler.store.connection import Connection
-from reconciler.store.webhook_cursor import NewWebhook, State, Transition
+from reconciler.store.webhook_cursor import NewWebhook, Transition, TransitionState
 from reconciler.util.times import utcnow
 
 _LOG_POLL_SECONDS = 0.5
@@ -32,7 +32,7 @@ class WebhookCollector(Follower):
         self,
         controller: KindController[Any],
         connection: Connection,
-        status: Status,
+        status: DeliveryStatus,
         settings: Settings,
         sender: WebhookSender,
     ) -> None:
@@ -63,7 +63,8 @@ class WebhookCollector(Follower):
         await super().run()
 
     async def step(self) -> float:
-        connection, token = self._connection, self._sync.store.token
+        connection = self._connection
+        token = self._sync.store.token
         cursor = await webhook_cursor.read(connection, token)
         if cursor is None:
             since = self._turned_on_at = max(self._started_at, utcnow() - _HEAD_START)
@@ -88,8 +89,9 @@ class WebhookCollector(Follower):
     def _choose(self, transition: Transition, turned_on_at: datetime) -> NewWebhook | None:
         if transition.is_first and self._was_there(transition, turned_on_at):
             return None  # the first sight of an old object tells us its state, not of a change
-        data, failed_phases = transition.data, self._kind.presentation.failed_phases
-        state = msgspec.convert(data, State)
+        data = transition.data
+        failed_phases = self._kind.presentation.failed_phases
+        state = msgspec.convert(data, TransitionState)
         found = occasion_of(state, transition.earlier, failed_phases, self._settings.webhook_on)
         if found is None:
             return None

@@ -64,7 +64,8 @@ class Endpoint:
     async def post(self, body: bytes, headers: Mapping[str, str]) -> Problem | None:
         problem = await self._try(body, headers)
         if problem is None or problem.is_permanent:
-            self._failures, self._failed_until = 0, 0
+            self._failures = 0
+            self._failed_until = 0
         elif self._clock() >= self._failed_until:  # requests that fail together count once
             self._failed_until = self._clock() + _OUTAGE.delay(self._failures)
             self._failures += 1
@@ -75,7 +76,8 @@ class Endpoint:
             async with self._session.post(
                 self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as response:
-                status, wait = response.status, response.headers.get("Retry-After", "")
+                status = response.status
+                wait = response.headers.get("Retry-After", "")
         except Exception as error:  # any error may quote the URL, so none may reach a traceback
             return self._problem_of_error(error)
         problem = self._problem_of_status(status)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from reconciler.outputs.notifications.endpoint import Problem
-from reconciler.outputs.notifications.status import Status
+from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
 from reconciler.runtime.probes import Check
@@ -24,7 +24,9 @@ class Follower(Listener[Any], ABC):
     # Commits that come closer together than this share a step.
     rest_seconds = 0.0
 
-    def __init__(self, controller: KindController[Any], connection: Connection, status: Status):
+    def __init__(
+        self, controller: KindController[Any], connection: Connection, status: DeliveryStatus
+    ):
         self._kind = controller.kind
         self._sync = controller.sync
         self._connection = connection

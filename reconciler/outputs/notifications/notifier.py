@@ -11,7 +11,7 @@ from reconciler.outputs.notifications.alerter import Alerter
 from reconciler.outputs.notifications.collector import WebhookCollector
 from reconciler.outputs.notifications.endpoint import Endpoint
 from reconciler.outputs.notifications.sender import WebhookSender
-from reconciler.outputs.notifications.status import Status
+from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.outputs.notifications.switch_off import WebhooksOff
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context, Part
@@ -56,7 +56,9 @@ class Notifier:
         await asyncio.gather(*(part.drain() for part in self._parts))
 
     def _add_webhooks(self, controllers: Sequence[KindController[Any]]) -> None:
-        context, connection, settings = self._context, self._connection, self._context.settings
+        context = self._context
+        connection = self._connection
+        settings = self._context.settings
         if settings.webhook_secret_file:
             signing.read_keys(settings.webhook_secret_file)  # a bad file ends the program at once
         endpoint = self._open(settings.webhook_url, "--webhook-url")
@@ -84,8 +86,8 @@ class Notifier:
         self._endpoints.append(Endpoint(url, flag))
         return self._endpoints[-1]
 
-    def _status(self, sink: str) -> Status:
-        return Status(sink, self._context.metrics, lambda: self._context.leadership.held)
+    def _status(self, sink: str) -> DeliveryStatus:
+        return DeliveryStatus(sink, self._context.metrics, lambda: self._context.leadership.held)
 
 
 def _alerts_url(base: str) -> str:

@@ -5,12 +5,16 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from reconciler.pods.troubles import CRASH_LOOP
-from reconciler.store.webhook_cursor import State
+from reconciler.store.webhook_cursor import TransitionState
 
-FAILED, STUCK, RESTARTED, SUCCEEDED = "failed", "stuck", "restarted", "succeeded"
+FAILED = "failed"
+STUCK = "stuck"
+RESTARTED = "restarted"
+SUCCEEDED = "succeeded"
 CHANGED = "changed"
 
-_RESTARTING, _SUCCESS = "Restarting", "Success"
+_RESTARTING = "Restarting"
+_SUCCESS = "Success"
 
 
 class Occasion(NamedTuple):
@@ -22,7 +26,10 @@ class Occasion(NamedTuple):
 
 
 def occasion_of(
-    state: State, earlier: Sequence[State], failed_phases: Collection[str], wanted: Collection[str]
+    state: TransitionState,
+    earlier: Sequence[TransitionState],
+    failed_phases: Collection[str],
+    wanted: Collection[str],
 ) -> Occasion | None:
     """Say what a transition is to someone who wants these types. `earlier` is newest first."""
     before = earlier[0] if earlier else None
@@ -43,17 +50,17 @@ def occasion_of(
     return Occasion(CHANGED, state.attempt if is_failed else None) if "all" in wanted else None
 
 
-def _has_failed_already(earlier: Sequence[State], failed_phases: Collection[str]) -> bool:
+def _has_failed_already(earlier: Sequence[TransitionState], failed_phases: Collection[str]) -> bool:
     """A notebook in a crash loop runs for a moment between its crashes, which is no recovery."""
     unwell = takewhile(lambda s: s.phase in failed_phases or s.cause == CRASH_LOOP, earlier)
     return any(each.phase in failed_phases for each in unwell)
 
 
-def _is_newly_stuck(state: State, before: State | None) -> bool:
+def _is_newly_stuck(state: TransitionState, before: TransitionState | None) -> bool:
     return not (before and before.stuck and before.cause == state.cause)
 
 
-def _restarted_attempt(state: State, earlier: Sequence[State]) -> int | None:
+def _restarted_attempt(state: TransitionState, earlier: Sequence[TransitionState]) -> int | None:
     """A restart first shows as the reason `Restarting`, or as a new attempt, or as both in turn."""
     if not earlier or state.attempt is None or (last := earlier[0].attempt) is None:
         return None

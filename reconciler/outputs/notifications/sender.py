@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 from reconciler.outputs.notifications import cloud_events, signing
 from reconciler.outputs.notifications.endpoint import Endpoint, Problem
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
-from reconciler.outputs.notifications.status import DELIVERED, EXPIRED, REFUSED, RETRIED, Status
+from reconciler.outputs.notifications.status import (
+    DELIVERED,
+    EXPIRED,
+    REFUSED,
+    RETRIED,
+    DeliveryStatus,
+)
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context
 from reconciler.store import webhook_queue
 from reconciler.store.connection import Connection
-from reconciler.store.webhook_queue import Backlog, Webhook
+from reconciler.store.webhook_queue import QueueSize, Webhook
 from reconciler.util.backoff import Backoff
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_duration, utcnow
@@ -40,18 +46,20 @@ class WebhookSender(Follower):
         self,
         controller: KindController[Any],
         connection: Connection,
-        status: Status,
+        status: DeliveryStatus,
         context: Context,
         endpoint: Endpoint,
     ) -> None:
         super().__init__(controller, connection, status)
         self._endpoint = endpoint
         self._secret_file = context.settings.webhook_secret_file
-        self._backlog, self._counted_at = Backlog(), -math.inf
+        self._backlog = QueueSize()
+        self._counted_at = -math.inf
         self._tasks = asyncio.TaskGroup()
         # A post stays here, under its webhook's id, until its outcome is stored.
         self._posts: dict[str, _Post] = {}
-        self._tidy_at, self._tidied = -math.inf, 0
+        self._tidy_at = -math.inf
+        self._tidied = 0
         context.metrics.gauge(
             "reconciler_webhooks_pending",
             "Webhooks that the receiver has yet to take.",
@@ -71,7 +79,8 @@ class WebhookSender(Follower):
 
     async def step(self) -> float:
         has_progressed = await self._store_outcomes()
-        connection, token = self._connection, self._sync.store.token
+        connection = self._connection
+        token = self._sync.store.token
         if self._clock() >= self._tidy_at:
             await self._tidy()
         soonest = await webhook_queue.upcoming(connection, token, MOST_AT_ONCE)
@@ -111,7 +120,8 @@ class WebhookSender(Follower):
 
     async def _store_outcomes(self) -> bool:
         """Return whether any webhook has left the queue."""
-        done, again = [], {}
+        done = []
+        again = {}
         for webhook, answer in self._posts.values():
             if not answer.done():
                 continue

@@ -12,7 +12,7 @@ DELIVERED, RETRIED, REFUSED, EXPIRED = _RESULTS = "delivered", "retried", "refus
 _MOST_CAUSES = 20
 
 
-class Status:
+class DeliveryStatus:
     """All kinds share one for webhooks, and one for alerts."""
 
     def __init__(self, sink: str, metrics: Metrics, leads: Callable[[], bool]) -> None:

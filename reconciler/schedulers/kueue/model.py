@@ -63,7 +63,8 @@ class _WorkloadSpec(Slim):
     def __post_init__(self) -> None:
         asked = (c.resources for each in self.pod_sets for c in each.template.spec.containers)
         names = {name for each in asked for name in (*each.requests, *each.limits)}
-        self.resources, self.pod_sets = tuple(sorted(names)), ()
+        self.resources = tuple(sorted(names))
+        self.pod_sets = ()
 
 
 class AdmissionCheck(Slim):
@@ -162,7 +163,8 @@ class ClusterQueue(_Queue):
 
 def _resource(shape: type[Object]) -> Resource[Object]:
     """From Kueue 0.16, v1beta1 goes through a webhook and fails while Kueue is down."""
-    kind, older = shape.__name__, ("kueue.x-k8s.io/v1beta1",)
+    kind = shape.__name__
+    older = ("kueue.x-k8s.io/v1beta1",)
     return Resource("kueue.x-k8s.io/v1beta2", kind, f"{kind.lower()}s", shape, older_versions=older)
 
 

@@ -17,7 +17,8 @@ def preemption_in(workload: Workload) -> Preemption | None:
     told = evicted or workload.condition("Preempted", None)
     if told is None:
         return None
-    uids, queue = _PREEMPTOR.search(told.message), _PREEMPTORS_QUEUE.search(told.message)
+    uids = _PREEMPTOR.search(told.message)
+    queue = _PREEMPTORS_QUEUE.search(told.message)
     workload_uid, job_uid = (uids[1], uids[2] or "") if uids else ("", "")
     return Preemption(
         max(1, workload.preemptions),

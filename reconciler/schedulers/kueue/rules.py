@@ -81,7 +81,8 @@ class Wait:
     @property
     def refusal(self) -> Condition | None:
         """Why the scheduler last passed it over. Right after an eviction it has yet to look."""
-        refusal, evicted = self.workload.condition("QuotaReserved", "False"), self.evicted
+        refusal = self.workload.condition("QuotaReserved", "False")
+        evicted = self.evicted
         return None if refusal and evicted and refusal.message == evicted.message else refusal
 
     @property
@@ -118,7 +119,8 @@ def why_it_waits(wait: Wait) -> Hold | None:
 
 
 def deactivated(wait: Wait) -> Hold | None:
-    workload, evicted = wait.workload, wait.evicted
+    workload = wait.workload
+    evicted = wait.evicted
     target = workload.condition("DeactivationTarget")
     if workload.spec.active and not target:
         return None
@@ -152,7 +154,8 @@ def admission_check(wait: Wait) -> Hold:
 
 def unavailable(wait: Wait) -> Hold | None:
     words, condition = _trouble_of_queues(wait)
-    refusal, evicted = wait.refusal, wait.evicted
+    refusal = wait.refusal
+    evicted = wait.evicted
     if not words and refusal and _UNAVAILABLE.search(refusal.message):
         words = refusal.message
     held = evicted and evicted.reason.endswith("QueueStopped")
@@ -171,7 +174,8 @@ def unavailable(wait: Wait) -> Hold | None:
 def exceeds_quota(wait: Wait) -> Hold | None:
     if (refusal := wait.refusal) is None or _NOT_CACHED in refusal.message:
         return None
-    words, queue = _PREAMBLE.sub("pod set ", refusal.message), wait.cluster_queue
+    words = _PREAMBLE.sub("pod set ", refusal.message)
+    queue = wait.cluster_queue
     if refusal.reason == "PendingEvaluation" and words.startswith("Bypassed") and queue:
         # Kueue loses its own message when the queue has no quota at all for some resource.
         uncovered = [name for name in wait.workload.spec.resources if not queue.covers(name)]
@@ -202,7 +206,8 @@ def inadmissible(wait: Wait) -> Hold | None:
 def evicted(wait: Wait) -> Hold | None:
     if (eviction := wait.evicted) is None:
         return None
-    since, requeued = wait.since(), wait.workload.condition("Requeued")
+    since = wait.since()
+    requeued = wait.workload.condition("Requeued")
     if eviction.reason == "Preempted":
         message = f"{_tell_preemption(wait, eviction)}; {waiting_for_quota(wait).message}"
         return Hold(cause="Preempted", message=message, since=since)
@@ -232,7 +237,8 @@ def no_room_in_topology(wait: Wait) -> Hold | None:
 
 
 def waiting_for_quota(wait: Wait) -> Hold:
-    refusal, eviction = wait.refusal, wait.evicted
+    refusal = wait.refusal
+    eviction = wait.evicted
     message = f"waiting for quota in queue {wait.queue_name}"
     if refusal and not refusal.message.startswith(_SAYS_NOTHING):
         message = quote(message, _PREAMBLE.sub("pod set ", refusal.message))
@@ -251,7 +257,8 @@ def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:
         # A new queue may reach us later than its first Workload, so Kueue's own word counts more.
         missing = name and wait.is_visible(LOCAL_QUEUES.name) and not wait.refusal
         return f"LocalQueue {name} doesn't exist" if missing else "", None
-    cluster_name, queue = local.spec.cluster_queue, wait.cluster_queue
+    cluster_name = local.spec.cluster_queue
+    queue = wait.cluster_queue
     if queue and (inactive := queue.inactive):
         words = inactive.message.removeprefix("Can't admit new workloads: ").rstrip(".")
         why = words if words == "is stopped" else f"is inactive ({inactive.reason}): {words}"

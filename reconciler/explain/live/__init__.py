@@ -1,0 +1,1 @@
+"""Judging objects of the live cluster."""

@@ -1,0 +1,1 @@
+"""Copying statuses to Apache Submarine's tables."""

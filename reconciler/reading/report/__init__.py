@@ -1,0 +1,1 @@
+"""The report on GPU time, failures and bad nodes."""

@@ -1,0 +1,1 @@
+"""Keeping PostgreSQL equal to what the engine holds."""

@@ -1,0 +1,1 @@
+"""Who is to blame for each failed attempt."""

@@ -1,0 +1,60 @@
+"""What the pods' exits alone say of who is to blame."""
+
+from collections.abc import Sequence
+
+from reconciler.logs.weighing import TIE
+from reconciler.model.rows import Basis, Culprit
+from reconciler.pods.diagnosis import DISRUPTIONS
+from reconciler.pods.problems import SYSTEM
+from reconciler.runs.blame.model import ALL, LOGS_READ, LOGS_SKIPPED, ONE, UNKNOWN, Blame
+
+CRASH = "ContainerFailed"
+OOM = "OOMKilled"
+
+_OF_LOGS = {
+    None: "Their logs could tell, but none was read.",
+    LOGS_READ: "No log tells them apart.",
+    LOGS_SKIPPED: "Their logs weren't read, because this run fails too often.",
+}
+
+
+def by_exits(failed: Sequence[Culprit], ranks: int, logs: str | None) -> Blame:
+    """`failed` has the earliest failure first. `ranks` is how many pods work together."""
+    scope, why = _scope_of(failed, ranks, logs)
+    root = failed[0]
+    return Blame(culprit=root, scope=scope, why=why, basis=Basis.EXITS, summary=root.message)
+
+
+def _scope_of(failed: Sequence[Culprit], ranks: int, logs: str | None) -> tuple[str, str]:
+    root, *others = failed
+    if not root.pod:
+        return UNKNOWN, "No pod was seen to fail."
+    alike = [other for other in others if weight(other) == weight(root)]
+    if root.reason == OOM and 1 < ranks <= len(alike) + 1:
+        return ALL, "Every rank ended in the same way."
+    # A victim often exits before its culprit does, so the order of crashes shows nothing.
+    rivals = [other for other in others if other.reason == CRASH and weight(other) <= weight(root)]
+    if root.reason == CRASH and not root.cause and ranks > 1 and rivals:
+        crashes = f"{len(rivals) + 1} pods crashed, and the order of their exits shows nothing."
+        return UNKNOWN, f"{crashes} {_OF_LOGS[logs]}"
+    tied = [other for other in alike if other.failed_at - root.failed_at <= TIE]
+    share_a_node = root.reason in DISRUPTIONS and {other.node for other in tied} == {root.node}
+    if tied and not share_a_node:
+        return UNKNOWN, "Several pods failed at the same time."
+    if root.reason != CRASH or root.cause:
+        return ONE, "Kubernetes itself reports how this pod ended."
+    if others:
+        return ONE, "It failed first, and not merely as a victim would."
+    return ONE, "No other pod failed by itself."
+
+
+def weight(culprit: Culprit) -> int:
+    """A lower weight is less likely a victim's. NCCL aborts a victim, and a teardown ends one."""
+    code = culprit.exit_code or 0
+    by_signal = 128 < code < 160
+    signs = (
+        culprit.error_kind == SYSTEM,
+        culprit.reason == OOM,
+        by_signal and code not in (134, 143),
+    )
+    return (*signs, by_signal, True).index(True)

@@ -1,0 +1,323 @@
+"""A run's phase. The functions follow the order of the table in docs/runs.md."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from reconciler.model.rows import DELETED, Row, Value
+from reconciler.pods import starting
+from reconciler.pods.model import STREAM_SKEW
+from reconciler.pods.problems import SYSTEM
+from reconciler.pods.troubles import CRASH_LOOP
+from reconciler.runs import restarts, waiting
+from reconciler.runs.blame.hangs import NO_PROGRESS
+from reconciler.runs.blame.model import ONE
+from reconciler.runs.budget import Outcome
+from reconciler.runs.crash_loop import find_restart_loop
+from reconciler.runs.details import BlockedPod, RunCause, RunDetails
+from reconciler.runs.state.facts import RunFacts
+from reconciler.runs.state.members import FAILED, PENDING, RUNNING, SUCCEEDED
+from reconciler.runs.wording import tell_failure, tell_gpus
+from reconciler.util.log_marks import with_log
+from reconciler.util.text import plural
+from reconciler.util.times import LONG_AGO, format_time, soonest
+
+RETRYABLE, PERMANENT = FAILURES = ("RetryableFailure", "PermanentFailure")
+
+_PASSING_TROUBLE = timedelta(minutes=1)
+
+_replace = msgspec.structs.replace
+
+
+class RunVerdict(Value, frozen=True):
+    phase: str
+    reason: str
+    message: str
+    final: bool = False
+    error_kind: str | None = None
+    cause: RunCause | None = None
+    # The pod that can't start, if that is why the run has failed.
+    blocked: BlockedPod | None = None
+    began: datetime | None = None
+    recheck_at: datetime | None = None
+    # The row's message ends with these words, if pods go on although the run has ended.
+    leftovers: str = ""
+
+
+def judge(facts: RunFacts) -> RunVerdict:
+    """Return the first verdict that applies. A failure within the budget is no failure."""
+    verdict = (
+        ended(facts)
+        or being_deleted(facts)
+        or suspended(facts)
+        or paused(facts)
+        or cannot_start(facts)
+        or bound_to_fail(facts)
+        or _with_holdup(
+            retrying_a_pod(facts)
+            or restarting(facts)
+            or running(facts)
+            or unschedulable(facts)
+            or initializing(facts),
+            facts,
+        )
+    )
+    previous = facts.previous
+    if previous and previous.final and (facts.evidence.gone or not previous.deleted_at):
+        if verdict.phase != previous.phase:  # later evidence corrects the reason, not the phase
+            return _as_before(previous)
+        return _replace(verdict, final=True)
+    return verdict
+
+
+def ended(facts: RunFacts) -> RunVerdict | None:
+    ending = facts.run.ending
+    if ending is None:
+        return None
+    at = ending.condition.last_transition_time
+    leftovers = restarts.tell_leftovers(facts)
+    count = facts.budget.used if facts.run.retries_pods else facts.run.attempt
+    if ending.succeeded:
+        message = f"completed after {plural(count, 'restart')}" if count else "completed"
+        return RunVerdict("Success", "Completed", message, True, began=at, leftovers=leftovers)
+    failure = _failure(facts, by_rule=ending.permanent)
+    recheck_at = restarts.pods_stop_by(facts)
+    return _replace(failure, final=True, began=at, recheck_at=recheck_at, leftovers=leftovers)
+
+
+def being_deleted(facts: RunFacts) -> RunVerdict | None:
+    at = facts.run.metadata.deletion_timestamp
+    if at is None:
+        return None
+    if failure := cannot_start(facts) or bound_to_fail(facts):
+        return _replace(failure, final=True, recheck_at=None)
+    if facts.previous and facts.previous.phase in FAILURES:
+        return _as_before(facts.previous)
+    return RunVerdict("Aborted", DELETED, "deleted before it finished", True, began=at)
+
+
+def suspended(facts: RunFacts) -> RunVerdict | None:
+    if not facts.run.suspended:
+        return None
+    reason = "Requeued" if facts.started_at else "Suspended"
+    cause = waiting.of_queue(facts)
+    recheck_at = None
+    if cause is None:
+        cause, recheck_at = waiting.of_pods(facts)
+    message = cause.message if cause else _tell_suspension(facts)
+    return RunVerdict(
+        "Queued", reason, message, cause=cause, began=facts.turned_at, recheck_at=recheck_at
+    )
+
+
+def paused(facts: RunFacts) -> RunVerdict | None:
+    if not facts.run.is_paused:
+        return None
+    reason = "Requeued" if facts.started_at else "Suspended"
+    return RunVerdict("Queued", reason, "paused: its parallelism or its number of replicas is 0")
+
+
+def cannot_start(facts: RunFacts) -> RunVerdict | None:
+    attempt = facts.evidence.attempt
+    blocked = attempt.first_blocked(facts.run)
+    until = None
+    if blocked is None or facts.now < attempt.deadline(blocked):
+        # If the pod was deleted because the run was, the verdict must last until we hear of that.
+        if attempt.last_overdue is None or facts.now >= attempt.last_overdue[1] + STREAM_SKEW:
+            return None
+        blocked = attempt.last_overdue[0]
+        until = attempt.last_overdue[1] + STREAM_SKEW
+        if (group := facts.run.group(blocked.rank[0])) and group.spare:
+            return None
+    problem = blocked.problem
+    cause, _ = waiting.of_pods(facts)
+    if cause is None or cause.word != problem.reason:
+        cause = RunCause(
+            word=problem.reason,
+            message=f"pod {blocked.pod} can't start: {problem.message}",
+            since=blocked.since,
+            stuck_after=facts.evidence.shared.settings.stuck_after,
+        )
+    return RunVerdict(
+        RETRYABLE if problem.reason == starting.PULL or problem.error_kind == SYSTEM else PERMANENT,
+        problem.reason,
+        cause.message,
+        error_kind=problem.error_kind,
+        cause=cause,
+        blocked=blocked,
+        began=attempt.deadline(blocked),
+        recheck_at=until,
+    )
+
+
+def bound_to_fail(facts: RunFacts) -> RunVerdict | None:
+    """The run itself reports a failure only once its pods are torn down. We don't wait for that."""
+    outcome = facts.outcome
+    if outcome in (Outcome.BUDGET_SPENT, Outcome.FAIL_BY_RULE):
+        return _failure(facts, by_rule=outcome is Outcome.FAIL_BY_RULE)
+    return None
+
+
+def retrying_a_pod(facts: RunFacts) -> RunVerdict | None:
+    if not (facts.run.retries_pods and facts.started_at and restarts.is_retrying(facts)):
+        return None
+    blame = facts.blame
+    message = f"retrying; {tell_failure(blame)}" if blame else "retrying a pod that failed"
+    return RunVerdict("Running", "Restarting", message, began=_running_since(facts))
+
+
+def restarting(facts: RunFacts) -> RunVerdict | None:
+    if (
+        facts.evidence.has_recovered
+        and facts.outcome is not Outcome.RESTART
+        and not facts.run.restarting
+    ):
+        return None
+    message = f"restart in progress (attempt {facts.evidence.number})"
+    if failures := facts.failures:
+        message += f"; {tell_failure(failures[-1])}"
+    return RunVerdict("Running", "Restarting", message, began=_running_since(facts))
+
+
+def running(facts: RunFacts) -> RunVerdict | None:
+    if facts.started_at is None:
+        return None
+    evidence = facts.evidence
+    message = f"running (restart attempt {evidence.number})"
+    if facts.run.retries_pods:
+        used = facts.budget.used
+        message = f"running after {plural(used, 'restart')}" if used else "running"
+    still_starting = facts.count(PENDING) or not facts.count(RUNNING, SUCCEEDED, FAILED)
+    if evidence.turned_at and evidence.sees_pods and still_starting:
+        message = f"starting: {facts.count(RUNNING)} of {plural(facts.run.ranks, 'rank')} running"
+    message += restarts.tell_failed_indexes(facts)
+    failed_pods = evidence.causes.of(evidence.number)
+    if (
+        failed_pods
+        and (blame := facts.blame)
+        and not (failed_pods.is_history and not still_starting)
+    ):
+        undecided = facts.outcome is Outcome.UNKNOWN
+        message += f"; waiting for the {facts.run.kind}'s failure policy" if undecided else ""
+        message += f"; {tell_failure(blame)}"
+    return RunVerdict("Running", "Running", message, began=_running_since(facts))
+
+
+def unschedulable(facts: RunFacts) -> RunVerdict | None:
+    for reason in (starting.UNSCHEDULABLE, starting.GATED):
+        if found := facts.evidence.members.worst(reason, facts.now):
+            trouble = found[0].trouble
+            return RunVerdict("Queued", reason, trouble.message, began=trouble.since)
+    return None
+
+
+def initializing(facts: RunFacts) -> RunVerdict:
+    evidence = facts.evidence
+    if evidence.pods_seen or facts.run.reported.active:
+        awaited = "its pods to start"
+    elif evidence.members or not facts.run.has_jobs:
+        awaited = "its pods to be created"
+    else:
+        awaited = "its Jobs to be created"
+    return RunVerdict(
+        "Initializing", "Initializing", f"waiting for {awaited}", began=facts.turned_at
+    )
+
+
+def _failure(facts: RunFacts, *, by_rule: bool) -> RunVerdict:
+    budget = facts.budget
+    culprit = facts.blame
+    if facts.run.ending and facts.run.ending.ignores_budget:
+        why = ""
+    elif by_rule:
+        why = "; the failure policy forbids a restart"
+    elif culprit and culprit.reason == "DeadlineExceeded" and not culprit.replicated_job:
+        why = ""  # the run's own deadline ends it whatever its budget
+    elif budget.limit is None:
+        why = ""
+    elif budget.limit:
+        why = f"; {budget.used} of {plural(budget.limit, 'restart')} used"
+    else:
+        why = "; no restart is allowed"
+    why = restarts.tell_job_retries(facts) + restarts.tell_failed_indexes(facts) + why
+    reason = culprit.reason if culprit else "FailedJobs"
+    message = (f"{tell_failure(culprit)}{why}" if culprit else why).removeprefix("; ")
+    failed_at = culprit.failed_at if culprit else None
+    return RunVerdict(
+        PERMANENT if by_rule else RETRYABLE,
+        reason,
+        message,
+        error_kind=culprit.error_kind if culprit else None,
+        cause=RunCause(
+            word=(culprit and culprit.cause) or reason,
+            message=message,
+            since=failed_at,
+            pod=culprit.pod if culprit and facts.evidence.has_culprit(culprit.pod) else None,
+            node=culprit.node if culprit and culprit.scope == ONE else None,
+        ),
+        began=failed_at,
+    )
+
+
+def _with_holdup(verdict: RunVerdict, facts: RunFacts) -> RunVerdict:
+    """Lead with what holds the run up. No event marks the end of a grace, so we look again then."""
+    cause, recheck_at = waiting.of_pods(facts)
+    if loop := find_restart_loop(facts):
+        # Each start has troubles of a moment, such as a wait for room, which don't end the loop.
+        yields_at = cause.since + _PASSING_TROUBLE if cause and cause.since else None
+        if cause is None or (cause.word != CRASH_LOOP and yields_at and facts.now < yields_at):
+            cause, over_at = loop
+            recheck_at = soonest(facts.now, recheck_at, over_at, yields_at)
+            return _replace(verdict, message=cause.message, cause=cause, recheck_at=recheck_at)
+    cause = cause or _no_progress(facts)
+    parts = [cause.message] if cause else []
+    failed_pods = facts.evidence.causes.of(facts.evidence.number)
+    error = cause and cause.word == CRASH_LOOP and failed_pods and failed_pods.last_error
+    if error and with_log(error) not in with_log(parts[0]):
+        parts.append(f"last error: {error}")
+    if blocked := facts.evidence.attempt.first_blocked(facts.run):
+        deadline = facts.evidence.attempt.deadline(blocked)
+        recheck_at = soonest(facts.now, recheck_at, deadline)
+        parts.append(f"pod {blocked.pod} has until {format_time(deadline)} to start")
+    if not cause or verdict.reason == "Restarting":
+        parts.append(verdict.message)
+    return _replace(verdict, message="; ".join(parts), cause=cause, recheck_at=recheck_at)
+
+
+def _no_progress(facts: RunFacts) -> RunCause | None:
+    evidence = facts.evidence
+    if not (evidence.may_be_silent and (since := evidence.silence.since)):
+        return None
+    zero = evidence.attempt.lowest_started(facts.run)
+    gpus = evidence.gpus_held
+    held = f"; it holds {tell_gpus(gpus)}" if gpus else ""
+    return RunCause(
+        word=NO_PROGRESS,
+        message=f"its ranks run, but have printed nothing since {format_time(since)}{held}",
+        since=since,
+        stuck_after=timedelta(),
+        pod=zero.name if zero else None,
+    )
+
+
+def _tell_suspension(facts: RunFacts) -> str:
+    stopped_at = facts.started_at and (facts.turned_at or LONG_AGO)
+    if told := facts.scheduler.tell_suspension(facts.run.metadata, facts.queue, stopped_at):
+        return told
+    if facts.started_at:
+        return "suspended after it had started"
+    return "suspended until it is admitted or resumed"
+
+
+def _running_since(facts: RunFacts) -> datetime | None:
+    return max(filter(None, (facts.started_at, facts.evidence.turned_at)), default=None)
+
+
+def _as_before(row: Row[RunDetails]) -> RunVerdict:
+    details = row.details
+    word = row.cause or (row.phase in FAILURES and row.reason)
+    since = details.cause_since
+    node = details.troubled_node
+    cause = RunCause(word=word, message=row.message, since=since, node=node) if word else None
+    message = row.message.removesuffix(details.leftovers)
+    return RunVerdict(row.phase, row.reason, message, True, details.error_kind, cause)

@@ -1,0 +1,152 @@
+"""All that the rules read about a run, and the facts that several of them derive from it."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import msgspec
+
+from reconciler.model.rows import Failure, Row
+from reconciler.pods.containers import all_statuses
+from reconciler.pods.template import LARGEST_INTEGER
+from reconciler.runs.adapter import Run
+from reconciler.runs.batch_jobs import BACKOFF_LIMIT
+from reconciler.runs.budget import Budget, Outcome
+from reconciler.runs.details import RunDetails
+from reconciler.runs.state.evidence import RunEvidence
+from reconciler.runs.state.members import RUNNING
+from reconciler.schedulers.preemptions import Preemption
+from reconciler.schedulers.protocol import Scheduler, Waiter
+
+# The SQL function `is_settled` has the same limit.
+SETTLED_WITHIN = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class RunFacts:
+    run: Run
+    evidence: RunEvidence
+    previous: Row[RunDetails] | None
+    now: datetime
+
+    @property
+    def started_at(self) -> datetime | None:
+        evidence = self.evidence
+        previous = self.previous
+        known = evidence.stored.started_at or (previous and previous.details.started_at)
+        if known or evidence.first_pod_ran_at or not evidence.start_noticed_at:
+            return known or evidence.first_pod_ran_at
+        # A run that had started before we first saw it may have done so at any time.
+        created_at = None if previous else self.run.metadata.creation_timestamp
+        return created_at or evidence.start_noticed_at
+
+    @property
+    def turned_at(self) -> datetime | None:
+        """When the run was last suspended or resumed, or else created."""
+        return self.evidence.turned_at or self.run.metadata.creation_timestamp
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        failures = self.evidence.causes.failures(self.evidence.number)
+        if (settled := self._settled_blame) and failures[-1:] != (settled,):
+            return (*(each for each in failures if each.attempt < settled.attempt), settled)
+        return failures
+
+    @property
+    def blame(self) -> Failure | None:
+        """What has gone wrong in the present attempt, whether or not that has ended it."""
+        failed_pods = self.evidence.causes.of(self.evidence.number)
+        return self._settled_blame or (
+            failed_pods.failure(self.evidence.number) if failed_pods else None
+        )
+
+    @property
+    def is_settled(self) -> bool:
+        """The run had ended by its last verdict, and no more evidence is awaited."""
+        if not (self.previous and self.previous.final):
+            return False
+        since = self.previous.details.awaiting_since
+        return since is None or self.now >= since + SETTLED_WITHIN
+
+    @property
+    def _settled_blame(self) -> Failure | None:
+        stored = self.previous.failures if self.previous and self.is_settled else ()
+        return stored[-1] if stored and stored[-1].attempt == self.evidence.number else None
+
+    @property
+    def budget(self) -> Budget:
+        """Restarts in place are counted only on the pods, which a run's end may delete."""
+        run = self.run
+        budget = self.run.budget
+        if not run.retries_pods:
+            return budget
+        in_place = self.evidence.members.restarts_in_place
+        used = max(budget.used, in_place and in_place - self._restarts_after_end)
+        if run.replaces_at_once and budget.limit is None:  # a limit doesn't count replacements
+            used += self.evidence.replacements.count
+        if run.ending and self.previous:
+            used = max(used, self.previous.details.restarts_charged or 0)
+        most = LARGEST_INTEGER if budget.limit is None else budget.limit
+        return msgspec.structs.replace(budget, used=min(used, most))
+
+    @property
+    def _restarts_after_end(self) -> int:
+        """A container that was left behind may go on crashing, which costs the run nothing."""
+        if not (end := self.run.ending and self.run.ending.condition.last_transition_time):
+            return 0
+        return sum(
+            status.restart_count
+            for pod in self.evidence.members.pods.values()
+            for status in all_statuses(pod)
+            if (last := status.last_state.terminated) and (last.finished_at or end) > end
+        )
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """What the run's failure policy will do about the jobs that have failed."""
+        failed = self.evidence.attempt.failed_groups(self.run)
+        return self.run.budget.outcome((f.job[0], f.reason or BACKOFF_LIMIT) for f in failed)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.evidence.shared.scheduler
+
+    @property
+    def waiter(self) -> Waiter:
+        return Waiter(
+            metadata=self.run.metadata,
+            now=self.now,
+            cause_before=self.previous.cause if self.previous else None,
+            since_before=self.previous.details.cause_since if self.previous else None,
+            preemption=self.preemption,
+            pods_trouble=self.evidence.last_trouble,
+        )
+
+    @property
+    def queue(self) -> str | None:
+        pod = self.evidence.members.first_unplaced(self.now)
+        named = self.scheduler.queue_of(self.run.metadata, pod)
+        return named or (self.previous.details.queue if self.previous else None)
+
+    @property
+    def preemption(self) -> Preemption | None:
+        """The preemptor's name stays in the row, because the preemptor may be deleted."""
+        found = self.evidence.preemption
+        previous = self.previous
+        if found is None or found.name:
+            return found
+        name = self.scheduler.name_of_preemptor(found, self.run.metadata.namespace)
+        stored = previous and previous.details.preemption
+        if not name and stored and stored.workload_uid == found.workload_uid:
+            name = stored.name
+        return msgspec.structs.replace(found, name=name)
+
+    def count(self, *states: str) -> int:
+        """Return how many pods of the present attempt are in these states."""
+        return self.evidence.members.count(self.evidence.number, self.run.groups, *states)
+
+    @property
+    def gpus_running(self) -> int:
+        members = self.evidence.members
+        number = self.evidence.number
+        groups = self.run.groups
+        return sum(members.count(number, [g], RUNNING) * g.template.gpus for g in groups)

@@ -1,0 +1,245 @@
+"""A run's pods and Jobs that exist now, and what troubles them."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from reconciler.model.objects import Condition, Identity
+from reconciler.model.rows import Value
+from reconciler.pods import crash_loops, diagnosis, events, starting, troubles
+from reconciler.pods.containers import all_statuses
+from reconciler.pods.events import EventReport, Reports
+from reconciler.pods.model import Pod
+from reconciler.pods.troubles import Trouble
+from reconciler.runs.adapter import Group, Placement, RunAdapter
+from reconciler.runs.batch_jobs import MemberJob
+from reconciler.runs.details import Rank, tell_rank
+from reconciler.util.ordering import MinByKey
+from reconciler.util.times import LONG_AGO
+
+# A cause comes before those that it may bring about. For instance, ranks crash again and again
+# while they wait for one that can't start, and pods are refused while their leader has no node.
+CAUSES_IN_ORDER = (
+    *(troubles.NODE_DOWN, troubles.TERMINATING, *troubles.CANNOT_START),
+    *(events.ATTACH, events.MOUNT, events.SANDBOX, starting.UNSCHEDULABLE, starting.GATED),
+    *(events.REFUSED, events.PROBE_FAILED, troubles.CRASH_LOOP, troubles.NOT_READY),
+)
+PENDING = "Pending"
+RUNNING = "Running"
+FAILED = "Failed"
+SUCCEEDED = "Succeeded"
+CRASHED = "Crashed"
+
+_NO_REPORTS: Reports = {}
+
+Placed = tuple[Pod, Placement]
+
+
+class TroubledPod(Value, frozen=True):
+    pod: Pod
+    rank: Rank
+    trouble: Trouble
+
+    @property
+    def who(self) -> str:
+        node = f" on {self.pod.spec.node_name}" if self.pod.spec.node_name else ""
+        return f"{tell_rank(self.rank)} (pod {self.pod.metadata.name}{node})".lstrip()
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.who}: {self.trouble.message}"
+
+
+class Members:
+    def __init__(self) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.jobs: dict[str, MemberJob] = {}
+        self.oldest: datetime | None = None
+        # When a member was last created, or a pod last removed.
+        self.newest = self.last_removal = LONG_AGO
+        # How many pods are in each state, by attempt and group.
+        self._counts: Counter[tuple[int, str, str]] = Counter()
+        # The same by rank, where a pod whose container has just crashed is CRASHED.
+        self._of_rank: Counter[tuple[Rank, str]] = Counter()
+        self.restarts_in_place = 0
+        # When a pod last came up, by its own timestamps.
+        self.last_start: datetime | None = None
+        # The same, but a pod that was up before we saw it counts from its first start.
+        self.last_first_start: datetime | None = None
+        # The earliest start of the pods that had ended before we saw them.
+        self.first_missed_start: datetime | None = None
+        # What Events say of the run or of each member, by its UID.
+        self._reports: dict[str, Reports] = {}
+        self._refusals: dict[str, EventReport] = {}
+        # Troubled pods by cause, and by whether the trouble passes with time.
+        self._troubled: dict[tuple[str, bool], MinByKey[str, TroubledPod]] = {}
+        self._trouble_of: dict[str, Trouble] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.pods or self.jobs)
+
+    def count(self, attempt: int, groups: Iterable[Group], *states: str) -> int:
+        return sum(self._counts[attempt, group.name, state] for group in groups for state in states)
+
+    def count_of(self, rank: Rank, *states: str) -> int:
+        return sum(self._of_rank[rank, state] for state in states)
+
+    def has(self, rank: Rank, *states: str) -> bool:
+        return any((rank, state) in self._of_rank for state in states)
+
+    def reports_of(self, uid: str) -> Reports:
+        return self._reports.get(uid, _NO_REPORTS)
+
+    def note_job(self, job: MemberJob, gone: bool) -> None:
+        self._note(job.metadata, gone)
+        self.jobs.pop(job.metadata.uid, None)
+        if not gone:
+            self.jobs[job.metadata.uid] = job
+
+    def note_pod(self, pod: Pod, place: Placement, gone: bool, now: datetime) -> Pod | None:
+        """Return the version of the pod that we had before."""
+        self._note(pod.metadata, gone)
+        before = self.pods.pop(pod.metadata.uid, None)
+        if before:
+            self._count(before, place, -1)
+        if gone:
+            self.last_removal = now
+        else:
+            self.pods[pod.metadata.uid] = pod
+            self._count(pod, place, 1)
+            self._note_start(pod, before)
+        return before
+
+    def note_report(self, uid: str, report: EventReport) -> None:
+        reports = self._reports.setdefault(uid, {})
+        events.add_report(reports, report)
+        if report.topic == events.REFUSED:
+            self._refusals[uid] = reports[report.topic]
+
+    def diagnose(
+        self, pod: Pod, rank: Rank, node_fault: Condition | None, watched: bool, now: datetime
+    ) -> None:
+        """Note a pod's trouble, if it has one. If we `watched` it, it began just now."""
+        uid = pod.metadata.uid
+        for report in crash_loops.long_runs(pod):
+            self.note_report(uid, report)
+        trouble = troubles.find_trouble(pod, self.reports_of(uid), node_fault, now)
+        known = self.clear_trouble(uid)
+        if trouble is None:
+            return
+        cause_before = known.trouble.cause if known else None
+        if known and cause_before == trouble.cause:
+            trouble = msgspec.structs.replace(trouble, since=known.trouble.since)
+        elif watched and troubles.began_unstamped(trouble.cause, cause_before):
+            trouble = msgspec.structs.replace(trouble, since=now)
+        order = -trouble.until.timestamp() if trouble.until else trouble.since.timestamp()
+        pods = self._troubled.setdefault(_key(trouble), MinByKey())
+        pods.put(uid, (order, rank), TroubledPod(pod, rank, trouble))
+        self._trouble_of[uid] = trouble
+
+    def clear_trouble(self, uid: str) -> TroubledPod | None:
+        if (trouble := self._trouble_of.pop(uid, None)) is None:
+            return None
+        pods = self._troubled[_key(trouble)]
+        known = pods.get(uid)
+        pods.discard(uid)
+        if not pods:
+            del self._troubled[_key(trouble)]
+        return known
+
+    @property
+    def is_troubled(self) -> bool:
+        return bool(self._troubled or self._refusals)
+
+    @property
+    def is_unready(self) -> bool:
+        """A pod runs but isn't ready, though maybe not for long enough to call that a trouble."""
+        return (troubles.NOT_READY, False) in self._troubled
+
+    def is_troubled_only_by(self, causes: Container[str]) -> bool:
+        return all(cause in causes for cause, _ in self._troubled)
+
+    def worst(self, cause: str, now: datetime) -> tuple[TroubledPod, int] | None:
+        """Return the pod that has had this trouble longest, and how many pods have it."""
+        lasting = self._troubled.get((cause, False))
+        passing = self._troubled.get((cause, True))
+        recent = passing and passing.first()
+        if not (recent and recent.trouble.until and now < recent.trouble.until):
+            recent = None
+        found = (lasting and lasting.first()) or recent
+        return (found, len(lasting or ()) + bool(recent)) if found else None
+
+    def first_unplaced(self, now: datetime) -> Pod | None:
+        """Return a pod that has no node, if there is one."""
+        found = self.worst(starting.UNSCHEDULABLE, now) or self.worst(starting.GATED, now)
+        return found[0].pod if found else None
+
+    def worst_of_each(self, now: datetime) -> list[TroubledPod]:
+        return [found[0] for cause in CAUSES_IN_ORDER if (found := self.worst(cause, now))]
+
+    def refusal(self, since: datetime) -> EventReport | None:
+        """Return the latest refusal, unless a member has been created after it."""
+        found = max(self._refusals.values(), key=lambda report: report.at, default=None)
+        return found if found and found.at >= max(self.newest, since) else None
+
+    def _note(self, meta: Identity, gone: bool) -> None:
+        self.oldest = min(filter(None, (self.oldest, meta.creation_timestamp)), default=None)
+        self.newest = max(self.newest, meta.creation_timestamp or LONG_AGO)
+        if gone:
+            self._reports.pop(meta.uid, None)
+            self._refusals.pop(meta.uid, None)
+
+    def _note_start(self, pod: Pod, before: Pod | None) -> None:
+        if before is pod or (up_at := pod.up_at) is None:
+            return
+        first_up_at = up_at if before else pod.first_up_at or up_at
+        self.last_start = max(up_at, self.last_start or up_at)
+        self.last_first_start = max(first_up_at, self.last_first_start or first_up_at)
+        if not before and pod.status.phase in (SUCCEEDED, FAILED):
+            self.first_missed_start = min(first_up_at, self.first_missed_start or first_up_at)
+
+    def _count(self, pod: Pod, place: Placement, step: int) -> None:
+        if not pod.deleting:
+            key = place.attempt, place.rank[0], state_of(pod)
+            self._counts[key] += step
+            if not self._counts[key]:
+                del self._counts[key]
+        if place.rank[1] < 0:  # only runs that retry their pods one by one ask about a rank
+            self._count_rank(pod, place.rank, step)
+
+    def _count_rank(self, pod: Pod, rank: Rank, step: int) -> None:
+        statuses = pod.status.container_statuses
+        self.restarts_in_place += step * sum(status.restart_count for status in all_statuses(pod))
+        ends = filter(None, (status.state.terminated for status in statuses))
+        if not pod.deleting:
+            key = rank, CRASHED if any(map(diagnosis.is_crash, ends)) else state_of(pod)
+            self._of_rank[key] += step
+            if not self._of_rank[key]:
+                del self._of_rank[key]
+
+
+def placed(pods: Iterable[Pod], adapter: RunAdapter[Any], attempt: int) -> Iterator[Placed]:
+    """Yield the pods of one attempt, each with its place in the run."""
+    for pod in pods:
+        if (place := adapter.locate(pod.metadata)) and place.attempt == attempt:
+            yield pod, place
+
+
+def state_of(pod: Pod) -> str:
+    """Return the pod's phase, but `Pending` while it waits for its containers to be restarted."""
+    phase = pod.status.phase
+    statuses = pod.status.container_statuses
+    if phase == RUNNING and statuses and all(status.state.waiting for status in statuses):
+        return PENDING
+    return phase if phase in (RUNNING, FAILED, SUCCEEDED) else PENDING
+
+
+def is_due(trouble: Trouble, stuck_after: timedelta, now: datetime) -> bool:
+    return now >= trouble.counts_from(stuck_after) or not trouble.delay
+
+
+def _key(trouble: Trouble) -> tuple[str, bool]:
+    return trouble.cause, trouble.until is not None

@@ -1,0 +1,36 @@
+"""Tells of a failure in words that claim no more than its evidence shows."""
+
+from reconciler.model.rows import Basis, Failure
+from reconciler.runs.blame.by_status import CRASH
+from reconciler.runs.blame.model import ALL, LOGS_READ, LOGS_SKIPPED, ONE
+from reconciler.util.text import number
+
+
+def tell_gpus(amount: float) -> str:
+    return "1 GPU" if amount == 1 else f"{number(amount)} GPUs"
+
+
+def tell_failure(failure: Failure) -> str:
+    if not failure.pod:
+        cause = ": ".join(filter(None, (failure.reason, failure.message)))
+        return f"Job {failure.rank} failed: {cause}" if failure.replicated_job else cause
+    if failure.scope == ONE:
+        node = f" on {failure.node}" if failure.node else ""
+        return f"{failure.rank} (pod {failure.pod}{node}) failed: {failure.message}".lstrip()
+    who = f"{failure.rank} (pod {failure.pod})".lstrip()
+    if failure.scope == ALL:
+        return f"all ranks failed alike, such as {who}: {failure.message}"
+    if failure.reason != CRASH:
+        return f"several pods failed at once, such as {who}: {failure.message}"
+    first = f"the first to exit was {who}: {failure.message}"
+    if failure.basis is Basis.CLUSTER:
+        return f"no one rank is to blame; {first}"
+    return f"can't tell which rank is to blame ({_what_would_tell(failure)}); {first}"
+
+
+def _what_would_tell(failure: Failure) -> str:
+    if failure.logs == LOGS_SKIPPED:
+        return "the ranks' logs would settle it, but it fails too often for each to be read"
+    if failure.basis is Basis.LOGS or failure.logs == LOGS_READ:
+        return "the whole log of every rank, or their nodes' logs, would settle it"
+    return "the ranks' logs would settle it"
