@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from reconciler.logs.findings import Finding
 from reconciler.logs.lines import Kind, Line
-from reconciler.logs.messages.signature import Marks
 from reconciler.logs.model import Role
+from reconciler.logs.patterns.signature import Marks
 
 _SIGNAL_NUMBERS = {
     "NativeCrash": (4, 5, 6, 7, 8, 11),

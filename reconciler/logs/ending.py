@@ -19,8 +19,8 @@ from reconciler.logs.lines import (
     tidy,
 )
 from reconciler.logs.matching import best_hit
-from reconciler.logs.messages.signature import Marks
 from reconciler.logs.model import Ending, RankLog, Role
+from reconciler.logs.patterns.signature import Marks
 from reconciler.logs.survival import unsurvived
 from reconciler.util.secrets import mask
 

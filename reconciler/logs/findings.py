@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from reconciler.logs.lines import Kind, Line
 from reconciler.logs.matching import Hit, best_hit
-from reconciler.logs.messages.signature import Marks
+from reconciler.logs.patterns.signature import Marks
 
 _MESSAGE_LINES = 60
 _ANY_EXCEPTION = re.compile(r"(?:\w{1,60}\.){0,12}(?:[A-Z]\w{0,60}|error|timeout|gaierror)(?::|$)")

@@ -4,11 +4,11 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from reconciler.logs.messages.accelerators import ACCELERATORS
-from reconciler.logs.messages.complaints import COMPLAINTS
-from reconciler.logs.messages.faults import FAULTS, VAGUE_FAULTS
-from reconciler.logs.messages.launchers import LAUNCHERS
-from reconciler.logs.messages.signature import Signature
+from reconciler.logs.patterns.accelerators import ACCELERATORS
+from reconciler.logs.patterns.complaints import COMPLAINTS
+from reconciler.logs.patterns.faults import FAULTS, VAGUE_FAULTS
+from reconciler.logs.patterns.launchers import LAUNCHERS
+from reconciler.logs.patterns.signature import Signature
 
 SIGNATURES = (*LAUNCHERS, *ACCELERATORS, *FAULTS, *COMPLAINTS, *VAGUE_FAULTS)
 

@@ -4,7 +4,7 @@ import re
 
 from reconciler.logs.findings import Finding
 from reconciler.logs.lines import Kind, Line
-from reconciler.logs.messages.signature import Marks
+from reconciler.logs.patterns.signature import Marks
 
 _HANDLED = re.compile(
     r"(?i)retry|retries left|trying again|try again in|falling back|fall back|skipping|ignoring"

@@ -1,6 +1,6 @@
 """Messages about a process's own GPU or TPU."""
 
-from reconciler.logs.messages.signature import Marks, Signature
+from reconciler.logs.patterns.signature import Marks, Signature
 
 ACCELERATORS = (
     Signature(

@@ -1,6 +1,6 @@
 """Messages by which a process shows any other failure of its own."""
 
-from reconciler.logs.messages.signature import Marks, Signature
+from reconciler.logs.patterns.signature import Marks, Signature
 
 FAULTS = (
     Signature(

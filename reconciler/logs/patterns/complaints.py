@@ -1,6 +1,6 @@
 """Messages by which a victim complains of a peer."""
 
-from reconciler.logs.messages.signature import Marks, Signature
+from reconciler.logs.patterns.signature import Marks, Signature
 
 COMPLAINTS = (
     Signature(

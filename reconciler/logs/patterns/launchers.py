@@ -1,6 +1,6 @@
 """Messages of launchers and watchdogs about processes, and harmless ones that look like errors."""
 
-from reconciler.logs.messages.signature import Marks, Signature
+from reconciler.logs.patterns.signature import Marks, Signature
 
 # These outrank every other message in their line.
 LAUNCHERS = (
