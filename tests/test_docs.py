@@ -12,7 +12,8 @@ from reconciler.cli import COMMANDS
 from reconciler.cli.run import run
 from reconciler.kinds.extension.rules import _CAUSES as EXTENSION_CAUSES
 from reconciler.kinds.notebook.model import SUBMARINE_PHASES
-from reconciler.logs.model import CAUSES, error_kind
+from reconciler.model.causes import OF_LOGS as CAUSES
+from reconciler.model.causes import error_kind
 from reconciler.pods.diagnosis import CRASHES, DISRUPTIONS
 from reconciler.runs.state.members import CAUSES_IN_ORDER
 from reconciler.store.schema import VIEWS

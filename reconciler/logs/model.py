@@ -6,30 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from reconciler.model.causes import error_kind
+
 Scope = Literal["one", "all", "unknown"]
-
-_USER = (
-    "GpuOutOfMemory",
-    "KernelFault",
-    "CollectiveMismatch",
-    "NonFiniteLoss",
-    "SharedMemory",
-    "DiskFull",
-    "AccessDenied",
-    "NativeCrash",
-    "Exception",
-)
-_SYSTEM = ("GpuHardware", "GpuTransient", "Network", "Storage", "RateLimited")
-_NOBODYS = ("CollectiveTimeout", "PeerLost", "Killed", "Terminated", "Unknown")
-CAUSES = (*_USER, *_SYSTEM, "GpuUnavailable", *_NOBODYS)
-
-
-def error_kind(cause: str, scope: Scope) -> str | None:
-    """Say whose fault a cause is as a rule, or None where the cause doesn't tell."""
-    if cause == "GpuUnavailable":
-        # When no node has a usable GPU, the image or the request is wrong, and not the nodes.
-        return {"one": "SYSTEM", "all": "USER"}.get(scope)
-    return "USER" if cause in _USER else "SYSTEM" if cause in _SYSTEM else None
 
 
 class RankLog(Struct, frozen=True):

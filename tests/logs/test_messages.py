@@ -6,7 +6,8 @@ import pytest
 
 from reconciler.logs.diagnosis import read_ending
 from reconciler.logs.matching import PATTERNS, SIGNATURES
-from reconciler.logs.model import CAUSES, RankLog
+from reconciler.logs.model import RankLog
+from reconciler.model.causes import OF_LOGS
 from tests.logs.texts import STEPS, raised
 
 # Each heading gives a role and a cause. A line that begins with an exception gets a traceback.
@@ -151,7 +152,7 @@ def test_wordings(role, cause, line):
 
 
 def test_every_pattern_is_quick_to_rule_out_and_cannot_backtrack_far():
-    assert {signature.cause for signature in SIGNATURES} == set(CAUSES)
+    assert {signature.cause for signature in SIGNATURES} == set(OF_LOGS)
     for pattern in PATTERNS:
         re.compile(pattern.source)
         assert len(pattern.literal) >= 3, pattern.source
