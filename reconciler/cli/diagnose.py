@@ -5,8 +5,8 @@ import click
 from reconciler.cli.log_files import NotALogError, find_logs, read_tail
 from reconciler.cli.output import as_json, warn
 from reconciler.logs import diagnosis
-from reconciler.logs.lines import TAIL_CHARACTERS
 from reconciler.logs.model import Diagnosis, Ending, RankLog
+from reconciler.logs.parse.lines import TAIL_CHARACTERS
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import plural, printable
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reconciler.cli.log_files import NotALogError, read_tail
 from reconciler.cli.output import warn
-from reconciler.logs.lines import STAMP, TAIL_CHARACTERS
+from reconciler.logs.parse.lines import STAMP, TAIL_CHARACTERS
 from reconciler.model.log_requests import FOLLOW_FOR, LogRequest
 from reconciler.util.times import LONG_AGO, parse_time
 

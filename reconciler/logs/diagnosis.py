@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reconciler.logs.ending import read_ending
-from reconciler.logs.model import Diagnosis, Ending, Role
-from reconciler.logs.names import Directory, is_address, is_numeric
-from reconciler.logs.weighing import Verdict, in_order, weigh
-from reconciler.model.causes import error_kind
+from reconciler.logs.compare import Comparison, in_order, weigh
+from reconciler.logs.model import Diagnosis, Ending, Role, error_kind
+from reconciler.logs.one_process.ending import read_ending
+from reconciler.logs.peer_names import Directory, is_address, is_numeric
 from reconciler.util.text import printable
 
 __all__ = ["diagnose", "named_peers", "read_ending"]
@@ -115,7 +114,7 @@ def _moved(ending: Ending, to: Ending) -> Ending:
     return replace(ending, name=to.name, aliases=aliases, name_is_quoted=False)
 
 
-def _summary(verdict: Verdict) -> str:
+def _summary(verdict: Comparison) -> str:
     quoted = verdict.quoted
     if verdict.culprit and verdict.culprit is not quoted:
         return f"It printed no error. Another log says: {quoted.summary}"

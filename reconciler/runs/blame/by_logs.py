@@ -4,10 +4,10 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from reconciler.logs.compare import TIE, is_about_peers
 from reconciler.logs.diagnosis import diagnose
 from reconciler.logs.marking import as_log_text
 from reconciler.logs.model import Diagnosis, Ending, Role
-from reconciler.logs.weighing import TIE, is_about_peers
 from reconciler.model.rows import Basis, Culprit
 from reconciler.pods.problems import USER, PodProblem, quote
 from reconciler.runs.adapter import Run

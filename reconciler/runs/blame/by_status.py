@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reconciler.logs.weighing import TIE
+from reconciler.logs.compare import TIE
 from reconciler.model.rows import Basis, Culprit
 from reconciler.pods.diagnosis import DISRUPTIONS
 from reconciler.pods.problems import SYSTEM

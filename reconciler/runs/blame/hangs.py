@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from reconciler.logs.lines import last_stamp
+from reconciler.logs.parse.lines import last_stamp
 from reconciler.model.log_requests import LogRequest
 from reconciler.pods.model import Pod
 from reconciler.runs.state.members import Placed

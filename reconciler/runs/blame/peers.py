@@ -7,10 +7,10 @@ from itertools import chain, islice
 import msgspec
 from msgspec.structs import replace
 
+from reconciler.logs.compare import TIE
 from reconciler.logs.diagnosis import named_peers, read_ending
 from reconciler.logs.model import Ending, RankLog, Role
-from reconciler.logs.names import normal
-from reconciler.logs.weighing import TIE
+from reconciler.logs.peer_names import normal
 from reconciler.model.log_requests import LogRequest
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from reconciler.logs.lines import STAMP
+from reconciler.logs.parse.lines import STAMP
 
 _SAMPLE_CHARACTERS = 4000
 _MAX_LABELS = 20_000

@@ -2,8 +2,8 @@
 
 import re
 
-from reconciler.logs.findings import Finding
-from reconciler.logs.lines import Kind, Line
+from reconciler.logs.one_process.errors import LoggedError
+from reconciler.logs.parse.lines import LineKind, LogLine
 from reconciler.logs.patterns.signature import Marks
 
 _HANDLED = re.compile(
@@ -21,8 +21,8 @@ _MOST_FINDINGS = 64
 
 
 def unsurvived(
-    findings: list[Finding], lines: list[Line], progress: int, exit_code: int | None
-) -> list[Finding]:
+    findings: list[LoggedError], lines: list[LogLine], progress: int, exit_code: int | None
+) -> list[LoggedError]:
     """Keep the findings that belong to the ending. `progress` counts the lines before that."""
     begins = lines[progress - 1].number if progress else -1
     earlier = [finding for finding in findings if finding.line.number <= begins][-_MOST_FINDINGS:]
@@ -48,7 +48,7 @@ def unsurvived(
 
 
 def _ended_its_process(
-    finding: Finding, lines: list[Line], exit_unexplained: bool, recent: bool
+    finding: LoggedError, lines: list[LogLine], exit_unexplained: bool, recent: bool
 ) -> bool:
     """Progress can follow a fatal error: from a sibling process, or from a buffer on exit."""
     if not (finding.uncaught or recent) or _is_said_to_be_handled(finding, _after(finding, lines)):
@@ -60,13 +60,13 @@ def _ended_its_process(
         process.startswith("rank")
         and any("in <module>" in line.text for line in finding.lines[:4])
         and not any(
-            line.form.kind is Kind.PROGRESS and (line.process == process or line.form.logged)
+            line.form.kind is LineKind.PROGRESS and (line.process == process or line.form.logged)
             for line in _after(finding, lines)[3:]
         )
     )
 
 
-def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> bool:
+def _was_handled(finding: LoggedError, recent: list[LoggedError], lines: list[LogLine]) -> bool:
     if finding.uncaught or finding.warning or finding.marks not in (Marks.FAULT, Marks.COMPLAINT):
         return False
     after = _after(finding, lines)
@@ -89,13 +89,13 @@ def _was_handled(finding: Finding, recent: list[Finding], lines: list[Line]) -> 
     return ordinary >= _LINES_OF_RECOVERY
 
 
-def _is_ordinary(line: Line) -> bool:
+def _is_ordinary(line: LogLine) -> bool:
     """A launcher logs its cleaning up at the same level as a program logs its work."""
-    ordinary = line.form.level == "I" or line.form.kind in (Kind.BAR, Kind.PROGRESS)
+    ordinary = line.form.level == "I" or line.form.kind in (LineKind.BAR, LineKind.PROGRESS)
     return ordinary and not _CLEANING_UP.search(line.text)
 
 
-def _is_said_to_be_handled(finding: Finding, after: list[Line]) -> bool:
+def _is_said_to_be_handled(finding: LoggedError, after: list[LogLine]) -> bool:
     if not finding.raised:
         near = [finding.line] if finding.marks is Marks.FAULT else []
     else:
@@ -107,5 +107,5 @@ def _is_said_to_be_handled(finding: Finding, after: list[Line]) -> bool:
     return any(_HANDLED.search(line.text) and not _GAVE_UP.search(line.text) for line in near)
 
 
-def _after(finding: Finding, lines: list[Line]) -> list[Line]:
+def _after(finding: LoggedError, lines: list[LogLine]) -> list[LogLine]:
     return lines[finding.lines[-1].number - lines[0].number + 1 :]

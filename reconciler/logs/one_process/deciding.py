@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from reconciler.logs.findings import Finding
-from reconciler.logs.lines import Kind, Line
 from reconciler.logs.model import Role
+from reconciler.logs.one_process.errors import LoggedError
+from reconciler.logs.parse.lines import LineKind, LogLine
 from reconciler.logs.patterns.signature import Marks
 
 _SIGNAL_NUMBERS = {
@@ -31,11 +31,11 @@ _CRASH_CAUSES = ("GpuOutOfMemory", "SharedMemory", "DiskFull", "KernelFault")
 _FAILED_RANK = re.compile(r" *rank +: (\d+) \(local_rank")
 
 
-class Decision(NamedTuple):
+class DecidingError(NamedTuple):
     role: Role
     cause: str
-    finding: Finding | None = None  # This is the finding to quote in the summary.
-    related: tuple[Finding, ...] = ()  # These belong in the excerpt too.
+    finding: LoggedError | None = None  # This is the finding to quote in the summary.
+    related: tuple[LoggedError, ...] = ()  # These belong in the excerpt too.
 
 
 def cause_of_exit(code: str) -> str:
@@ -48,7 +48,7 @@ def cause_of_exit(code: str) -> str:
     return next((c for c, numbers in _SIGNAL_NUMBERS.items() if signal in numbers), "Unknown")
 
 
-def decide(findings: list[Finding], lines: list[Line]) -> Decision:
+def decide(findings: list[LoggedError], lines: list[LogLine]) -> DecidingError:
     """The first error of a process is its cause, and a process's own error outranks a complaint."""
     chains = {_telling(finding): finding for finding in findings}
     told = [finding for finding in chains if finding.marks is not Marks.NOTHING]
@@ -59,7 +59,7 @@ def decide(findings: list[Finding], lines: list[Line]) -> Decision:
     return decision._replace(related=tuple(chains[finding] for finding in related))
 
 
-def _telling(last: Finding) -> Finding:
+def _telling(last: LoggedError) -> LoggedError:
     """Return the exception of a chain that says most."""
     chain = [last]
     while chain[-1].context:
@@ -74,7 +74,7 @@ def _telling(last: Finding) -> Finding:
     return told
 
 
-def _replaces(later: Finding, told: Finding) -> bool:
+def _replaces(later: LoggedError, told: LoggedError) -> bool:
     if later.marks is Marks.NOTHING or told.marks is Marks.NOTHING:
         return told.marks is Marks.NOTHING
     if later.marks in (Marks.COMPLAINT, Marks.STOP):
@@ -86,11 +86,11 @@ def _replaces(later: Finding, told: Finding) -> bool:
     return deliberate or bool(_EXPECTED.match(told.line.text))
 
 
-def _complains(finding: Finding) -> bool:
+def _complains(finding: LoggedError) -> bool:
     """A bare connection error is a complaint when the collectives' own code raised it."""
     if finding.marks is not Marks.FAULT or (finding.hit and not finding.vague):
         return finding.marks is Marks.COMPLAINT
-    frames = [line.text for line in finding.lines if line.form.kind is Kind.FRAME]
+    frames = [line.text for line in finding.lines if line.form.kind is LineKind.FRAME]
     return bool(
         frames
         and _COLLECTIVE_CODE.search(frames[-1])
@@ -99,9 +99,9 @@ def _complains(finding: Finding) -> bool:
     )
 
 
-def _first_error(findings: list[Finding], lines: list[Line]) -> Decision | None:
-    complaints: list[Finding] = []
-    own: list[Finding] = []
+def _first_error(findings: list[LoggedError], lines: list[LogLine]) -> DecidingError | None:
+    complaints: list[LoggedError] = []
+    own: list[LoggedError] = []
     for finding in findings:
         if finding.warning:
             continue
@@ -119,7 +119,7 @@ def _first_error(findings: list[Finding], lines: list[Line]) -> Decision | None:
         return None
     first = next((finding for finding in complaints if not finding.vague), complaints[0])
     if clue := _explanation(first, findings):
-        return Decision(Role.FAULT, _cause(clue), clue, (first,))
+        return DecidingError(Role.FAULT, _cause(clue), clue, (first,))
     return (
         _left_behind(findings, complaints)
         or _siblings_death(findings, complaints, lines)
@@ -127,7 +127,7 @@ def _first_error(findings: list[Finding], lines: list[Line]) -> Decision | None:
     )
 
 
-def _follows_from(error: Finding, complaint: Finding) -> bool:
+def _follows_from(error: LoggedError, complaint: LoggedError) -> bool:
     """After a failed collective, the same process computes with garbage and fails in any way."""
     if error.line.process and complaint.line.process:
         return error.line.process == complaint.line.process
@@ -135,7 +135,7 @@ def _follows_from(error: Finding, complaint: Finding) -> bool:
     return not (error.uncaught and complaint.uncaught and "what():" not in error.line.text)
 
 
-def _own_error(own: list[Finding], findings: list[Finding]) -> Decision:
+def _own_error(own: list[LoggedError], findings: list[LoggedError]) -> DecidingError:
     first = own[0]
     if first.vague or first.marks is Marks.DEATH or not first.raised:
         exact = (f for f in own if f.marks is Marks.FAULT and f.hit and not f.vague)
@@ -145,16 +145,16 @@ def _own_error(own: list[Finding], findings: list[Finding]) -> Decision:
     traceback = next((f for f in own if f.raised), first)
     related = (traceback,) if not first.raised else ()
     if clue := _explanation(first, findings):
-        return Decision(Role.FAULT, _cause(clue), clue, (first, *related))
+        return DecidingError(Role.FAULT, _cause(clue), clue, (first, *related))
     if first.vague:
         earlier = (f for f in findings if f.line.number < first.line.number)
         if complaint := next((f for f in earlier if f.marks is Marks.COMPLAINT), None):
             return _victim(complaint, findings)
     certain = not first.vague and first.marks is Marks.FAULT and (first.hit or first.raised)
-    return Decision(Role.FAULT if certain else Role.SUSPECT, _cause(first), first, related)
+    return DecidingError(Role.FAULT if certain else Role.SUSPECT, _cause(first), first, related)
 
 
-def _explanation(error: Finding, findings: list[Finding]) -> Finding | None:
+def _explanation(error: LoggedError, findings: list[LoggedError]) -> LoggedError | None:
     """Find a warning, or a later check of the hardware, that says what lay behind an error."""
     complaint = _complains(error)
     unclear = error.vague or error.marks in (Marks.DEATH, Marks.EXIT)
@@ -190,31 +190,33 @@ def _explanation(error: Finding, findings: list[Finding]) -> Finding | None:
     return None
 
 
-def _concerns_gpu(error: Finding) -> bool:
+def _concerns_gpu(error: LoggedError) -> bool:
     last = [line for line in error.lines if line.number <= error.line.number][-3:]
     return any(_GPU_WORDS.search(line.text) for line in last)
 
 
-def _victim(complaint: Finding, findings: list[Finding]) -> Decision:
+def _victim(complaint: LoggedError, findings: list[LoggedError]) -> DecidingError:
     exact = (f for f in findings if f.marks is Marks.COMPLAINT and not f.vague)
     told = next(exact, complaint) if complaint.vague else complaint
     cause = _cause(told) if told.marks is Marks.COMPLAINT else "PeerLost"
-    return Decision(Role.VICTIM, cause, told, (complaint,))
+    return DecidingError(Role.VICTIM, cause, told, (complaint,))
 
 
-def _left_behind(findings: list[Finding], complaints: list[Finding]) -> Decision | None:
+def _left_behind(
+    findings: list[LoggedError], complaints: list[LoggedError]
+) -> DecidingError | None:
     """Find a process that was outside the collective before it had any complaint."""
     for stall in findings:
         if stall.marks is Marks.STALL and "enqueued NCCL work" in stall.line.text:
             earlier = (c.line.process for c in complaints if c.line.number < stall.line.number)
             if all(process and process != stall.line.process for process in earlier):
-                return Decision(Role.STALLED, _cause(stall), stall)
+                return DecidingError(Role.STALLED, _cause(stall), stall)
     return None
 
 
 def _siblings_death(
-    findings: list[Finding], complaints: list[Finding], lines: list[Line]
-) -> Decision | None:
+    findings: list[LoggedError], complaints: list[LoggedError], lines: list[LogLine]
+) -> DecidingError | None:
     """A process that a signal kills prints nothing, while the others in its pod complain."""
     death = next((finding for finding in findings if finding.marks is Marks.EXIT), None)
     if not death or _cause(death) not in ("NativeCrash", "Killed"):
@@ -226,11 +228,11 @@ def _siblings_death(
         died_silently = f"rank{ranks[-1]}" not in complaining
     else:
         died_silently = _cause(death) == "Killed" and _cause(complaints[0]) != "CollectiveTimeout"
-    return Decision(Role.SUSPECT, _cause(death), death) if died_silently else None
+    return DecidingError(Role.SUSPECT, _cause(death), death) if died_silently else None
 
 
-def _without_error(findings: list[Finding]) -> Decision:
-    def first(marks: Marks) -> Finding | None:
+def _without_error(findings: list[LoggedError]) -> DecidingError:
+    def first(marks: Marks) -> LoggedError | None:
         marked = [finding for finding in findings if finding.marks is marks]
         return next((f for f in marked if not f.vague), marked[0] if marked else None)
 
@@ -241,36 +243,36 @@ def _without_error(findings: list[Finding]) -> Decision:
         complaint = None
     # A rank whose device has failed often hangs, with no more than a warning to show for it.
     if (alarm := next(filter(_is_alarm, findings), None)) and not (child or complaint):
-        return Decision(Role.SUSPECT, _cause(alarm), alarm)
+        return DecidingError(Role.SUSPECT, _cause(alarm), alarm)
     if stall := first(Marks.STALL):
-        return Decision(Role.STALLED, _cause(stall), stall)
+        return DecidingError(Role.STALLED, _cause(stall), stall)
     if child and _cause(child) != "Terminated" and not (stop and stop.line < child.line):
         if clue := _explanation(child, findings):
-            return Decision(Role.FAULT, _cause(clue), clue, (child,))
+            return DecidingError(Role.FAULT, _cause(clue), clue, (child,))
         if not complaint or _cause(child) == "Killed":
-            return Decision(Role.SUSPECT, _cause(child), child)
+            return DecidingError(Role.SUSPECT, _cause(child), child)
     if complaint:
         if clue := _explanation(complaint, findings):
-            return Decision(Role.FAULT, _cause(clue), clue, (complaint,))
+            return DecidingError(Role.FAULT, _cause(clue), clue, (complaint,))
         return _victim(complaint, findings)
     report = first(Marks.REPORT)
     if report and not (stop and stop.line < report.line and _cause(report) != "PeerLost"):
-        return Decision(Role.VICTIM, _cause(report), report)
+        return DecidingError(Role.VICTIM, _cause(report), report)
     if stop := stop or child:
         # The exception says more than the launcher's note that comes before it.
         raised = (f for f in findings if f.marks is Marks.STOP and f.raised)
-        return Decision(Role.STOPPED, "Terminated", next(raised, stop))
-    return Decision(Role.IDLE if first(Marks.IDLE) else Role.QUIET, "Unknown")
+        return DecidingError(Role.STOPPED, "Terminated", next(raised, stop))
+    return DecidingError(Role.IDLE if first(Marks.IDLE) else Role.QUIET, "Unknown")
 
 
-def _is_alarm(finding: Finding) -> bool:
+def _is_alarm(finding: LoggedError) -> bool:
     if not finding.hit or finding.vague or finding.line.form.level == "I":
         return False
     from_nccl = finding.marks is Marks.FAULT and "NCCL WARN" in finding.line.text
     return from_nccl or finding.marks is Marks.CLUE or _cause(finding) == "GpuHardware"
 
 
-def _cause(finding: Finding) -> str:
+def _cause(finding: LoggedError) -> str:
     if not finding.hit:
         return "Exception" if finding.raised else "Unknown"
     return cause_of_exit(finding.hit.code) if finding.hit.code else finding.hit.signature.cause

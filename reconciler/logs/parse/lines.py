@@ -59,7 +59,7 @@ _CLOCK = re.compile(r"(?:\d{4}-(\d\d)-|\b[IWEF](\d\d?))(\d\d)[ T_](\d\d):(\d\d):
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
-class Kind(Enum):
+class LineKind(Enum):
     TEXT = auto()
     BLANK = auto()
     PROGRESS = auto()
@@ -71,10 +71,10 @@ class Kind(Enum):
     LINK = auto()  # This is the sentence between two chained tracebacks.
 
 
-class Form(NamedTuple):
+class LineForm(NamedTuple):
     """All that can be told of a line without reading its numbers."""
 
-    kind: Kind
+    kind: LineKind
     level: str  # This is I, W, E or F, for info, warning, error or fatal, or else it is empty.
     logged: bool  # A logger wrote it, so it doesn't continue the message above it.
     stamp: slice
@@ -83,12 +83,12 @@ class Form(NamedTuple):
     patterns: tuple[Pattern, ...]
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     number: int
     text: str
     process: str
     stamp: str
-    form: Form
+    form: LineForm
     folded: str = ""  # These frames come before it. They are read only if they are quoted.
 
 
@@ -117,9 +117,9 @@ def _unescape(record: re.Match[str]) -> str:
     return record[0].replace("\\n", "\n").replace('\\"', '"')
 
 
-def last_lines(text: str) -> tuple[list[Line], int]:
+def last_lines(text: str) -> tuple[list[LogLine], int]:
     """Return the lines worth judging, and how many of them come before the last progress."""
-    lines: list[Line] = []
+    lines: list[LogLine] = []
     since_progress: int | None = None
     stop = 0
     seen: dict[str, str] = {}
@@ -135,12 +135,12 @@ def last_lines(text: str) -> tuple[list[Line], int]:
     return lines[::-1], 0 if since_progress is None else len(lines) - since_progress
 
 
-def unfolded(line: Line) -> list[Line]:
+def unfolded(line: LogLine) -> list[LogLine]:
     above = [frame for _, frame in _backwards(line.folded, fold=False)]
     return [*above[::-1], line]
 
 
-def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, Line]]:
+def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, LogLine]]:
     end = len(text)
     number = MAX_LINES
     while end > 0 and number:
@@ -157,19 +157,19 @@ def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, Line]]:
             raw = clip(mask(raw), LINE_CHARACTERS)
         form = _form(raw.encode().translate(_ZEROS))
         folded = ""
-        if fold and form.kind is Kind.FRAME:
+        if fold and form.kind is LineKind.FRAME:
             end = _end_of_first_frame(text, start, raw, form)
             folded = text[end + 1 : start]
         number -= 1
         body = raw[form.body :].rstrip()
-        yield start, Line(number, body, raw[form.process], raw[form.stamp], form, folded)
+        yield start, LogLine(number, body, raw[form.process], raw[form.stamp], form, folded)
 
 
 def _printable(raw: str) -> str:
     return without_invisibles(raw.replace("\t", "    "))
 
 
-def _end_of_first_frame(text: str, start: int, frame: str, form: Form) -> int:
+def _end_of_first_frame(text: str, start: int, frame: str, form: LineForm) -> int:
     """Pass over the frames and source lines that the same process wrote just before a frame."""
     stamp = max(0, form.stamp.stop)
     indent = frame[stamp : max(form.body, frame.find("File "))]
@@ -191,21 +191,21 @@ def clip(text: str, limit: int) -> str:
     return f"{text[: limit * 2 // 3 - 5]} ... {text[-(limit // 3) :]}"
 
 
-def _is_progress(line: Line, seen: dict[str, str]) -> bool:
+def _is_progress(line: LogLine, seen: dict[str, str]) -> bool:
     """A dying program draws its bar once more, and an error's message may quote the loss.
 
     So unless a logger wrote it, progress takes two lines that differ.
     """
-    if line.form.kind is Kind.BAR and (bar := _BAR.search(line.text)):
+    if line.form.kind is LineKind.BAR and (bar := _BAR.search(line.text)):
         done, total = filter(None, bar.groups())
         return seen.setdefault(total, done) != done
-    if line.form.kind is Kind.PROGRESS:
+    if line.form.kind is LineKind.PROGRESS:
         return line.form.logged or seen.setdefault("", line.text) != line.text
     return False
 
 
 @lru_cache(maxsize=2048)
-def _form(zeroed: bytes) -> Form:
+def _form(zeroed: bytes) -> LineForm:
     """Ranks print the same lines but for the numbers, so this is worked out once for them all."""
     shape = zeroed.decode()
     prefix = _PREFIX.match(shape)
@@ -219,10 +219,10 @@ def _form(zeroed: bytes) -> Form:
     if body.startswith("wandb:"):
         level = "W"  # Weights & Biases ends no run, and lists the last metrics after a crash.
     kind = _kind(body, level)
-    patterns = candidates(body) if kind in (Kind.TEXT, Kind.EXCEPTION) else ()
-    return Form(
+    patterns = candidates(body) if kind in (LineKind.TEXT, LineKind.EXCEPTION) else ()
+    return LineForm(
         kind,
-        "" if kind is Kind.EXCEPTION and _EXCEPTION.match(body) else level,
+        "" if kind is LineKind.EXCEPTION and _EXCEPTION.match(body) else level,
         bool((found and not found["plain"]) or _DATED.search(body[:100])),
         slice(*prefix.span("stamp")),
         slice(*prefix.span("actor" if prefix["actor"] else "process")),
@@ -231,30 +231,30 @@ def _form(zeroed: bytes) -> Form:
     )
 
 
-def _kind(body: str, level: str) -> Kind:
+def _kind(body: str, level: str) -> LineKind:
     if not body:
-        return Kind.BLANK
+        return LineKind.BLANK
     if "Traceback (most recent call last)" in body:
-        return Kind.TRACEBACK
+        return LineKind.TRACEBACK
     for kind, pattern in (
-        (Kind.FRAME, _FRAME),
-        (Kind.NATIVE_FRAME, _NATIVE_FRAME),
-        (Kind.LINK, _LINK),
-        (Kind.EXCEPTION, _EXCEPTION),
+        (LineKind.FRAME, _FRAME),
+        (LineKind.NATIVE_FRAME, _NATIVE_FRAME),
+        (LineKind.LINK, _LINK),
+        (LineKind.EXCEPTION, _EXCEPTION),
     ):
         if pattern.match(body):
             return kind
     if level in ("E", "F"):
-        return Kind.EXCEPTION if _LOGGED_EXCEPTION.search(body) else Kind.TEXT
+        return LineKind.EXCEPTION if _LOGGED_EXCEPTION.search(body) else LineKind.TEXT
     if _BAR.search(body):
-        return Kind.BAR
+        return LineKind.BAR
     lower = body.lower()
     if level == "W" or body.startswith("    ") or not _PROGRESS.search(lower):
-        return Kind.TEXT
-    return Kind.TEXT if _ENDING.search(lower) else Kind.PROGRESS
+        return LineKind.TEXT
+    return LineKind.TEXT if _ENDING.search(lower) else LineKind.PROGRESS
 
 
-def stamped_at(lines: list[Line]) -> datetime | None:
+def stamped_at(lines: list[LogLine]) -> datetime | None:
     """Return the kubelet's time for the last of these lines. A redrawn line has none of its own."""
     return next((parse_time(line.stamp) for line in reversed(lines) if line.stamp), None)
 
@@ -265,7 +265,7 @@ def last_stamp(text: str) -> datetime | None:
     return parse_time(stamps[-1]) if stamps else None
 
 
-def printed_at(lines: list[Line]) -> datetime | None:
+def printed_at(lines: list[LogLine]) -> datetime | None:
     """Return the first time that the program itself wrote. Most loggers leave out the year."""
     for line in lines:
         if line.form.logged and (clock := _CLOCK.search(line.text[:80])):

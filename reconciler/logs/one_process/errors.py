@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from reconciler.logs.lines import Kind, Line
 from reconciler.logs.matching import Hit, best_hit
+from reconciler.logs.parse.lines import LineKind, LogLine
 from reconciler.logs.patterns.signature import Marks
 
 _MESSAGE_LINES = 60
@@ -21,19 +21,19 @@ _SEPARATE = (Marks.DEATH, Marks.EXIT, Marks.REPORT, Marks.STOP, Marks.STALL, Mar
 
 
 @dataclass(slots=True, eq=False)
-class Finding:
+class LoggedError:
     """One error, with the lines that belong to it."""
 
-    line: Line  # This line says best what happened.
-    lines: list[Line]
+    line: LogLine  # This line says best what happened.
+    lines: list[LogLine]
     hit: Hit | None = None
-    raised: Line | None = None  # This line names the exception, if the finding is one.
-    before: Line | None = None  # This line comes before the traceback, and may announce it.
+    raised: LogLine | None = None  # This line names the exception, if the finding is one.
+    before: LogLine | None = None  # This line comes before the traceback, and may announce it.
     uncaught: bool = False
     warning: bool = False  # The process went on after it.
-    context: "Finding | None" = None  # This exception was being handled when it was raised.
+    context: "LoggedError | None" = None  # This exception was being handled when it was raised.
     wraps: bool = False  # It was raised on purpose, in place of its context.
-    message: list[Line] = field(default_factory=list)
+    message: list[LogLine] = field(default_factory=list)
 
     @property
     def marks(self) -> Marks:
@@ -48,30 +48,30 @@ class Finding:
 class _Process:
     """The processes of a pod write to one log, so each has its own place in a traceback."""
 
-    previous: Line | None = None
-    traceback: Finding | None = None  # Its frames are being read.
-    open: Finding | None = None  # Its message may go on.
-    last_raised: Finding | None = None
-    link: Line | None = None
+    previous: LogLine | None = None
+    traceback: LoggedError | None = None  # Its frames are being read.
+    open: LoggedError | None = None  # Its message may go on.
+    last_raised: LoggedError | None = None
+    link: LogLine | None = None
 
 
-def find(lines: list[Line]) -> list[Finding]:
+def find(lines: list[LogLine]) -> list[LoggedError]:
     """Return the findings in order. Of chained exceptions, the last stands for them all."""
-    findings: list[Finding] = []
+    findings: list[LoggedError] = []
     processes: dict[str, _Process] = {}
     for line in lines:
         process = processes.get(line.process) or processes.setdefault(line.process, _Process())
         kind = line.form.kind
-        if kind in (Kind.BLANK, Kind.NATIVE_FRAME):
+        if kind in (LineKind.BLANK, LineKind.NATIVE_FRAME):
             continue
-        if kind is Kind.LINK:
+        if kind is LineKind.LINK:
             process.link = line
             process.open = None
-        elif kind is Kind.TRACEBACK:
+        elif kind is LineKind.TRACEBACK:
             _begin_traceback(process, line)
-        elif kind is Kind.FRAME:
+        elif kind is LineKind.FRAME:
             _add_frame(process, line)
-        elif kind is Kind.EXCEPTION or _ends_traceback(process, line):
+        elif kind is LineKind.EXCEPTION or _ends_traceback(process, line):
             _add_exception(process, line, findings)
         elif process.traceback and line.text.startswith((" ", "╰")) and not line.form.logged:
             process.traceback.lines.append(line)
@@ -81,8 +81,8 @@ def find(lines: list[Line]) -> list[Finding]:
     return findings
 
 
-def _begin_traceback(process: _Process, line: Line) -> None:
-    finding = Finding(line, [line], before=process.previous)
+def _begin_traceback(process: _Process, line: LogLine) -> None:
+    finding = LoggedError(line, [line], before=process.previous)
     # PyTorch's hook for uncaught exceptions is what writes this prefix.
     finding.uncaught = line.process.startswith("rank")
     finding.warning = bool(process.previous and _IN_PASSING.search(process.previous.text))
@@ -95,7 +95,7 @@ def _begin_traceback(process: _Process, line: Line) -> None:
     process.link = None
 
 
-def _add_frame(process: _Process, line: Line) -> None:
+def _add_frame(process: _Process, line: LogLine) -> None:
     if process.open and not process.traceback:
         # A fault handler's stack and TensorFlow's node definitions follow their message.
         owner = process.open
@@ -107,14 +107,14 @@ def _add_frame(process: _Process, line: Line) -> None:
             owner.lines.append(line)
             return
     if not process.traceback:
-        process.traceback = Finding(line, [])
+        process.traceback = LoggedError(line, [])
         process.open = None
     process.traceback.lines.append(line)
     if len(process.traceback.lines) <= 3 and _OUTERMOST.search(line.text):
         process.traceback.uncaught = True
 
 
-def _ends_traceback(process: _Process, line: Line) -> bool:
+def _ends_traceback(process: _Process, line: LogLine) -> bool:
     """Directly after the frames, an exception is known by its place and may have any name."""
     return bool(
         process.traceback
@@ -125,14 +125,14 @@ def _ends_traceback(process: _Process, line: Line) -> bool:
     )
 
 
-def _add_exception(process: _Process, line: Line, findings: list[Finding]) -> None:
+def _add_exception(process: _Process, line: LogLine, findings: list[LoggedError]) -> None:
     hit = best_hit(line.text, line.form.patterns) if line.form.patterns else None
     if hit and hit.signature.marks is not Marks.STOP and _QUOTES_DATA.match(line.text):
         hit = None
     if not process.traceback and process.open and line.text.startswith("nccl"):
         _continue(process.open, line, hit)
         return
-    finding = process.traceback or Finding(line, [], before=process.previous)
+    finding = process.traceback or LoggedError(line, [], before=process.previous)
     finding.line = line
     finding.raised = line
     finding.hit = hit
@@ -150,14 +150,14 @@ def _add_exception(process: _Process, line: Line, findings: list[Finding]) -> No
     process.last_raised = finding
 
 
-def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
+def _add_text(process: _Process, line: LogLine, findings: list[LoggedError]) -> None:
     form = line.form
     hit = best_hit(line.text, form.patterns) if form.patterns else None
     marks = hit.signature.marks if hit else None
     aside = form.level in ("I", "W") and process.open and _is_unfinished(process.open)
     if process.open and (
         (form.logged and not aside)
-        or form.kind is not Kind.TEXT
+        or form.kind is not LineKind.TEXT
         or len(process.open.message) >= _MESSAGE_LINES
         or _IN_PASSING.match(line.text)
     ):
@@ -170,21 +170,21 @@ def _add_text(process: _Process, line: Line, findings: list[Finding]) -> None:
         if form.level not in ("E", "F") and _QUOTED.search(line.text, 0, hit.start):
             return
         warning = form.level in ("I", "W") and marks in (Marks.FAULT, Marks.COMPLAINT, Marks.DEATH)
-        findings.append(Finding(line, [line], hit, warning=warning, before=process.previous))
+        findings.append(LoggedError(line, [line], hit, warning=warning, before=process.previous))
         process.open = process.open if warning else findings[-1]
     elif form.level == "F" and not hit:
-        findings.append(Finding(line, [line]))
+        findings.append(LoggedError(line, [line]))
         process.open = findings[-1]
 
 
-def _is_unfinished(finding: Finding) -> bool:
+def _is_unfinished(finding: LoggedError) -> bool:
     """Another thread can log in the middle of a message whose substance is still to come."""
     return len(finding.message) < _MESSAGE_LINES and (
         finding.marks is Marks.REPORT or finding.line.text.endswith(":") or finding.vague
     )
 
 
-def _continue(finding: Finding, line: Line, hit: Hit | None) -> None:
+def _continue(finding: LoggedError, line: LogLine, hit: Hit | None) -> None:
     """A message of many lines often says what happened only in a later one."""
     finding.lines.append(line)
     finding.message.append(line)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from reconciler.logs.lines import STAMP
+from reconciler.logs.parse.lines import STAMP
 
 _MAX_PARTS = 20_000
 # A process's two streams, and the processes of a pod, reach the log this much out of order.

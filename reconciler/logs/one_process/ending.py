@@ -5,23 +5,24 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from reconciler.logs import joined, merged, names, quoting
-from reconciler.logs.deciding import Decision, cause_of_exit, decide
-from reconciler.logs.findings import Finding, find
-from reconciler.logs.lines import (
+from reconciler.logs import excerpts, peer_names
+from reconciler.logs.matching import best_hit
+from reconciler.logs.model import Ending, RankLog, Role
+from reconciler.logs.one_process.deciding import DecidingError, cause_of_exit, decide
+from reconciler.logs.one_process.errors import LoggedError, find
+from reconciler.logs.one_process.survival import unsurvived
+from reconciler.logs.parse import joined, labels
+from reconciler.logs.parse.lines import (
     TAIL_CHARACTERS,
-    Kind,
-    Line,
+    LineKind,
+    LogLine,
     break_lines,
     last_lines,
     printed_at,
     stamped_at,
     tidy,
 )
-from reconciler.logs.matching import best_hit
-from reconciler.logs.model import Ending, RankLog, Role
 from reconciler.logs.patterns.signature import Marks
-from reconciler.logs.survival import unsurvived
 from reconciler.util.secrets import mask
 
 _LAST_LINES = 10
@@ -71,7 +72,7 @@ class _Scan:
     def __init__(self, text: str) -> None:
         text = tidy(text)
         self.may_lack_ranks = False
-        streams = merged.split(text)
+        streams = labels.split(text)
         self.own = _Stream(streams.pop("", "") if streams else text)
         relayed = self._labelled(streams) if streams else self._joined(text)
         self.relayed = tuple(sorted(relayed, key=lambda part: (part.victim, part.role)))
@@ -116,16 +117,16 @@ class _Stream:
         text = break_lines(text)
         self._lines, self._progress = last_lines(text)
         self._found = find(self._lines)
-        self._names = names.own_names(text, {line.process for line in self._lines})
+        self._names = peer_names.own_names(text, {line.process for line in self._lines})
         self._by_exit_code: dict[int | None, Ending] = {}
-        self._by_findings: dict[tuple[Finding, ...], Ending] = {}
+        self._by_findings: dict[tuple[LoggedError, ...], Ending] = {}
 
     def ending(self, log: RankLog) -> Ending:
         judged = self.judged(log.exit_code)
         ending = replace(
             judged,
             name=log.name,
-            aliases=tuple(dict.fromkeys([*map(names.normal, log.aliases), *judged.aliases])),
+            aliases=tuple(dict.fromkeys([*map(peer_names.normal, log.aliases), *judged.aliases])),
             exited_at=log.exited_at,
             exit_code=log.exit_code,
             running=log.running,
@@ -145,7 +146,7 @@ class _Stream:
             self._by_exit_code[code] = self._by_findings[key]
         return self._by_exit_code[code]
 
-    def _judge(self, findings: list[Finding]) -> Ending:
+    def _judge(self, findings: list[LoggedError]) -> Ending:
         lines = self._lines
         decision = decide(findings, lines)
         ending = Ending(
@@ -158,28 +159,32 @@ class _Stream:
         if decision.finding:
             return _with_error(ending, decision, decision.finding, findings, lines)
         last = [line for line in lines[-4 * _LAST_LINES :] if line.text][-_LAST_LINES:]
-        return replace(ending, excerpt=quoting.excerpt(last))
+        return replace(ending, excerpt=excerpts.excerpt(last))
 
 
 def _with_error(
-    ending: Ending, decision: Decision, told: Finding, findings: list[Finding], lines: list[Line]
+    ending: Ending,
+    decision: DecidingError,
+    told: LoggedError,
+    findings: list[LoggedError],
+    lines: list[LogLine],
 ) -> Ending:
     key = told.line
     position = key.number - lines[0].number
     quoted = [line for finding in decision.related for line in _chain_lines(finding)]
-    summary = quoting.summary(told)
+    summary = excerpts.summary(told)
     if told.marks in (Marks.EXIT, Marks.STALL, Marks.STOP, Marks.DEATH):
         # These say only that it ended, so what it was doing just before is worth reading.
         first = min(quoted).number - lines[0].number
         before = [line for line in lines[:first] if line.text][-_LAST_LINES:]
         quoted = before + ([key] if told.marks in (Marks.EXIT, Marks.STOP) else quoted)
         if decision.cause == "Unknown" and (error := _last_error(before)):
-            summary = quoting.one_line(error.text)
+            summary = excerpts.one_line(error.text)
     process = key.process
     ending = replace(
         ending,
         summary=summary,
-        excerpt=quoting.excerpt(quoted, key),
+        excerpt=excerpts.excerpt(quoted, key),
         shows_error=True,
         doubtful=ending.victim and told.vague and ending.cause != "PeerLost",
         process=f"rank {process[4:]}" if process.startswith("rank") else "",
@@ -196,7 +201,7 @@ def _with_error(
     return replace(ending, peers=next(filter(None, map(_peers, naming)), ()))
 
 
-def _without_error(ending: Ending, lines: list[Line], progress: int) -> Ending:
+def _without_error(ending: Ending, lines: list[LogLine], progress: int) -> Ending:
     if cause_of_exit(str(ending.exit_code)) == "NativeCrash":
         summary = f"It crashed with exit code {ending.exit_code}, and printed no error."
         return replace(
@@ -205,14 +210,14 @@ def _without_error(ending: Ending, lines: list[Line], progress: int) -> Ending:
     recent = [line for line in lines[progress:] if line.text]
     error = _last_error(recent[-_LAST_LINES if ending.exit_code else -1 :])
     if error and ending.exit_code != 0:
-        return replace(ending, summary=quoting.one_line(error.text), shows_error=True)
+        return replace(ending, summary=excerpts.one_line(error.text), shows_error=True)
     return ending
 
 
-def _last_error(lines: list[Line]) -> Line | None:
+def _last_error(lines: list[LogLine]) -> LogLine | None:
     """Find a line that a program logged as an error, in words that no table knows."""
     for line in lines[::-1]:
-        if line.form.kind is Kind.PROGRESS:
+        if line.form.kind is LineKind.PROGRESS:
             break
         logged_error = line.form.level == "E" or ": error: " in line.text
         if logged_error and not best_hit(line.text, line.form.patterns):
@@ -220,7 +225,7 @@ def _last_error(lines: list[Line]) -> Line | None:
     return None
 
 
-def _chain_lines(finding: Finding | None) -> list[Line]:
+def _chain_lines(finding: LoggedError | None) -> list[LogLine]:
     lines = []
     while finding:
         lines += finding.lines
@@ -228,12 +233,12 @@ def _chain_lines(finding: Finding | None) -> list[Line]:
     return lines
 
 
-def _peers(finding: Finding) -> tuple[str, ...]:
+def _peers(finding: LoggedError) -> tuple[str, ...]:
     said = [finding.raised or finding.lines[0], *finding.message]
-    return names.peers_in(mask("\n".join(line.text for line in said)))
+    return peer_names.peers_in(mask("\n".join(line.text for line in said)))
 
 
-def _collective(key: Line, findings: list[Finding]) -> tuple[str, str] | None:
+def _collective(key: LogLine, findings: list[LoggedError]) -> tuple[str, str] | None:
     """Return where this rank stood when it gave up, for comparing with the other ranks."""
     if fingerprint := _FINGERPRINT.search(key.text):
         return "", mask(fingerprint[1])

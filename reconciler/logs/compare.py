@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from reconciler.logs.deciding import cause_of_exit
 from reconciler.logs.model import Ending, Role, Scope
-from reconciler.logs.names import Directory, is_numeric
+from reconciler.logs.one_process.deciding import cause_of_exit
+from reconciler.logs.peer_names import Directory, is_numeric
 from reconciler.util.text import plural
 
 # Exits are known only to the second, and the clocks of nodes differ a little.
@@ -20,7 +20,7 @@ _OF_PEERS = re.compile(r"(?i)connect|peer|remote|timed? ?out|nccl|gloo|collectiv
 _NO_CONNECTION = re.compile(r"client socket has (?:timed out|failed to connect)|host not found")
 
 
-class Verdict(NamedTuple):
+class Comparison(NamedTuple):
     scope: Scope
     culprit: Ending | None
     quoted: Ending  # The summary and the excerpt come from this ending.
@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
     why: str
 
 
-def weigh(endings: Sequence[Ending], complete: bool) -> Verdict:
+def weigh(endings: Sequence[Ending], complete: bool) -> Comparison:
     """At least one of the endings must show an error."""
     ranks = _Ranks(endings, complete)
     return (
@@ -103,12 +103,12 @@ def _earliest(endings: Sequence[Ending]) -> Ending | None:
     return endings[times.index(first)] if second - first > TIE else None
 
 
-def _one(culprit: Ending, why: str) -> Verdict:
-    return Verdict("one", culprit, culprit, culprit.cause, why)
+def _one(culprit: Ending, why: str) -> Comparison:
+    return Comparison("one", culprit, culprit, culprit.cause, why)
 
 
-def _unknown(quoted: Ending, why: str) -> Verdict:
-    return Verdict("unknown", None, quoted, quoted.cause, why)
+def _unknown(quoted: Ending, why: str) -> Comparison:
+    return Comparison("unknown", None, quoted, quoted.cause, why)
 
 
 def _odd_one(endings: Sequence[Ending]) -> Ending | None:
@@ -119,7 +119,7 @@ def _odd_one(endings: Sequence[Ending]) -> Ending | None:
     return min(endings, key=lambda ending: counts[ending.collective])
 
 
-def _by_mismatch(ranks: _Ranks) -> Verdict | None:
+def _by_mismatch(ranks: _Ranks) -> Comparison | None:
     """Whichever rank notices a mismatch reports it, so the report doesn't make it the culprit."""
     faults = ranks.having(Role.FAULT)
     if not faults or any(fault.cause != "CollectiveMismatch" for fault in faults):
@@ -129,7 +129,7 @@ def _by_mismatch(ranks: _Ranks) -> Verdict | None:
     return _unknown(faults[0], "The ranks disagree on a collective, and no majority shows.")
 
 
-def _by_own_error(ranks: _Ranks) -> Verdict | None:
+def _by_own_error(ranks: _Ranks) -> Comparison | None:
     failed = ranks.having(Role.FAULT)
     failed = [e for e in failed if e.cause != "CollectiveMismatch"] or ranks.having(Role.SUSPECT)
     if not failed:
@@ -145,7 +145,7 @@ def _by_own_error(ranks: _Ranks) -> Verdict | None:
             return _unknown(first, f"The {len(failed)} ranks that were read failed alike.")
         rest = "" if len(failed) == len(ranks.all) else ", and the rest were only stopped"
         why = f"{len(failed)} of {len(ranks.all)} ranks failed with the same error{rest}."
-        return Verdict("all", None, failed[0], first.cause, why)
+        return Comparison("all", None, failed[0], first.cause, why)
     if len(broken := [e for e in failed if e.cause == "GpuHardware"]) == 1:
         return _one(broken[0], "Several ranks failed, but only this one reports broken hardware.")
     if not alike and ranks.named and ranks.named[0] in failed:
@@ -168,7 +168,7 @@ def _came_later(failed: list[Ending], named: Ending, victim: Ending) -> bool:
     )
 
 
-def _only_error(culprit: Ending, ranks: _Ranks) -> Verdict:
+def _only_error(culprit: Ending, ranks: _Ranks) -> Comparison:
     others = len(ranks.all) - 1
     if not ranks.complete and not ranks.victims and culprit.cause != "GpuHardware":
         return _unknown(culprit, "The ranks whose logs weren't read may have failed the same way.")
@@ -191,7 +191,7 @@ def _gist(ending: Ending) -> str:
     return re.sub(r"\S*[\d/]\S*", "", ending.summary)
 
 
-def _by_name(ranks: _Ranks) -> Verdict | None:
+def _by_name(ranks: _Ranks) -> Comparison | None:
     if not ranks.named:
         return None
     culprit, victim = ranks.named
@@ -203,7 +203,7 @@ def _by_name(ranks: _Ranks) -> Verdict | None:
     return _blame(culprit, victim, f"It complains of no peer, and {victim.public_name} names it.")
 
 
-def _by_silence(ranks: _Ranks) -> Verdict | None:
+def _by_silence(ranks: _Ranks) -> Comparison | None:
     silent = [ending for ending in ranks.all if not ending.victim]
     stalled = ranks.having(Role.STALLED)
     if not ranks.victims:
@@ -213,7 +213,7 @@ def _by_silence(ranks: _Ranks) -> Verdict | None:
         return _one(stalled[0], "It wasn't in the collective in which the others waited.")
     if absent := _never_connected(ranks):
         why = "The others reached the rendezvous, and this rank couldn't connect to it."
-        return Verdict("one", absent, absent, "Network", why)
+        return Comparison("one", absent, absent, "Network", why)
     erring = [ending for ending in silent if ending.role is not Role.STOPPED]
     if len(erring) == 1 and erring[0].shows_error and not _OF_PEERS.search(erring[0].summary):
         silent = erring
@@ -243,7 +243,7 @@ def _points_elsewhere(victim: Ending, ranks: _Ranks) -> bool:
     return unknown[0].startswith("task ") or ranks.directory.knows_all_like(unknown[0])
 
 
-def _blame(culprit: Ending, victim: Ending, why: str) -> Verdict:
+def _blame(culprit: Ending, victim: Ending, why: str) -> Comparison:
     """The culprit has no complaint, and if it has no error either, a victim's is quoted."""
     if culprit.role in (Role.FAULT, Role.SUSPECT, Role.STALLED):
         return _one(culprit, why)
@@ -259,20 +259,20 @@ def _blame(culprit: Ending, victim: Ending, why: str) -> Verdict:
             return _one(culprit, why)
         elif cause_of_exit(str(culprit.exit_code)) == "Killed" and not outlived:
             cause = "Killed"
-    return Verdict("one", culprit, victim, cause, why)
+    return Comparison("one", culprit, victim, cause, why)
 
 
-def _by_collective(ranks: _Ranks) -> Verdict | None:
+def _by_collective(ranks: _Ranks) -> Comparison | None:
     if len(ranks.victims) < len(ranks.all) or not (odd := _odd_one(ranks.victims)):
         return None
     other = next(victim for victim in ranks.victims if victim is not odd)
     if not odd.collective or not other.collective or odd.collective[0] != other.collective[0]:
         return None
     why = "All timed out at the same step, but this rank was in a different collective."
-    return Verdict("one", odd, odd, "CollectiveMismatch", why)
+    return Comparison("one", odd, odd, "CollectiveMismatch", why)
 
 
-def _by_exit(ranks: _Ranks) -> Verdict | None:
+def _by_exit(ranks: _Ranks) -> Comparison | None:
     """With nothing else, take the earliest exit, unless that is a tie or a known victim's."""
     quiet = ranks.having(Role.QUIET)
     if len(quiet) == len(ranks.all) and all(ending.shows_error for ending in quiet):
@@ -280,7 +280,7 @@ def _by_exit(ranks: _Ranks) -> Verdict | None:
             return _one(quiet[0], "It failed, and there is no other rank's log to compare.")
         if len({_gist(ending) for ending in quiet}) == 1 and ranks.complete:
             why = f"All {len(quiet)} ranks failed with the same error."
-            return Verdict("all", None, quiet[0], "Unknown", why)
+            return Comparison("all", None, quiet[0], "Unknown", why)
     exits = sorted((e.exited_at, e.name, e) for e in ranks.all if e.exited_at and e.exit_code)
     if not exits or not ranks.complete or any(not (e.exited_at or e.running) for e in ranks.all):
         return None
@@ -293,10 +293,10 @@ def _by_exit(ranks: _Ranks) -> Verdict | None:
     why = "It was the first to exit, before any rank had complained."
     if ranks.victims:
         return _blame(first, ranks.victims[0], why)
-    return Verdict("one", first, first, cause_of_exit(str(first.exit_code)), why)
+    return Comparison("one", first, first, cause_of_exit(str(first.exit_code)), why)
 
 
-def _undecided(ranks: _Ranks) -> Verdict:
+def _undecided(ranks: _Ranks) -> Comparison:
     if ranks.victims:
         # Once the first rank has given up, the others report only that they lost it.
         first = next((v for v in ranks.victims if v.cause != "PeerLost"), ranks.victims[0])

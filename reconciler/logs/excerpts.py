@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-from reconciler.logs.findings import Finding
-from reconciler.logs.lines import Kind, Line, clip, unfolded
+from reconciler.logs.one_process.errors import LoggedError
+from reconciler.logs.parse.lines import LineKind, LogLine, clip, unfolded
 from reconciler.util.secrets import mask
 
 SUMMARY_CHARACTERS = 600
@@ -31,7 +31,7 @@ _ADVICE = re.compile(
 _NO_WORDS = re.compile(r"[ ~^=*-]*$")
 
 
-def summary(finding: Finding) -> str:
+def summary(finding: LoggedError) -> str:
     text = _ADVICE.sub("", _LOG_HEADER.sub("", finding.line.text.strip()))
     later = [line for line in finding.message if line.number > finding.line.number]
     if text.endswith(":") and later:
@@ -46,7 +46,7 @@ def summary(finding: Finding) -> str:
     return one_line(text)
 
 
-def _gives_last_error(heading: Line, line: Line) -> bool:
+def _gives_last_error(heading: LogLine, line: LogLine) -> bool:
     return heading.text == "Last error:" and "CapturedTraceback" not in line.text
 
 
@@ -54,7 +54,7 @@ def one_line(text: str) -> str:
     return clip(mask(text.strip()), SUMMARY_CHARACTERS)
 
 
-def excerpt(lines: Iterable[Line], key: Line | None = None) -> str:
+def excerpt(lines: Iterable[LogLine], key: LogLine | None = None) -> str:
     """Quote these lines. Where they are too many, keep the key line and those before it."""
     ordered = sorted({line.number: line for line in lines}.values())
     texts: list[str] = []
@@ -62,7 +62,7 @@ def excerpt(lines: Iterable[Line], key: Line | None = None) -> str:
     previous = None
     for line in (part for whole in ordered for part in unfolded(whole)):
         # A thousand threads fail the same assertion, in lines that differ only in their numbers.
-        repeated = line.form is previous and line.form.kind is not Kind.PROGRESS
+        repeated = line.form is previous and line.form.kind is not LineKind.PROGRESS
         if line is key or not (repeated or _NO_WORDS.match(line.text)):
             texts.append(line.text)
         key_at = len(texts) if line is key else key_at
