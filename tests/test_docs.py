@@ -16,7 +16,7 @@ from reconciler.model.causes import OF_LOGS as CAUSES
 from reconciler.model.causes import error_kind
 from reconciler.pods.diagnosis import CRASHES, DISRUPTIONS
 from reconciler.runs.state.members import CAUSES_IN_ORDER
-from reconciler.store.schema import VIEWS
+from reconciler.store.grants import VIEWS
 from tests.chart.helm import grants
 from tests.support.manual import examples
 from tests.support.objects import jobset, pod_status, replicated, worker

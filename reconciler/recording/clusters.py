@@ -44,22 +44,28 @@ class ClusterNameGuard:
         stored = await clusters.marks_of(connection, self._name)
         theirs = set(stored)
         comparable = _sorts(ours) & _sorts(theirs)
+        agreeing = _sorts(ours & theirs)
         if LASTING in comparable:
-            if LASTING not in _sorts(ours & theirs):
-                raise ReconcilerError(self._refusal())
-        elif not comparable or comparable != _sorts(ours & theirs):
-            await self._judge_by_rows(connection, bool(comparable), bool(ours & theirs))
+            is_ours = LASTING in agreeing
+        else:
+            is_ours = comparable == agreeing or await self._has_its_objects(
+                connection, if_none_stored=bool(agreeing)
+            )
+        if not is_ours:
+            raise ReconcilerError(
+                f"the name {self._name!r} belongs to another cluster in this database; "
+                "give this one its own --cluster-name or, if it replaces the other, "
+                f"run `reconciler retire-cluster {shlex.quote(self._name)}` first"
+            )
         # An instance with fewer rights keeps the marks that it can't read.
         marks = sorted(ours | {mark for mark in theirs if not _sorts({mark}) & comparable})
         return marks == stored or await clusters.tie(
             connection, self._name, marks, instead_of=stored
         )
 
-    async def _judge_by_rows(
-        self, connection: Connection, some_differ: bool, some_agree: bool
-    ) -> None:
+    async def _has_its_objects(self, connection: Connection, *, if_none_stored: bool) -> bool:
         """One stored object that exists here proves the cluster, whatever has been rotated."""
-        absent = []
+        is_any_absent = False
         for row in await clusters.sample_live_rows(connection, self._name):
             if resource := self._resources.get(row.kind):
                 try:
@@ -71,23 +77,9 @@ class ClusterNameGuard:
                         raise
                     found = None
                 if found and found.metadata.uid == row.uid:
-                    return
-                absent.append(row)
-        if some_differ and (absent or not some_agree):
-            raise ReconcilerError(self._refusal())
-        # An older program stores no marks. If it was ours and has just stopped, waiting will tell.
-        if any(row.has_writer for row in absent):
-            raise UnavailableError(
-                f"another controller is writing objects that this cluster lacks under the name "
-                f"{self._name!r}; give each cluster its own --cluster-name"
-            )
-
-    def _refusal(self) -> str:
-        return (
-            f"the name {self._name!r} belongs to another cluster in this database; "
-            "give this one its own --cluster-name or, if it replaces the other, "
-            f"run `reconciler retire-cluster {shlex.quote(self._name)}` first"
-        )
+                    return True
+                is_any_absent = True
+        return if_none_stored and not is_any_absent
 
 
 def _sorts(marks: Set[str]) -> set[str]:
@@ -104,7 +96,9 @@ async def retire(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]
     await usage.close_all(connection, cluster)
     for scope, title in scopes:
         kind = by_title[title]
-        count += await _close_all(ScopeStore(connection, cluster, scope, title, kind.details), kind)
+        watches = [watch.name for watch in kind.watches]
+        store = ScopeStore(connection, cluster, scope, title, kind.details, watches=watches)
+        count += await _close_all(store, kind)
     await clusters.untie(connection, cluster)
     return count
 

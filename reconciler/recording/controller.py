@@ -81,7 +81,14 @@ class KindController(Generic[D]):
         connection = Connection(database.url)
         self.sync = DatabaseSync(
             self.engine,
-            ScopeStore(connection, settings.cluster_name, scope, kind.title, kind.details),
+            ScopeStore(
+                connection,
+                settings.cluster_name,
+                scope,
+                kind.title,
+                kind.details,
+                watches=[watch.name for watch in self.engine.watches],
+            ),
             database,
             context.leadership,
             metrics,

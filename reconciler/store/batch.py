@@ -40,14 +40,12 @@ _ROW = _STEP | {
     "created_at": "timestamptz",
     "deleted_at": "timestamptz",
 }
-_DOCUMENTS = {"labels": "jsonb", "details": "jsonb", "version": "jsonb", "more_versions": "jsonb"}
+_DOCUMENTS = {"labels": "jsonb", "details": "jsonb", "version": "jsonb"}
 _STAMPS = {"since": "timestamptz", "changed_at": "timestamptz", "seq": "int8", "revision": "int8"}
 _OBJECT = _ROW | _DOCUMENTS | _STAMPS
 _TRANSITION = _STEP | {"at": "timestamptz", "seq": "int8"}
 _REWORDING = {"uid": "text", "seq": "int8", "message": "text", "corrects": "bool"}
 _FAILURE = Failure.__struct_fields__
-# Storage format 1 has this many numbers in `version`, and its program fails on more.
-_VERSIONS_OF_FORMAT_1 = 3
 
 _row_values = attrgetter(*_ROW)
 _step_values = attrgetter(*_STEP)
@@ -134,7 +132,7 @@ SELECT EXISTS (SELECT FROM allowed), ARRAY(TABLE refused),
 """
 
 
-def arguments(batch: Sequence[Write[D]]) -> list[object]:
+def arguments(batch: Sequence[Write[D]], watches: Sequence[str]) -> list[object]:
     """Return the arguments of `WRITE` between the token and the table's file."""
     objects = []
     steps = []
@@ -148,9 +146,9 @@ def arguments(batch: Sequence[Write[D]]) -> list[object]:
         row = record.row
         if write.has_new_message:
             rewordings.append((row.uid, seq, row.message, bool(write.failures)))
-        versions = record.version[:_VERSIONS_OF_FORMAT_1], record.version[_VERSIONS_OF_FORMAT_1:]
+        version = {watch: n for watch, n in zip(watches, record.version, strict=False) if n}
         stamps = (record.since, record.changed_at, seq, write.revision + 1)
-        objects.append((*_row_values(row), row.labels, row.details, *versions, *stamps))
+        objects.append((*_row_values(row), row.labels, row.details, version, *stamps))
     failures = {write.record.row.uid: write.failures for write in batch if write.failures}
     return [
         _json(failures),

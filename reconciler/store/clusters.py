@@ -21,7 +21,7 @@ ON CONFLICT (cluster) DO UPDATE SET marks = excluded.marks WHERE old.marks = $3
 RETURNING true
 """
 _SAMPLE = f"""
-SELECT s.kind, o.namespace, o.name, o.uid, {_IS_RUNNING}
+SELECT s.kind, o.namespace, o.name, o.uid
 FROM reconciler.scopes AS s, LATERAL (
     SELECT namespace, name, uid FROM reconciler.objects
     WHERE scope_id = s.id AND deleted_at IS NULL ORDER BY uid LIMIT {_SAMPLE_SIZE}) AS o
@@ -29,7 +29,7 @@ WHERE s.cluster = $1
 """
 _SCOPES = f"SELECT scope, kind, {_IS_RUNNING} FROM reconciler.scopes WHERE cluster = $1 ORDER BY 1"
 _NAMES = "SELECT cluster FROM reconciler.scopes UNION SELECT cluster FROM reconciler.clusters"
-# Asking the catalog covers the tables that a newer program has added, too.
+# Asking the catalog covers every table that a migration adds.
 _TABLES = """
 SELECT relname FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
 WHERE relnamespace = 'reconciler'::regnamespace AND relkind = 'r' AND attname = 'cluster'
@@ -41,7 +41,6 @@ class LiveRow(NamedTuple):
     namespace: str
     name: str
     uid: str
-    has_writer: bool
 
 
 async def marks_of(connection: Connection, cluster: str) -> list[str]:
@@ -61,7 +60,7 @@ async def untie(connection: Connection, cluster: str) -> None:
 
 
 async def sample_live_rows(connection: Connection, cluster: str) -> list[LiveRow]:
-    return [LiveRow(*row) for row in await connection.fetch(_SAMPLE, cluster, SILENT_AFTER)]
+    return [LiveRow(*row) for row in await connection.fetch(_SAMPLE, cluster)]
 
 
 async def stopped_scopes(connection: Connection, cluster: str) -> list[tuple[str, str]]:

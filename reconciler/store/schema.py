@@ -1,22 +1,13 @@
-"""Brings the schema up to date, and says who may use it."""
+"""Brings the schema up to date."""
 
 import re
 from dataclasses import dataclass
 from importlib.resources import files
 
 from reconciler import __version__
-from reconciler.store.connection import Connection, RejectedError, SetupError, quote_name
+from reconciler.store.connection import Connection, RejectedError, SetupError
+from reconciler.store.grants import with_grants
 
-VIEWS = (
-    *("notebooks", "jobsets", "jobset_failures", "runs", "run_failures"),
-    *("extensions", "transitions", "writers"),
-    *("gpu_usage", "gpu_waits", "gpu_intervals", "node_attempts", "unwatched_times"),
-)
-_TABLES = (
-    *("objects", "history", "failures", "log_excerpts", "scopes", "clusters"),
-    *("intervals", "accounts", "placements", "gaps"),
-    *("webhook_cursors", "webhook_queue", "alerts"),
-)
 # Any constant would do; it only has to be the same in every release.
 _LOCK = 0x7265636F6E63
 # A migration gets enough time to index a large table.
@@ -102,27 +93,5 @@ def _script(migration: Migration) -> str:
         {_BOOTSTRAP}
         INSERT INTO reconciler.migrations (number, oldest_program, applied_by)
         VALUES ({migration.number}, {migration.oldest_program}, '{__version__}');
-        {migration.sql}
+        {with_grants(migration.sql)}
     """
-
-
-async def grant_logs(connection: Connection, role: str) -> None:
-    grants = ("USAGE ON SCHEMA reconciler", "SELECT ON reconciler.failure_logs")
-    await connection.script("; ".join(f"GRANT {what} TO {quote_name(role)}" for what in grants))
-
-
-async def grant(connection: Connection, role: str, *, write: bool) -> None:
-    def listed(names: tuple[str, ...]) -> str:
-        return ", ".join(f"reconciler.{name}" for name in names)
-
-    grants = [
-        "USAGE ON SCHEMA reconciler",
-        f"SELECT ON {listed(VIEWS)}",
-        "SELECT ON reconciler.history_origin",
-    ]
-    if write:
-        grants += [
-            "SELECT ON reconciler.migrations",
-            f"SELECT, INSERT, UPDATE, DELETE ON {listed(_TABLES)}",
-        ]
-    await connection.script("; ".join(f"GRANT {what} TO {quote_name(role)}" for what in grants))

@@ -32,19 +32,22 @@ SELECT json_build_object(
             'failures', ARRAY(
                 SELECT f FROM reconciler.failures AS f
                 WHERE f.uid = o.uid AND f.cluster = o.cluster ORDER BY f.attempt)),
-        {listed(_RECORD_TIMES, "'{0}', o.{0}")}, 'version', o.version || o.more_versions),
+        {listed(_RECORD_TIMES, "'{0}', o.{0}")},
+        'version', ARRAY(
+            SELECT coalesce(o.version -> watch, '0')
+            FROM unnest($3::text[]) WITH ORDINALITY AS watches (watch, slot) ORDER BY slot)),
     'seq', o.seq, 'revision', o.revision,
     'ours', coalesce(o.scope_id = {_OUR_SCOPE}, false))::text
 FROM reconciler.objects AS o
 """
 _LOAD_LIVE = f"""{_LOAD}
-WHERE scope_id = {_OUR_SCOPE} AND deleted_at IS NULL AND uid > $3 ORDER BY uid LIMIT {BATCH_SIZE}
+WHERE scope_id = {_OUR_SCOPE} AND deleted_at IS NULL AND uid > $4 ORDER BY uid LIMIT {BATCH_SIZE}
 """
-_LOAD_THESE = f"{_LOAD} WHERE cluster = $1 AND uid = ANY($3)"
+_LOAD_THESE = f"{_LOAD} WHERE cluster = $1 AND uid = ANY($4)"
 _LOAD_ABANDONED = f"""{_LOAD}
 WHERE deleted_at IS NULL AND scope_id = ANY(ARRAY(
     SELECT id FROM reconciler.scopes
-    WHERE cluster = $1 AND scope <> $2 AND kind = $3 AND last_seen_at < now() - $4::interval))
+    WHERE cluster = $1 AND scope <> $2 AND kind = $4 AND last_seen_at < now() - $5::interval))
 LIMIT {BATCH_SIZE}
 """
 
@@ -108,12 +111,21 @@ class FencedError(Exception):
 
 class ScopeStore(Generic[D]):
     def __init__(
-        self, connection: Connection, cluster: str, scope: str, kind: str, details: type[D]
+        self,
+        connection: Connection,
+        cluster: str,
+        scope: str,
+        kind: str,
+        details: type[D],
+        *,
+        watches: Sequence[str],
     ) -> None:
+        """`watches` names the numbers of a `Version`, which are stored under those names."""
         self.connection = connection
         self.token: uuid.UUID | None = None
         self._scope = (cluster, scope)
         self._kind = kind
+        self._watches = watches
         self._server_started: datetime | None = None
         self._claimed_at = LONG_AGO
         self._table_file = 0
@@ -172,7 +184,7 @@ class ScopeStore(Generic[D]):
     async def write(self, batch: Sequence[Write[D]]) -> list[str]:
         """Commit a batch, and return the UIDs left out because their rows weren't as expected."""
         [(allowed, conflicts, _)] = await self.connection.fetch_often(
-            WRITE, self.token, *arguments(batch), self._table_file
+            WRITE, self.token, *arguments(batch, self._watches), self._table_file
         )
         if not allowed:
             raise FencedError
@@ -212,7 +224,7 @@ class ScopeStore(Generic[D]):
         return await self._load(_LOAD_ABANDONED, self._kind, ABANDONED_AFTER)
 
     async def _load(self, sql: str, *arguments: object) -> list[Stored[D]]:
-        rows = await self.connection.fetch(sql, *self._scope, *arguments)
+        rows = await self.connection.fetch(sql, *self._scope, self._watches, *arguments)
         return [self._decode(row[0].encode()) for row in rows]
 
     def _decode(self, data: bytes) -> Stored[D]:

@@ -16,7 +16,7 @@ _OBJECTS = """
 INSERT INTO reconciler.objects
     (cluster, uid, kind, namespace, name, labels, gpus, gpus_held, phase, reason, message, attempt,
      cause, stuck, final, created_at, details, since, changed_at, version, seq, revision,
-     cause_revision, scope_id, updated_at)
+     scope_id, updated_at)
 SELECT 'default', md5(n::text),
        (ARRAY['Notebook', 'JobSet', 'TrainJob', 'Notebook', 'JobSet', 'PyTorchJob'])[n % 6 + 1],
        'team-' || n / 21 % 100, 'object-' || n, jsonb_build_object('user', 'user-' || n % 1000), 8,
@@ -27,7 +27,7 @@ SELECT 'default', md5(n::text),
        jsonb_build_object('pods', 4, 'queue', 'gpu', 'started_at', now(), 'pods_running', 4)
            || CASE WHEN n % 6 = 1 THEN jsonb_build_object(
                'parent_kind', 'TrainJob', 'parent_name', 'object-' || n + 1) ELSE '{}' END,
-       now() - n * interval '1 s', now(), '[]', 10, 10, 10, 1, now()
+       now() - n * interval '1 s', now(), '{}', 10, 10, 1, now()
 FROM generate_series(1, 100000) AS n
 """
 # The controller commits up to 1,000 objects at a time. These are about 400, by their UIDs' start.

@@ -4,8 +4,6 @@ import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from reconciler.kinds.jobset import JOBSET
-from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.sandbox.replay import Replay, load_recording
 from tests.support import endings
 from tests.support.accounts import Account
@@ -135,16 +133,14 @@ def wait_for_every_watch(scene):
     ):
         scene.create(item)
 
-    def has_heard(item, kind, *watches):
+    def has_heard(item, *watches):
         """A row has a version for each watch, which is stored when something else changes."""
         scene.api.patch(item, {"metadata": {"labels": {"touched": uuid.uuid4().hex}}})
-        query = "SELECT version || more_versions FROM reconciler.objects WHERE uid = $1"
-        versions = scene.db.value(query, item["metadata"]["uid"]) or ()
-        heard = {watch.name for watch, n in zip(kind.watches, versions, strict=False) if n}
-        return heard.issuperset(watches)
+        query = "SELECT version FROM reconciler.objects WHERE uid = $1"
+        return set(watches) <= set(scene.db.value(query, item["metadata"]["uid"]) or ())
 
-    eventually(lambda: has_heard(lab, NOTEBOOK, "pods", "events", "warnings", "pod-progress"))
-    eventually(lambda: has_heard(run, JOBSET, "jobs", "pods"))
+    eventually(lambda: has_heard(lab, "pods", "events", "warnings", "pod-progress"))
+    eventually(lambda: has_heard(run, "jobs", "pods"))
     for item in (lab, run):
         scene.api.patch(item, {"metadata": {"labels": {"touched": "last"}}})
         scene.expect(item, labels={"touched": "last"})

@@ -19,7 +19,7 @@ class Leader:
     """Writes rows in one scope, and queues a webhook for every transition."""
 
     def __init__(self, connection, cluster, scope, kind):
-        self.store = ScopeStore(connection, cluster, scope, kind, dict)
+        self.store = ScopeStore(connection, cluster, scope, kind, dict, watches=())
         self.waits = False
 
     @property

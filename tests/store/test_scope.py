@@ -27,7 +27,7 @@ def leader(connect):
     async def leader(cluster="default"):
         connection = await connect()
         await schema.migrate(connection)
-        writer = ScopeStore(connection, cluster, "jobset", "JobSet", dict)
+        writer = ScopeStore(connection, cluster, "jobset", "JobSet", dict, watches=())
         assert await writer.claim(lambda: True)
         return writer
 

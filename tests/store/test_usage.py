@@ -38,7 +38,14 @@ class Process(Playback):
     def __init__(self, connection, cluster):
         super().__init__([JOBSET], Settings())
         self.engine: Engine = self.engines["jobset"]
-        self.store = ScopeStore(connection, cluster, "jobset", "JobSet", JOBSET.details)
+        self.store = ScopeStore(
+            connection,
+            cluster,
+            "jobset",
+            "JobSet",
+            JOBSET.details,
+            watches=[w.name for w in JOBSET.watches],
+        )
         self.writer = AccountWriter(self.engine, self.store, lambda: True)
 
     def commit(self, engine, now):
@@ -252,7 +259,7 @@ async def test_each_time_without_a_controller_is_on_record(connection, db):
                 f"UPDATE reconciler.{table} SET {column} = {column} - $1::interval",
                 timedelta(hours=hours_later),
             )
-        store = ScopeStore(connection, "default", scope, "JobSet", dict)
+        store = ScopeStore(connection, "default", scope, "JobSet", dict, watches=())
         assert (
             await store.claim(lambda: True) and await store.heartbeat() and await store.heartbeat()
         )

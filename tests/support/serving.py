@@ -120,7 +120,7 @@ class Rows:
         row = dict(cluster="default", uid=str(uuid.uuid4()), kind=kind, namespace=namespace)
         row |= dict(name=name, labels={}, gpus=8, reason="Running", message=f"about {name}")
         row |= dict(phase="Running" if is_run else "running", attempt=0 if is_run else None)
-        row |= dict(final=False, cause=None, stuck=False, details={}, version=[], scope_id=1)
+        row |= dict(final=False, cause=None, stuck=False, details={}, version={}, scope_id=1)
         row["created_at"] = self.created_at or then
         row |= dict.fromkeys(("since", "changed_at", "updated_at"), then)
         row |= dict.fromkeys(("seq", "revision"), 1) | columns

@@ -6,10 +6,10 @@ _ROWS = """
 INSERT INTO reconciler.objects
     (cluster, uid, kind, namespace, name, team, created_by, labels, details, attempt, gpus,
      gpus_held, phase, reason, message, cause, stuck, final, created_at, since, changed_at,
-     updated_at, version, seq, revision, cause_revision, scope_id)
+     updated_at, version, seq, revision, scope_id)
 SELECT 'default', uid, kind, namespace, name, team, created_by, labels::jsonb, details::jsonb,
        attempt, gpus, gpus, phase, phase, 'a message', cause, cause IS NOT NULL, false,
-       at, at, at, at, '[]', 1, 1, 1, 1
+       at, at, at, at, '{}', 1, 1, 1
 FROM (SELECT timestamptz '2026-03-01Z' AS at) AS start, (VALUES
     ('train', 'TrainJob', 'research', 'train', 'nlp', 'user@example.com', '{"it''s": "quoted"}',
      '{"queue": "gpu"}', 1, 8, 'Running', NULL),

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from reconciler.sandbox.postgres import USER
-from reconciler.store import schema
+from reconciler.store import grants, schema
 from reconciler.store.connection import Connection
 from reconciler.store.url import parse_url
 from reconciler.util.times import utcnow
@@ -28,8 +28,8 @@ def reader_url(db, postgres):
     async def prepare():
         async with Connection(parse_url(db.url)) as connection:
             await schema.migrate(connection)
-            await schema.grant(connection, role, write=False)
-            await schema.grant_logs(connection, role)
+            await grants.grant(connection, role, grants.READ)
+            await grants.grant(connection, role, grants.READ_LOGS)
 
     with ThreadPoolExecutor() as thread:  # Playwright may have a loop running in this one
         thread.submit(asyncio.run, prepare()).result()

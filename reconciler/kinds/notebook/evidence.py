@@ -14,9 +14,6 @@ from reconciler.pods.model import ContainerState, ContainerStatus, Pod, PodMetad
 from reconciler.pods.problems import PodProblem
 from reconciler.util.times import LONG_AGO
 
-# These reasons of a row come from an Event on the same topic.
-_FROM_EVENTS = (events.REFUSED, events.MOUNT, events.ATTACH, events.SANDBOX, events.PULLING)
-
 _NO_METADATA = PodMetadata()
 _NO_STATE = ContainerState()
 
@@ -155,9 +152,6 @@ class NotebookEvidence(msgspec.Struct, gc=False):
 
     def _restore_cause(self, row: Row[NotebookDetails]) -> None:
         """The Event behind a stored verdict may have expired, though its cause still holds."""
-        at = max(self.this_start(), self.ready_at or LONG_AGO)
         report = row.details.report
-        if report is None and row.reason in _FROM_EVENTS:  # format 1 kept only the message
-            report = EventReport(row.reason, row.message, at, at)
         if report and not events.latest(self.current_reports(), report.topic):
             self.note_report(report)

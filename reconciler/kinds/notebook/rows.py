@@ -131,6 +131,7 @@ def _details(
         # If nobody sees the stop end, the next start is known to have begun after this time.
         stopped_at = previous and previous.phase == "stopped" and previous.details.start_at
         start_at = max(stopped_at or facts.now.replace(microsecond=0), start_at or LONG_AGO)
+    report = trouble.report if trouble else facts.reports.get(verdict.reason)
     stored_report = previous.details.report if previous else None
     return NotebookDetails(
         node=(pod and pod.spec.node_name) or None,
@@ -140,7 +141,7 @@ def _details(
         blank=notebook.status.blank and verdict.reason == "Creating" and not evidence.has_history,
         pod_seen=evidence.pod_seen,
         pod_uid=pod.metadata.uid if pod else None,
-        report=events.lasting(trouble.report, stored_report) if trouble else None,
+        report=events.lasting(report, stored_report),
         ready_at=evidence.ready_at,
         start_at=start_at,
         starting_since=evidence.starting_since,
