@@ -12,11 +12,9 @@ from reconciler.cli import COMMANDS
 from reconciler.cli.run import run
 from reconciler.kinds.extension.rules import _CAUSES as EXTENSION_CAUSES
 from reconciler.kinds.notebook.model import SUBMARINE_PHASES
-from reconciler.model.causes import OF_LOGS as CAUSES
-from reconciler.model.causes import error_kind
-from reconciler.pods.diagnosis import CRASHES, DISRUPTIONS
-from reconciler.runs.state.members import CAUSES_IN_ORDER
+from reconciler.model import causes
 from reconciler.store.grants import VIEWS
+from tests import causes_page
 from tests.chart.helm import grants
 from tests.support.manual import examples
 from tests.support.objects import jobset, pod_status, replicated, worker
@@ -139,22 +137,18 @@ def words_given_as_causes():
                         yield from filter(None, constants(value, module))
 
 
-def test_every_cause_has_a_row():
-    rows = [row for row in table("causes", "Cause") if words(row[0])]
-    whose = {cause: row[2] for row in rows for cause in words(row[0])}
+def test_the_page_of_causes_is_the_catalogue_word_for_word():
+    assert page("causes") == causes_page.regenerated(page("causes"))
+
+
+def test_every_word_that_a_rule_gives_is_in_the_catalogue():
     only_reasons = {"Suspended", "Requeued"}
-    # These are other components' reasons, which the rules pass on.
-    passed_on = {"DeadlineExceeded", "BackoffLimitExceeded", "TrainingRuntimeNotSupported"}
-    assert whose.keys() == {
-        *(*CAUSES, *CAUSES_IN_ORDER, *CRASHES, *DISRUPTIONS, *EXTENSION_CAUSES, *passed_on),
+    given = {
+        *EXTENSION_CAUSES,
         *(reason for reason, phase in SUBMARINE_PHASES.items() if phase == "failed"),
-        *set(words_given_as_causes()) - only_reasons,
+        *words_given_as_causes(),
     }
-    assert all(meaning and remedy for _, meaning, _, remedy in rows)
-    assert tuple(cause for cause in whose if cause in CAUSES_IN_ORDER) == CAUSES_IN_ORDER
-    for cause in CAUSES:
-        on_one, on_all = error_kind(cause, "one"), error_kind(cause, "all")
-        assert whose[cause] == (f"`{on_one}`" if on_one and on_one == on_all else "either")
+    assert given - only_reasons - causes.CATALOGUE.keys() == set()
 
 
 def test_the_security_review_lists_each_right_and_what_grants_it(helm):

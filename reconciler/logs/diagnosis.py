@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from reconciler.logs.compare import Comparison, in_order, weigh
-from reconciler.logs.model import Diagnosis, Ending, Role, error_kind
+from reconciler.logs.model import Diagnosis, Ending, Role
 from reconciler.logs.one_process.ending import read_ending
 from reconciler.logs.peer_names import Directory, is_address, is_numeric
+from reconciler.model.causes import error_kind
 from reconciler.util.text import printable
 
 __all__ = ["diagnose", "named_peers", "read_ending"]

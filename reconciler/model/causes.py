@@ -19,7 +19,11 @@ NOBODY = "nobody"
 
 
 class Group(Enum):
-    """Among the causes of a queue, and those of a live pod, the earlier entry is the one shown."""
+    """Of several causes in one of the first two groups, the earliest entry is the one shown.
+
+    So a cause comes before those that it may bring about. For instance, ranks crash again and again
+    while they wait for one that can't start.
+    """
 
     QUEUE = "In Kueue's queue"
     POD = "A pod can't start or work"

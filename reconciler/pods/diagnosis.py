@@ -7,33 +7,38 @@ from datetime import datetime, timedelta
 import msgspec
 
 from reconciler.logs.marking import as_log_text
+from reconciler.model import causes
+from reconciler.model.causes import SYSTEM, USER
 from reconciler.model.objects import find
 from reconciler.pods import events
 from reconciler.pods.model import ContainerStatus, Pod, Terminated
-from reconciler.pods.problems import SYSTEM, USER, PodProblem, names_gpu_hook, quote, whose
+from reconciler.pods.problems import PodProblem, names_gpu_hook, quote, whose
 from reconciler.pods.termination_messages import gist_of
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO
 
-CRASHES = ("OOMKilled", "ContainerFailed")
-NODE_FAULT = "HostMaintenance"
-DISRUPTIONS = ("Preempted", "Evicted", NODE_FAULT)
-
 _DISRUPTION_TARGETS = {
-    "PreemptionByScheduler": "Preempted",
-    "EvictionByEvictionAPI": "Evicted",
-    "TerminationByKubelet": "Evicted",
-    "DeletionByTaintManager": NODE_FAULT,
-    "DeletionByPodGC": NODE_FAULT,
+    "PreemptionByScheduler": causes.PREEMPTED,
+    "EvictionByEvictionAPI": causes.EVICTED,
+    "TerminationByKubelet": causes.EVICTED,
+    "DeletionByTaintManager": causes.HOST_MAINTENANCE,
+    "DeletionByPodGC": causes.HOST_MAINTENANCE,
 }
 _NODE_FAULTS = (
-    *("Shutdown", "NodeShutdown", "Terminated"),
-    *("NodeLost", "NodeAffinity", "UnexpectedAdmissionError"),
+    "Shutdown",
+    "NodeShutdown",
+    "Terminated",
+    "NodeLost",
+    "NodeAffinity",
+    "UnexpectedAdmissionError",
 )
 # The kubelet refuses a pod for these reasons because of its spec. Other refusals are the node's.
 _REFUSALS_OF_THE_SPEC = (
-    *("AppArmor", "SysctlForbidden", "SMTAlignmentError"),
-    *("PodOSNotSupported", "PodOSSelectorNodeLabelDoesNotMatch"),
+    "AppArmor",
+    "SysctlForbidden",
+    "SMTAlignmentError",
+    "PodOSNotSupported",
+    "PodOSSelectorNodeLabelDoesNotMatch",
 )
 _NODE_PRESSURE = re.compile(r"^Pod was rejected|\bThe node (was low|had condition)", re.IGNORECASE)
 # When a pod restarts all its containers, the kubelet makes up an exit with this reason for each.
@@ -92,19 +97,19 @@ def disrupted(pod: Pod) -> PodProblem | None:
     status = pod.status
     target = find(status.conditions, "DisruptionTarget", "True")
     if status.reason in _NODE_FAULTS:
-        reason = NODE_FAULT
+        reason = causes.HOST_MAINTENANCE
         kind = SYSTEM
     elif target:
-        reason = _DISRUPTION_TARGETS.get(target.reason, "Evicted")
+        reason = _DISRUPTION_TARGETS.get(target.reason, causes.EVICTED)
         kind = SYSTEM
     elif status.reason == "Evicted":
         # Unless its node was under pressure or refused it, the pod passed a limit of its own.
         nodes_fault = not status.container_statuses or _NODE_PRESSURE.search(status.message)
-        reason = "Evicted"
+        reason = causes.EVICTED
         kind = SYSTEM if nodes_fault else USER
     else:
         return None
-    what = {NODE_FAULT: "lost its node", "Preempted": "was preempted"}
+    what = {causes.HOST_MAINTENANCE: "lost its node", causes.PREEMPTED: "was preempted"}
     words = status.message or (target and target.message) or status.reason
     container, end = _first_ended(pod)
     return PodProblem(
@@ -126,14 +131,14 @@ def rejected(pod: Pod) -> PodProblem | None:
         return None
     no_room = status.reason.startswith("OutOf")  # it goes on with a resource's name
     _, end = _first_ended(pod)
-    reason = "OutOfResources" if no_room else storable(status.reason, NAME_LIMIT)
-    what = "passed its deadline" if reason == "DeadlineExceeded" else "failed"
-    if reason == "DeadlineExceeded" or reason in _REFUSALS_OF_THE_SPEC:
+    reason = causes.OUT_OF_RESOURCES if no_room else storable(status.reason, NAME_LIMIT)
+    what = "passed its deadline" if reason == causes.DEADLINE_EXCEEDED else "failed"
+    if reason == causes.DEADLINE_EXCEEDED or reason in _REFUSALS_OF_THE_SPEC:
         error_kind: str | None = USER
     else:
         error_kind = SYSTEM if pod.was_refused else None
     return PodProblem(
-        reason=reason or "ContainerFailed",
+        reason=reason or causes.CONTAINER_FAILED,
         message=quote(f"the pod {what}", status.message),
         error_kind=error_kind,
         at=(end and end.finished_at) or _last_change(pod),
@@ -151,7 +156,7 @@ def blame(pod: Pod, *, newest: bool = False, helpers_count: bool = False) -> Pod
     disruption = disrupted(pod)
     found = sorted(
         crashes(pod, disruption.at if disruption else None, helpers_count=helpers_count),
-        key=lambda crash: crash.reason != "OOMKilled",
+        key=lambda crash: crash.reason != causes.OOM_KILLED,
     )
     crash = (max if newest else min)(found, key=lambda crash: crash.at or LONG_AGO, default=None)
     if disruption and (pod.deleting or crash or status.reason or status.phase == "Failed"):
@@ -164,7 +169,7 @@ def blame(pod: Pod, *, newest: bool = False, helpers_count: bool = False) -> Pod
 
 def with_probe(problem: PodProblem, pod: Pod, reports: events.Reports) -> PodProblem:
     """Say so if an exit was the work of a liveness or startup probe."""
-    if problem.reason != "ContainerFailed" or not (at := problem.at) or not reports:
+    if problem.reason != causes.CONTAINER_FAILED or not (at := problem.at) or not reports:
         return problem
     reports = events.about(reports, problem.container or "")
     started_at = problem.started_at
@@ -188,7 +193,7 @@ def with_probe(problem: PodProblem, pod: Pod, reports: events.Reports) -> PodPro
     if not (killed and (report := failure or kill)):
         return problem
     message = quote(f"container {problem.container} was killed by a probe", report.words)
-    return msgspec.structs.replace(problem, cause=events.PROBE_FAILED, message=message)
+    return msgspec.structs.replace(problem, cause=causes.PROBE_FAILED, message=message)
 
 
 def restarts_all_containers(pod: Pod) -> bool:
@@ -220,22 +225,22 @@ def is_crash(end: Terminated) -> bool:
 
 
 def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
-    reason = "ContainerFailed"
+    reason = causes.CONTAINER_FAILED
     kind = USER
     cause = None
     what = f"exited with code {end.exit_code}"
     if end.reason == "OOMKilled":
-        reason = "OOMKilled"
+        reason = causes.OOM_KILLED
         what = f"ran out of memory (OOMKilled) and {what}"
     elif end.reason == _NOT_FOUND or (end.reason, end.exit_code) == ("Unknown", 255):
         # The runtime makes these exits up for a container that it no longer finds.
-        reason = NODE_FAULT
+        reason = causes.HOST_MAINTENANCE
         kind = SYSTEM
         what = "was lost by its node, as happens in a reboot"
     elif end.reason in ("StartError", "ContainerCannotRun"):
         kind = whose(end.message)
         what = f"could not be started (code {end.exit_code})"
-        cause = "GpuUnavailable" if names_gpu_hook(end.message) else None
+        cause = causes.GPU_UNAVAILABLE if names_gpu_hook(end.message) else None
     words = gist_of(end.message).strip()
     return PodProblem(
         reason=reason,
@@ -276,4 +281,6 @@ def _crash_loop(status: ContainerStatus, words: str) -> PodProblem:
     if (last := status.last_state.terminated) and last.reason != _RESTART_ALL:
         return exit_of(status, last)
     message = quote(f"container {status.name} keeps crashing", words)
-    return PodProblem(reason="ContainerFailed", message=message, container=status.name, vague=True)
+    return PodProblem(
+        reason=causes.CONTAINER_FAILED, message=message, container=status.name, vague=True
+    )

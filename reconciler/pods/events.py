@@ -7,6 +7,7 @@ from datetime import datetime
 
 import msgspec
 
+from reconciler.model import causes
 from reconciler.model.kinds import Watch
 from reconciler.model.limits import CLOCK_SKEW
 from reconciler.model.objects import Object, Resource, Slim, Time
@@ -14,17 +15,17 @@ from reconciler.model.rows import Value
 from reconciler.util.text import storable
 
 # What an Event can be about. Healthy pods have Warnings too, so all other Events are ignored.
-REFUSED = "FailedCreate"
-MOUNT = "FailedMount"
-ATTACH = "FailedAttachVolume"
+REFUSED = causes.FAILED_CREATE
+MOUNT = causes.FAILED_MOUNT
+ATTACH = causes.FAILED_ATTACH_VOLUME
 # The kubelet says only that it gave up waiting for volumes. Another Event says why.
 MOUNT_TIMEOUT = "MountTimeout"
-SANDBOX = "SandboxFailed"
+SANDBOX = causes.SANDBOX_FAILED
 PULLING = "Pulling"
 PULLED = "Pulled"
 PULL_FAILED = "PullFailed"
 UNREADY = "Unhealthy"
-PROBE_FAILED = "ProbeFailed"
+PROBE_FAILED = causes.PROBE_FAILED
 PROBE_KILL = "ProbeKill"
 # No Event has this topic. The pod's own status shows it, but only until the container's next exit.
 LONG_RUN = "LongRun"

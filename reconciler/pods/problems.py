@@ -3,11 +3,9 @@
 import re
 from datetime import datetime
 
+from reconciler.model.causes import SYSTEM, USER
 from reconciler.model.rows import Value
 from reconciler.util.text import NAME_LIMIT, storable
-
-USER = "USER"
-SYSTEM = "SYSTEM"
 
 # The kubelet itself keeps this much of a termination message.
 _KUBELET_BYTES = 4096
@@ -62,9 +60,14 @@ def names_gpu_hook(runtime_words: str) -> bool:
 
 
 def quote(ours: str, theirs: str) -> str:
-    """Add a component's words to ours. Long words lose their middle, as errors come at the end."""
+    """Add a component's words to ours."""
+    text = shortened(theirs)
+    return storable(ours, NAME_LIMIT) + (f": {text}" if text else "")
+
+
+def shortened(theirs: str) -> str:
+    """Long words lose their middle, as errors come at the end."""
     words = theirs.strip().encode(errors="ignore")
     if len(words) > _KUBELET_BYTES:
         words = words[: _KUBELET_BYTES // 4] + b" ... " + words[-_KUBELET_BYTES * 3 // 4 :]
-    text = storable(words.decode(errors="ignore"))
-    return storable(ours, NAME_LIMIT) + (f": {text}" if text else "")
+    return storable(words.decode(errors="ignore"))

@@ -1,39 +1,21 @@
 """Why a pod can't start, as far as its own status says."""
 
-import re
-
-from reconciler.model.objects import find
+from reconciler.model import causes
+from reconciler.model.causes import SYSTEM
 from reconciler.pods.model import ContainerStatus, Pod
-from reconciler.pods.problems import SYSTEM, PodProblem, quote, whose, whose_pull
+from reconciler.pods.problems import PodProblem, quote, whose, whose_pull
 
-UNSCHEDULABLE = "Unschedulable"
-GATED = "SchedulingGated"
-PULL = "ImagePullBackOff"
-INVALID_IMAGE = "InvalidImageName"
-CREATE_ERRORS = ("CreateContainerConfigError", "CreateContainerError")
+CREATE_ERRORS = (causes.CREATE_CONTAINER_CONFIG_ERROR, causes.CREATE_CONTAINER_ERROR)
 
 # The kubelet alternates between these reasons and the back-off, so they all count as one.
 _PULL_ERRORS = (
-    *(PULL, "ErrImagePull", "ErrImageNeverPull"),
-    *("ImageInspectError", "RegistryUnavailable", "SignatureValidationFailed"),
+    "ImagePullBackOff",
+    "ErrImagePull",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
 )
-# The scheduler goes on to say why preemption wouldn't help, which only repeats its first part.
-_SCHEDULERS_AFTERWORD = re.compile(r"\.? (no new claims to deallocate|preemption: ).*", re.DOTALL)
-
-
-def unschedulable(pod: Pod) -> PodProblem | None:
-    condition = find(pod.status.conditions, "PodScheduled", "False")
-    if condition is None:
-        return None
-    if condition.reason == GATED:
-        gates = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
-        reason = GATED
-        message = quote("the pod waits on a scheduling gate", gates)
-    else:
-        words = _SCHEDULERS_AFTERWORD.sub("", condition.message)
-        reason = UNSCHEDULABLE
-        message = quote("the pod can't be scheduled", words)
-    return PodProblem(reason=reason, message=message, at=condition.last_transition_time)
 
 
 def cannot_start(pod: Pod, pull_error: str = "") -> PodProblem | None:
@@ -43,7 +25,9 @@ def cannot_start(pod: Pod, pull_error: str = "") -> PodProblem | None:
     """
     statuses = (*pod.status.init_container_statuses, *pod.status.container_statuses)
     problems = filter(None, (_waiting_problem(status, pull_error) for status in statuses))
-    return min(problems, key=lambda problem: problem.reason != INVALID_IMAGE, default=None)
+    return min(
+        problems, key=lambda problem: problem.reason != causes.INVALID_IMAGE_NAME, default=None
+    )
 
 
 def _waiting_problem(status: ContainerStatus, pull_error: str) -> PodProblem | None:
@@ -51,19 +35,19 @@ def _waiting_problem(status: ContainerStatus, pull_error: str) -> PodProblem | N
     if waiting is None:
         return None
     if waiting.reason in _PULL_ERRORS:
-        reason = PULL
+        reason = causes.IMAGE_PULL_BACK_OFF
         what = "can't pull its image"
-    elif waiting.reason == INVALID_IMAGE:
-        reason = INVALID_IMAGE
+    elif waiting.reason == causes.INVALID_IMAGE_NAME:
+        reason = causes.INVALID_IMAGE_NAME
         what = "has an invalid image name"
     elif waiting.reason in CREATE_ERRORS:
         reason = waiting.reason
         what = "can't be created"
     else:
         return None
-    backing_off = waiting.reason == PULL
+    backing_off = waiting.reason == causes.IMAGE_PULL_BACK_OFF
     words = (backing_off and pull_error) or waiting.message
-    error_kind = whose_pull(words) if reason == PULL else whose(words)
+    error_kind = whose_pull(words) if reason == causes.IMAGE_PULL_BACK_OFF else whose(words)
     return PodProblem(
         reason=reason,
         message=quote(f"container {status.name} {what}", words),

@@ -1,27 +1,25 @@
 """What keeps a live pod from working. Notebooks and runs take their `cause` from here."""
 
+import re
 from datetime import datetime, timedelta
 
+from reconciler.model import causes
 from reconciler.model.objects import Condition, find
 from reconciler.model.rows import Value
 from reconciler.pods import diagnosis, events, starting
 from reconciler.pods.crash_loops import find_crash_loop
 from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import Pod
-from reconciler.pods.problems import quote
+from reconciler.pods.problems import quote, shortened
+from reconciler.pods.termination_messages import gist_of
 from reconciler.util.text import plural
 from reconciler.util.times import format_time
-
-NODE_DOWN = "NodeNotReady"
-TERMINATING = "StuckTerminating"
-CRASH_LOOP = "CrashLooping"
-NOT_READY = "NotReady"
-NO_POD = "NoPod"
-CANNOT_START = (starting.INVALID_IMAGE, *starting.CREATE_ERRORS, starting.PULL)
 
 # These causes are part of every healthy stop and start, so they count only once they have lasted.
 FIRST_READINESS = timedelta(seconds=30)
 _SLOW_TEARDOWN = timedelta(minutes=1)
+# The scheduler goes on to say why preemption wouldn't help, which only repeats its first part.
+_SCHEDULERS_AFTERWORD = re.compile(r"\.? (no new claims to deallocate|preemption: ).*", re.DOTALL)
 
 
 class Trouble(Value, frozen=True, kw_only=True):
@@ -34,6 +32,8 @@ class Trouble(Value, frozen=True, kw_only=True):
     until: datetime | None = None
     # The Event behind it, which a restart may no longer find.
     report: EventReport | None = None
+    # What the scheduler or a crashed container said, which the message quotes.
+    quoted: str = ""
 
     def counts_from(self, stuck_after: timedelta) -> datetime:
         return self.since + min(self.delay, stuck_after)
@@ -77,7 +77,7 @@ def terminating(pod: Pod, node_fault: Condition | None) -> Trouble | None:
     message = f"the pod should have ended by {format_time(due)} and is still terminating"
     if node_fault or _shows_lost_node(pod):
         message += f", as its node {pod.spec.node_name} is not ready"
-    return Trouble(cause=TERMINATING, message=message, since=due, delay=_SLOW_TEARDOWN)
+    return Trouble(cause=causes.STUCK_TERMINATING, message=message, since=due, delay=_SLOW_TEARDOWN)
 
 
 def node_down(pod: Pod, node_fault: Condition | None, now: datetime) -> Trouble | None:
@@ -90,22 +90,32 @@ def node_down(pod: Pod, node_fault: Condition | None, now: datetime) -> Trouble 
     else:
         return None
     message = quote(f"the pod's node {pod.spec.node_name} is not ready", words)
-    return Trouble(cause=NODE_DOWN, message=message, since=since or now)
+    return Trouble(cause=causes.NODE_NOT_READY, message=message, since=since or now)
 
 
 def unscheduled(pod: Pod, now: datetime) -> Trouble | None:
-    if problem := starting.unschedulable(pod):
-        since = problem.at or pod.metadata.creation_timestamp or now
-        return Trouble(cause=problem.reason, message=problem.message, since=since)
-    return None
+    condition = find(pod.status.conditions, "PodScheduled", "False")
+    if condition is None:
+        return None
+    if condition.reason == causes.SCHEDULING_GATED:
+        cause = causes.SCHEDULING_GATED
+        words = ", ".join(gate.name for gate in pod.spec.scheduling_gates)
+    else:
+        cause = causes.UNSCHEDULABLE
+        words = _SCHEDULERS_AFTERWORD.sub("", condition.message)
+    verb, _ = causes.entry(cause).verbs
+    return Trouble(
+        cause=cause,
+        message=quote(f"the pod {verb}", words),
+        since=condition.last_transition_time or pod.metadata.creation_timestamp or now,
+        quoted=shortened(words),
+    )
 
 
 def began_unstamped(cause: str, cause_before: str | None) -> bool:
     """Say whether a pod passes to this cause with no timestamp, so only a watcher knows when."""
-    return cause in CANNOT_START or (cause_before, cause) == (
-        starting.GATED,
-        starting.UNSCHEDULABLE,
-    )
+    was_ungated = cause_before == causes.SCHEDULING_GATED and cause == causes.UNSCHEDULABLE
+    return was_ungated or cause in causes.CANNOT_START
 
 
 def cannot_start(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
@@ -146,16 +156,17 @@ def cannot_set_up(pod: Pod | None, reports: Reports) -> Trouble | None:
 def crash_loop(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
     if (loop := find_crash_loop(pod)) is None:
         return None
-    cause = CRASH_LOOP
+    cause = causes.CRASH_LOOPING
     message = f"container {loop.status.name} keeps crashing"
     if loop.last_exit:
         last = diagnosis.with_probe(diagnosis.exit_of(loop.status, loop.last_exit), pod, reports)
-        cause = events.PROBE_FAILED if last.cause == events.PROBE_FAILED else cause
+        cause = last.cause if last.cause == causes.PROBE_FAILED else cause
         message = f"after {plural(loop.status.restart_count, 'restart')}, {last.message}"
+    quoted = gist_of(loop.last_exit.message) if loop.last_exit else ""
     since = loop.since or now
     if long_run := events.latest(events.about(reports, loop.status.name), events.LONG_RUN):
         since = max(since, long_run.at)
-    return Trouble(cause=cause, message=message, since=since, until=loop.until)
+    return Trouble(cause=cause, message=message, since=since, until=loop.until, quoted=quoted)
 
 
 def sidecar_not_started(pod: Pod, reports: Reports) -> Trouble | None:
@@ -167,7 +178,11 @@ def sidecar_not_started(pod: Pod, reports: Reports) -> Trouble | None:
             what = f"container {status.name} is running but not ready, and the others wait for it"
             message = quote(what, report.words if report else "")
             return Trouble(
-                cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS, report=report
+                cause=causes.NOT_READY,
+                message=message,
+                since=since,
+                delay=FIRST_READINESS,
+                report=report,
             )
     return None
 
@@ -181,7 +196,9 @@ def outlived(pod: Pod) -> Trouble | None:
         if end and diagnosis.is_crash(end) and (since := end.finished_at or pod.changed_at):
             message = f"the pod is kept running by {alive}, though "
             message += diagnosis.exit_of(status, end).message
-            return Trouble(cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS)
+            return Trouble(
+                cause=causes.NOT_READY, message=message, since=since, delay=FIRST_READINESS
+            )
     return None
 
 
@@ -194,7 +211,7 @@ def not_ready(pod: Pod, reports: Reports) -> Trouble | None:
         return None  # a container has ended, which is no matter of readiness
     since = max(started_at, unready.last_transition_time or started_at)
     message = unreadiness(pod, failed_probe(pod, reports))
-    return Trouble(cause=NOT_READY, message=message, since=since, delay=FIRST_READINESS)
+    return Trouble(cause=causes.NOT_READY, message=message, since=since, delay=FIRST_READINESS)
 
 
 def failed_probe(pod: Pod, reports: Reports) -> EventReport | None:
@@ -208,7 +225,9 @@ def unreadiness(pod: Pod, report: EventReport | None) -> str:
     if not names:
         unready = find(pod.status.conditions, "Ready", "False")
         return quote("the pod runs but is not ready", unready.message if unready else "")
-    subject = f"containers {', '.join(names)} are" if names[1:] else f"container {names[0]} is"
+    subject = f"container {names[0]} is"
+    if len(names) > 1:
+        subject = f"containers {', '.join(names)} are"
     return quote(f"{subject} running but not ready", report.words if report else "")
 
 

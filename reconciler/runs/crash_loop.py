@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from reconciler.model import causes
 from reconciler.pods.crash_loops import HEALTHY_RUN, patience_after
-from reconciler.pods.diagnosis import DISRUPTIONS
-from reconciler.pods.troubles import CRASH_LOOP
 from reconciler.runs.details import RunCause
 from reconciler.runs.state.facts import RunFacts
 from reconciler.runs.state.members import RUNNING
+from reconciler.runs.waiting import stuck_after
 from reconciler.runs.wording import tell_failure, tell_gpus
 from reconciler.util.times import LONG_AGO, format_time
 
@@ -22,7 +22,7 @@ _LONGEST_BACKOFF = timedelta(minutes=6)
 
 def find_restart_loop(facts: RunFacts) -> tuple[RunCause, datetime] | None:
     """Return the loop, and the time at which it will be over if nothing fails again."""
-    is_known = facts.previous is not None and facts.previous.cause == CRASH_LOOP
+    is_known = facts.previous is not None and facts.previous.cause == causes.CRASH_LOOPING
     if facts.run.budget.is_spent and not is_known:
         return None  # its next failure is its last
     times = _quick_failures(facts, 2 * _FEWEST_FAILURES if is_known else _MOST_FAILURES)
@@ -39,10 +39,10 @@ def find_restart_loop(facts: RunFacts) -> tuple[RunCause, datetime] | None:
     held = f", and holds {tell_gpus(gpus)}" if gpus else ""
     what = f"it has kept failing soon after each start since {format_time(since)}{held}"
     cause = RunCause(
-        word=CRASH_LOOP,
+        word=causes.CRASH_LOOPING,
         message=f"{what}; last time, {tell_failure(last)}",
         since=since,
-        stuck_after=facts.evidence.shared.settings.stuck_after,
+        stuck_after=stuck_after(causes.CRASH_LOOPING, facts),
     )
     return cause, until
 
@@ -51,7 +51,7 @@ def _quick_failures(facts: RunFacts, most: int) -> list[datetime]:
     """Return the times of the latest failures that each came soon after the one before."""
     evidence = facts.evidence
     ended = (each for each in facts.failures[-most:] if each.attempt < evidence.number)
-    times = [each.failed_at for each in ended if each.reason not in DISRUPTIONS]
+    times = [each.failed_at for each in ended if each.reason not in causes.DISRUPTIONS]
     failed_pods = evidence.causes.of(evidence.number)
     # Where other pods succeed, the failures are those of single tasks.
     if failed_pods and facts.blame and facts.blame.replicated_job not in evidence.attempt.succeeded:

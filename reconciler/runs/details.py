@@ -33,6 +33,8 @@ class RunCause(Value, frozen=True, kw_only=True):
     node: str | None = None
     report: EventReport | None = None
     setback: str = ""
+    # The words of another component that the message quotes.
+    quoted: str = ""
 
     @property
     def stuck_at(self) -> datetime | None:

@@ -2,21 +2,20 @@
 
 from datetime import datetime
 
-from reconciler.model import usage
+from reconciler.model import causes, usage
+from reconciler.model.causes import CRASH_LOOPING
 from reconciler.model.rows import Culprit, Row
 from reconciler.model.usage import Activity, Period
-from reconciler.pods import events, starting
-from reconciler.pods.troubles import CRASH_LOOP
+from reconciler.pods import events
 from reconciler.runs.adapter import Group, Run
 from reconciler.runs.details import RunDetails
 from reconciler.runs.phase import FAILURES
 from reconciler.runs.state.evidence import RunEvidence
 from reconciler.runs.state.members import PENDING, RUNNING, SUCCEEDED
-from reconciler.schedulers import known as schedulers
 from reconciler.util.times import LONG_AGO
 
 # A pod with one of these troubles has no node, and so holds no GPU.
-_UNPLACED = (starting.UNSCHEDULABLE, starting.GATED, events.REFUSED)
+_UNPLACED = (causes.UNSCHEDULABLE, causes.SCHEDULING_GATED, events.REFUSED)
 
 
 def activity_of(row: Row[RunDetails], run: Run, evidence: RunEvidence) -> Activity:
@@ -42,10 +41,10 @@ def _state_of(
         return usage.LEFTOVER, None, details.finished_at
     if run.suspended or run.is_paused:
         return usage.LEFTOVER, row.cause, turned_at
-    is_unplaced = row.cause in _UNPLACED or row.cause in schedulers.CAUSES
+    is_unplaced = row.cause in _UNPLACED or row.cause in causes.OF_QUEUES
     if is_unplaced and _works_without_unplaced_pods(run, evidence):
         return usage.RUNNING, None, evidence.members.last_start
-    if row.cause == CRASH_LOOP and not details.troubled_pod:  # whole attempts fail, one by one
+    if row.cause == CRASH_LOOPING and not details.troubled_pod:  # whole attempts fail, one by one
         if row.stuck:
             return usage.STUCK, row.cause, None
     elif row.cause:

@@ -4,13 +4,11 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from reconciler.model import causes
+from reconciler.model.causes import SYSTEM
 from reconciler.model.rows import DELETED, Row, Value
-from reconciler.pods import starting
 from reconciler.pods.model import STREAM_SKEW
-from reconciler.pods.problems import SYSTEM
-from reconciler.pods.troubles import CRASH_LOOP
-from reconciler.runs import restarts, waiting
-from reconciler.runs.blame.hangs import NO_PROGRESS
+from reconciler.runs import leftovers, retries, waiting
 from reconciler.runs.blame.model import ONE
 from reconciler.runs.budget import Outcome
 from reconciler.runs.crash_loop import find_restart_loop
@@ -22,7 +20,9 @@ from reconciler.util.log_marks import with_log
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, format_time, soonest
 
-RETRYABLE, PERMANENT = FAILURES = ("RetryableFailure", "PermanentFailure")
+RETRYABLE = "RetryableFailure"
+PERMANENT = "PermanentFailure"
+FAILURES = (RETRYABLE, PERMANENT)
 
 _PASSING_TROUBLE = timedelta(minutes=1)
 
@@ -53,7 +53,7 @@ def judge(facts: RunFacts) -> RunVerdict:
         or paused(facts)
         or cannot_start(facts)
         or bound_to_fail(facts)
-        or _with_holdup(
+        or _with_cause(
             retrying_a_pod(facts)
             or restarting(facts)
             or running(facts)
@@ -75,14 +75,14 @@ def ended(facts: RunFacts) -> RunVerdict | None:
     if ending is None:
         return None
     at = ending.condition.last_transition_time
-    leftovers = restarts.tell_leftovers(facts)
+    left = leftovers.tell_leftovers(facts)
     count = facts.budget.used if facts.run.retries_pods else facts.run.attempt
     if ending.succeeded:
         message = f"completed after {plural(count, 'restart')}" if count else "completed"
-        return RunVerdict("Success", "Completed", message, True, began=at, leftovers=leftovers)
+        return RunVerdict("Success", "Completed", message, final=True, began=at, leftovers=left)
     failure = _failure(facts, by_rule=ending.permanent)
-    recheck_at = restarts.pods_stop_by(facts)
-    return _replace(failure, final=True, began=at, recheck_at=recheck_at, leftovers=leftovers)
+    recheck_at = leftovers.pods_stop_by(facts)
+    return _replace(failure, final=True, began=at, recheck_at=recheck_at, leftovers=left)
 
 
 def being_deleted(facts: RunFacts) -> RunVerdict | None:
@@ -93,7 +93,7 @@ def being_deleted(facts: RunFacts) -> RunVerdict | None:
         return _replace(failure, final=True, recheck_at=None)
     if facts.previous and facts.previous.phase in FAILURES:
         return _as_before(facts.previous)
-    return RunVerdict("Aborted", DELETED, "deleted before it finished", True, began=at)
+    return RunVerdict("Aborted", DELETED, "deleted before it finished", final=True, began=at)
 
 
 def suspended(facts: RunFacts) -> RunVerdict | None:
@@ -136,10 +136,12 @@ def cannot_start(facts: RunFacts) -> RunVerdict | None:
             word=problem.reason,
             message=f"pod {blocked.pod} can't start: {problem.message}",
             since=blocked.since,
-            stuck_after=facts.evidence.shared.settings.stuck_after,
+            stuck_after=waiting.stuck_after(problem.reason, facts),
         )
     return RunVerdict(
-        RETRYABLE if problem.reason == starting.PULL or problem.error_kind == SYSTEM else PERMANENT,
+        RETRYABLE
+        if problem.reason == causes.IMAGE_PULL_BACK_OFF or problem.error_kind == SYSTEM
+        else PERMANENT,
         problem.reason,
         cause.message,
         error_kind=problem.error_kind,
@@ -159,7 +161,7 @@ def bound_to_fail(facts: RunFacts) -> RunVerdict | None:
 
 
 def retrying_a_pod(facts: RunFacts) -> RunVerdict | None:
-    if not (facts.run.retries_pods and facts.started_at and restarts.is_retrying(facts)):
+    if not (facts.run.retries_pods and facts.started_at and retries.is_retrying(facts)):
         return None
     blame = facts.blame
     message = f"retrying; {tell_failure(blame)}" if blame else "retrying a pod that failed"
@@ -190,7 +192,8 @@ def running(facts: RunFacts) -> RunVerdict | None:
     still_starting = facts.count(PENDING) or not facts.count(RUNNING, SUCCEEDED, FAILED)
     if evidence.turned_at and evidence.sees_pods and still_starting:
         message = f"starting: {facts.count(RUNNING)} of {plural(facts.run.ranks, 'rank')} running"
-    message += restarts.tell_failed_indexes(facts)
+    if failed_indexes := retries.tell_failed_indexes(facts):
+        message += f"; {failed_indexes}"
     failed_pods = evidence.causes.of(evidence.number)
     if (
         failed_pods
@@ -204,7 +207,7 @@ def running(facts: RunFacts) -> RunVerdict | None:
 
 
 def unschedulable(facts: RunFacts) -> RunVerdict | None:
-    for reason in (starting.UNSCHEDULABLE, starting.GATED):
+    for reason in causes.UNPLACED:
         if found := facts.evidence.members.worst(reason, facts.now):
             trouble = found[0].trouble
             return RunVerdict("Queued", reason, trouble.message, began=trouble.since)
@@ -225,23 +228,15 @@ def initializing(facts: RunFacts) -> RunVerdict:
 
 
 def _failure(facts: RunFacts, *, by_rule: bool) -> RunVerdict:
-    budget = facts.budget
     culprit = facts.blame
-    if facts.run.ending and facts.run.ending.ignores_budget:
-        why = ""
-    elif by_rule:
-        why = "; the failure policy forbids a restart"
-    elif culprit and culprit.reason == "DeadlineExceeded" and not culprit.replicated_job:
-        why = ""  # the run's own deadline ends it whatever its budget
-    elif budget.limit is None:
-        why = ""
-    elif budget.limit:
-        why = f"; {budget.used} of {plural(budget.limit, 'restart')} used"
-    else:
-        why = "; no restart is allowed"
-    why = restarts.tell_job_retries(facts) + restarts.tell_failed_indexes(facts) + why
-    reason = culprit.reason if culprit else "FailedJobs"
-    message = (f"{tell_failure(culprit)}{why}" if culprit else why).removeprefix("; ")
+    reason = culprit.reason if culprit else causes.FAILED_JOBS
+    parts = [
+        tell_failure(culprit) if culprit else "",
+        retries.tell_job_retries(facts),
+        retries.tell_failed_indexes(facts),
+        _tell_budget(facts, by_rule=by_rule),
+    ]
+    message = "; ".join(filter(None, parts))
     failed_at = culprit.failed_at if culprit else None
     return RunVerdict(
         PERMANENT if by_rule else RETRYABLE,
@@ -259,22 +254,42 @@ def _failure(facts: RunFacts, *, by_rule: bool) -> RunVerdict:
     )
 
 
-def _with_holdup(verdict: RunVerdict, facts: RunFacts) -> RunVerdict:
+def _tell_budget(facts: RunFacts, *, by_rule: bool) -> str:
+    """Say why a run that has failed isn't restarted."""
+    budget = facts.budget
+    culprit = facts.blame
+    if facts.run.ending and facts.run.ending.ignores_budget:
+        return ""
+    if by_rule:
+        return "the failure policy forbids a restart"
+    if culprit and culprit.reason == causes.DEADLINE_EXCEEDED and not culprit.replicated_job:
+        return ""  # the run's own deadline ends it whatever its budget
+    if budget.limit is None:
+        return ""
+    if budget.limit == 0:
+        return "no restart is allowed"
+    return f"{budget.used} of {plural(budget.limit, 'restart')} used"
+
+
+def _with_cause(verdict: RunVerdict, facts: RunFacts) -> RunVerdict:
     """Lead with what holds the run up. No event marks the end of a grace, so we look again then."""
     cause, recheck_at = waiting.of_pods(facts)
     if loop := find_restart_loop(facts):
         # Each start has troubles of a moment, such as a wait for room, which don't end the loop.
         yields_at = cause.since + _PASSING_TROUBLE if cause and cause.since else None
-        if cause is None or (cause.word != CRASH_LOOP and yields_at and facts.now < yields_at):
+        if cause is None or (
+            cause.word != causes.CRASH_LOOPING and yields_at and facts.now < yields_at
+        ):
             cause, over_at = loop
             recheck_at = soonest(facts.now, recheck_at, over_at, yields_at)
             return _replace(verdict, message=cause.message, cause=cause, recheck_at=recheck_at)
     cause = cause or _no_progress(facts)
     parts = [cause.message] if cause else []
     failed_pods = facts.evidence.causes.of(facts.evidence.number)
-    error = cause and cause.word == CRASH_LOOP and failed_pods and failed_pods.last_error
-    if error and with_log(error) not in with_log(parts[0]):
-        parts.append(f"last error: {error}")
+    if cause and cause.word == causes.CRASH_LOOPING and failed_pods:
+        error = failed_pods.last_error
+        if error and with_log(error) not in cause.quoted:
+            parts.append(f"last error: {error}")
     if blocked := facts.evidence.attempt.first_blocked(facts.run):
         deadline = facts.evidence.attempt.deadline(blocked)
         recheck_at = soonest(facts.now, recheck_at, deadline)
@@ -292,10 +307,10 @@ def _no_progress(facts: RunFacts) -> RunCause | None:
     gpus = evidence.gpus_held
     held = f"; it holds {tell_gpus(gpus)}" if gpus else ""
     return RunCause(
-        word=NO_PROGRESS,
+        word=causes.NO_PROGRESS,
         message=f"its ranks run, but have printed nothing since {format_time(since)}{held}",
         since=since,
-        stuck_after=timedelta(),
+        stuck_after=waiting.stuck_after(causes.NO_PROGRESS, facts),
         pod=zero.name if zero else None,
     )
 
@@ -320,4 +335,6 @@ def _as_before(row: Row[RunDetails]) -> RunVerdict:
     node = details.troubled_node
     cause = RunCause(word=word, message=row.message, since=since, node=node) if word else None
     message = row.message.removesuffix(details.leftovers)
-    return RunVerdict(row.phase, row.reason, message, True, details.error_kind, cause)
+    return RunVerdict(
+        row.phase, row.reason, message, final=True, error_kind=details.error_kind, cause=cause
+    )

@@ -2,18 +2,32 @@
 
 from collections.abc import Iterator
 
+from reconciler.model import causes
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
-from reconciler.pods import advice
 from reconciler.runs.details import RunDetails
 from reconciler.runs.phase import FAILURES
 from reconciler.schedulers import known as schedulers
 from reconciler.util.text import plural
 
 _DETAILS_IN_VIEW = (
-    *("parent_kind", "parent_name", "pods", "restarts_charged", "max_restarts", "error_kind"),
-    *("primary_pod", "primary_container", "started_at", "finished_at", "cause_since"),
-    *("troubled_pod", "troubled_node", "queue", "preemptions", "preempted_by", "pods_running"),
+    "parent_kind",
+    "parent_name",
+    "pods",
+    "restarts_charged",
+    "max_restarts",
+    "error_kind",
+    "primary_pod",
+    "primary_container",
+    "started_at",
+    "finished_at",
+    "cause_since",
+    "troubled_pod",
+    "troubled_node",
+    "queue",
+    "preemptions",
+    "preempted_by",
+    "pods_running",
 )
 
 
@@ -68,18 +82,29 @@ def _next_command(item: ViewRow) -> list[str] | None:
         return ["delete", item["kind"].lower(), item["name"]] if item["has_leftovers"] else None
     if item["reason"] in ("Suspended", "Requeued") and not pod:
         owner_is_queued = item["parent_kind"] is not None
-        return schedulers.command_for(cause, queue, None if owner_is_queued else item["uid"])
-    if cause in schedulers.CAUSES and item["phase"] not in FAILURES:
-        return schedulers.command_for(cause, queue, None)
-    container = item["primary_container"] if pod == item["primary_pod"] else None
-    subject = item["kind"].lower(), item["name"]
-    return advice.command_for(cause, item["reason"], subject, pod, container, item["troubled_node"])
+        job_uid = None if owner_is_queued else item["uid"]
+        return schedulers.command_for(cause, queue=queue, job_uid=job_uid)
+    if cause in causes.OF_QUEUES and item["phase"] not in FAILURES:
+        return schedulers.command_for(cause, queue=queue)
+    return causes.command_for(
+        cause,
+        kind=item["kind"].lower(),
+        name=item["name"],
+        pod=pod,
+        container=item["primary_container"] if pod == item["primary_pod"] else None,
+        node=item["troubled_node"],
+    )
 
 
 PRESENTATION = Presentation(
     phases=(
-        *("Queued", "Initializing", "Running", "Success"),
-        *("RetryableFailure", "PermanentFailure", "Aborted"),
+        "Queued",
+        "Initializing",
+        "Running",
+        "Success",
+        "RetryableFailure",
+        "PermanentFailure",
+        "Aborted",
     ),
     failed_phases=FAILURES,
     is_well=_is_well,

@@ -1,8 +1,8 @@
 """What holds up a run that has not ended: its queue, its pods, or the lack of them."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from reconciler.pods import events, starting, troubles
+from reconciler.model import causes
 from reconciler.runs.adapter import Group
 from reconciler.runs.details import RunCause
 from reconciler.runs.state import members
@@ -13,40 +13,28 @@ from reconciler.schedulers.protocol import Hold
 from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO, soonest
 
-# What one rank does, and what several do, when they have each cause.
-_VERBS = {
-    troubles.NODE_DOWN: ("has lost its node", "have lost their node"),
-    troubles.TERMINATING: ("old pod is stuck terminating", "old pods are stuck terminating"),
-    starting.UNSCHEDULABLE: ("can't be scheduled",) * 2,
-    starting.GATED: ("waits on a scheduling gate", "wait on a scheduling gate"),
-    events.PROBE_FAILED: ("keeps failing a probe", "keep failing a probe"),
-    troubles.CRASH_LOOP: ("keeps crashing", "keep crashing"),
-    troubles.NOT_READY: ("isn't ready", "aren't ready"),
-}
-_CANNOT_START = ("can't start",) * 2
-_UNPLACED = (starting.UNSCHEDULABLE, starting.GATED)
-
 
 def of_pods(facts: RunFacts) -> tuple[RunCause | None, datetime | None]:
     """Return the trouble that matters most, and when another may appear although no event has."""
     present = facts.evidence.members
-    stuck_after = facts.evidence.shared.settings.stuck_after
+    usual = facts.evidence.shared.settings.stuck_after
     look_again = None
-    for word in members.CAUSES_IN_ORDER if present.is_troubled else ():
-        if word == events.REFUSED and (cause := _refused(facts)):
+    for word in causes.OF_LIVE_PODS if present.is_troubled else ():
+        if word == causes.FAILED_CREATE and (cause := _refused(facts)):
             return cause, look_again
         if not (found := present.worst(word, facts.now)) or not _holds_it_up(word, facts):
             continue
-        if cause := _of_held_pod(facts, found[0]):
+        troubled, count = found
+        if cause := _of_held_pod(facts, troubled):
             return cause, look_again
-        trouble = found[0].trouble
-        if members.is_due(trouble, stuck_after, facts.now):
-            return _of_pod(facts, *found), soonest(facts.now, look_again, trouble.until)
-        look_again = soonest(facts.now, look_again, trouble.counts_from(stuck_after))
+        trouble = troubled.trouble
+        if members.is_due(trouble, usual, facts.now):
+            return _of_pod(facts, troubled, count), soonest(facts.now, look_again, trouble.until)
+        look_again = soonest(facts.now, look_again, trouble.counts_from(usual))
     cause = _no_pod(facts)
     if cause is None and (since := _short_of_pods_since(facts)):
-        if facts.now < since + stuck_after:
-            return None, soonest(facts.now, look_again, since + stuck_after)
+        if facts.now < since + usual:
+            return None, soonest(facts.now, look_again, since + usual)
         cause = _job_without_pod(facts, since)
     if cause and not cause.is_stuck(facts.now):  # until then, its pods are only on their way
         return None, soonest(facts.now, look_again, cause.stuck_at)
@@ -60,7 +48,7 @@ def of_queue(facts: RunFacts) -> RunCause | None:
 
 def _of_held_pod(facts: RunFacts, troubled: TroubledPod) -> RunCause | None:
     """A scheduler may know better than a pod why that has no node, and whether waiting helps."""
-    if troubled.trouble.cause not in _UNPLACED:
+    if troubled.trouble.cause not in causes.UNPLACED:
         return None
     hold = facts.scheduler.hold_on_pod(facts.waiter, troubled.pod)
     if hold is None:
@@ -80,34 +68,40 @@ def _cause_of(hold: Hold, message: str, pod: str | None = None) -> RunCause:
     )
 
 
+def stuck_after(word: str, facts: RunFacts) -> timedelta | None:
+    return causes.stuck_after(word, usual=facts.evidence.shared.settings.stuck_after)
+
+
 def _holds_it_up(word: str, facts: RunFacts) -> bool:
     """A suspended run only waits for its pods to end. Others don't if all their ranks are up."""
     if facts.run.suspended:
-        return word == troubles.TERMINATING
-    return word != troubles.TERMINATING or facts.count(RUNNING, SUCCEEDED) < facts.run.pods
+        return word == causes.STUCK_TERMINATING
+    return word != causes.STUCK_TERMINATING or facts.count(RUNNING, SUCCEEDED) < facts.run.pods
 
 
 def _of_pod(facts: RunFacts, troubled: TroubledPod, count: int) -> RunCause:
     pod = troubled.pod
     trouble = troubled.trouble
     previous = facts.previous
-    verb = _VERBS.get(trouble.cause, _CANNOT_START)[count > 1]
-    words = facts.evidence.attempt.why_blocked(pod.metadata.name, troubled.rank)
-    words = words if words and trouble.cause in troubles.CANNOT_START else trouble.message
-    words = words.removeprefix(f"the pod {_VERBS[starting.UNSCHEDULABLE][0]}: ")
-    words = words.removeprefix(f"the pod {_VERBS[starting.GATED][0]}: ")
+    verb_for_one, verb_for_many = causes.entry(trouble.cause).verbs
+    verb = verb_for_many if count > 1 else verb_for_one
+    words = trouble.message
+    if trouble.cause in causes.CANNOT_START:
+        words = facts.evidence.attempt.why_blocked(pod.metadata.name, troubled.rank) or words
+    elif trouble.cause in causes.UNPLACED:  # the verb has said the rest
+        words = trouble.quoted or words
     counted_as_running = not pod.deleting and members.state_of(pod) == RUNNING
     if not counted_as_running:
         lead = _what_runs(facts)
     else:
         lead = _what_runs(facts, joint=", but") if facts.count(RUNNING) > count else ""
-    if not lead and trouble.cause != troubles.TERMINATING:
+    if not lead and trouble.cause != causes.STUCK_TERMINATING:
         lead = f"{count} of {plural(max(count, facts.run.ranks), 'rank')}"
     else:
         lead += str(count)
     who = f"{'such as' if count > 1 else 'namely'} {troubled.who}"
     since = trouble.since
-    if trouble.cause in _UNPLACED:
+    if trouble.cause in causes.UNPLACED:
         since = max(since, facts.scheduler.released_at(facts.waiter, pod) or since)
     if previous and (previous.cause, previous.attempt) == (trouble.cause, facts.evidence.number):
         same_pod = previous.details.troubled_pod == pod.metadata.name
@@ -116,10 +110,11 @@ def _of_pod(facts: RunFacts, troubled: TroubledPod, count: int) -> RunCause:
         word=trouble.cause,
         message=f"{lead} {verb}, {who}: {words}",
         since=since,
-        stuck_after=facts.evidence.shared.settings.stuck_after,
+        stuck_after=stuck_after(trouble.cause, facts),
         pod=pod.metadata.name,
         node=pod.spec.node_name or None,
         report=trouble.report,
+        quoted=trouble.quoted,
     )
 
 
@@ -139,7 +134,7 @@ def _refused(facts: RunFacts) -> RunCause | None:
         word=report.topic,
         message=f"{_what_runs(facts)}{what}: {_without_pod_name(report.words)}",
         since=since,
-        stuck_after=facts.evidence.shared.settings.stuck_after,
+        stuck_after=stuck_after(report.topic, facts),
     )
 
 
@@ -156,10 +151,10 @@ def _no_pod(facts: RunFacts) -> RunCause | None:
     if facts.evidence.number and not failed_at:
         return None  # nothing says when the restart began, so it may only just have
     return RunCause(
-        word=troubles.NO_POD,
+        word=causes.NO_POD,
         message=f"no pod has been created, and {_who_owes(facts)}",
         since=max(facts.turned_at, present.newest, present.last_removal, failed_at or LONG_AGO),
-        stuck_after=facts.evidence.shared.settings.stuck_after,
+        stuck_after=stuck_after(causes.NO_POD, facts),
     )
 
 
@@ -204,12 +199,14 @@ def _job_without_pod(facts: RunFacts, since: datetime) -> RunCause | None:
     ]
     if not names:
         return None
-    which = f"{len(names)} Jobs, such as {min(names)}, have" if names[1:] else f"Job {names[0]} has"
+    which = f"Job {names[0]} has"
+    if len(names) > 1:
+        which = f"{len(names)} Jobs, such as {min(names)}, have"
     return RunCause(
-        word=troubles.NO_POD,
+        word=causes.NO_POD,
         message=f"{_what_runs(facts)}{which} no pod, and {_who_owes(facts)}",
         since=since,
-        stuck_after=facts.evidence.shared.settings.stuck_after,
+        stuck_after=stuck_after(causes.NO_POD, facts),
     )
 
 
@@ -227,7 +224,8 @@ def _what_runs(facts: RunFacts, *, joint: str = ";") -> str:
     running = facts.count(RUNNING)
     if running == 0:
         return ""
-    runs, holds = ("runs", "holds") if running == 1 else ("run", "hold")
+    runs = "runs" if running == 1 else "run"
+    holds = "holds" if running == 1 else "hold"
     told = f"{running} of {plural(max(running, facts.run.ranks), 'rank')} {runs}"
     if held := facts.evidence.gpus_held:
         told += f" and {holds}" if held == facts.gpus_running else ", and its pods hold"

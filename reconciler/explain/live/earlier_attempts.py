@@ -6,11 +6,10 @@ from datetime import datetime
 
 from reconciler.explain.playback import Playback
 from reconciler.explain.raw_objects import RawObject, decode
+from reconciler.model.causes import DISRUPTIONS, SYSTEM
 from reconciler.model.objects import Metadata
 from reconciler.model.rows import Failure
-from reconciler.pods.diagnosis import DISRUPTIONS
 from reconciler.pods.events import Event
-from reconciler.pods.problems import SYSTEM
 from reconciler.runs.blame.event_annotations import from_annotations
 from reconciler.runs.tracker import RunTracker
 from reconciler.util.times import LONG_AGO

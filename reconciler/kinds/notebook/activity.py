@@ -4,16 +4,15 @@ from datetime import datetime, timedelta
 
 from reconciler.kinds.notebook.evidence import NotebookEvidence
 from reconciler.kinds.notebook.model import NotebookDetails
-from reconciler.model import usage
+from reconciler.model import causes, usage
 from reconciler.model.rows import Row
 from reconciler.model.usage import Activity, Period
-from reconciler.pods import diagnosis, starting
 from reconciler.util.times import LONG_AGO
 
 IDLE_AFTER = timedelta(hours=1)
 
 # Kubernetes starts a notebook again after these by itself.
-_PASSING = (*diagnosis.CRASHES, *diagnosis.DISRUPTIONS)
+_PASSING = (*causes.CRASHES, *causes.DISRUPTIONS)
 
 
 def activity_of(row: Row[NotebookDetails], evidence: NotebookEvidence, now: datetime) -> Activity:
@@ -30,7 +29,7 @@ def activity_of(row: Row[NotebookDetails], evidence: NotebookEvidence, now: date
     idle_at = idle_at and max(idle_at, ready_at or LONG_AGO)
     since = row.details.cause_since or LONG_AGO
     changes_at = None
-    is_waiting = row.reason in (starting.UNSCHEDULABLE, starting.GATED)
+    is_waiting = row.reason in (causes.UNSCHEDULABLE, causes.SCHEDULING_GATED)
     if row.phase in ("terminating", "stopped", "deleted"):
         at = notebook.metadata.deletion_timestamp or notebook.stop_requested_at
         present = Period(at or LONG_AGO, usage.LEFTOVER)

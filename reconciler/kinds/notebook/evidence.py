@@ -6,6 +6,7 @@ import msgspec
 
 from reconciler.kinds.notebook.last_error import LastError
 from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, Notebook, NotebookDetails
+from reconciler.model import causes
 from reconciler.model.objects import find
 from reconciler.model.rows import Row
 from reconciler.pods import diagnosis, events
@@ -57,7 +58,7 @@ class NotebookEvidence(msgspec.Struct, gc=False):
             self.pod_deleted_at = self.pod_deleted_at or now
         else:  # a crash may be over before a worker looks
             for crash in diagnosis.crashes(pod):
-                if crash.reason not in diagnosis.CRASHES:
+                if crash.reason not in causes.CRASHES:
                     continue
                 self.last_error = self.last_error or LastError(pod)
                 if crash.at and crash.at >= ((self.last_crash and self.last_crash.at) or LONG_AGO):

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from reconciler.logs.model import RankLog
 from reconciler.logs.one_process.ending import read_ending
+from reconciler.model import causes
 from reconciler.model.log_requests import LogRequest
 from reconciler.pods import diagnosis
 from reconciler.pods.containers import status_of
@@ -26,7 +27,7 @@ class LastError:
     def next_requests(self, now: datetime) -> list[LogRequest]:
         crash = diagnosis.crashed(self.pod)
         meta = self.pod.metadata
-        if not (crash and crash.container and crash.reason == "ContainerFailed"):
+        if not (crash and crash.container and crash.reason == causes.CONTAINER_FAILED):
             return []
         if now < self._not_before or (crash.at and crash.at == self._crashed_at):
             return []

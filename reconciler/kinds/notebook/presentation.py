@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from reconciler.kinds.notebook.model import ID_LABEL, NotebookDetails
 from reconciler.kinds.notebook.rules import is_held
+from reconciler.model import causes
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
-from reconciler.pods import advice, diagnosis, troubles
 from reconciler.schedulers import known as schedulers
 
 
@@ -29,19 +29,24 @@ def _next_command(item: ViewRow) -> list[str] | None:
     if item["cause"] is None:
         return None
     if is_held(item["reason"], item["cause"]):
-        return schedulers.command_for(item["cause"], queue=None, job_uid=None)
-    subject = "notebook", item["name"]
-    cause = item["cause"]
-    pod = item["troubled_pod"]
+        return schedulers.command_for(item["cause"])
     # A notebook's container is restarted after a crash, so the crash is in its previous log.
-    cause = troubles.CRASH_LOOP if cause in diagnosis.CRASHES else cause
-    return advice.command_for(cause, item["reason"], subject, pod, None, item["node"])
+    cause = causes.CRASH_LOOPING if item["cause"] in causes.CRASHES else item["cause"]
+    return causes.command_for(
+        cause, kind="notebook", name=item["name"], pod=item["troubled_pod"], node=item["node"]
+    )
 
 
 PRESENTATION = Presentation(
     phases=(
-        *("creating", "pulling", "waiting", "running"),
-        *("failed", "terminating", "stopped", "deleted"),
+        "creating",
+        "pulling",
+        "waiting",
+        "running",
+        "failed",
+        "terminating",
+        "stopped",
+        "deleted",
     ),
     failed_phases=("failed",),
     is_well=lambda item: item["phase"] in ("running", "stopped") and not item["cause"],

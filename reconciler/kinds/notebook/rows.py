@@ -7,6 +7,7 @@ import msgspec
 from reconciler.kinds.notebook.model import ID_LABEL, NotebookDetails
 from reconciler.kinds.notebook.rules import NotebookFacts, NotebookVerdict
 from reconciler.logs.marking import as_log_text
+from reconciler.model import causes
 from reconciler.model.kinds import Judgement
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
 from reconciler.pods import events, troubles
@@ -32,7 +33,9 @@ def judgement(
     failure_reason, failure_at = _last_failure(facts, verdict)
     creator = meta.annotation_or_label(user_key)
     since = _cause_since(facts, verdict)
-    stuck_after = verdict.hold.stuck_after if verdict.hold else facts.stuck_after
+    stuck_after = causes.stuck_after(trouble.cause, facts.stuck_after) if trouble else None
+    if verdict.hold:
+        stuck_after = verdict.hold.stuck_after
     stuck_at = since + stuck_after if since and stuck_after is not None else None
     row = Row(
         uid=meta.uid,
@@ -76,7 +79,7 @@ def closed_row(row: Row[NotebookDetails], reason: str, at: datetime) -> Row[Note
 def _with_last_error(facts: NotebookFacts, verdict: NotebookVerdict) -> str:
     error = facts.evidence.last_error
     cause = verdict.trouble and verdict.trouble.cause
-    crashes = cause in (troubles.CRASH_LOOP, "ContainerFailed")
+    crashes = cause in (causes.CRASH_LOOPING, causes.CONTAINER_FAILED)
     if crashes and error and error.summary and error.summary not in with_log(verdict.message):
         return f"{verdict.message}; last error: {as_log_text(error.summary)}"
     return verdict.message

@@ -7,6 +7,7 @@ import msgspec
 
 from reconciler.kinds.notebook.evidence import NotebookEvidence
 from reconciler.kinds.notebook.model import SUBMARINE_PHASES, NotebookDetails
+from reconciler.model import causes
 from reconciler.model.objects import Condition, find
 from reconciler.model.rows import Row, Value
 from reconciler.pods import diagnosis, events, starting, troubles
@@ -14,7 +15,6 @@ from reconciler.pods.events import Reports
 from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.pods.problems import PodProblem
 from reconciler.pods.troubles import Trouble
-from reconciler.schedulers import known as schedulers
 from reconciler.schedulers.protocol import Hold, Scheduler, Waiter
 
 _STALE_COPY = ("PodFailed", "PodCompleted")
@@ -178,9 +178,9 @@ def broken(facts: NotebookFacts) -> NotebookVerdict | None:
         or diagnosis.crashed(pod, facts.evidence.ready_at)
         or diagnosis.rejected(pod)
     )
-    if problem and problem.reason == diagnosis.NODE_FAULT:
+    if problem and problem.reason == causes.HOST_MAINTENANCE:
         return _troubled("waiting", _trouble_of(problem, facts))
-    blocked = problem and problem.reason in troubles.CANNOT_START
+    blocked = problem and problem.reason in causes.CANNOT_START
     loop = None if blocked else troubles.crash_loop(pod, facts.reports, facts.now)
     if kept := _kept_from_before(facts, pod, problem):
         return msgspec.structs.replace(kept, trouble=loop or kept.trouble)
@@ -263,7 +263,7 @@ def not_ready(facts: NotebookFacts) -> NotebookVerdict | None:
         report = None
     since = max(filter(None, (started_at, pod.unready_since)), default=facts.now)
     message = troubles.unreadiness(pod, report)
-    trouble = Trouble(cause=troubles.NOT_READY, message=message, since=since, report=report)
+    trouble = Trouble(cause=causes.NOT_READY, message=message, since=since, report=report)
     return _troubled("waiting", trouble)
 
 
@@ -277,7 +277,7 @@ def no_pod(facts: NotebookFacts) -> NotebookVerdict | None:
     else:
         owed = "check the notebook controller, and whether the notebook's StatefulSet exists"
     message = f"no pod has been created, and no Event says why; {owed}"
-    trouble = Trouble(cause=troubles.NO_POD, message=message, since=since)
+    trouble = Trouble(cause=causes.NO_POD, message=message, since=since)
     return NotebookVerdict(
         "waiting", trouble.cause, message, since + facts.stuck_after, trouble=trouble
     )
@@ -293,7 +293,7 @@ def creating(facts: NotebookFacts) -> NotebookVerdict:
 
 def is_held(reason: str, cause: str | None) -> bool:
     """Say whether a row's cause is a scheduler's. `Preempted` may also be said of a pod."""
-    return reason in (starting.UNSCHEDULABLE, starting.GATED) and cause in schedulers.CAUSES
+    return reason in causes.UNPLACED and cause in causes.OF_QUEUES
 
 
 def _troubled(phase: str, trouble: Trouble, reason: str = "") -> NotebookVerdict:
@@ -303,7 +303,7 @@ def _troubled(phase: str, trouble: Trouble, reason: str = "") -> NotebookVerdict
 
 
 def _trouble_of(problem: PodProblem, facts: NotebookFacts) -> Trouble:
-    is_blocked = problem.reason in troubles.CANNOT_START
+    is_blocked = problem.reason in causes.CANNOT_START
     since = problem.at or (is_blocked and facts.pod and facts.pod.changed_at) or facts.now
     return Trouble(cause=problem.cause or problem.reason, message=problem.message, since=since)
 
@@ -327,7 +327,11 @@ def _kept_from_before(
     previous = facts.previous
     if not previous or previous.details.pod_uid != (pod.metadata.uid or None):
         return None
-    alike = (problem.reason,) if problem and problem.reason == starting.PULL else diagnosis.CRASHES
+    alike = (
+        (problem.reason,)
+        if problem and problem.reason == causes.IMAGE_PULL_BACK_OFF
+        else causes.CRASHES
+    )
     # A container that keeps exiting 0 shows no problem between its back-offs.
     restarted = any(s.last_state.terminated and not s.ready for s in pod.status.container_statuses)
     says_less = problem.vague if problem else restarted

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
+from reconciler.model.causes import SYSTEM, USER
 from reconciler.model.rows import Row
-from reconciler.pods.problems import SYSTEM, USER
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
 from reconciler.runs.details import RunDetails, restart_of

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from reconciler.model.causes import CRASH_LOOPING
 from reconciler.model.rows import Row
 from reconciler.outputs.notifications import wording
 from reconciler.outputs.notifications.alert_sender import LAPSES_AFTER, AlertSender, Notice
 from reconciler.outputs.notifications.endpoint import Endpoint
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
 from reconciler.outputs.notifications.status import DeliveryStatus
-from reconciler.pods.troubles import CRASH_LOOP
 from reconciler.recording.controller import KindController
 from reconciler.store import alerts
 from reconciler.store.alerts import Alert, AlertSubject
@@ -65,7 +65,7 @@ class Alerter(Follower):
         super().claimed()
 
     def committed(self, row: Row[Any]) -> None:
-        is_failed = row.phase in self._kind.presentation.failed_phases or row.cause == CRASH_LOOP
+        is_failed = row.phase in self._kind.presentation.failed_phases or row.cause == CRASH_LOOPING
         if is_failed or row.stuck or row.uid in self._uids:
             self._uids.add(row.uid)
             self.wake()
@@ -75,7 +75,7 @@ class Alerter(Follower):
         token = self._sync.store.token
         failed_phases = self._kind.presentation.failed_phases
         heard_of = set(self._uids)
-        troubles = await alerts.troubled(connection, token, failed_phases, CRASH_LOOP)
+        troubles = await alerts.troubled(connection, token, failed_phases, CRASH_LOOPING)
         # This comes second: if we have been fenced out, the first answer was empty for that reason.
         if (raised := await alerts.raised(connection, token)) is None:
             return self._stand_by()

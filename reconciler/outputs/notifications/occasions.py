@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from reconciler.pods.troubles import CRASH_LOOP
+from reconciler.model import causes
 from reconciler.store.webhook_cursor import TransitionState
 
 FAILED = "failed"
@@ -40,7 +40,7 @@ def occasion_of(
 
     if is_failed and wants(FAILED):
         if not _has_failed_already(earlier, failed_phases):
-            return Occasion(FAILED, state.attempt, state.reason == "ContainerFailed")
+            return Occasion(FAILED, state.attempt, state.reason == causes.CONTAINER_FAILED)
     elif state.stuck and wants(STUCK) and _is_newly_stuck(state, before):
         return Occasion(FAILED, state.attempt) if is_failed else Occasion(STUCK)
     elif wants(RESTARTED) and (attempt := _restarted_attempt(state, earlier)) is not None:
@@ -52,7 +52,9 @@ def occasion_of(
 
 def _has_failed_already(earlier: Sequence[TransitionState], failed_phases: Collection[str]) -> bool:
     """A notebook in a crash loop runs for a moment between its crashes, which is no recovery."""
-    unwell = takewhile(lambda s: s.phase in failed_phases or s.cause == CRASH_LOOP, earlier)
+    unwell = takewhile(
+        lambda s: s.phase in failed_phases or s.cause == causes.CRASH_LOOPING, earlier
+    )
     return any(each.phase in failed_phases for each in unwell)
 
 

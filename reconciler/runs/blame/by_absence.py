@@ -2,10 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from reconciler.model import causes
+from reconciler.model.causes import SYSTEM, USER
 from reconciler.model.objects import Condition
 from reconciler.pods import diagnosis, events, starting, troubles
 from reconciler.pods.model import Pod
-from reconciler.pods.problems import SYSTEM, USER, PodProblem
+from reconciler.pods.problems import PodProblem
 
 NOT_STARTED = "NotStarted"
 
@@ -26,7 +28,10 @@ def lost_node(pod: Pod, node_fault: Condition | None, failed_at: datetime) -> Po
     if trouble is None or trouble.since > failed_at + _NODE_GRACE * (not said_so_itself):
         return None
     return PodProblem(
-        reason=diagnosis.NODE_FAULT, cause=trouble.cause, message=trouble.message, error_kind=SYSTEM
+        reason=causes.HOST_MAINTENANCE,
+        cause=trouble.cause,
+        message=trouble.message,
+        error_kind=SYSTEM,
     )
 
 

@@ -8,8 +8,9 @@ from reconciler.logs.compare import TIE, is_about_peers
 from reconciler.logs.diagnosis import diagnose
 from reconciler.logs.marking import as_log_text
 from reconciler.logs.model import Diagnosis, Ending, Role
+from reconciler.model.causes import USER
 from reconciler.model.rows import Basis, Culprit
-from reconciler.pods.problems import USER, PodProblem, quote
+from reconciler.pods.problems import PodProblem, quote
 from reconciler.runs.adapter import Run
 from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.model import ONE, UNKNOWN, Blame

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from reconciler.logs.compare import TIE
+from reconciler.model.causes import DISRUPTIONS, SYSTEM
 from reconciler.model.rows import Basis, Culprit
-from reconciler.pods.diagnosis import DISRUPTIONS
-from reconciler.pods.problems import SYSTEM
 from reconciler.runs.blame.model import ALL, LOGS_READ, LOGS_SKIPPED, ONE, UNKNOWN, Blame
 
 CRASH = "ContainerFailed"

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 import msgspec
 
+from reconciler.model.causes import DISRUPTIONS
 from reconciler.model.rows import Basis, Culprit, Failure
-from reconciler.pods.diagnosis import DISRUPTIONS
 from reconciler.runs.blame.by_status import CRASH, OOM, by_exits, weight
 from reconciler.runs.blame.model import ONE, UNKNOWN, Blame
 from reconciler.util.times import LONG_AGO

@@ -6,12 +6,13 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from reconciler.model.causes import SYSTEM, USER
 from reconciler.model.log_requests import Excerpt
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Failure
 from reconciler.pods.containers import all_statuses
 from reconciler.pods.model import Pod
-from reconciler.pods.problems import SYSTEM, USER, PodProblem
+from reconciler.pods.problems import PodProblem
 from reconciler.runs.adapter import Placement, Run
 from reconciler.runs.blame.failed_pods import FailedPod, FailedPods
 from reconciler.runs.blame.model import LOGS_READ, Blame

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from reconciler.cluster.nodes import Nodes
+from reconciler.model import causes
+from reconciler.model.causes import OF_LIVE_PODS
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Row
@@ -21,7 +23,6 @@ from reconciler.runs.blame.store import RootCauses, blame_condition, blame_pod
 from reconciler.runs.details import FailedGroup, RunDetails
 from reconciler.runs.state.attempt import Attempt
 from reconciler.runs.state.members import (
-    CAUSES_IN_ORDER,
     RUNNING,
     Members,
     Placed,
@@ -52,7 +53,7 @@ class Shared:
     @cached_property
     def graces(self) -> dict[str, timedelta]:
         graces = dict.fromkeys(starting.CREATE_ERRORS, self.settings.create_grace)
-        return graces | {starting.PULL: self.settings.pull_grace}
+        return graces | {causes.IMAGE_PULL_BACK_OFF: self.settings.pull_grace}
 
 
 class RunEvidence:
@@ -90,9 +91,9 @@ class RunEvidence:
         self.turned_at: datetime | None = None
         self.preemption: Preemption | None = None
         self.claimed_at: datetime | None = None
-        # The worst trouble among the pods that were last stopped, and its place in CAUSES_IN_ORDER.
+        # The worst trouble among the pods that were last stopped, and its place in OF_LIVE_PODS.
         self.last_trouble = ""
-        self._last_trouble_order = len(CAUSES_IN_ORDER)
+        self._last_trouble_order = len(OF_LIVE_PODS)
 
     @property
     def attempt(self) -> Attempt:
@@ -199,7 +200,7 @@ class RunEvidence:
         zero = self.run.rank_zero if self.run else None
         attempt.note_waiting(pod, place.rank, troubles.pull_error(reports), gone, watched, now)
         current = attempt.note_pod(pod, place, zero, gone)
-        is_victim = pod.deleting and not (culprit and culprit.reason in diagnosis.DISRUPTIONS)
+        is_victim = pod.deleting and not (culprit and culprit.reason in causes.DISRUPTIONS)
         if current and pod.status.phase == "Failed" and not is_victim:
             attempt.note_failure(FailedGroup(place.job, place.job_attempt, None), self.run)
 
@@ -314,10 +315,10 @@ class RunEvidence:
 
     def _remember(self, troubled: TroubledPod | None, now: datetime) -> None:
         """Keep what was wrong with a pod that is being stopped, since Kueue won't say."""
-        if troubled is None or troubled.trouble.cause == troubles.TERMINATING:
+        if troubled is None or troubled.trouble.cause == causes.STUCK_TERMINATING:
             return
         trouble = troubled.trouble
-        order = CAUSES_IN_ORDER.index(trouble.cause)
+        order = OF_LIVE_PODS.index(trouble.cause)
         over = trouble.until is not None and now >= trouble.until
         due = is_due(trouble, self.shared.settings.stuck_after, now)
         if order < self._last_trouble_order and due and not over:
@@ -327,7 +328,7 @@ class RunEvidence:
     def _forget_last_trouble_if_all_run(self, run: Run) -> None:
         if self.members.count(self.number, run.groups, RUNNING) >= run.ranks:
             self.last_trouble = ""
-            self._last_trouble_order = len(CAUSES_IN_ORDER)
+            self._last_trouble_order = len(OF_LIVE_PODS)
 
     def _note_suspension(self, before: Run | None, run: Run, now: datetime) -> None:
         turned = before is not None and before.suspended != run.suspended
@@ -339,7 +340,7 @@ class RunEvidence:
             self.turned_at = now.replace(microsecond=0)
         if turned and not run.suspended:
             self.last_trouble = ""
-            self._last_trouble_order = len(CAUSES_IN_ORDER)
+            self._last_trouble_order = len(OF_LIVE_PODS)
         elif turned and not self.last_trouble and refusal:
             self.last_trouble = f"its pods couldn't be created: {refusal.words}"
         if turned and run.suspended:

@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
+from reconciler.model import causes
 from reconciler.model.objects import Condition, Identity
 from reconciler.model.rows import Value
-from reconciler.pods import crash_loops, diagnosis, events, starting, troubles
+from reconciler.pods import crash_loops, diagnosis, events, troubles
 from reconciler.pods.containers import all_statuses
 from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import Pod
@@ -20,13 +21,6 @@ from reconciler.runs.details import Rank, tell_rank
 from reconciler.util.ordering import MinByKey
 from reconciler.util.times import LONG_AGO
 
-# A cause comes before those that it may bring about. For instance, ranks crash again and again
-# while they wait for one that can't start, and pods are refused while their leader has no node.
-CAUSES_IN_ORDER = (
-    *(troubles.NODE_DOWN, troubles.TERMINATING, *troubles.CANNOT_START),
-    *(events.ATTACH, events.MOUNT, events.SANDBOX, starting.UNSCHEDULABLE, starting.GATED),
-    *(events.REFUSED, events.PROBE_FAILED, troubles.CRASH_LOOP, troubles.NOT_READY),
-)
 PENDING = "Pending"
 RUNNING = "Running"
 FAILED = "Failed"
@@ -157,10 +151,10 @@ class Members:
     @property
     def is_unready(self) -> bool:
         """A pod runs but isn't ready, though maybe not for long enough to call that a trouble."""
-        return (troubles.NOT_READY, False) in self._troubled
+        return (causes.NOT_READY, False) in self._troubled
 
-    def is_troubled_only_by(self, causes: Container[str]) -> bool:
-        return all(cause in causes for cause, _ in self._troubled)
+    def is_troubled_only_by(self, words: Container[str]) -> bool:
+        return all(cause in words for cause, _ in self._troubled)
 
     def worst(self, cause: str, now: datetime) -> tuple[TroubledPod, int] | None:
         """Return the pod that has had this trouble longest, and how many pods have it."""
@@ -174,11 +168,11 @@ class Members:
 
     def first_unplaced(self, now: datetime) -> Pod | None:
         """Return a pod that has no node, if there is one."""
-        found = self.worst(starting.UNSCHEDULABLE, now) or self.worst(starting.GATED, now)
+        found = self.worst(causes.UNSCHEDULABLE, now) or self.worst(causes.SCHEDULING_GATED, now)
         return found[0].pod if found else None
 
     def worst_of_each(self, now: datetime) -> list[TroubledPod]:
-        return [found[0] for cause in CAUSES_IN_ORDER if (found := self.worst(cause, now))]
+        return [found[0] for cause in causes.OF_LIVE_PODS if (found := self.worst(cause, now))]
 
     def refusal(self, since: datetime) -> EventReport | None:
         """Return the latest refusal, unless a member has been created after it."""

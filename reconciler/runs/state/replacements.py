@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+from reconciler.model.causes import DISRUPTIONS, USER
 from reconciler.model.rows import Culprit
-from reconciler.pods.diagnosis import DISRUPTIONS
 from reconciler.pods.model import STREAM_SKEW, Pod
-from reconciler.pods.problems import USER, PodProblem
+from reconciler.pods.problems import PodProblem
 from reconciler.runs.adapter import Placement, Run, RunAdapter
 from reconciler.runs.batch_jobs import DEADLINE
 from reconciler.runs.blame.store import RootCauses, blame_pod

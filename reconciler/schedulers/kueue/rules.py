@@ -1,9 +1,12 @@
-"""Why a Workload waits. The functions follow the order of the table in docs/causes.md."""
+"""Why a Workload waits. The functions follow the order of the catalogue of causes."""
 
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
+from reconciler.model import causes
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
 from reconciler.pods.model import STREAM_SKEW
@@ -14,20 +17,6 @@ from reconciler.schedulers.protocol import Hold, Waiter
 from reconciler.util.text import plural
 from reconciler.util.times import format_duration, format_time
 
-CAUSES = (
-    "Deactivated",
-    "AdmissionCheck",
-    "QueueUnavailable",
-    "ExceedsQuota",
-    "Inadmissible",
-    "Preempted",
-    "StartTimeout",
-    "TopologyPlacementFailed",
-    "WaitingForQuota",
-)
-
-_AT_ONCE = timedelta()
-_QUEUE_UNAVAILABLE = "QueueUnavailable"
 _UNAVAILABLE = re.compile(
     r"^(Local|Cluster)Queue \S+ (doesn't exist|is inactive|is stopped|is terminating|not found)"
     r"|doesn't match ClusterQueue selector|^invalid namespace selector"
@@ -94,6 +83,15 @@ class Wait:
     def queue_name(self) -> str:
         return self.workload.spec.queue_name
 
+    def hold(self, cause: str, message: str, since: datetime, setback: str = "") -> Hold:
+        return Hold(
+            cause=cause,
+            message=message,
+            since=since,
+            stuck_after=causes.stuck_after(cause, usual=self.stuck_after),
+            setback=setback,
+        )
+
     def since(self, *conditions: Condition | None) -> datetime:
         """Return the last of these changes, or else when it last began to wait."""
         times = [c.last_transition_time for c in (*conditions, self.evicted) if c]
@@ -128,13 +126,11 @@ def deactivated(wait: Wait) -> Hold | None:
     why = target.message if target else told.partition(" due to ")[2]
     if not why:
         message = "deactivated by request: it won't run until its Workload is set active again"
-        return Hold(cause="Deactivated", message=message, since=wait.since())
+        return Hold(cause=causes.DEACTIVATED, message=message, since=wait.since(), stuck_after=None)
     if "execution time" in why and (seconds := workload.spec.maximum_execution_time_seconds):
         why += f" of {format_duration(timedelta(seconds=seconds))}"
     message = f"deactivated due to {why}; it won't run again by itself{_about_pods(wait)}"
-    return Hold(
-        cause="Deactivated", message=message, since=wait.since(target), stuck_after=_AT_ONCE
-    )
+    return wait.hold(causes.DEACTIVATED, message, since=wait.since(target))
 
 
 def admission_check(wait: Wait) -> Hold:
@@ -148,8 +144,9 @@ def admission_check(wait: Wait) -> Hold:
         setback = check.state if check.state in state else ""
         what = f"holds quota, and waits for the check {check.name}{state.get(check.state, '')}"
         message = quote(what, "" if check.message.startswith("Reset to Pending") else check.message)
-    word = "AdmissionCheck" if wait.workload.status.admission_checks else "WaitingForQuota"
-    return Hold(cause=word, message=message, since=wait.since(reserved), setback=setback)
+    has_checks = bool(wait.workload.status.admission_checks)
+    word = causes.ADMISSION_CHECK if has_checks else causes.WAITING_FOR_QUOTA
+    return wait.hold(word, message, since=wait.since(reserved), setback=setback)
 
 
 def unavailable(wait: Wait) -> Hold | None:
@@ -163,12 +160,8 @@ def unavailable(wait: Wait) -> Hold | None:
         words = evicted.message
     if not words:
         return None
-    return Hold(
-        cause=_QUEUE_UNAVAILABLE,
-        message=quote("can't be admitted", words),
-        since=wait.since(condition) if condition else _undated_since(wait, _QUEUE_UNAVAILABLE),
-        stuck_after=wait.stuck_after,
-    )
+    since = wait.since(condition) if condition else _undated_since(wait, causes.QUEUE_UNAVAILABLE)
+    return wait.hold(causes.QUEUE_UNAVAILABLE, quote("can't be admitted", words), since=since)
 
 
 def exceeds_quota(wait: Wait) -> Hold | None:
@@ -180,11 +173,15 @@ def exceeds_quota(wait: Wait) -> Hold | None:
         # Kueue loses its own message when the queue has no quota at all for some resource.
         uncovered = [name for name in wait.workload.spec.resources if not queue.covers(name)]
         words = "; ".join(f"resource {name} unavailable in ClusterQueue" for name in uncovered)
-    hopeless = refusal.reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or _INVALID.search(words)
-    if not hopeless and (refusal.reason == "WaitingForQuota" or not _never_fits(words)):
+        hopeless = bool(uncovered)
+    elif refusal.reason in ("ExceedsMaxQuota", "NoMatchingFlavor") or _INVALID.search(words):
+        hopeless = True
+    else:
+        hopeless = refusal.reason != "WaitingForQuota" and _never_fits(words)
+    if not hopeless:
         return None
     message = quote(f"can never be admitted to queue {wait.queue_name}", words)
-    return Hold(cause="ExceedsQuota", message=message, since=wait.since(), stuck_after=_AT_ONCE)
+    return wait.hold(causes.EXCEEDS_QUOTA, message, since=wait.since())
 
 
 def inadmissible(wait: Wait) -> Hold | None:
@@ -193,14 +190,10 @@ def inadmissible(wait: Wait) -> Hold | None:
     words = _PREAMBLE.sub("pod set ", refusal.message)
     if refusal.reason not in ("Inadmissible", "Misconfigured") and not _MALFORMED.search(words):
         return None
-    # What the request refers to, such as a ResourceClaimTemplate, may be created just after it.
-    stuck_after = _AT_ONCE if _UNSUPPORTED.search(words) else wait.stuck_after
-    return Hold(
-        cause="Inadmissible",
-        message=quote(f"can't be admitted to queue {wait.queue_name}", words),
-        since=_undated_since(wait, "Inadmissible"),
-        stuck_after=stuck_after,
-    )
+    message = quote(f"can't be admitted to queue {wait.queue_name}", words)
+    hold = wait.hold(causes.INADMISSIBLE, message, since=_undated_since(wait, causes.INADMISSIBLE))
+    # What the request refers to may be created just after it, but a missing feature won't come.
+    return replace(hold, stuck_after=timedelta()) if _UNSUPPORTED.search(words) else hold
 
 
 def evicted(wait: Wait) -> Hold | None:
@@ -210,16 +203,14 @@ def evicted(wait: Wait) -> Hold | None:
     requeued = wait.workload.condition("Requeued")
     if eviction.reason == "Preempted":
         message = f"{_tell_preemption(wait, eviction)}; {waiting_for_quota(wait).message}"
-        return Hold(cause="Preempted", message=message, since=since)
+        return Hold(cause=causes.PREEMPTED, message=message, since=since, stuck_after=None)
     if eviction.reason == "PodsReadyTimeout":
         message = f"evicted because its pods weren't ready in time{_about_pods(wait)}"
         if (state := wait.workload.status.requeue_state) and state.requeue_at:
             message += f"; retry {state.count} is at {format_time(state.requeue_at)}"
-        return Hold(cause="StartTimeout", message=message, since=since)
+        return wait.hold(causes.START_TIMEOUT, message, since=since)
     if eviction.reason == "AdmissionCheck" and not (requeued and wait.refusal):
-        return Hold(
-            cause="AdmissionCheck", message=eviction.message, since=since, setback="Evicted"
-        )
+        return wait.hold(causes.ADMISSION_CHECK, eviction.message, since=since, setback="Evicted")
     return None
 
 
@@ -233,7 +224,7 @@ def no_room_in_topology(wait: Wait) -> Hold | None:
         f"waiting in queue {wait.queue_name} for nodes that fit its topology",
         "" if words.startswith(_SAYS_NOTHING) else words,
     )
-    return Hold(cause="TopologyPlacementFailed", message=message, since=wait.since())
+    return wait.hold(causes.TOPOLOGY_PLACEMENT_FAILED, message, since=wait.since())
 
 
 def waiting_for_quota(wait: Wait) -> Hold:
@@ -246,7 +237,7 @@ def waiting_for_quota(wait: Wait) -> Hold:
         message = f"waiting for quota, or for its turn, in queue {wait.queue_name}"
     if eviction and eviction.reason in ("NodeFailures", "FlavorMigration"):
         message += f"; it was evicted: {eviction.message or eviction.reason}"
-    return Hold(cause="WaitingForQuota", message=message, since=wait.since())
+    return wait.hold(causes.WAITING_FOR_QUOTA, message, since=wait.since())
 
 
 def _trouble_of_queues(wait: Wait) -> tuple[str, Condition | None]:

@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
+from reconciler.model import causes
 from reconciler.model.kinds import IsVisible
-from reconciler.model.objects import Metadata
-from reconciler.pods import starting
+from reconciler.model.objects import Metadata, find
 from reconciler.pods.model import Pod
 from reconciler.schedulers.kueue.model import (
     ADMISSION_GATES,
@@ -15,7 +15,7 @@ from reconciler.schedulers.kueue.model import (
     Workload,
 )
 from reconciler.schedulers.kueue.queues import Queues, preemption_in
-from reconciler.schedulers.kueue.rules import CAUSES, Wait, why_it_waits
+from reconciler.schedulers.kueue.rules import Wait, why_it_waits
 from reconciler.schedulers.preemptions import Preemption
 from reconciler.schedulers.protocol import Hold, SchedulerObject, Waiter, stateful_set_of
 from reconciler.util.times import LONG_AGO
@@ -60,7 +60,7 @@ class Kueue:
         if not is_queued:
             return None
         return Hold(
-            cause="WaitingForQuota",
+            cause=causes.WAITING_FOR_QUOTA,
             message="waiting for Kueue to admit it; its Workload would say why, but can't be seen",
             since=created_at or waiter.metadata.creation_timestamp or waiter.now,
         )
@@ -69,9 +69,9 @@ class Kueue:
         workload = self._workload_of_pod(waiter.metadata, pod)
         if workload and (admitted := workload.condition("Admitted")):
             return admitted.last_transition_time
-        if waiter.cause_before in CAUSES:
+        if waiter.cause_before in causes.OF_QUEUES:
             return waiter.now
-        return waiter.since_before if waiter.cause_before == starting.GATED else None
+        return waiter.since_before if waiter.cause_before == causes.SCHEDULING_GATED else None
 
     def tell_suspension(
         self, owner: Metadata, queue: str | None, stopped_at: datetime | None
@@ -126,5 +126,5 @@ class Kueue:
 
 def _is_gated(pod: Pod) -> bool:
     """The condition stays after the last gate is lifted, until the pod is first tried on a node."""
-    problem = starting.unschedulable(pod)
-    return problem is not None and problem.reason == starting.GATED
+    condition = find(pod.status.conditions, "PodScheduled", "False")
+    return condition is not None and condition.reason == causes.SCHEDULING_GATED

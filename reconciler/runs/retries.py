@@ -1,16 +1,10 @@
-"""Tells of pods that are retried one by one, and of those that outlive their run."""
+"""Tells of pods that are retried one by one."""
 
-import heapq
-from datetime import datetime
-
-from reconciler.pods import troubles
-from reconciler.pods.model import STREAM_SKEW, Pod
+from reconciler.model import causes
 from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.batch_jobs import BACKOFF_LIMIT
 from reconciler.runs.state.facts import RunFacts
 from reconciler.runs.state.members import CRASHED, FAILED, PENDING, RUNNING, SUCCEEDED
-from reconciler.runs.wording import tell_gpus
-from reconciler.util.text import plural
 from reconciler.util.times import LONG_AGO
 
 _MOST_NAMED = 5
@@ -28,7 +22,7 @@ def is_retrying(facts: RunFacts) -> bool:
     index = culprit.completion_index
     rank = culprit.replicated_job or "", -1, -1 if index is None else index
     # A crash loop is a cause of its own, and each of its turns is not worth a transition.
-    if members.has(rank, RUNNING, SUCCEEDED) or members.worst(troubles.CRASH_LOOP, facts.now):
+    if members.has(rank, RUNNING, SUCCEEDED) or members.worst(causes.CRASH_LOOPING, facts.now):
         return False
     group = run.group(rank[0])
     if group and any(low <= rank[2] <= high for low, high in group.failed_indexes):
@@ -48,9 +42,10 @@ def tell_failed_indexes(facts: RunFacts) -> str:
     if not ranges:
         return ""
     told = [str(low) if low == high else f"{low}-{high}" for low, high in ranges[:_MOST_NAMED]]
-    names = ", ".join(told) + " and more" * (len(ranges) > _MOST_NAMED)
-    which = f"index {names} has" if names.isdecimal() else f"indexes {names} have"
-    return f"; {which} failed for good"
+    more = " and more" if len(ranges) > _MOST_NAMED else ""
+    if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
+        return f"index {told[0]} has failed for good"
+    return f"indexes {', '.join(told)}{more} have failed for good"
 
 
 def tell_job_retries(facts: RunFacts) -> str:
@@ -61,38 +56,4 @@ def tell_job_retries(facts: RunFacts) -> str:
     if not (group and 0 < group.retries < LARGEST_INTEGER):
         return ""
     is_spent = any((each.job[0], each.reason) == (group.name, BACKOFF_LIMIT) for each in failed)
-    return f"; its Job gave up at its backoff limit of {group.retries}" if is_spent else ""
-
-
-def pods_stop_by(facts: RunFacts) -> datetime | None:
-    """If the run's end may have stopped its pods, say by when we will have heard of that."""
-    ending = facts.run.ending
-    at = ending and ending.may_stop_pods and ending.condition.last_transition_time
-    return at + 2 * STREAM_SKEW if at and facts.now < at + 2 * STREAM_SKEW else None
-
-
-def leftovers(facts: RunFacts) -> list[Pod]:
-    """Return the pods that go on after the run has ended. Nothing will stop them."""
-    run = facts.run
-    evidence = facts.evidence
-    is_deleted = evidence.gone or run.metadata.deletion_timestamp
-    if not (run.ending and run.leaves_pods) or is_deleted or pods_stop_by(facts):
-        return []
-    pods = evidence.members.pods.values()
-    return [pod for pod in pods if not pod.deleting and pod.status.phase not in (SUCCEEDED, FAILED)]
-
-
-def tell_leftovers(facts: RunFacts) -> str:
-    pods = leftovers(facts)
-    if not pods:
-        return ""
-    names = ", ".join(heapq.nsmallest(_MOST_NAMED, (pod.metadata.name for pod in pods)))
-    more = f" and {len(pods) - _MOST_NAMED} more" if len(pods) > _MOST_NAMED else ""
-    state, holds = ("is", "holds") if len(pods) == 1 else ("are", "hold")
-    if all(pod.status.phase == RUNNING for pod in pods):
-        state = "still runs" if len(pods) == 1 else "still run"
-    else:
-        state += " still there"
-    gpus = facts.evidence.gpus_held
-    held = f" and {holds} {tell_gpus(gpus)}" if gpus else ""
-    return f"; left behind: {plural(len(pods), 'pod')} {state}{held} ({names}{more})"
+    return f"its Job gave up at its backoff limit of {group.retries}" if is_spent else ""
