@@ -1,4 +1,8 @@
-"""The command line. Commands import what is heavy only when they run, so --help is quick."""
+"""The command line: a file for each command, and all that is printed to a terminal.
+
+A command reads its flags, calls a lower layer and prints the answer. Only the chosen command is
+imported, so none waits for the libraries of another.
+"""
 
 import importlib
 import os
@@ -10,10 +14,22 @@ from reconciler import __version__
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 
-COMMANDS = (
-    *("run", "demo", "get", "describe", "report", "serve", "why", "explain", "diagnose"),
-    *("resolve", "migrate", "rename-cluster", "retire-cluster"),
-)
+# `--help` lists the commands from here, so that it needn't import them.
+COMMANDS = {
+    "run": "Run the controller.",
+    "demo": "Watch the controller work on a private API server and PostgreSQL.",
+    "get": "List the objects of one kind, or all `runs`, from PostgreSQL.",
+    "describe": "Tell one object's story, also after it has left the cluster.",
+    "report": "Tell where the GPU time of a period went, from PostgreSQL.",
+    "serve": "Serve the web pages and the JSON API.",
+    "why": "Ask the live cluster why something waits, is stuck or has failed.",
+    "explain": "Judge saved objects or watch events, with no cluster and no database.",
+    "diagnose": "Name the rank that really failed, from its log and those of its peers.",
+    "resolve": "Show what an Operator for PACKAGE would install, and why.",
+    "migrate": "Bring the schema up to date, for sites where `run` may not do DDL.",
+    "rename-cluster": "Move a cluster's rows to a new name.",
+    "retire-cluster": "Close the rows of a cluster that is gone, and free its name.",
+}
 
 
 class _Commands(click.Group):
@@ -21,6 +37,10 @@ class _Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

@@ -1,31 +1,31 @@
 """`reconciler describe`."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
 import click
 
-from reconciler.cli import options, reading
+from reconciler.cli import options, subjects
 from reconciler.cli.output import Table, as_json
+from reconciler.cli.staleness import warn_if_stale
 from reconciler.cli.story import story
+from reconciler.reading import objects
+from reconciler.reading.filters import Filter
+from reconciler.reading.pool import connect
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time, utcnow
-
-if TYPE_CHECKING:
-    from reconciler.reading.queries import Filter
 
 _NAMESAKES_SHOWN = 10
 
 
-@click.command(epilog=f"KIND is one of {', '.join(reading.PLURALS)}.")
+@click.command(epilog=f"KIND is one of {', '.join(subjects.PLURALS)}.")
 @click.argument("subject", metavar="KIND")
 @click.argument("names", metavar="NAME", nargs=-1)
-@reading.namespace
-@reading.all_namespaces
+@options.namespace
+@options.all_namespaces
 @click.option("--uid", help="Which of several that have had this name. Else the newest.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
-@reading.whole_history
-@reading.cluster_name
+@options.whole_history
+@options.cluster_name
 @options.database_url
 def describe(
     subject: str,
@@ -39,25 +39,22 @@ def describe(
     database_url: str | None,
 ) -> None:
     """Tell one object's story, also after it has left the cluster."""
-    from reconciler.reading.queries import Filter
-
-    kinds, names = reading.parse_subject(subject, names)
+    kinds, names = subjects.parse_subject(subject, names)
     if len(names) != 1:
         raise click.UsageError(
             f"give one name: reconciler describe {subject.partition('/')[0]} NAME"
         )
-    wanted = Filter(kinds, cluster, None if all_namespaces else namespace, names, deleted=True)
+    namespace = None if all_namespaces else namespace
+    wanted = Filter(kinds, cluster=cluster, namespace=namespace, names=names, deleted=True)
     asyncio.run(_describe(database_url, wanted, uid, output, whole))
 
 
 async def _describe(
-    url: str | None, wanted: "Filter", uid: str | None, output: str, whole: bool
+    url: str | None, wanted: Filter, uid: str | None, output: str, whole: bool
 ) -> None:
-    from reconciler.reading import queries
-
-    async with reading.connect(url) as connection:
-        await reading.warn_if_stale(connection, wanted)
-        rows = await queries.namesakes(connection, wanted)
+    async with connect(url) as connection:
+        await warn_if_stale(connection, wanted)
+        rows = await objects.namesakes(connection, wanted)
         chosen = next((row for row in rows if uid in (None, row["uid"])), None)
         if chosen is None:
             where = f" in namespace {wanted.namespace}" if wanted.namespace else ""
@@ -66,7 +63,7 @@ async def _describe(
             raise ReconcilerError(
                 f"no {wanted.title} named {wanted.names[0]}{where}; try `{listing}`"
             )
-        item = await queries.history(connection, chosen)
+        item = await objects.history(connection, chosen)
     if output == "json":
         click.echo(as_json(item))
         return

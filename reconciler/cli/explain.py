@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from reconciler.cli import options, reading
+from reconciler.cli import options, saved_files, subjects
+from reconciler.cli.log_folder import LogFolder
 from reconciler.cli.output import as_json, warn
 from reconciler.cli.story import each_run_once, story
+from reconciler.explain.files.coverage import InputCoverage
+from reconciler.explain.files.judge import explain as explain_documents
 from reconciler.settings import Settings
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_duration, format_time, parse_time, utcnow
-
-if TYPE_CHECKING:
-    from reconciler.explain.files.coverage import InputCoverage
 
 _MOST_KINDS = 10
 
@@ -42,7 +42,7 @@ def _instant(text: str) -> datetime:
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Also read POD.CONTAINER.log or POD.log from this folder.",
 )
-@reading.whole_history
+@options.whole_history
 @options.user_key
 @options.pull_grace
 @options.create_grace
@@ -64,10 +64,6 @@ def explain(
     kubectl get jobset,job,pod,event -o yaml | reconciler explain -
     kubectl get notebook,pod,event -o yaml | reconciler explain -
     """
-    from reconciler.cli import saved_files
-    from reconciler.cli.log_folder import LogFolder
-    from reconciler.explain.files.judge import explain as explain_documents
-
     if not files[0].endswith(saved_files.SUFFIXES):
         _point_to_why(files)
     paths = saved_files.find_files(files)
@@ -100,12 +96,12 @@ def explain(
 
 def _point_to_why(words: tuple[str, ...]) -> None:
     """`explain jobset NAME` is a question about the cluster, unless such a file exists."""
-    if reading.kinds_named(words[0]) and not Path(words[0]).exists():
+    if subjects.kinds_named(words[0]) and not Path(words[0]).exists():
         command = shlex.join(["reconciler", "why", *words])
         raise ReconcilerError(f"explain reads files; to ask the cluster, run `{command}`")
 
 
-def _time_note(coverage: "InputCoverage", *, is_saved: bool) -> str:
+def _time_note(coverage: InputCoverage, *, is_saved: bool) -> str:
     when = "when the input was last written" if is_saved else "which is now"
     note = f"Judged as of {format_time(coverage.judged_at)}, {when}."
     if not coverage.newest_at:
@@ -115,7 +111,7 @@ def _time_note(coverage: "InputCoverage", *, is_saved: bool) -> str:
     return f"{note}\nThe newest time in it is {age} earlier. To judge it as of then, pass {flag}."
 
 
-def _gaps(coverage: "InputCoverage") -> Iterator[str]:
+def _gaps(coverage: InputCoverage) -> Iterator[str]:
     if coverage.skipped:
         yield f"skipped what this doesn't judge: {_listed(coverage.skipped)}"
     for watch in {each.resource.name: each for each in coverage.lacking}.values():

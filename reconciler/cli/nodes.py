@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from reconciler.cli import reading
+from reconciler.cli import subjects
 from reconciler.cli.output import Table, as_json
+from reconciler.cli.staleness import warn_if_stale
+from reconciler.reading.filters import Filter
+from reconciler.reading.pool import connect
+from reconciler.reading.report.bad_nodes import NodeRecord
+from reconciler.reading.report.nodes import USUAL_PERIOD, cordon_command, nodes
+from reconciler.reading.report.periods import Coverage
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
 from reconciler.util.times import format_time, utcnow
-
-if TYPE_CHECKING:
-    from reconciler.reading.report.bad_nodes import NodeRecord
 
 WORDS = ("node", "nodes", "no")
 
@@ -26,15 +28,11 @@ async def get_nodes(
     since: datetime | None,
     output: str,
 ) -> None:
-    from reconciler.reading.queries import Filter
-    from reconciler.reading.report.nodes import USUAL_PERIOD, nodes
-    from reconciler.reading.report.periods import Coverage
-
     now = utcnow()
     # A cluster's clock may be ahead of ours.
     coverage = Coverage(since or now - USUAL_PERIOD, now + timedelta(hours=1), cluster)
-    async with reading.connect(database_url) as connection:
-        await reading.warn_if_stale(connection, Filter(reading.kinds_named("runs") or (), cluster))
+    async with connect(database_url) as connection:
+        await warn_if_stale(connection, Filter(subjects.kinds_named("runs") or (), cluster))
         records = [r for r in await nodes(connection, coverage) if not names or r.node in names]
     if output == "json":
         click.echo(as_json(msgspec.to_builtins(records)))
@@ -48,7 +46,7 @@ async def get_nodes(
         )
 
 
-def node_table(records: Sequence["NodeRecord"], indent: str = "") -> list[str]:
+def node_table(records: Sequence[NodeRecord], indent: str = "") -> list[str]:
     skipped = len({record.cluster for record in records}) < 2
     headers = [
         "CLUSTER",
@@ -70,9 +68,7 @@ def node_table(records: Sequence["NodeRecord"], indent: str = "") -> list[str]:
     )
 
 
-def advice(records: Sequence["NodeRecord"]) -> Iterator[str]:
-    from reconciler.reading.report.nodes import cordon_command
-
+def advice(records: Sequence[NodeRecord]) -> Iterator[str]:
     for record in records:
         if record.suspect:
             yield ""

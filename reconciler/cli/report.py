@@ -2,25 +2,18 @@
 
 import asyncio
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from reconciler.cli import options, reading
+from reconciler.cli import options, report_text
 from reconciler.cli.output import as_json
+from reconciler.reading.pool import connect
+from reconciler.reading.report import usage
+from reconciler.reading.report.periods import Coverage
+from reconciler.reading.report.usage import UsageReport
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
-
-if TYPE_CHECKING:
-    from reconciler.reading.report.periods import Coverage
-    from reconciler.reading.report.usage import UsageReport
-
-
-def _grouping(text: str) -> str:
-    from reconciler.reading.report.usage import check_grouping
-
-    return check_grouping(text)
 
 
 @click.command()
@@ -34,7 +27,7 @@ def _grouping(text: str) -> str:
 @click.option("--until", type=options.PAST, help="The period's end, in the same forms. Else now.")
 @click.option(
     "--by",
-    type=options.Parsed("grouping", _grouping),
+    type=options.Parsed("grouping", usage.check_grouping),
     default="namespace",
     show_default=True,
     help="namespace, team, user, kind, queue or label:KEY.",
@@ -42,7 +35,7 @@ def _grouping(text: str) -> str:
 @click.option(
     "-o", "--output", type=click.Choice(["table", "json", "csv", "html"]), default="table"
 )
-@reading.cluster_name
+@options.cluster_name
 @options.database_url
 def report(
     since: datetime,
@@ -53,9 +46,6 @@ def report(
     database_url: str | None,
 ) -> None:
     """Tell where the GPU time of a period went, from PostgreSQL."""
-    from reconciler.cli import report_text
-    from reconciler.reading.report.periods import Coverage
-
     try:
         coverage = Coverage(since, until or utcnow(), cluster)
     except ReconcilerError as error:
@@ -75,8 +65,6 @@ def report(
             click.echo(note, err=True)
 
 
-async def _read(database_url: str | None, coverage: "Coverage", by: str) -> "UsageReport":
-    from reconciler.reading.report import usage
-
-    async with reading.connect(database_url) as connection:
+async def _read(database_url: str | None, coverage: Coverage, by: str) -> UsageReport:
+    async with connect(database_url) as connection:
         return await usage.report(connection, coverage, by)

@@ -1,18 +1,23 @@
 """`reconciler resolve`: what an Operator would install, with no cluster."""
 
+import asyncio
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from msgspec import to_builtins
 
 from reconciler.cli.options import Parsed
+from reconciler.operators.catalogs.download import Download, public_name
+from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
+from reconciler.operators.catalogs.parsing import read_path
+from reconciler.operators.catalogs.versions import VersionError, parse_version
+from reconciler.operators.model import OperatorSpec
+from reconciler.operators.resolution import resolve as rules
+from reconciler.operators.resolution.resolve import Choice, bundles_of
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import printable
-
-if TYPE_CHECKING:
-    from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
-    from reconciler.operators.resolution.resolve import Choice
 
 _WARNINGS_SHOWN = 5
 
@@ -49,9 +54,6 @@ def resolve(
     output: str,
 ) -> None:
     """Show what an Operator for PACKAGE would install, and why."""
-    from reconciler.operators.model import OperatorSpec
-    from reconciler.operators.resolution import resolve as rules
-
     sources = [_load(location, catalog_ca) for location in dict.fromkeys(catalogs)]
     start = _installed_bundle(package, installed, sources) if installed else None
     choice = rules.resolve(OperatorSpec(package, channel, version.strip()), sources, start)
@@ -71,28 +73,15 @@ def resolve(
         click.echo(f"{label + ':':<10}{printable(text)}")
 
 
-def _load(location: str, ca: Path | None) -> "LoadedCatalog":
-    from reconciler.operators.catalogs.model import LoadedCatalog
-    from reconciler.operators.catalogs.parsing import read_path
-
+def _load(location: str, ca: Path | None) -> LoadedCatalog:
     if "://" not in location:
         return LoadedCatalog(location, read_path(Path(location)))
-
-    import asyncio
-
-    from reconciler.operators.catalogs.download import Download, public_name
 
     name = public_name(location)
     return LoadedCatalog(name, asyncio.run(Download(location, name, ca, asyncio.Lock()).fetch()))
 
 
-def _installed_bundle(
-    package: str, version: str, sources: "list[LoadedCatalog]"
-) -> "Bundle | None":
-    from reconciler.operators.catalogs.model import Bundle
-    from reconciler.operators.catalogs.versions import VersionError, parse_version
-    from reconciler.operators.resolution.resolve import bundles_of
-
+def _installed_bundle(package: str, version: str, sources: list[LoadedCatalog]) -> Bundle | None:
     try:
         parse_version(version)
     except VersionError as error:
@@ -108,9 +97,7 @@ def _installed_bundle(
     return Bundle(name, version)
 
 
-def _as_json(package: str, choice: "Choice") -> dict[str, Any]:
-    from msgspec import to_builtins
-
+def _as_json(package: str, choice: Choice) -> dict[str, Any]:
     bundle = choice.bundle
     return {
         "package": package,
@@ -126,7 +113,7 @@ def _as_json(package: str, choice: "Choice") -> dict[str, Any]:
 
 
 def _lines(
-    package: str, choice: "Choice", version: str, start: "Bundle | None"
+    package: str, choice: Choice, version: str, start: Bundle | None
 ) -> list[tuple[str, str]]:
     bundle = choice.bundle
     within = f" within {version}" if version else ""

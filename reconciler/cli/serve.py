@@ -1,17 +1,20 @@
 """`reconciler serve`."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import structlog
+import uvloop
 
 from reconciler.cli import options
 from reconciler.cli.options import flag
 from reconciler.cli.run import stop_on_signals
 from reconciler.settings import Address
-
-if TYPE_CHECKING:
-    from reconciler.web.server import Options
+from reconciler.telemetry.logs import configure_logs
+from reconciler.web import server
+from reconciler.web.identity import Auth
+from reconciler.web.server import ServerOptions
 
 _HEADER = options.matching("header", r"[A-Za-z0-9_-]+", "the name of an HTTP header")
 
@@ -52,22 +55,12 @@ def serve(
     if bind_address is None:
         raise click.UsageError("--bind-address must be HOST:PORT or :PORT")
 
-    import uvloop
-
-    from reconciler.telemetry.logs import configure_logs
-    from reconciler.web.identity import Auth
-    from reconciler.web.server import Options
-
     configure_logs("info", "console" if sys.stderr.isatty() else "json", sys.stderr)
     who = Auth(auth, user_header, groups_header or "", groups_encoding)
-    uvloop.run(_serve(Options(address=bind_address, auth=who, **given)))
+    uvloop.run(_serve(ServerOptions(address=bind_address, auth=who, **given)))
 
 
-async def _serve(chosen: "Options") -> None:
-    import structlog
-
-    from reconciler.web import server
-
+async def _serve(chosen: ServerOptions) -> None:
     stop = stop_on_signals()
     async with server.serve(chosen) as address:
         structlog.get_logger().info("serving", address=address, auth=chosen.auth.mode)

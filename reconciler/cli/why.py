@@ -7,14 +7,16 @@ from typing import Any
 
 import click
 
-from reconciler.cli import kubectl_flags, options, reading
+from reconciler.cli import kubectl_flags, options, subjects
 from reconciler.cli.output import Table, as_json, warn
 from reconciler.cli.story import answer, each_run_once, story
+from reconciler.explain.live import ask
 from reconciler.explain.other_pods import OtherPod, summary_of
 from reconciler.kinds import KINDS
 from reconciler.kinds.extension import OPERATOR
 from reconciler.model.kinds import Kind
 from reconciler.settings import Settings
+from reconciler.telemetry.logs import configure_logs
 from reconciler.util.text import plural, printable
 from reconciler.util.times import utcnow
 
@@ -25,10 +27,10 @@ _MOST_PODS = 10
 @click.command(cls=kubectl_flags.Command)
 @click.argument("words", metavar="[[KIND/]NAME | KIND [NAME]]", nargs=-1)
 @click.option("-n", "--namespace", type=options.NAMESPACE, help="Else that of your context.")
-@reading.all_namespaces
+@options.all_namespaces
 @click.option("-l", "--selector", type=options.SELECTOR, help="Only objects with these labels.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
-@reading.whole_history
+@options.whole_history
 @options.user_key
 @options.pull_grace
 @options.create_grace
@@ -55,9 +57,6 @@ def why(
     kubectl why extensions
     kubectl why operator/model-registry
     """
-    from reconciler.explain.live import ask
-    from reconciler.telemetry.logs import configure_logs
-
     kinds, name = _parse(words)
     configure_logs("error", "console", sys.stderr)
     overrides = kubectl_flags.take_overrides(given)
@@ -111,7 +110,7 @@ def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
         return (OPERATOR,), next(iter(given), None)
     if len(words) == 1 and "/" not in words[0] and not _is_plural_kind(words[0]):
         return (*KINDS, OPERATOR), words[0]
-    kinds, names = reading.parse_subject(words[0], words[1:])
+    kinds, names = subjects.parse_subject(words[0], words[1:])
     if len(names) > 1:
         raise click.UsageError("give at most one name")
     return kinds, next(iter(names), None)
@@ -119,4 +118,4 @@ def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
 
 def _is_plural_kind(word: str) -> bool:
     """`why jobsets` asks about a kind. A singular may well be an object's name."""
-    return word in reading.PLURALS or any(word == kind.view for kind in KINDS)
+    return word in subjects.PLURALS or any(word == kind.view for kind in KINDS)

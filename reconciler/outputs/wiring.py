@@ -3,11 +3,11 @@
 from typing import Any
 
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.outputs.events import RunEvents
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.outputs.log_fetcher import LogFetcher
 from reconciler.outputs.metrics.notebooks import NotebookMetrics
 from reconciler.outputs.metrics.runs import RunMetrics
-from reconciler.outputs.run_events import RunEvents
 from reconciler.outputs.stuck import StuckReporter
 from reconciler.outputs.submarine.layouts import EXPERIMENTS, NOTEBOOKS
 from reconciler.outputs.submarine.mirror import TableMirror

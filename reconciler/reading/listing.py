@@ -7,9 +7,8 @@ from datetime import timedelta
 import msgspec
 
 from reconciler.model.kinds import RUNS_VIEW, ViewRow
-from reconciler.reading import places
-from reconciler.reading.places import Access
-from reconciler.reading.queries import Conditions, Filter
+from reconciler.reading.access import IS_NEW_ENOUGH, Access, as_json, by_kind
+from reconciler.reading.filters import Conditions, Filter
 from reconciler.reading.snapshots import FOR_LISTS, snapshot
 from reconciler.store.connection import Connection
 
@@ -96,12 +95,12 @@ async def in_order(
         if after:
             where.add(f"({_KEY}) > ({{}}, {{}}, {{}}, {{}})", *after)
         for kind in wanted.kinds:  # an index has each kind's rows in order
-            one = where.bind("v.kind = {}", kind.title) if wanted.kinds[1:] else "true"
+            one = where.bind("v.kind = {}", kind.title) if wanted.has_many_kinds else "true"
             parts.append(f"(SELECT {_KEY} FROM {wanted.view} AS v WHERE {where} AND {one} {first})")
     query = f"SELECT * FROM ({' UNION ALL '.join(parts)}) AS every_kind {first}"
     keys = await connection.fetch(query, *arguments)
     count = await _how_many_fit(connection, search, keys[:limit])
-    last = tuple(keys[count - 1]) if keys[count:] else None
+    last = tuple(keys[count - 1]) if len(keys) > count else None
     return await _whole_rows(connection, search, keys[:count], with_labels=True), last
 
 
@@ -156,7 +155,8 @@ async def worst_first(
         rows = await _whole_rows(connection, search, keys, with_labels=False)
     troubled, waiting, others, gpus = found[0][:4]
     is_cut = parts is capped and others == most
-    return rows, Sizes(troubled, waiting, troubled + waiting + others, is_cut, gpus)
+    total = troubled + waiting + others
+    return rows, Sizes(trouble=troubled, waiting=waiting, all=total, is_cut=is_cut, gpus=gpus)
 
 
 def _by_view(search: Search) -> Iterator[Filter]:
@@ -185,10 +185,10 @@ def _parts(search: Search, arguments: list[object]) -> Iterator[tuple[Filter, Co
 def _is_accessible(where: Conditions, wanted: Filter, access: Access) -> str:
     terms = []
     for kind in wanted.kinds:
-        if since := places.by_kind(access).get(kind.title):
-            of_kind = where.bind("v.kind = {}", kind.title) if wanted.kinds[1:] else "true"
+        if since := by_kind(access).get(kind.title):
+            of_kind = where.bind("v.kind = {}", kind.title) if wanted.has_many_kinds else "true"
             in_place = where.bind("v.namespace = ANY({})", list(since))
-            is_covered = where.bind(places.IS_NEW_ENOUGH, places.as_json(since))
+            is_covered = where.bind(IS_NEW_ENOUGH, as_json(since))
             terms.append(f"{of_kind} AND {in_place} AND {is_covered}")
     return f"({' OR '.join(terms) or 'false'})"
 

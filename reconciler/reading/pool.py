@@ -1,12 +1,11 @@
-"""A few read-only connections, shared by the requests of a server."""
+"""Read-only connections: one for a command, or a few that a server's requests share."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from reconciler.reading import queries
-from reconciler.store.connection import Connection, DatabaseError, UnavailableError
+from reconciler.store.connection import Connection, DatabaseError, SetupError, UnavailableError
 from reconciler.store.url import parse_url
 from reconciler.util.errors import ReconcilerError
 
@@ -16,6 +15,11 @@ _SIZE = 4
 # A report can take seconds, so reports must leave some connections to the other pages.
 _SLOW_AT_ONCE = 2
 _LONGEST_WAIT_SECONDS = 10
+# A reader may not see the table of migrations, so we look for the newest thing that we need.
+_IS_CURRENT = """
+SELECT EXISTS (SELECT FROM pg_proc
+               WHERE pronamespace = to_regnamespace('reconciler') AND proname = 'is_settled')
+"""
 
 
 class UnreadableError(ReconcilerError):
@@ -24,6 +28,13 @@ class UnreadableError(ReconcilerError):
     def __init__(self, text: str, *, may_pass: bool) -> None:
         super().__init__(text)
         self.may_pass = may_pass
+
+
+@asynccontextmanager
+async def connect(database_url: str | None) -> AsyncIterator[Connection]:
+    async with Connection(parse_url(database_url), writable=False) as connection:
+        await _check_schema(connection)
+        yield connection
 
 
 class Pool:
@@ -49,7 +60,7 @@ class Pool:
         try:
             if not connection.is_open:  # it is new, or the server has closed it while it was idle
                 await connection.close()
-                await queries.check_schema(connection)
+                await _check_schema(connection)
             yield connection
         except DatabaseError as error:
             await connection.close()
@@ -78,3 +89,15 @@ async def _unless_busy(turn: Awaitable[T]) -> T:
         return await asyncio.wait_for(turn, _LONGEST_WAIT_SECONDS)
     except TimeoutError:
         raise UnreadableError("all database connections are busy", may_pass=True) from None
+
+
+async def _check_schema(connection: Connection) -> None:
+    if not await connection.value("SELECT to_regnamespace('reconciler') IS NOT NULL"):
+        raise SetupError(
+            f"{connection.url.place} has no schema `reconciler`; is it the database of `run`?"
+        )
+    if not await connection.value(_IS_CURRENT):
+        raise SetupError(
+            f"the schema at {connection.url.place} is older than this program; "
+            "upgrade the controller, or run `reconciler migrate`"
+        )

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from reconciler.kinds import KINDS
 from reconciler.model.kinds import ViewRow
-from reconciler.reading import queries
+from reconciler.reading import objects
+from reconciler.reading.filters import Filter
 from reconciler.sandbox import crds, scenes
 from reconciler.sandbox.cluster import Cluster
 from reconciler.sandbox.kubelet import Kubelet
@@ -40,7 +41,7 @@ class Stage:
     kubelet: Kubelet
     postgres: Postgres
     settings: Settings
-    pages: server.Options
+    pages: server.ServerOptions
 
     def addresses(self) -> dict[str, str]:
         """The password stays in a file that only its owner reads."""
@@ -64,7 +65,7 @@ class Stage:
         lines = []
         settled = True
         for kind in KINDS:
-            rows, _ = await queries.objects(connection, queries.Filter([kind]))
+            rows, _ = await objects.matching(connection, Filter([kind]))
             lines += [_line_of(kind.title, row) for row in rows]
             settled &= all(row["final"] or row["stuck"] for row in rows if kind.is_run)
         operators = await asyncio.to_thread(self.cluster.api.get, scenes.OPERATORS)
@@ -112,5 +113,7 @@ def set_stage() -> Iterator[Stage]:
             metrics_address=address,
             probe_address=address,
         )
-        pages = server.Options(address=("127.0.0.1", free_port()), database_url=postgres.url())
+        pages = server.ServerOptions(
+            address=("127.0.0.1", free_port()), database_url=postgres.url()
+        )
         yield Stage(folder, cluster, kubelet, postgres, settings, pages)

@@ -3,11 +3,11 @@
 import msgspec
 from aiohttp import web
 
-from reconciler.reading import cursors, feed, listing
+from reconciler.reading import cursors, listing, transitions
 from reconciler.web import parameters
 from reconciler.web.caller import Caller, caller_of
 from reconciler.web.parameters import PAGE_SIZE
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 
 routes = web.RouteTableDef()
 
@@ -48,7 +48,7 @@ async def one_object(request: web.Request) -> web.Response:
 
 
 @routes.get("/api/v1/transitions")
-async def transitions(request: web.Request) -> web.Response:
+async def feed(request: web.Request) -> web.Response:
     caller = caller_of(request)
     given = parameters.read(request, parameters.TRANSITIONS)
     wanted = caller.in_cluster(parameters.search_of(given).wanted)
@@ -66,7 +66,7 @@ async def transitions(request: web.Request) -> web.Response:
     access = await caller.access_to_feed(wanted, cursor, now)
     limit = given.get("limit", PAGE_SIZE)
     async with caller.pool.connection() as connection:
-        page = await feed.page(connection, wanted, access, cursor, now, limit)
+        page = await transitions.page(connection, wanted, access, cursor, now, limit)
     await caller.redact(page.rows)
     token = parameters.token_of(page.cursor)
     return await answer(caller, {"items": page.rows, "cursor": token, "more": page.has_more})

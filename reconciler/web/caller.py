@@ -11,15 +11,16 @@ from aiohttp import web
 from reconciler.kinds import KINDS
 from reconciler.kube.reviews import Right, User
 from reconciler.model.kinds import Kind, ViewRow
-from reconciler.reading import feed, listing, places, queries
+from reconciler.reading import listing, objects, transitions
+from reconciler.reading.access import Access, Place, covers, places_in_use, places_of_runs
 from reconciler.reading.cursors import Cursor, Present
+from reconciler.reading.filters import Filter
 from reconciler.reading.listing import Search
-from reconciler.reading.places import Access, Place
 from reconciler.reading.pool import Pool
-from reconciler.reading.queries import Filter
+from reconciler.reading.writers import has_writer, places_of, stale_writers
 from reconciler.util.text import printable
 from reconciler.util.times import LONG_AGO, format_duration
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 from reconciler.web.rights import FRESH, USUAL_AGE, Rights
 
 KIND_OF = {kind.title: kind for kind in KINDS}
@@ -55,7 +56,7 @@ class Caller:
         if await self._may_list_all(kinds):
             return None
         async with self.pool.connection() as connection:
-            in_use = await places.in_use(connection, self.cluster or "", kinds)
+            in_use = await places_in_use(connection, self.cluster or "", kinds)
         return await self._listable(in_use)
 
     async def access_to_feed(self, wanted: Filter, cursor: Cursor, now: Present) -> Access | None:
@@ -65,7 +66,7 @@ class Caller:
         if await self._may_list_all(wanted.kinds):
             return None
         async with self.pool.connection() as connection:
-            ahead = await feed.places_ahead(connection, wanted, cursor, now)
+            ahead = await transitions.places_ahead(connection, wanted, cursor, now)
         return await self._listable(ahead, max_age=now.time - (cursor.doing_at or now.time))
 
     async def narrow(self, search: Search) -> Search:
@@ -94,7 +95,7 @@ class Caller:
             raise RefusalError(404, f"No {wanted.title} named {name} is recorded{where}.")
         may_read_logs = wanted.kinds[0].is_run and await self.may_read_logs(chosen)
         async with self.pool.connection() as connection:
-            item = await queries.history(
+            item = await objects.history(
                 connection, chosen, excerpts=may_read_logs, most=MOST_OF_HISTORY
             )
         await self.redact([item, *item["transitions"]])
@@ -125,7 +126,7 @@ class Caller:
         found: dict[str, tuple[Place, datetime]] = {}
         if uids := {uid for row in rows if (uid := row.get("preempted_by"))}:
             async with self.pool.connection() as connection:
-                found = await places.of_runs(connection, self.cluster or "", uids)
+                found = await places_of_runs(connection, self.cluster or "", uids)
         told = [(row, match) for row in rows if (match := _PREEMPTOR.search(row["message"]))]
         named = {(row["namespace"], match["kind"]) for row, match in told}
         named.update(place for place, _ in found.values())
@@ -133,9 +134,9 @@ class Caller:
         for row, match in told:
             # Such a preemptor was in the row's own namespace, at the row's own time.
             time = row.get("created_at") or row["at"]
-            if not places.covers(access, (row["namespace"], match["kind"]), time):
+            if not covers(access, (row["namespace"], match["kind"]), time):
                 row["message"] = row["message"].replace(match[0], "preempted by another workload")
-        visible = {uid for uid, (place, at) in found.items() if places.covers(access, place, at)}
+        visible = {uid for uid, (place, at) in found.items() if covers(access, place, at)}
         for row in rows:
             if row.get("preempted_by") and row["preempted_by"] not in visible:
                 row["preempted_by"] = None
@@ -143,14 +144,14 @@ class Caller:
     async def warnings(self) -> list[str]:
         """Say which of the caller's rows may be stale. A scope names tenants, so none is told."""
         async with self.pool.connection() as connection:
-            if not await places.has_writer(connection, self.cluster):
+            if not await has_writer(connection, self.cluster):
                 where = f" for the cluster {printable(self.cluster)}" if self.cluster else ""
                 return [f"No controller has written to this database{where} yet."]
-            writers = await queries.stale_writers(connection, Filter(KINDS, self.cluster))
-        allowed = await self._listable([p for each in writers for p in places.of_writer(each)])
+            writers = await stale_writers(connection, Filter(KINDS, self.cluster))
+        allowed = await self._listable([p for each in writers for p in places_of(each)])
         silent: dict[str, dict[str, timedelta]] = {}
         for writer in sorted(writers, key=lambda writer: writer["silence"]):
-            if not (own := places.of_writer(writer)) or allowed.keys() & own:
+            if not (own := places_of(writer)) or allowed.keys() & own:
                 silent.setdefault(writer["cluster"], {})[writer["kind"]] = writer["silence"]
         return [
             f"The controller of the cluster {printable(cluster)} has been silent for "

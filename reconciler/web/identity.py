@@ -12,7 +12,7 @@ from aiohttp import web
 from reconciler.kube import reviews
 from reconciler.kube.client import Client
 from reconciler.kube.reviews import User
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 
 COOKIE = "reconciler-token"
 # The API server puts every user whom it has authenticated into this group.

@@ -131,17 +131,27 @@ def document(*, bearer: bool) -> Json:
             "listObjects", "Objects, by cluster, namespace and name.", "Objects", parameters.OBJECTS
         ),
         "/api/v1/namespaces/{namespace}/{plural}/{name}": _get(
-            *("describe", "One object, with its transitions and failures.", "Story"),
-            *(parameters.ONE_OBJECT, ("namespace", "plural", "name"), missing),
+            "describe",
+            "One object, with its transitions and failures.",
+            schema="Story",
+            query=parameters.ONE_OBJECT,
+            path=("namespace", "plural", "name"),
+            refusals=missing,
         ),
         "/api/v1/{plural}/{name}": _get(
-            *("describeClusterScoped", "The same, for a kind that is in no namespace.", "Story"),
-            *(parameters.ONE_OBJECT, ("plural", "name"), missing),
+            "describeClusterScoped",
+            "The same, for a kind that is in no namespace.",
+            schema="Story",
+            query=parameters.ONE_OBJECT,
+            path=("plural", "name"),
+            refusals=missing,
         ),
         "/api/v1/report": _get("report", "Where the GPU time went.", "Report", parameters.REPORT),
         "/api/v1/transitions": _get(
-            *("followTransitions", "Each committed transition once, in order for each object."),
-            *("Transitions", parameters.TRANSITIONS),
+            "followTransitions",
+            "Each committed transition once, in order for each object.",
+            schema="Transitions",
+            query=parameters.TRANSITIONS,
             refusals={"410": "The database was restored to before this cursor."},
         ),
     }

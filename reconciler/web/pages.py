@@ -90,7 +90,7 @@ async def now(request: web.Request) -> web.Response:
 @routes.get("/{plural:" + _CLUSTER_SCOPED + "}/{name}")
 async def one_object(request: web.Request) -> web.Response:
     caller = caller_of(request)
-    (wanted, uid) = parameters.object_of(request)
+    wanted, uid = parameters.object_of(request)
     story, namesakes = await caller.story(wanted, uid)
     item: ViewRow = {"kind": wanted.title} | story
     presentation = KIND_OF[item["kind"]].presentation

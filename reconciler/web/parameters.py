@@ -14,13 +14,13 @@ from reconciler.kinds import KINDS
 from reconciler.model.kinds import Kind
 from reconciler.model.selectors import parse_selector
 from reconciler.reading.cursors import Cursor
+from reconciler.reading.filters import Filter
 from reconciler.reading.listing import Key, Search
-from reconciler.reading.queries import Filter
 from reconciler.reading.report.usage import GROUPINGS, check_grouping
 from reconciler.reading.telling import kinds_named
 from reconciler.util.text import storable
 from reconciler.util.times import parse_duration, parse_time, utcnow
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 
 PLURALS = ("runs", *(kind.resource.plural for kind in KINDS))
 PAGE_SIZE = 100
@@ -57,7 +57,7 @@ def read(request: web.Request, parameters: Sequence[Parameter]) -> dict[str, Any
     for parameter in parameters:
         given = request.query.getall(parameter.name, [])
         values = list(dict.fromkeys(filter(None, given)))
-        if values[1:] and parameter.joined_by is None:
+        if len(values) > 1 and parameter.joined_by is None:
             raise RefusalError(400, f"`{parameter.name}` takes only one value.")
         if values or (given and parameter.parse is _flag):
             found[parameter.name] = _parsed(parameter, (parameter.joined_by or "").join(values))
@@ -97,7 +97,8 @@ def object_of(request: web.Request) -> tuple[Filter, str | None]:
         raise RefusalError(404, "There is nothing at this address.")
     namespace = _parsed(_NAMESPACE, path["namespace"]) if "namespace" in path else None
     names = [_parsed(Parameter("name", ""), path["name"])]
-    return Filter(kinds, given.get("cluster"), namespace, names, deleted=True), given.get("uid")
+    wanted = Filter(kinds, given.get("cluster"), namespace=namespace, names=names, deleted=True)
+    return wanted, given.get("uid")
 
 
 def token_of(position: Key | Cursor) -> str:
@@ -185,7 +186,9 @@ _NAMESPACE = Parameter("namespace", "Only this namespace.", _namespace)
 _LIMIT = count("limit", f"The size of a page; {PAGE_SIZE} by default.", _LARGEST_PAGE)
 
 FILTERS = (
-    *(_KIND, _NAMESPACE, CLUSTER),
+    _KIND,
+    _NAMESPACE,
+    CLUSTER,
     _any_of("name", "Any of these names, with commas between."),
     Parameter("selector", "A label selector.", parse_selector, joined_by=","),
     Parameter("phase", "Only this phase."),
@@ -201,7 +204,8 @@ FILTERS = (
     ),
 )
 OBJECTS = (
-    *(*FILTERS, _LIMIT),
+    *FILTERS,
+    _LIMIT,
     Parameter("continue", "The `continue` of the page before.", lambda text: _position(text, Key)),
 )
 ONE_OBJECT = (Parameter("uid", "Which of several that had this name. Else the newest."), CLUSTER)
@@ -212,7 +216,10 @@ REPORT = (
     CLUSTER,
 )
 TRANSITIONS = (
-    *(_KIND, _NAMESPACE, CLUSTER, _LIMIT),
+    _KIND,
+    _NAMESPACE,
+    CLUSTER,
+    _LIMIT,
     Parameter(
         "cursor",
         "The `cursor` of the last answer, or `now`. Without it the feed begins at the oldest.",

@@ -37,9 +37,9 @@ def _address(row: ViewRow) -> str:
     """A name may be used again, so the link holds the UID."""
     parts = ["namespaces", row["namespace"]] if row["namespace"] else []
     parts += (KIND_OF[row["kind"]].resource.plural, row["name"])
-    query = {"uid": row["uid"]} | (
-        {} if row["cluster"] == "default" else {"cluster": row["cluster"]}
-    )
+    query = {"uid": row["uid"]}
+    if row["cluster"] != "default":
+        query["cluster"] = row["cluster"]
     return "/".join(quote(part, safe="") for part in parts) + "?" + urlencode(query)
 
 

@@ -12,5 +12,6 @@ from reconciler.web.rendering import STATIC, render
 def as_html(report: UsageReport, *, is_partial: bool = False) -> str:
     style = STATIC["base.css"] + STATIC["report.css"]
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    values = {"report": report, "is_partial": is_partial}
-    return render("report_file.html", style=Markup(style), digest=digest, **values)
+    return render(
+        "report_file.html", style=Markup(style), digest=digest, report=report, is_partial=is_partial
+    )

@@ -21,7 +21,7 @@ from reconciler.util.errors import ReconcilerError
 from reconciler.web import api, identity, openapi, pages, sign_in, usage_pages
 from reconciler.web.caller import CALLER, Caller
 from reconciler.web.identity import Auth
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 from reconciler.web.rendering import STATIC
 from reconciler.web.rights import Rights
 
@@ -35,7 +35,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
+    "X-Content-Type-ServerOptions": "nosniff",
     "Server": "reconciler",
 }
 _LARGEST_BODY = 64 * 1024
@@ -49,7 +49,7 @@ _READ_NAMESPACES = Right("get", "", "namespaces")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ServerOptions:
     address: Address
     database_url: str | None = field(default=None, repr=False)
     # None means every cluster, or `default` where callers are checked.
@@ -60,7 +60,7 @@ class Options:
 
 
 @asynccontextmanager
-async def serve(options: Options) -> AsyncIterator[str]:
+async def serve(options: ServerOptions) -> AsyncIterator[str]:
     """Serve while the context is open, and yield the address of the first page."""
     host, port = options.address
     if options.auth.mode == "none" and not identity.is_loopback(host):
@@ -98,7 +98,7 @@ async def serve(options: Options) -> AsyncIterator[str]:
 
 
 class _Site:
-    def __init__(self, options: Options, pool: Pool, client: Client | None) -> None:
+    def __init__(self, options: ServerOptions, pool: Pool, client: Client | None) -> None:
         self._options = options
         self._pool = pool
         self._client = client

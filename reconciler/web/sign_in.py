@@ -7,7 +7,7 @@ from aiohttp import web
 from reconciler.kube.client import Client
 from reconciler.web import identity
 from reconciler.web.pages import html
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 
 # A browser drops a cookie of over 4096 bytes without a word.
 _LONGEST_TOKEN = 4000

@@ -72,7 +72,8 @@ def steps_of(item: ViewRow, now: datetime) -> list[Step]:
         return row["attempt"], row["phase"], row["cause"] or row["reason"], row["stuck"], words
 
     spans = [list(alike) for _, alike in groupby(item["transitions"], likeness)]
-    ends = [*(span[0]["at"] for span in spans[1:]), None if _is_over(item) else now]
+    is_over = item["final"] or item["deleted_at"]
+    ends = [*(span[0]["at"] for span in spans[1:]), None if is_over else now]
     return [Step(span[-1], span[0]["at"], end) for span, end in zip(spans, ends, strict=False)]
 
 
@@ -90,7 +91,3 @@ def timeline_of(item: ViewRow, steps: list[Step]) -> Timeline | None:
     length = max(timedelta(seconds=1), (last.ended or last.began) - first.began)
     is_cut = first is not drawn[0] or "transitions" in item.get("omitted", ())
     return Timeline(lanes, first.began, length, is_cut)
-
-
-def _is_over(item: ViewRow) -> bool:
-    return bool(item["final"] or item["deleted_at"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from reconciler.reading.queries import Filter
+from reconciler.reading.filters import Filter
 from reconciler.reading.report import nodes, usage
 from reconciler.reading.report.periods import Coverage
 from reconciler.util.errors import ReconcilerError
@@ -14,7 +14,7 @@ from reconciler.util.times import utcnow
 from reconciler.web import api, parameters
 from reconciler.web.caller import Caller, caller_of
 from reconciler.web.pages import html
-from reconciler.web.problems import RefusalError
+from reconciler.web.refusal import RefusalError
 from reconciler.web.report_file import as_html
 
 routes = web.RouteTableDef()

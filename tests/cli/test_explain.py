@@ -7,6 +7,8 @@ import sys
 import pytest
 import yaml
 
+from reconciler.cli import COMMANDS
+from reconciler.cli import cli as commands
 from reconciler.sandbox.replay import load_recording
 from tests.support.objects import (
     READY,
@@ -140,6 +142,11 @@ def test_help_imports_no_client(arguments):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and "reconciler" in result.stdout
     assert "kubernetes_asyncio" not in result.stderr and "asyncpg" not in result.stderr
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_a_command_by_its_own_first_sentence(name):
+    assert COMMANDS[name] == commands.get_command(None, name).get_short_help_str(limit=200)
 
 
 def test_a_long_history_is_summed_up_unless_all_is_asked_for():

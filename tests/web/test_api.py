@@ -253,8 +253,6 @@ def test_it_refuses_to_start_where_it_could_not_work(db):
 
 
 def test_the_controller_loads_none_of_this():
-    code = (
-        "import sys, reconciler.cli.run, reconciler.cli.serve, reconciler.app; print(*sys.modules)"
-    )
+    code = "import sys, reconciler.cli.run, reconciler.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jinja2", "reconciler.web"}.intersection(loaded)

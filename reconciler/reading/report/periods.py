@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from reconciler.reading import places
-from reconciler.reading.places import Access
+from reconciler.reading.access import Access, as_json, by_kind
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import format_time
 
@@ -38,5 +37,5 @@ class Coverage:
         if self.allowed is None:
             return self.since, self.until, self.cluster, None, None
         namespaces = sorted({namespace for namespace, _ in self.allowed})
-        times = places.as_json(places.by_kind(self.allowed))
+        times = as_json(by_kind(self.allowed))
         return self.since, self.until, self.cluster, namespaces, times

@@ -9,13 +9,12 @@ from typing import Any
 import msgspec
 
 from reconciler.model import usage
-from reconciler.reading import places
-from reconciler.reading.queries import STALE_AFTER
 from reconciler.reading.report import usage_sql
 from reconciler.reading.report.bad_nodes import NodeRecord
 from reconciler.reading.report.nodes import read_nodes
 from reconciler.reading.report.periods import QUERY_SECONDS, Coverage
 from reconciler.reading.snapshots import FOR_SUMS, snapshot
+from reconciler.reading.writers import STALE_AFTER, places_of
 from reconciler.store.connection import Connection
 from reconciler.util.times import LONG_AGO, utcnow
 
@@ -218,7 +217,7 @@ async def _gaps(
     arguments = (since, until, coverage.cluster, kinds, STALE_AFTER)
     gaps: list[Gap] = []
     for row in await connection.fetch(usage_sql.GAPS, *arguments):
-        watched = places.of_writer(row) if row["scope"] else []
+        watched = places_of(row) if row["scope"] else []
         shown = [each for each in watched if coverage.allowed is None or each in coverage.allowed]
         if watched and not shown:
             continue

@@ -1,13 +1,15 @@
-"""Where objects are. A place is a namespace and a kind, which is what RBAC grants a list of."""
+"""Which objects someone may see.
 
-import re
+A place is a namespace and a kind, which is what RBAC grants a list of.
+"""
+
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from reconciler.model.kinds import RUNS_VIEW, Kind, ViewRow
+from reconciler.model.kinds import RUNS_VIEW, Kind
 from reconciler.store.connection import Connection
 
 # A namespace and a Kubernetes kind. A cluster-scoped kind's namespace is ''.
@@ -15,7 +17,7 @@ Place = tuple[str, str]
 # The places that someone may see. In each, they see the objects that were created since a time.
 Access = Mapping[Place, datetime]
 
-# This holds for an object `v` of one kind. Its value is `as_json` of that kind's part of `by_kind`.
+# This holds for an object `v` of one kind. Its value maps that kind's namespaces to their times.
 IS_NEW_ENOUGH = "v.created_at >= ({}::jsonb ->> v.namespace)::timestamptz"
 
 # This steps from each namespace to the next in an index, where DISTINCT would read every row.
@@ -27,24 +29,26 @@ _NAMESPACES = """
     FROM found WHERE found.namespace IS NOT NULL)
 SELECT namespace, {kind}::text FROM found WHERE namespace IS NOT NULL)
 """
-_HAS_WRITER = "SELECT EXISTS (SELECT FROM reconciler.writers WHERE cluster = coalesce($1, cluster))"
 _RUNS = """
 SELECT uid, namespace, kind, created_at FROM reconciler.runs WHERE cluster = $1 AND uid = ANY($2)
 """
 
 
-async def in_use(connection: Connection, cluster: str, kinds: Sequence[Kind[Any]]) -> list[Place]:
+async def places_in_use(
+    connection: Connection, cluster: str, kinds: Sequence[Kind[Any]]
+) -> list[Place]:
     """Return the places that have a row, live or closed."""
     parts = []
     for number, kind in enumerate(kinds, 2):
         rows = f"reconciler.{kind.view} AS v WHERE v.cluster = $1"
-        rows += f" AND v.kind = ${number}" if kind.view == RUNS_VIEW else ""
+        if kind.view == RUNS_VIEW:
+            rows += f" AND v.kind = ${number}"
         parts.append(_NAMESPACES.format(rows=rows, kind=f"${number}"))
     titles = [kind.title for kind in kinds]
     return list(map(tuple, await connection.fetch(" UNION ALL ".join(parts), cluster, *titles)))
 
 
-async def of_runs(
+async def places_of_runs(
     connection: Connection, cluster: str, uids: Collection[str]
 ) -> dict[str, tuple[Place, datetime]]:
     """Return the place and the creation time of each run."""
@@ -54,16 +58,6 @@ async def of_runs(
 
 def covers(access: Access, place: Place, created_at: datetime) -> bool:
     return place in access and created_at >= access[place]
-
-
-def of_writer(writer: ViewRow) -> list[Place]:
-    """Return the places that a writer keeps to. None are returned for one that watches all."""
-    listed = re.match(r"\S+ namespaces=(\S+)", writer["scope"])
-    return [(namespace, writer["kind"]) for namespace in listed[1].split(",")] if listed else []
-
-
-async def has_writer(connection: Connection, cluster: str | None) -> bool:
-    return bool(await connection.value(_HAS_WRITER, cluster))
 
 
 def by_kind(access: Access) -> dict[str, dict[str, datetime]]:

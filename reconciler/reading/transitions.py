@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reconciler.model.kinds import Kind, ViewRow
-from reconciler.reading import cursors, places
+from reconciler.reading import cursors
+from reconciler.reading.access import IS_NEW_ENOUGH, Access, Place, as_json, by_kind, places_in_use
 from reconciler.reading.cursors import Backlog, Cursor, Present, Progress
-from reconciler.reading.places import Access, Place
-from reconciler.reading.queries import Conditions, Filter, plain
+from reconciler.reading.filters import Conditions, Filter
+from reconciler.reading.objects import plain
 from reconciler.store.connection import Connection
 
 # The values for this are those of `_values_of`.
@@ -26,10 +27,15 @@ FROM reconciler.transitions AS t JOIN {{view}} AS v USING (cluster, uid)
 _MOST_SCANNED = 5000
 
 
-class Page(NamedTuple):
+class FeedPage(NamedTuple):
     rows: list[ViewRow]
     cursor: Cursor
     has_more: bool
+
+
+async def listen(connection: Connection, wake: Callable[[], None]) -> None:
+    if not await connection.value("SELECT pg_is_in_recovery()"):  # a replica can't listen
+        await connection.listen("reconciler", wake)
 
 
 async def places_ahead(
@@ -44,7 +50,7 @@ async def places_ahead(
                     ORDER BY {order} LIMIT {_MOST_SCANNED}"""
         found += await connection.fetch(query, *where.arguments)
     if len(found) >= _MOST_SCANNED:
-        return await places.in_use(connection, wanted.cluster or "", wanted.kinds)
+        return await places_in_use(connection, wanted.cluster or "", wanted.kinds)
     return list(set(map(tuple, found)))
 
 
@@ -55,7 +61,7 @@ async def page(
     cursor: Cursor,
     now: Present,
     limit: int,
-) -> Page:
+) -> FeedPage:
     """`now` must be taken before `access` is, or a new right's rows could be passed over."""
 
     def conditions() -> Conditions:
@@ -69,7 +75,7 @@ async def page(
 
 async def page_with_objects(
     connection: Connection, wanted: Filter, cursor: Cursor, now: Present, limit: int
-) -> Page:
+) -> FeedPage:
     """Give each transition laid over its object's present row."""
     select = _WITH_OBJECTS.format(view=wanted.view)
     found = await _read(connection, select, lambda: Conditions(wanted, "t"), cursor, now, limit)
@@ -87,7 +93,7 @@ async def _read(
     cursor: Cursor,
     now: Present,
     limit: int,
-) -> Page:
+) -> FeedPage:
     rows: list[ViewRow] = []
     for add_unread in (_add_backlog, _add_news):
         where = conditions()
@@ -98,7 +104,7 @@ async def _read(
 
     until = cursor.doing or now.snapshot
     if len(rows) <= limit:
-        return Page(rows, replace(now.after_backlog(), done=until), until != now.snapshot)
+        return FeedPage(rows, replace(now.after_backlog(), done=until), until != now.snapshot)
     last = rows[limit - 1]
     cursor = replace(cursor, doing=until, doing_at=cursor.doing_at or now.time)
     if last["id"] <= now.backlog_end:
@@ -106,7 +112,7 @@ async def _read(
     else:
         cursor = replace(cursor, backlog=Backlog(after_id=now.backlog_end))
         cursor = replace(cursor, xid=int(last["xid"]), id=last["id"])
-    return Page(rows[:limit], cursor, has_more=True)
+    return FeedPage(rows[:limit], cursor, has_more=True)
 
 
 def _add_backlog(where: Conditions, cursor: Cursor, now: Present) -> str:
@@ -150,9 +156,9 @@ def _is_accessible(where: Conditions, kinds: Sequence[Kind[Any]], access: Access
     """A transition may be recorded long after its namespace is gone, so its object's age counts."""
     terms = []
     for kind in kinds:
-        if since := places.by_kind(access).get(kind.title):
+        if since := by_kind(access).get(kind.title):
             in_place = where.bind("t.kind = {} AND t.namespace = ANY({})", kind.title, list(since))
-            is_covered = where.bind(places.IS_NEW_ENOUGH, places.as_json(since))
+            is_covered = where.bind(IS_NEW_ENOUGH, as_json(since))
             terms.append(f"""{in_place} AND EXISTS (
                 SELECT FROM reconciler.{kind.view} AS v
                 WHERE (v.cluster, v.uid) = (t.cluster, t.uid) AND {is_covered} OFFSET 0)""")

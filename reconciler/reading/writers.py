@@ -1,0 +1,40 @@
+"""The controllers that write the rows, and which of them have fallen silent."""
+
+import re
+from datetime import timedelta
+
+from reconciler.model.kinds import ViewRow
+from reconciler.reading.access import Place
+from reconciler.reading.filters import Filter
+from reconciler.store.connection import Connection
+
+# A writer counts as silent once it has missed three heartbeats.
+STALE_AFTER = timedelta(seconds=90)
+
+_HAS_WRITER = "SELECT EXISTS (SELECT FROM reconciler.writers WHERE cluster = coalesce($1, cluster))"
+_STALE_WRITERS = """
+SELECT cluster, kind, scope, now() - last_seen_at AS silence FROM reconciler.writers AS w
+WHERE kind = ANY($1) AND cluster = coalesce($2, cluster)
+    AND last_seen_at < now() - $3::interval
+    AND (has_live_rows OR NOT EXISTS (
+        SELECT FROM reconciler.writers
+        WHERE (cluster, kind) = (w.cluster, w.kind) AND last_seen_at > w.last_seen_at))
+ORDER BY cluster, scope
+"""
+
+
+async def stale_writers(connection: Connection, wanted: Filter) -> list[ViewRow]:
+    """Return the silent writers that rows depend on, leaving out those that were replaced."""
+    titles = [kind.title for kind in wanted.kinds]
+    rows = await connection.fetch(_STALE_WRITERS, titles, wanted.cluster, STALE_AFTER)
+    return list(map(dict, rows))
+
+
+def places_of(writer: ViewRow) -> list[Place]:
+    """Return the places that a writer keeps to. None are returned for one that watches all."""
+    listed = re.match(r"\S+ namespaces=(\S+)", writer["scope"])
+    return [(namespace, writer["kind"]) for namespace in listed[1].split(",")] if listed else []
+
+
+async def has_writer(connection: Connection, cluster: str | None) -> bool:
+    return bool(await connection.value(_HAS_WRITER, cluster))
