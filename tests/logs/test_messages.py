@@ -1,6 +1,8 @@
 """The libraries' wordings, each as the last thing in a log."""
 
 import re
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -149,6 +151,49 @@ def test_wordings(role, cause, line):
     ending = read_ending(RankLog("pod", STEPS + (raised(line) if is_exception else line)))
     assert (ending.role.name, ending.cause) == (role, cause)
     assert ending.shows_error == (role != "QUIET")
+
+
+class RealLine(NamedTuple):
+    text: str
+    role: str
+    cause: str
+    followed_by: str
+
+
+HEADING = re.compile(r"== (\w+) (\w+)(?:, if followed by (.+))?")
+EXCEPTION = re.compile(r"[\w.]*(?:[Ee]rror\w*|Exception|Interrupt|Exit|exceptions\.\w+)(?:[:(]|$)")
+
+
+def read_lines(path):
+    """Under a heading, `@` names the source of the lines that follow it."""
+    heading = None
+    source = None
+    for text in path.read_text().splitlines():
+        if text.startswith("== "):
+            heading = HEADING.fullmatch(text)
+            source = None
+        elif text.startswith("@ "):
+            source = text
+        elif text and not text.startswith("# "):
+            assert heading and source, f"{path.name} gives no heading or no source for: {text}"
+            yield RealLine(text, role=heading[1], cause=heading[2], followed_by=heading[3])
+
+
+FILES = sorted((Path(__file__).parent / "data/lines").glob("*.txt"))
+REAL_LINES = [line for path in FILES for line in read_lines(path)]
+
+
+def printed(text):
+    return raised(text) if EXCEPTION.match(text) else f"{text}\n"
+
+
+@pytest.mark.parametrize("line", REAL_LINES, ids=lambda line: line.text[:80])
+def test_a_real_line_at_the_end_of_a_log_gives_its_role_and_cause(line):
+    log = STEPS + printed(line.text)
+    if line.followed_by:
+        log += printed(line.followed_by)
+    ending = read_ending(RankLog("pod", log))
+    assert (ending.role.name, ending.cause) == (line.role, line.cause)
 
 
 def test_every_pattern_is_quick_to_rule_out_and_cannot_backtrack_far():
