@@ -10,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from reconciler.cli import COMMANDS
 from reconciler.cli.run import run
-from reconciler.kinds.extension.rules import _CAUSES as EXTENSION_CAUSES
 from reconciler.kinds.notebook.model import SUBMARINE_PHASES
 from reconciler.model import causes
 from reconciler.store.grants import VIEWS
@@ -144,7 +143,6 @@ def test_the_page_of_causes_is_the_catalogue_word_for_word():
 def test_every_word_that_a_rule_gives_is_in_the_catalogue():
     only_reasons = {"Suspended", "Requeued"}
     given = {
-        *EXTENSION_CAUSES,
         *(reason for reason, phase in SUBMARINE_PHASES.items() if phase == "failed"),
         *words_given_as_causes(),
     }

@@ -81,7 +81,8 @@ def _facts(item: ViewRow, now: datetime) -> Iterator[tuple[str, object]]:
 
 def _timeline(item: ViewRow, now: datetime, whole: bool) -> list[str]:
     def label(step: ViewRow) -> tuple[str, str]:
-        return step["phase"], (step["cause"] or step["reason"]) + " (stuck)" * step["stuck"]
+        word = step["cause"] or step["reason"]
+        return step["phase"], f"{word} (stuck)" if step["stuck"] else word
 
     def likeness(step: ViewRow) -> tuple[object, ...]:
         """An extension's upgrade, or a setback in a queue, shows only in its message."""
@@ -124,7 +125,7 @@ def _failures(failures: list[ViewRow], whole: bool) -> list[str]:
     if not whole and len(failures) > _LATEST_FAILURES:
         causes = Counter(failure["cause"] for failure in failures).most_common()
         summary = ", ".join(f"{count} {cell(cause)}" for cause, count in causes[:_LATEST_FAILURES])
-        summary += ", and more" if causes[_LATEST_FAILURES:] else ""
+        summary += ", and more" if len(causes) > _LATEST_FAILURES else ""
         lines = [
             f"{len(failures)} failed attempts: {summary}",
             f"The last {_LATEST_FAILURES} (--all shows them all):",
@@ -133,8 +134,15 @@ def _failures(failures: list[ViewRow], whole: bool) -> list[str]:
     headers = ("ATTEMPT", "RANK", "POD", "NODE", "EXIT", "REASON", "WHOSE", "OTHERS", "MESSAGE")
     return lines + Table(headers, "  ").lines(
         (
-            *(f["attempt"], f["rank"], f["pod"], f["node"], f["exit_code"]),
-            *(f["cause"], f["error_kind"], len(f["others"]), f["message"]),
+            f["attempt"],
+            f["rank"],
+            f["pod"],
+            f["node"],
+            f["exit_code"],
+            f["cause"],
+            f["error_kind"],
+            len(f["others"]),
+            f["message"],
         )
         for f in failures
     )

@@ -11,7 +11,7 @@ from reconciler.pods.crash_loops import find_crash_loop
 from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import Pod
 from reconciler.pods.problems import quote, shortened
-from reconciler.pods.termination_messages import gist_of
+from reconciler.pods.termination_messages import last_words
 from reconciler.util.text import plural
 from reconciler.util.times import format_time
 
@@ -162,11 +162,12 @@ def crash_loop(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
         last = diagnosis.with_probe(diagnosis.exit_of(loop.status, loop.last_exit), pod, reports)
         cause = last.cause if last.cause == causes.PROBE_FAILED else cause
         message = f"after {plural(loop.status.restart_count, 'restart')}, {last.message}"
-    quoted = gist_of(loop.last_exit.message) if loop.last_exit else ""
     since = loop.since or now
     if long_run := events.latest(events.about(reports, loop.status.name), events.LONG_RUN):
         since = max(since, long_run.at)
-    return Trouble(cause=cause, message=message, since=since, until=loop.until, quoted=quoted)
+    return Trouble(
+        cause=cause, message=message, since=since, until=loop.until, quoted=last_words(loop.status)
+    )
 
 
 def sidecar_not_started(pod: Pod, reports: Reports) -> Trouble | None:

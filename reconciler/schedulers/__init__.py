@@ -1,1 +1,5 @@
-"""What decides when a run or a pod may start, and why it hasn't yet."""
+"""Says why a run or a pod hasn't been let in yet.
+
+A suspended job or a gated pod doesn't show what it waits for; only its scheduler's objects do. The
+kinds' rules ask through `protocol.Scheduler`, so that they know no scheduler by name.
+"""

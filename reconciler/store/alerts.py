@@ -32,6 +32,10 @@ SELECT jsonb_build_object(
     'uid', uid, 'cluster', cluster, 'kind', kind, 'namespace', namespace, 'name', name,
     'team', team, 'cause', coalesce(cause, reason), 'error_kind', details ->> 'error_kind',
     'message', reconciler.with_log(message), 'failed', failed,
+    'failed_without_pod', EXISTS (
+        SELECT FROM reconciler.failures AS f
+        WHERE (f.cluster, f.uid, f.attempt, f.reason) = (o.cluster, o.uid, o.attempt, o.cause)
+            AND f.pod IS NULL),
     'since', CASE WHEN failed THEN {_FAILED_AT} ELSE changed_at END,
     'awaits_logs', failed AND reason = 'ContainerFailed' AND NOT stuck
         AND cause IS DISTINCT FROM $3 AND {_FAILED_AT} > now() - $6::interval
@@ -82,6 +86,7 @@ class AlertSubject(Value, frozen=True):
     awaits_logs: bool
     # Evidence that is still to come may well change whose fault it is.
     blame_is_open: bool = False
+    failed_without_pod: bool = False
 
 
 class Alert(Value, frozen=True):

@@ -4,9 +4,15 @@ from reconciler.model.kinds import ViewRow
 from reconciler.web.caller import KIND_OF
 
 _TONES = {
-    **dict.fromkeys(("running", "installed"), "running"),
-    **dict.fromkeys(("queued", "waiting"), "waiting"),
-    **dict.fromkeys(("creating", "pulling", "initializing", "installing", "updating"), "starting"),
+    "running": "running",
+    "installed": "running",
+    "queued": "waiting",
+    "waiting": "waiting",
+    "creating": "starting",
+    "pulling": "starting",
+    "initializing": "starting",
+    "installing": "starting",
+    "updating": "starting",
     "success": "done",
 }
 _WORDS = {"Success": "Succeeded", "RetryableFailure": "Failed", "PermanentFailure": "Failed"}

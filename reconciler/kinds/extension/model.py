@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from reconciler.kinds.extension.status import Conditions, ExtensionStatus
+from reconciler.model import causes
 from reconciler.model.objects import LabelledObject, Metadata, Slim, Time
 from reconciler.model.rows import Value
 
@@ -128,7 +129,7 @@ def being_deleted(meta: _Metadata, controller: str) -> Reading | None:
         return None
     verdict = ExtensionVerdict(DELETING, "Deleting", "it is being deleted")
     advice = f"check its finalizers, and that {controller} is running"
-    return slow(verdict, "StuckTerminating", advice, meta.deletion_timestamp)
+    return slow(verdict, causes.STUCK_TERMINATING, advice, meta.deletion_timestamp)
 
 
 def not_taken_up(meta: _Metadata, version: str, controller: str) -> Reading:
@@ -137,4 +138,4 @@ def not_taken_up(meta: _Metadata, version: str, controller: str) -> Reading:
         UPDATING if version else INSTALLING, "Pending", f"{controller} has yet to take up {what}"
     )
     dated = meta.written_at("") if meta.generation > 1 else meta.creation_timestamp
-    return slow(verdict, "NotObserved", "check that it is running", dated)
+    return slow(verdict, causes.NOT_OBSERVED, "check that it is running", dated)

@@ -42,7 +42,9 @@ def _ready(operator: OperatorReport) -> Reading:
             model.DEGRADED if version else model.FAILED, reason, message, reason
         )
         return Reading(verdict=verdict, episode="failure", dated=since)
-    if resolved and resolved.reason != "Success" and resolved.message != message:
+    if resolved and resolved.status == ready.status == "Unknown":
+        message = resolved.message  # nothing else is certain until a catalog can be read
+    elif resolved and resolved.reason != "Success":
         message += f"; {resolved.message}"  # it says what holds up an upgrade
     if ready.status == "True":
         return Reading(verdict=ExtensionVerdict(model.INSTALLED, reason, message), dated=since)

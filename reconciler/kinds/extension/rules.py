@@ -21,21 +21,22 @@ from reconciler.kinds.extension.status import (
     rollout_words,
     words,
 )
+from reconciler.model import causes
 from reconciler.model.objects import Condition, find
 
 _OLM = "OLM's operator-controller"
 # OLM gives the reason `Retrying` for nearly every failure. The first match gives a finer word.
-_CAUSES = {
-    "CatalogUnavailable": CATALOG_UNREADABLE,
-    "BundleNotFound": "no bundles found",
-    "AmbiguousCatalogs": "in multiple catalogs with the same priority",
-    "ServiceAccountNotFound": r'(service account|serviceaccounts) "[^"]*" not found',
-    "NamespaceNotFound": r'namespaces "[^"]*" not found',
-    "BundlePullFailed": "error creating image source|error copying image|reading manifest ",
-    "Forbidden": " is forbidden: |pre-authorization failed",
-    "AlreadyExists": "already exists in namespace",
-    "UnsafeCRDUpgrade": "validating upgrade for CRD",
-    "UnsupportedBundle": "unsupported bundle|is currently not supported",
+_PATTERNS = {
+    causes.CATALOG_UNAVAILABLE: CATALOG_UNREADABLE,
+    causes.BUNDLE_NOT_FOUND: "no bundles found",
+    causes.AMBIGUOUS_CATALOGS: "in multiple catalogs with the same priority",
+    causes.SERVICE_ACCOUNT_NOT_FOUND: r'(service account|serviceaccounts) "[^"]*" not found',
+    causes.NAMESPACE_NOT_FOUND: r'namespaces "[^"]*" not found',
+    causes.BUNDLE_PULL_FAILED: "error creating image source|error copying image|reading manifest ",
+    causes.FORBIDDEN: " is forbidden: |pre-authorization failed",
+    causes.ALREADY_EXISTS: "already exists in namespace",
+    causes.UNSAFE_CRD_UPGRADE: "validating upgrade for CRD",
+    causes.UNSUPPORTED_BUNDLE: "unsupported bundle|is currently not supported",
 }
 _RESOLVED = re.compile(r'for resolved bundle "([^"]+)"')
 _EXACT_VERSION = re.compile(r"v?(\d+\.\d+\.\d+(?:-[\w.-]+)?)(?:\+[\w.-]+)?")
@@ -69,12 +70,12 @@ def _failing(extension: ClusterExtension, conditions: Conditions) -> Reading | N
         return None
     said = words(failure)
     seconds = 0.0
-    if is_retry(failure) and CATALOG_UNREADABLE in said:
+    if is_retry(failure) and CATALOG_UNREADABLE in failure.message:
         seconds = TRANSITION_SECONDS
-    elif is_retry(failure) and _has_what_it_wants(extension, said):
+    elif is_retry(failure) and _has_what_it_wants(extension, failure.message):
         seconds = RETRY_SECONDS
     given_up = failure.type == "Progressing" and not is_retry(failure)
-    finer = (cause for cause, pattern in _CAUSES.items() if re.search(pattern, said))
+    finer = (cause for cause, pattern in _PATTERNS.items() if re.search(pattern, failure.message))
     cause = None if given_up else next(finer, None)
     meanwhile = _installed(extension) if extension.status.installed_version else None
     return Reading(
@@ -109,7 +110,7 @@ def _under_way(extension: ClusterExtension, conditions: Conditions) -> Reading |
         return None
     advice = f"look at its Deployment in namespace {extension.spec.namespace}"
     verdict = _progress(extension, said or "")
-    return model.slow(verdict, "RollingOut", advice, _status_changed_at(extension))
+    return model.slow(verdict, causes.ROLLING_OUT, advice, _status_changed_at(extension))
 
 
 def _installed(extension: ClusterExtension) -> ExtensionVerdict:

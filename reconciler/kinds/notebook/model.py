@@ -143,6 +143,8 @@ class NotebookDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
     claimed_at: datetime | None = None
     # The notebook has no status and no cause yet, so an application's row is left alone.
     blank: bool = False
+    # Its own condition reports a failure, and has no message to pass on.
+    unexplained: bool = False
 
     # The remaining fields are what the next process must remember.
     pod_seen: bool = False

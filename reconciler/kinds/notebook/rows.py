@@ -4,14 +4,12 @@ from datetime import datetime
 
 import msgspec
 
-from reconciler.kinds.notebook.model import ID_LABEL, NotebookDetails
+from reconciler.kinds.notebook.model import ID_LABEL, SUBMARINE_PHASES, NotebookDetails
 from reconciler.kinds.notebook.rules import NotebookFacts, NotebookVerdict
-from reconciler.logs.marking import as_log_text
 from reconciler.model import causes
 from reconciler.model.kinds import Judgement
 from reconciler.model.rows import DELETED, UNWATCHED, VANISHED, Row
 from reconciler.pods import events, troubles
-from reconciler.util.log_marks import with_log
 from reconciler.util.text import NAME_LIMIT, storable
 from reconciler.util.times import LONG_AGO, soonest
 
@@ -47,7 +45,7 @@ def judgement(
         gpus=template.gpus,
         phase=verdict.phase,
         reason=verdict.reason,
-        message=storable(_with_last_error(facts, verdict)),
+        message=storable(verdict.message),
         cause=trouble.cause if trouble else None,
         # What is stuck at once is so even if the cluster's clock is ahead of ours.
         stuck=stuck_at is not None and (facts.now >= stuck_at or not stuck_after),
@@ -76,15 +74,6 @@ def closed_row(row: Row[NotebookDetails], reason: str, at: datetime) -> Row[Note
     )
 
 
-def _with_last_error(facts: NotebookFacts, verdict: NotebookVerdict) -> str:
-    error = facts.evidence.last_error
-    cause = verdict.trouble and verdict.trouble.cause
-    crashes = cause in (causes.CRASH_LOOPING, causes.CONTAINER_FAILED)
-    if crashes and error and error.summary and error.summary not in with_log(verdict.message):
-        return f"{verdict.message}; last error: {as_log_text(error.summary)}"
-    return verdict.message
-
-
 def _cause_since(facts: NotebookFacts, verdict: NotebookVerdict) -> datetime | None:
     trouble = verdict.trouble
     previous = facts.previous
@@ -107,9 +96,8 @@ def _last_failure(
 ) -> tuple[str | None, datetime | None]:
     previous = facts.previous
     crash = facts.evidence.last_crash
-    reason, at = (
-        (previous.last_failure_reason, previous.last_failure_at) if previous else (None, None)
-    )
+    reason = previous.last_failure_reason if previous else None
+    at = previous.last_failure_at if previous else None
     if crash and crash.at and crash.at > (at or LONG_AGO):
         reason = crash.reason
         at = crash.at
@@ -135,6 +123,10 @@ def _details(
         stopped_at = previous and previous.phase == "stopped" and previous.details.start_at
         start_at = max(stopped_at or facts.now.replace(microsecond=0), start_at or LONG_AGO)
     report = trouble.report if trouble else facts.reports.get(verdict.reason)
+    newest = notebook.status.newest
+    failed_by_condition = (
+        newest and SUBMARINE_PHASES.get(newest.reason) == verdict.phase == "failed"
+    )
     stored_report = previous.details.report if previous else None
     return NotebookDetails(
         node=(pod and pod.spec.node_name) or None,
@@ -142,6 +134,7 @@ def _details(
         troubled_pod=pod.metadata.name if pod and trouble else None,
         claimed_at=evidence.claimed_at if ID_LABEL in notebook.metadata.labels else None,
         blank=notebook.status.blank and verdict.reason == "Creating" and not evidence.has_history,
+        unexplained=bool(newest and failed_by_condition and not newest.message),
         pod_seen=evidence.pod_seen,
         pod_uid=pod.metadata.uid if pod else None,
         report=events.lasting(report, stored_report),

@@ -7,13 +7,16 @@ import msgspec
 
 from reconciler.kinds.notebook.evidence import NotebookEvidence
 from reconciler.kinds.notebook.model import SUBMARINE_PHASES, NotebookDetails
+from reconciler.logs.marking import as_log_text
 from reconciler.model import causes
 from reconciler.model.objects import Condition, find
 from reconciler.model.rows import Row, Value
 from reconciler.pods import diagnosis, events, starting, troubles
+from reconciler.pods.containers import status_of
 from reconciler.pods.events import Reports
 from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.pods.problems import PodProblem
+from reconciler.pods.termination_messages import last_words
 from reconciler.pods.troubles import Trouble
 from reconciler.schedulers.protocol import Hold, Scheduler, Waiter
 
@@ -164,7 +167,7 @@ def ready(facts: NotebookFacts) -> NotebookVerdict | None:
     # A server that crashes soon after each start is ready in between, and is not well.
     loop = pod and troubles.crash_loop(pod, facts.reports, facts.now)
     if loop and loop.until and facts.now < loop.until:
-        message = f"{verdict.message}, but {loop.message}"
+        message = f"{verdict.message}, but {_with_last_error(loop, facts)}"
         return msgspec.structs.replace(verdict, message=message, trouble=loop)
     return verdict
 
@@ -190,7 +193,8 @@ def broken(facts: NotebookFacts) -> NotebookVerdict | None:
     trouble = loop or _trouble_of(problem, facts)
     # A notebook that was ready between its crashes has been failed only since the last of them.
     began = max(trouble.since, pod.unready_since or trouble.since)
-    return NotebookVerdict("failed", problem.reason, trouble.message, began, trouble=trouble)
+    message = _with_last_error(trouble, facts)
+    return NotebookVerdict("failed", problem.reason, message, began, trouble=trouble)
 
 
 def unschedulable(facts: NotebookFacts) -> NotebookVerdict | None:
@@ -305,7 +309,22 @@ def _troubled(phase: str, trouble: Trouble, reason: str = "") -> NotebookVerdict
 def _trouble_of(problem: PodProblem, facts: NotebookFacts) -> Trouble:
     is_blocked = problem.reason in causes.CANNOT_START
     since = problem.at or (is_blocked and facts.pod and facts.pod.changed_at) or facts.now
-    return Trouble(cause=problem.cause or problem.reason, message=problem.message, since=since)
+    status = status_of(facts.pod, problem.container) if facts.pod and problem.container else None
+    return Trouble(
+        cause=problem.cause or problem.reason,
+        message=problem.message,
+        since=since,
+        quoted=last_words(status),
+    )
+
+
+def _with_last_error(trouble: Trouble, facts: NotebookFacts) -> str:
+    """Add the error in a crash's log, unless the container's termination message had it too."""
+    error = facts.evidence.last_error
+    crashes = trouble.cause in (causes.CRASH_LOOPING, causes.CONTAINER_FAILED)
+    if crashes and error and error.summary and error.summary not in trouble.quoted:
+        return f"{trouble.message}; last error: {as_log_text(error.summary)}"
+    return trouble.message
 
 
 def _ending(facts: NotebookFacts, verdict: NotebookVerdict) -> NotebookVerdict:

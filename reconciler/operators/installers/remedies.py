@@ -20,12 +20,13 @@ def for_refusal(message: str) -> str:
     return ""
 
 
-def for_failure(message: str, owned: Owned, account: str, others: Iterable[Owned]) -> str:
+def for_failure(owned: Owned, account: str, others: Iterable[Owned]) -> str:
     """Return the remedy for a failure that OLM reports, or an empty string."""
     name = owned.metadata.name
     package = package_name(owned)
     if not package:
         return ""
+    message = "\n".join(condition.message for condition in owned.status.conditions)
     if _NO_ACCOUNT.search(message):
         return _change_account(owned, account)
     if "invalid ClusterExtension configuration" in message:

@@ -86,7 +86,7 @@ class InstallTracker:
         progress = state.progress
         others = cache.items.values()
         if state.owned and not state.blocker and progress and progress.status == "False":
-            remedy = remedies.for_failure(progress.message, state.owned, self._account, others)
+            remedy = remedies.for_failure(state.owned, self._account, others)
             return dataclasses.replace(state, remedy=remedy)
         return state
 
@@ -104,7 +104,7 @@ class InstallTracker:
             since = now
         # What was reported before a restart has lasted long enough already.
         said = operator.current("Ready")
-        if said and said.message.startswith(state.tentative.lasting.message):
+        if said and said.reason == state.tentative.lasting.reason:
             since = -math.inf
         self._tentative[uid] = state.owned.metadata.generation, since
         return now - since

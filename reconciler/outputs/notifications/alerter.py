@@ -117,7 +117,8 @@ def alert_for(trouble: AlertSubject) -> Alert:
     labels |= {name: value for name in names if (value := getattr(trouble, name))}
     who = wording.subject(trouble.cluster, trouble.kind, trouble.namespace, trouble.name)
     what = "failed" if trouble.failed else "is stuck"
-    summary = wording.sentence(who, what, trouble.cause, trouble.message)
+    cause = None if trouble.failed_without_pod else trouble.cause
+    summary = wording.sentence(who, what, cause, trouble.message)
     return Alert(labels, {"message": trouble.message, "summary": summary}, trouble.since)
 
 

@@ -52,6 +52,8 @@ def _text(sort: str, data: dict[str, Any]) -> str:
     if sort == occasions.RESTARTED and failure:  # the run may have recovered while we waited
         cause = failure["cause"]
         message = ": ".join(filter(None, (failure["rank"], failure["message"])))
+    elif failure and not failure["pod"] and failure["cause"] == cause:
+        cause = None
     return wording.sentence(who, _VERBS.get(sort, f"is now {data['phase']}"), cause, message)
 
 

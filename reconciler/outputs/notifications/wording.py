@@ -18,7 +18,8 @@ def subject(cluster: str, kind: str, namespace: str, name: str) -> str:
 
 
 def sentence(who: str, what: str, cause: str | None, message: str) -> str:
-    detail = message if not cause or message.startswith(cause) else f"{cause}: {message}"
+    """Give no `cause` for a failure that has no pod, as its message names the cause itself."""
+    detail = f"{cause}: {message}" if cause else message
     return f"{who} {what}: {_quoted(detail)}" if detail else f"{who} {what}"
 
 

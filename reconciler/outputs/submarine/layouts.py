@@ -49,7 +49,7 @@ NOTEBOOKS = Layout(
             WHEN 'deleted' THEN 'not_found' WHEN 'stopped' THEN 'waiting' ELSE phase END""",
         "reason": """'The notebook instance is '
         || CASE phase WHEN 'pulling' THEN 'creating' WHEN 'deleted' THEN 'not found' ELSE phase END
-        || CASE WHEN phase IN ('failed', 'waiting') AND message <> 'the notebook is ' || phase
+        || CASE WHEN phase IN ('failed', 'waiting') AND NOT details ? 'unexplained'
                 THEN ': ' || reconciler.without_log(message) ELSE '' END""",
         "update_time": "since",
         "deleted_time": "deleted_at",
