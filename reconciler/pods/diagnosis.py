@@ -256,6 +256,12 @@ def exit_of(status: ContainerStatus, end: Terminated) -> PodProblem:
     )
 
 
+def last_words(status: ContainerStatus | None) -> str:
+    """Return what a message about a container's latest exit quotes."""
+    end = status and (status.state.terminated or status.last_state.terminated)
+    return gist_of(end.message) if end else ""
+
+
 def _last_change(pod: Pod) -> datetime | None:
     """A pod that the kubelet refuses may have no conditions, and is refused as it arrives."""
     return pod.status.changed_at if pod.running_since else pod.changed_at

@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from reconciler.logs.model import RankLog
 from reconciler.logs.one_process.ending import read_ending
-from reconciler.pods.model import ContainerStatus
 
 # A longer message is a log's tail, as `terminationMessagePolicy: FallbackToLogsOnError` makes it.
 _OWN_LINES = 3
@@ -13,12 +12,6 @@ _LAST_LINES = 3
 
 def is_log_tail(message: str) -> bool:
     return message.strip().count("\n") >= _OWN_LINES
-
-
-def last_words(status: ContainerStatus | None) -> str:
-    """Return what a message about a container's latest exit quotes."""
-    end = status and (status.state.terminated or status.last_state.terminated)
-    return gist_of(end.message) if end else ""
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,6 @@ from reconciler.pods.crash_loops import find_crash_loop
 from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import Pod
 from reconciler.pods.problems import quote, shortened
-from reconciler.pods.termination_messages import last_words
 from reconciler.util.text import plural
 from reconciler.util.times import format_time
 
@@ -166,7 +165,11 @@ def crash_loop(pod: Pod, reports: Reports, now: datetime) -> Trouble | None:
     if long_run := events.latest(events.about(reports, loop.status.name), events.LONG_RUN):
         since = max(since, long_run.at)
     return Trouble(
-        cause=cause, message=message, since=since, until=loop.until, quoted=last_words(loop.status)
+        cause=cause,
+        message=message,
+        since=since,
+        until=loop.until,
+        quoted=diagnosis.last_words(loop.status),
     )
 
 

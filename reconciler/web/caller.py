@@ -1,6 +1,5 @@
 """What one request may see. Every route reads the database through its `Caller`."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -10,6 +9,7 @@ from aiohttp import web
 
 from reconciler.kinds import KINDS
 from reconciler.kube.reviews import Right, User
+from reconciler.model import causes
 from reconciler.model.kinds import Kind, ViewRow
 from reconciler.reading import listing, objects, transitions
 from reconciler.reading.access import Access, Place, covers, places_in_use, places_of_runs
@@ -18,6 +18,7 @@ from reconciler.reading.filters import Filter
 from reconciler.reading.listing import Search
 from reconciler.reading.pool import Pool
 from reconciler.reading.writers import has_writer, places_of, stale_writers
+from reconciler.schedulers.preemptions import tell_without_preemptor
 from reconciler.util.text import printable
 from reconciler.util.times import LONG_AGO, format_duration
 from reconciler.web.refusal import RefusalError
@@ -28,11 +29,6 @@ KIND_OF = {kind.title: kind for kind in KINDS}
 # A run that keeps restarting has no end of transitions and failures. This many of each are read.
 MOST_OF_HISTORY = 2000
 _MOST_NAMESAKES = 10
-
-# These are the two ways in which schedulers/kueue/rules.py names a preemptor.
-_PREEMPTOR = re.compile(
-    r"preempted by (?:a workload of ClusterQueue [\w.-]+|(?P<kind>[A-Z]\w*) [\w.-]+)"
-)
 
 
 @dataclass(frozen=True)
@@ -98,7 +94,7 @@ class Caller:
             item = await objects.history(
                 connection, chosen, excerpts=may_read_logs, most=MOST_OF_HISTORY
             )
-        await self.redact([item, *item["transitions"]])
+        await self.redact([item, *item["transitions"]], story_of=item)
         if not may_read_logs:
             for failure in item["failures"]:
                 _drop_log_text(failure)
@@ -109,7 +105,7 @@ class Caller:
         since = await self._held_since([right], max_age=FRESH)
         return right in since and item["created_at"] >= since[right]
 
-    async def redact(self, rows: Sequence[ViewRow]) -> None:
+    async def redact(self, rows: Sequence[ViewRow], story_of: ViewRow | None = None) -> None:
         """Take out of objects and transitions whatever needs more than the right to list them."""
         quoting = [row for row in rows if row.get("message_without_log") is not None]
         since = await self._held_since(set(map(_to_read_logs, quoting)), max_age=FRESH)
@@ -117,29 +113,28 @@ class Caller:
             held_since = since.get(_to_read_logs(row))
             if held_since is None or (row.get("created_at") or row["at"]) < held_since:
                 _drop_log_text(row)
-        await self._hide_preemptors(rows)
+        await self._hide_preemptors(rows, story_of)
 
-    async def _hide_preemptors(self, rows: Sequence[ViewRow]) -> None:
-        """A preemptor may be another tenant's. Its UID, its name and its queue are then removed."""
-        if self.user is None:
+    async def _hide_preemptors(self, rows: Sequence[ViewRow], story_of: ViewRow | None) -> None:
+        """A preemptor may be another tenant's. The message that names it is then told anew."""
+        preempted = [row for row in rows if row.get("preempted_by") or _waits_after_preemption(row)]
+        if self.user is None or not preempted or await self._may_list_all(KINDS):
             return
-        found: dict[str, tuple[Place, datetime]] = {}
-        if uids := {uid for row in rows if (uid := row.get("preempted_by"))}:
-            async with self.pool.connection() as connection:
-                found = await places_of_runs(connection, self.cluster or "", uids)
-        told = [(row, match) for row in rows if (match := _PREEMPTOR.search(row["message"]))]
-        named = {(row["namespace"], match["kind"]) for row, match in told}
-        named.update(place for place, _ in found.values())
-        access = await self._listable([place for place in named if place[1] in KIND_OF])
-        for row, match in told:
-            # Such a preemptor was in the row's own namespace, at the row's own time.
-            time = row.get("created_at") or row["at"]
-            if not covers(access, (row["namespace"], match["kind"]), time):
-                row["message"] = row["message"].replace(match[0], "preempted by another workload")
+        uids = {uid for row in preempted if (uid := row.get("preempted_by"))}
+        async with self.pool.connection() as connection:
+            found = await places_of_runs(connection, self.cluster or "", uids)
+        access = await self._listable({place for place, _ in found.values()})
         visible = {uid for uid, (place, at) in found.items() if covers(access, place, at)}
-        for row in rows:
-            if row.get("preempted_by") and row["preempted_by"] not in visible:
+        # A transition doesn't say who preempted. Its run does, if that has happened only once.
+        only = story_of["preempted_by"] if story_of and story_of.get("preemptions") == 1 else None
+        for row in preempted:
+            if row.get("preempted_by", only) in visible:
+                continue
+            if "preempted_by" in row:
                 row["preempted_by"] = None
+            if _waits_after_preemption(row):
+                row["message"] = tell_without_preemptor(row.get("preemptions"), row.get("queue"))
+                row["message_without_log"] = None
 
     async def warnings(self) -> list[str]:
         """Say which of the caller's rows may be stale. A scope names tenants, so none is told."""
@@ -186,6 +181,12 @@ class Caller:
             return dict.fromkeys(rights, LONG_AGO)
         assert self.rights
         return await self.rights.held_since(self.user, rights, max_age=max_age)
+
+
+def _waits_after_preemption(row: ViewRow) -> bool:
+    """Only a run's queue names a preemptor. A pod that was preempted has that as its reason too."""
+    is_run = row.get("attempt") is not None
+    return is_run and row["cause"] == causes.PREEMPTED and row["reason"] != causes.PREEMPTED
 
 
 def _drop_log_text(row: ViewRow) -> None:

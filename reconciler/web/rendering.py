@@ -9,6 +9,7 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from reconciler.model import causes
 from reconciler.model.kinds import ViewRow
 from reconciler.reading.report.nodes import cordon_command
 from reconciler.reading.report.usage_words import format_hours, omissions
@@ -77,6 +78,7 @@ _TEMPLATES.globals |= {
 _TEMPLATES.filters |= {
     "address": _address,
     "age": _age,
+    "cause": causes.entry,
     "clock": _clock,
     "duration": format_duration,
     "fields": msgspec.structs.asdict,

@@ -79,6 +79,12 @@ def test_the_preset(start, scene, api, db, table):
     )
     assert deleted["deleted_time"]
 
+    reason = "SELECT reason FROM notebook WHERE id = 'a'"
+    for message, told in (("", ""), ("the notebook is failed", ": the notebook is failed")):
+        said = {"type": "Waiting", "status": "True", "reason": "BackOff", "message": message}
+        api.set_status(item, copied(waiting("ErrImagePull")) | {"conditions": [said]})
+        eventually(lambda: db.value(reason), f"The notebook instance is failed{told}")
+
 
 @pytest.mark.parametrize("time", ["timestamp", "timestamptz"])
 def test_times_are_utc_and_a_restart_writes_nothing(start, scene, db, time):

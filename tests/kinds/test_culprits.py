@@ -283,6 +283,20 @@ def test_a_crash_loop_is_quoted_and_not_read_at_every_turn():
     assert answer(player) == ("one", 0, "Exception")
 
 
+@pytest.mark.parametrize("kind", [JOBSET, NOTEBOOK])
+def test_an_error_that_the_termination_message_has_is_not_told_twice(kind):
+    spec = replicated(pods=1, backoffLimit=100)
+    spec["template"]["spec"]["template"]["spec"]["restartPolicy"] = "OnFailure"
+    player = Player(kind, lambda *_: own_error())
+    player.see(jobset(jobs=[spec]) if kind is JOBSET else notebook())
+    for turn in range(1, 10):
+        status = looping(turn)
+        status["containerStatuses"][0]["lastState"]["terminated"]["message"] = INDEX_ERROR
+        player.see(worker(0, status) if kind is JOBSET else pod(status), seconds=20 * turn)
+    assert player.row.cause == "CrashLooping"
+    assert player.row.message.count(INDEX_ERROR) == 1
+
+
 def test_a_crashing_notebook_gets_its_last_error():
     asked = []
     player = Player(NOTEBOOK, lambda request, _: asked.append(request) or own_error())

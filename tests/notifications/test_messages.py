@@ -3,13 +3,14 @@
 import re
 from datetime import timedelta
 from email.utils import format_datetime
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reconciler.outputs.notifications import flags, signing, wording
+from reconciler.outputs.notifications import cloud_events, flags, signing, wording
 from reconciler.outputs.notifications.endpoint import retry_after
 from reconciler.outputs.notifications.follower import problem_of
 from reconciler.outputs.notifications.occasions import occasion_of
@@ -77,6 +78,21 @@ def test_a_stuck_object_is_told_of_again_only_for_a_new_cause():
     steps = [("A", "X"), ("B", "X"), ("B", "Y")]
     states = [TransitionState("Queued", reason, 0, cause, stuck=True) for reason, cause in steps]
     assert [bool(each) for each in occasions(states, "stuck")] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("pod", "cause", "message", "told"),
+    [
+        (None, "DeadlineExceeded", "DeadlineExceeded: too late", "DeadlineExceeded: too late"),
+        ("p", "Exception", "Exceptional/0 failed", "Exception: Exceptional/0 failed"),
+    ],
+)
+def test_a_chat_gets_the_cause_once_however_the_message_begins(pod, cause, message, told):
+    at = utcnow().isoformat()
+    data = dict(cluster="default", kind="Job", namespace="a", name="b", phase="Failed", at=at)
+    data |= dict(cause=cause, message=message, failure=dict(pod=pod, cause=cause, failed_at=at))
+    event = cloud_events.encode(SimpleNamespace(id="1", type="failed", data=data))
+    assert msgspec.json.decode(event)["text"] == f"Job a/b failed: `{told}`"
 
 
 MARKUP = ["<!channel>", "<http://a|b>", "@here", "@ALL", "`", "```", "[a](b)", "\n", "\x1b", "&"]

@@ -132,14 +132,24 @@ def test_a_proxy_names_the_user_and_preemptors_stay_hidden(serve, rows, tenant, 
         ("b", rows.object("secret", ours.namespace, "TFJob"), "TFJob secret"),
         ("c", rows.object("urgent", ours.namespace, uid="urgent-uid"), "JobSet urgent"),
     ):
-        message, details = f"preempted by {told} due to x", {"preempted_by": preemptor["uid"]}
-        rows.object(name, ours.namespace, message=message, details=details)
+        details = {"preempted_by": preemptor["uid"], "preemptions": 1, "queue": "main"}
+        state = dict(phase="Queued", reason="Requeued", cause="Preempted", details=details)
+        rows.object(name, ours.namespace, message=f"pushed out by {told}", **state)
+    # A program's own words may look like ours.
+    rows.object("d", ours.namespace, message="it exited: preempted by Slurm job")
 
-    items = site.get("/api/v1/objects?name=a,b,c", headers=[user]).json["items"]
+    items = site.get("/api/v1/objects?name=a,b,c,d", headers=[user]).json["items"]
+    anonymous = (
+        "preempted by another workload (1 preemption so far); waiting for quota in queue main"
+    )
     assert [(item["message"], item["preempted_by"]) for item in items] == [
-        *[("preempted by another workload due to x", None)] * 2,
-        ("preempted by JobSet urgent due to x", "urgent-uid"),
+        (anonymous, None),
+        (anonymous, None),
+        ("pushed out by JobSet urgent", "urgent-uid"),
+        ("it exited: preempted by Slurm job", None),
     ]
+    story = site.get(f"/api/v1/namespaces/{ours.namespace}/runs/c", headers=[user]).json
+    assert [each["message"] for each in story["transitions"]] == ["pushed out by JobSet urgent"]
     own = [f"{root}/namespaces/{ours.namespace}/runs/{n}" for root in ("", "/api/v1") for n in "ab"]
     for path in ("/?show=all", "/api/v1/transitions", *own):
         text = site.get(path, headers=[user]).text
@@ -147,9 +157,24 @@ def test_a_proxy_names_the_user_and_preemptors_stay_hidden(serve, rows, tenant, 
 
     someone, masters = ("kubeflow-userid", "someone"), ("groups", "a, system:masters")
     assert site.get("/api/v1/objects", headers=[someone]).names == []
-    assert len(site.get("/api/v1/objects", headers=[someone, masters]).names) == 6
+    assert len(site.get("/api/v1/objects", headers=[someone, masters]).names) == 7
+    assert "ClusterQueue secret" in site.get("/api/v1/transitions", headers=[someone, masters]).text
     for headers in ([], [user, someone], [("kubeflow-userid", "")]):
         assert site.get("/api/v1/objects", cluster.token, headers).status == 401
+
+
+def test_an_earlier_preemptor_stays_hidden_when_the_last_may_be_seen(serve, rows, tenant, cluster):
+    ours = tenant("jobsets")
+    site = serve("--auth=header", "--kubeconfig", cluster.kubeconfig)
+    details = {"preempted_by": rows.object("urgent", ours.namespace)["uid"], "preemptions": 2}
+    state = dict(phase="Queued", reason="Requeued", cause="Preempted", details=details)
+    run = rows.object("run", ours.namespace, message="preempted by JobSet urgent", **state)
+    rows.transition(run, 0, at=run["created_at"], message="preempted by TFJob secret")
+
+    path = f"/api/v1/namespaces/{ours.namespace}/runs/run"
+    answer = site.get(path, headers=[("kubeflow-userid", ours.user)])
+    assert answer.json["message"] == "preempted by JobSet urgent"
+    assert len(answer.json["transitions"]) == 2 and "secret" not in answer.text
 
 
 def test_a_namespace_that_is_made_again_shows_nothing_of_its_last_tenant(

@@ -16,7 +16,6 @@ from reconciler.pods.containers import status_of
 from reconciler.pods.events import Reports
 from reconciler.pods.model import STREAM_SKEW, Pod
 from reconciler.pods.problems import PodProblem
-from reconciler.pods.termination_messages import last_words
 from reconciler.pods.troubles import Trouble
 from reconciler.schedulers.protocol import Hold, Scheduler, Waiter
 
@@ -314,7 +313,7 @@ def _trouble_of(problem: PodProblem, facts: NotebookFacts) -> Trouble:
         cause=problem.cause or problem.reason,
         message=problem.message,
         since=since,
-        quoted=last_words(status),
+        quoted=diagnosis.last_words(status),
     )
 
 

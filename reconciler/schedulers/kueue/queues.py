@@ -19,13 +19,13 @@ def preemption_in(workload: Workload) -> Preemption | None:
         return None
     uids = _PREEMPTOR.search(told.message)
     queue = _PREEMPTORS_QUEUE.search(told.message)
-    workload_uid, job_uid = (uids[1], uids[2] or "") if uids else ("", "")
+    job_uid = uids[2] if uids else None
     return Preemption(
-        max(1, workload.preemptions),
-        evicted.last_transition_time if evicted else None,
-        workload_uid,
-        "" if job_uid == "UNKNOWN" else job_uid,
-        queue[1] if queue else "",
+        count=max(1, workload.preemptions),
+        at=evicted.last_transition_time if evicted else None,
+        workload_uid=uids[1] if uids else "",
+        job_uid=job_uid if job_uid and job_uid != "UNKNOWN" else "",
+        cluster_queue=queue[1] if queue else "",
     )
 
 
