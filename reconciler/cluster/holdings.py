@@ -1,7 +1,7 @@
 """What a pod holds, and from when until when, by its own timestamps."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from reconciler.model.limits import CLOCK_SKEW
@@ -11,6 +11,8 @@ from reconciler.util.times import LONG_AGO
 
 # With MIG's strategy `single`, a slice goes by the name of a whole GPU, and only its product tells.
 _SLICED_PRODUCT = re.compile(r"-MIG-(\d)g\.")
+# The cluster's times are rounded down to whole seconds.
+_ROUNDING = timedelta(seconds=1)
 
 
 def holding_of(
@@ -26,10 +28,18 @@ def holding_of(
     # A kubelet that restarts may also refuse a pod that had been running.
     never_ran = pod.was_refused and not pod.has_run_a_container
     until = since if never_ran else _end_of(pod, gone, now)
-    amounts = _as_on(product, spec.gpus) if product else spec.gpus
+    deleted_at = _believed(meta.deletion_timestamp, pod, now) if until in (None, now) else None
     return Holding(
-        *(meta.uid, meta.name, attempt, spec.node_name, product, amounts),
-        *(bool(spec.resource_claims), since, until and max(since, until)),
+        pod_uid=meta.uid,
+        pod=meta.name,
+        attempt=attempt,
+        node=spec.node_name,
+        product=product,
+        amounts=_as_on(product, spec.gpus) if product else spec.gpus,
+        has_claims=bool(spec.resource_claims),
+        since=since,
+        until=until and max(since, until),
+        due_to_go_at=deleted_at and deleted_at + _ROUNDING,
     )
 
 

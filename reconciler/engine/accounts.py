@@ -4,16 +4,26 @@ A pod's intervals follow from its own timestamps and its owner's periods. A writ
 from some time on, so repeating one after a takeover or an outage doubles nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.engine import timeline
-from reconciler.engine.timeline import AT_FIRST, Periods
+from reconciler.engine import stays, timeline
+from reconciler.engine.stays import Absence
+from reconciler.engine.timeline import AT_FIRST, NO_TEAM, Periods, Teams
 from reconciler.model import usage
-from reconciler.model.usage import AccountWrite, Activity, Holding, Interval, Period, StoredAccount
+from reconciler.model.usage import (
+    STEPS_KEPT,
+    AccountWrite,
+    Activity,
+    Holding,
+    Interval,
+    Period,
+    StoredAccount,
+    Team,
+)
 from reconciler.util.times import LONG_AGO
 
 # While the database is away, this many pods that have ended may wait to be written. That takes
@@ -21,14 +31,17 @@ from reconciler.util.times import LONG_AGO
 MOST_UNWRITTEN_PODS = 50_000
 # So may this many periods, beyond those that each account keeps anyway. That takes about 8 MiB.
 MOST_UNWRITTEN_PERIODS = 50_000
-# A stored account keeps this many periods, which is as far back as a verdict can be dated.
-_PERIODS_KEPT = 32
 _LEFT = Activity(Period(LONG_AGO, usage.LEFTOVER))
+# The watch of Nodes may be this far behind that of pods.
+_NODE_LAG = timedelta(minutes=1)
+# A pod whose deletion we hear of this shortly before its end was deleted at one stroke.
+_AT_ONCE = timedelta(seconds=1)
 
 
 class Account(msgspec.Struct, gc=False):
     namespace: str = ""
     periods: Periods = AT_FIRST
+    teams: Teams = NO_TEAM
     activity: Activity | None = None
     holdings: dict[str, Holding] = msgspec.field(default_factory=dict)
     slices: int = 0
@@ -36,15 +49,18 @@ class Account(msgspec.Struct, gc=False):
     unwritten: dict[str, None] = msgspec.field(default_factory=dict)
     # The periods as the database has them. None means that it has to be asked.
     stored: Periods | None = None
-    # Its object has left our sight, so it no longer says when its pods ended.
-    is_removed: bool = False
+    stored_teams: Teams = ()
+    # The ends of these pods are estimates, which later verdicts may improve.
+    absences: dict[str, Absence] | None = None
+    # Its object was missing from a list at this time, which says nothing of when its pods ended.
+    vanished_at: datetime | None = None
     # Its object has left our scope, and its pods with it.
     is_unwatched: bool = False
 
     def intervals(self) -> Iterator[Interval]:
-        yield from timeline.waits_of(self.periods, LONG_AGO)
+        yield from timeline.waits_of(self.periods, self.teams, LONG_AGO)
         for holding in self.holdings.values():
-            yield from timeline.intervals_of(holding, self.periods, LONG_AGO)
+            yield from timeline.intervals_of(holding, self.periods, self.teams, LONG_AGO)
 
 
 class Accounts:
@@ -57,16 +73,26 @@ class Accounts:
         self._owner_of: dict[str, str] = {}
         # These pods hold GPUs for no object that we know. One may have outlived its object.
         self._ownerless: dict[str, Holding] = {}
-        # We found these pods missing, so their ends are guesses that give way to anything better.
-        self._guessed: set[str] = set()
-        # Of those, we know these only from their open intervals in the database.
+        # The database may know these pods' past, so they aren't written until it has been asked.
+        self._unread: set[str] = set()
+        # We know these pods only from their open intervals in the database.
         self._never_seen: set[str] = set()
-        # Another replica has stored these ends for pods that we have yet to see go.
-        self._stored_ends: dict[str, datetime] = {}
+        # Another replica has stored ends for these pods, which we have yet to see go.
+        self._stored_ends: dict[str, Holding] = {}
+        # When we first saw each of these pods, whose node's product wasn't known then.
+        self._lacks_product_since: dict[str, datetime] = {}
+        # When we first saw that each of these pods is being deleted.
+        self._deleting_since: dict[str, datetime] = {}
 
-    def note_holding(self, uid: str, holding: Holding, *, has_vanished: bool = False) -> None:
-        """Take in a pod. `uid` is empty if the tracker doesn't know its owner."""
+    def note_holding(
+        self, uid: str, holding: Holding, now: datetime, absence: Absence | None = None
+    ) -> None:
+        """Take in a pod. `uid` is empty if the tracker doesn't know its owner.
+
+        A pod that was missing from a list comes with the `absence` in which it went.
+        """
         pod = holding.pod_uid
+        holding = self._dated_by_deletion(holding, now)
         if not uid and (uid := self._owner_of.get(pod, "")):
             self.has_news_of_removed = True
         account = self.open(uid) if uid else None
@@ -77,26 +103,48 @@ class Accounts:
                 self._ownerless[pod] = holding
             return
         known = account.holdings.get(pod)
-        if has_vanished and not (known and known.until):
-            self._guessed.add(pod)
-            holding = replace(holding, until=self._stored_ends.get(pod, holding.until))
-        elif pod in self._guessed and not has_vanished:
-            self._guessed.remove(pod)
-        elif known and known.until and holding.until and known.until < holding.until:
-            holding = replace(holding, until=known.until)  # it had ended before it was removed
-        if holding != known:
-            self._put(uid, account, holding)
+        holding = self._with_past(holding, known, now)
+        stored = self._stored_ends.get(pod)
+        if not absence:
+            self._keep_end(account, pod)
+        elif holding.until and holding.until < now:  # its containers were down when last seen
+            holding = replace(holding, is_estimate=True)
+        else:
+            holding = stays.ended(holding, absence.lost_at, is_estimate=True)
+            if not (stored or (known and known.until)):
+                self._estimate_later(account, pod, absence)
+        for other in filter(None, (stored, known)):
+            holding = stays.with_better_end(holding, other)
+        self._put(uid, account, holding)
 
-    def note_activity(self, uid: str, activity: Activity | None, now: datetime) -> Account:
+    def note_reported(self, uid: str, holding: Holding, now: datetime) -> None:
+        """A standby saw a pod end. If we still see it, a restore may have brought it back."""
+        known = self.open(uid).holdings.get(holding.pod_uid)
+        if known is None or known.until:
+            self.note_holding(uid, holding, now)
+
+    def seen_to_end(self) -> Iterator[tuple[str, Holding]]:
+        for uid, account in self.by_uid.items():
+            for holding in account.holdings.values():
+                if holding.until and holding.amounts and not holding.is_estimate:
+                    yield uid, holding
+
+    def note_activity(
+        self, uid: str, activity: Activity | None, team: str | None, now: datetime
+    ) -> None:
         """An object of which only the row is left has no activity."""
-        activity = activity or _LEFT
         account = self.open(uid)
-        account.activity = activity
-        before = account.periods
-        account.periods = timeline.advanced(before, activity, now)
-        if account.periods is not before:
+        periods = timeline.advanced(account.periods, activity or _LEFT, now)
+        teams = account.teams
+        if team != teams[-1].name:
+            has_a_past = account.activity or account.stored_teams
+            teams = (*teams, Team(now, team)) if has_a_past else (Team(LONG_AGO, team),)
+        if periods is not account.periods or teams is not account.teams:
             self.dirty[uid] = None
-        return account
+        account.activity = activity or _LEFT
+        account.periods = periods
+        account.teams = teams
+        self._estimate_ends(uid, account)
 
     def open(self, uid: str) -> Account:
         if (account := self.by_uid.get(uid)) is None:
@@ -112,96 +160,119 @@ class Accounts:
         account.is_unwatched = not is_watched
         for holding in list(account.holdings.values()):
             if is_watched and (seen := self._ownerless.pop(holding.pod_uid, None)):
-                self._put(uid, account, seen)
+                self._put(uid, account, stays.with_past(seen, holding, at))
             elif not is_watched and not holding.until:
                 self._ownerless[holding.pod_uid] = holding
-                self._put(uid, account, replace(holding, until=max(at, holding.since)))
+                self._put(uid, account, stays.ended(holding, at, is_estimate=True))
 
     def doubt_all(self, stored_open: Iterable[tuple[str, str]]) -> None:
         """Another leader or a restore may have changed what is stored."""
         for uid, namespace in stored_open:
             self.open(uid).namespace = namespace
-        for uid in self.by_uid:
-            self.by_uid[uid].stored = None
+        for uid, account in self.by_uid.items():
+            account.stored = None
+            self._unread.update(pod for pod, held in account.holdings.items() if held.amounts)
             self.dirty[uid] = None
 
-    def pods_in_doubt(self, uid: str, stored: StoredAccount) -> list[str]:
-        """Return the pods that aren't stored as open, and whose end we haven't seen."""
-        still_open = {holding.pod_uid for holding in stored.holdings}
-        return [
-            pod
-            for pod, ours in self.by_uid[uid].holdings.items()
-            if ours.amounts and pod not in still_open and (pod in self._guessed or not ours.until)
-        ]
-
-    def recall_ends(self, ends: Mapping[str, datetime]) -> None:
-        """Whoever stored the end of a pod knew at least as much as our guess does."""
-        for pod in ends.keys() & self._owner_of.keys():
-            uid = self._owner_of[pod]
-            self._stored_ends[pod] = ends[pod]
-            if pod in self._guessed:
-                account = self.by_uid[uid]
-                self._put(uid, account, replace(account.holdings[pod], until=ends[pod]))
-
-    def recall(self, uid: str, stored: StoredAccount, alive_at: datetime, now: datetime) -> None:
-        """Fit an account onto the stored one, whose writer was last alive at `alive_at`."""
+    def unread_pods(self, uid: str) -> list[str]:
         account = self.by_uid[uid]
-        alive_at = stored.watched_until or alive_at
+        pods = account.holdings if account.stored is None else account.unwritten
+        return [pod for pod in pods if pod in self._unread]
+
+    def recall(self, uid: str, stored: StoredAccount, absence: Absence, now: datetime) -> None:
+        """Fit an account onto the stored one, whose writer was followed by `absence`."""
+        account = self.by_uid[uid]
         present = account.activity or _LEFT
-        newcomer_at = _first_new_pod(account, stored, alive_at)
         if stored.periods:
+            last = stored.periods[-1]
             dated = [*present.earlier, present.present]
-            had_stopped = stored.periods[-1].state == usage.LEFTOVER
-            if had_stopped and newcomer_at and present.present.state != usage.LEFTOVER:
-                dated.insert(0, Period(newcomer_at, usage.STARTING, None, present.present.attempt))
+            holdings = account.holdings.values()
+            missed_at = stays.first_missed_start(holdings, stored.open_pods, absence.heard_at)
+            if last.state == usage.LEFTOVER != present.present.state and missed_at:
+                dated.insert(0, Period(missed_at, usage.STARTING, None, present.present.attempt))
+            if last.queued and present is _LEFT:  # it can't be known to have waited any longer
+                dated.insert(0, Period(absence.lost_at, usage.LEFTOVER))
             periods = timeline.merged(
                 stored.periods, account.periods, (each for each in dated if each.start <= now)
             )
             account.periods = timeline.advanced(periods, present, now)
-        end = alive_at
-        if account.activity and not account.is_removed:
-            end = _end_of_unseen(account.periods, alive_at, newcomer_at)
+        if stored.teams and account.activity:
+            team = Team(now, account.teams[-1].name)
+            account.teams = timeline.continued(stored.teams, [*account.teams, team])
+        elif stored.teams:
+            account.teams = stored.teams
         account.stored = stored.periods
-        # If a pod that we never saw is no longer stored as open, our guess has nothing to add.
-        closed = self._never_seen.intersection(account.holdings)
-        closed -= {holding.pod_uid for holding in stored.holdings}
-        self._drop((now, uid, pod) for pod in closed)
+        account.stored_teams = stored.teams
         account.unwritten = dict.fromkeys(account.holdings)
-        for holding in stored.holdings:
-            if holding.pod_uid in account.holdings:
-                continue
-            seen = None if account.is_unwatched else self._ownerless.pop(holding.pod_uid, None)
-            self._put(uid, account, seen or replace(holding, until=max(end, holding.since)))
-            if not seen:
-                self._guessed.add(holding.pod_uid)
-                self._never_seen.add(holding.pod_uid)
+
+    def recall_pod(
+        self, uid: str, pod: str, stored: Holding | None, absence: Absence, now: datetime
+    ) -> None:
+        """Fit a pod onto its stored intervals. If it is gone, it went during `absence`."""
+        account = self.by_uid[uid]
+        ours = account.holdings.get(pod)
+        if ours is None and not account.is_unwatched:
+            ours = self._ownerless.pop(pod, None)
+        if stored is None:
+            if pod in self._never_seen:  # someone has found that it held nothing
+                self._drop([(now, uid, pod)])
+        elif ours:
+            if stored.until and not ours.until:
+                self._stored_ends[pod] = stored
+            if stored.until and stored.until != ours.until:
+                self._keep_end(account, pod)
+            self._lacks_product_since.pop(pod, None)
+            ours = stays.with_past(ours, stored, now)
+            self._put(uid, account, stays.with_better_end(ours, stored))
+        elif not stored.until:
+            # The writer was alive when it stored the last period, whatever its heartbeat says.
+            written_at = account.stored[-1].start if account.stored else LONG_AGO
+            heard_at = max(absence.heard_at, written_at, stored.since)
+            self._estimate_later(account, pod, replace(absence, heard_at=heard_at))
+            self._put(uid, account, stays.ended(stored, absence.lost_at, is_estimate=True))
+            self._never_seen.add(pod)
+        self._unread.discard(pod)
 
     def write_for(self, uid: str) -> AccountWrite:
         account = self.by_uid[uid]
+        self._estimate_ends(uid, account)
         periods = account.periods
-        stored = account.stored or ()
-        replaced_from = dict.fromkeys(account.unwritten, periods[0].start)
+        teams = account.teams
+        # Earlier intervals stay as they are stored, since we no longer know what they rest on.
+        earliest = max(periods[0].start, teams[0].start)
+        changed = [account.holdings[pod] for pod in account.unwritten if pod not in self._unread]
+        replaced_from = {holding.pod_uid: earliest for holding in changed}
+        differences = []
+        if periods != account.stored:
+            differences.append(timeline.first_difference(account.stored or (), periods))
+        if teams != account.stored_teams:
+            differences.append(timeline.first_difference(account.stored_teams, teams))
         intervals: list[Interval] = []
-        if periods != stored:
-            since = replaced_from[""] = timeline.first_difference(stored, periods)
-            intervals += timeline.waits_of(periods, since)
+        if differences:
+            since = max(earliest, min(differences))
+            replaced_from[""] = since
+            intervals += timeline.waits_of(periods, teams, since)
             for pod, holding in account.holdings.items():
-                if holding.amounts and (holding.until is None or holding.until > since):
+                is_later = holding.until is None or holding.until > since
+                if holding.amounts and is_later and pod not in self._unread:
                     replaced_from.setdefault(pod, since)
-        for pod, since in replaced_from.items():
-            intervals += timeline.intervals_of(account.holdings[pod], periods, since) if pod else ()
-        changed = [account.holdings[pod] for pod in account.unwritten]
-        return AccountWrite(uid, periods[-_PERIODS_KEPT:], changed, replaced_from, intervals)
+        for pod in filter(None, replaced_from):
+            holding = account.holdings[pod]
+            intervals += timeline.intervals_of(holding, periods, teams, replaced_from[pod])
+        return AccountWrite(uid, periods, teams, changed, replaced_from, intervals)
 
-    def committed(self, write: AccountWrite, periods_then: Periods) -> None:
+    def committed(self, write: AccountWrite) -> None:
         if (account := self.by_uid.get(write.uid)) is None:
             return
-        account.stored = periods_then
+        account.stored = write.periods
+        account.stored_teams = write.teams
         for holding in write.holdings:
             if account.holdings.get(holding.pod_uid) is holding:
                 account.unwritten.pop(holding.pod_uid, None)
-        if account.periods is periods_then and not account.unwritten:
-            account.periods = account.stored = write.periods
+        is_unchanged = account.periods is write.periods and account.teams is write.teams
+        if is_unchanged and not account.unwritten:
+            account.periods = account.stored = write.periods[-STEPS_KEPT:]
+            account.teams = account.stored_teams = write.teams[-STEPS_KEPT:]
             account.unwritten = {}  # an emptied dict keeps its size
             self.dirty.pop(write.uid, None)
 
@@ -213,7 +284,12 @@ class Accounts:
         `all_written` says that another replica writes, so our unwritten changes don't count.
         """
         # If a pod is still there long after its stored end, a restore has brought it back.
-        self._stored_ends = {pod: end for pod, end in self._stored_ends.items() if end >= before}
+        for pod, stored in list(self._stored_ends.items()):
+            if stored.until and stored.until < before:
+                del self._stored_ends[pod]
+        self._lacks_product_since = {
+            pod: at for pod, at in self._lacks_product_since.items() if at >= before
+        }
         waiting: list[tuple[datetime, str, str]] = []
         for uid, account in list(self.by_uid.items()):
             is_written = all_written or uid not in self.dirty
@@ -223,7 +299,8 @@ class Accounts:
                 continue
             self._drop(each for each in ended if each[0] < before)
             if all_written:
-                account.periods = account.periods[-_PERIODS_KEPT:]
+                account.periods = account.periods[-STEPS_KEPT:]
+                account.teams = account.teams[-STEPS_KEPT:]
             if not account.holdings and not is_known(uid):
                 self.forget(uid)
         if (excess := len(waiting) - MOST_UNWRITTEN_PODS) > 0:
@@ -237,9 +314,58 @@ class Accounts:
             for pod in account.holdings:
                 self._forget_pod(pod)
 
+    def _dated_by_deletion(self, holding: Holding, now: datetime) -> Holding:
+        """A watch may bring a deletion late, but the pod says when it was asked to go."""
+        pod = holding.pod_uid
+        heard_at = self._deleting_since.pop(pod, holding.until or now)
+        if holding.due_to_go_at is None:
+            return holding
+        until = holding.until
+        if until is None:
+            self._deleting_since[pod] = heard_at
+        elif until - heard_at < _AT_ONCE:
+            until = max(holding.since, min(until, holding.due_to_go_at))
+        return replace(holding, until=until, due_to_go_at=None)
+
+    def _with_past(self, seen: Holding, known: Holding | None, now: datetime) -> Holding:
+        """A Node that is seen just after its pod is no change, and tells what the pod has held."""
+        pod = seen.pod_uid
+        if known is None:
+            if seen.amounts and not seen.product:
+                self._lacks_product_since[pod] = now
+            return seen
+        first_seen_at = self._lacks_product_since.pop(pod, None) if seen.product else None
+        if first_seen_at and now - first_seen_at < _NODE_LAG:
+            return seen
+        return stays.with_past(seen, known, now)
+
+    def _estimate_later(self, account: Account, pod: str, absence: Absence) -> None:
+        account.absences = account.absences or {}
+        account.absences[pod] = absence
+
+    def _keep_end(self, account: Account, pod: str) -> None:
+        if account.absences:
+            account.absences.pop(pod, None)
+
+    def _estimate_ends(self, uid: str, account: Account) -> None:
+        if not account.absences:
+            return
+        vanished_at = account.vanished_at
+        periods = [each for each in account.periods if not vanished_at or each.start < vanished_at]
+        others = [held for pod, held in account.holdings.items() if pod not in account.absences]
+        absences = set(account.absences.values())
+        ends = {absence: stays.estimated_end(absence, periods, others) for absence in absences}
+        for pod, absence in account.absences.items():
+            holding = stays.ended(account.holdings[pod], ends[absence], is_estimate=True)
+            self._put(uid, account, holding)
+
     def _put(self, uid: str, account: Account, holding: Holding) -> None:
         pod = holding.pod_uid
         known = account.holdings.get(pod)
+        if holding == known:
+            return
+        if known is None and holding.amounts:
+            self._unread.add(pod)
         account.slices += holding.slices_now - (known.slices_now if known else 0)
         account.holdings[pod] = holding
         account.unwritten[pod] = None
@@ -248,15 +374,15 @@ class Accounts:
 
     def _thin_periods(self) -> None:
         """Drop the oldest periods past the limit. Their time goes to the period before them."""
-        long = [each for each in self.by_uid.values() if len(each.periods) > _PERIODS_KEPT + 1]
-        starts = [period.start for each in long for period in each.periods[_PERIODS_KEPT:-1]]
+        long = [each for each in self.by_uid.values() if len(each.periods) > STEPS_KEPT + 1]
+        starts = [period.start for each in long for period in each.periods[STEPS_KEPT:-1]]
         if (excess := len(starts) - MOST_UNWRITTEN_PERIODS) <= 0:
             return
         cut = sorted(starts)[excess - 1]
         for account in long:
             *earlier, present = account.periods
-            later = (period for period in earlier[_PERIODS_KEPT:] if period.start > cut)
-            account.periods = (*earlier[:_PERIODS_KEPT], *later, present)
+            later = (period for period in earlier[STEPS_KEPT:] if period.start > cut)
+            account.periods = (*earlier[:STEPS_KEPT], *later, present)
         self.on_dropped(sum(start <= cut for start in starts))
 
     def _drop(self, ended: Iterable[tuple[datetime, str, str]]) -> None:
@@ -264,12 +390,14 @@ class Accounts:
             account = self.by_uid[uid]
             del account.holdings[pod]
             account.unwritten.pop(pod, None)
+            self._keep_end(account, pod)
             self._forget_pod(pod)
 
     def _forget_pod(self, pod: str) -> None:
         self._owner_of.pop(pod, None)
         self._stored_ends.pop(pod, None)
-        self._guessed.discard(pod)
+        self._lacks_product_since.pop(pod, None)
+        self._unread.discard(pod)
         self._never_seen.discard(pod)
 
 
@@ -282,32 +410,9 @@ def gpu_seconds(
         lasted = min(interval.ended_at or now, now) - interval.started_at
         amount = interval.gpus * max(0, lasted.total_seconds())
         sums[interval.state] += amount
-        sums["held"] += amount * (interval.state != usage.QUEUED)
+        if interval.state != usage.QUEUED:
+            sums["held"] += amount
         failed_later = failed_at.get(interval.attempt, LONG_AGO) > interval.started_at
-        sums[usage.IN_FAILED_ATTEMPTS] += amount * (
-            interval.state == usage.RUNNING and failed_later
-        )
+        if interval.state == usage.RUNNING and failed_later:
+            sums[usage.IN_FAILED_ATTEMPTS] += amount
     return {name: round(value, 6) for name, value in sums.items()}
-
-
-def _first_new_pod(account: Account, stored: StoredAccount, alive_at: datetime) -> datetime | None:
-    """Return when the first of the pods that the stored account's writer missed was scheduled."""
-    known = {holding.pod_uid for holding in stored.holdings}
-    missed = (each for each in account.holdings.values() if each.pod_uid not in known)
-    return min(
-        (
-            each.since
-            for each in missed
-            if each.amounts and (not each.until or each.until > alive_at)
-        ),
-        default=None,
-    )
-
-
-def _end_of_unseen(
-    periods: Iterable[Period], alive_at: datetime, newcomer_at: datetime | None
-) -> datetime:
-    """A pod went while nobody watched. It lasted until its run failed, unless it was replaced."""
-    ends = (usage.RECOVERING, usage.LEFTOVER)
-    end = next((p.start for p in periods if p.start > alive_at and p.state in ends), alive_at)
-    return alive_at if newcomer_at and newcomer_at < end else end

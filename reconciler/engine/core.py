@@ -1,6 +1,6 @@
 """Turns one kind's events into rows. `run`, `explain` and the rule tests all go through here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from reconciler.engine.accounts import Accounts
 from reconciler.engine.buffer import BACKLOG_BYTES, Entry, RowBuffer
 from reconciler.engine.footprint import ended_row_bytes
+from reconciler.engine.stays import Absence
 from reconciler.engine.takeover import HasCaughtUp, InheritedRows, saw_more_of_its_end, was_undone
 from reconciler.engine.teams import Teams
 from reconciler.model import limits
@@ -24,6 +25,10 @@ from reconciler.util.times import LONG_AGO, soonest
 _CATCH_UP_POLL = timedelta(seconds=2)
 # Unwritten rows of deleted objects may take this much of the backlog's room.
 ENDED_ROWS_BYTES = BACKLOG_BYTES // 2
+
+# Is given a watch that has just been listed again, and a namespace. It returns when the watch last
+# delivered there, and when it was found broken, if that is known.
+LostSight = Callable[[str, str], tuple[datetime, datetime] | None]
 
 
 @dataclass(slots=True)
@@ -41,6 +46,8 @@ class Removal:
     abandoned: bool = False
     # Once its evidence has been dropped, this is the memory that its unwritten row takes.
     held_bytes: int = 0
+    # Until its evidence is dropped, this is the object as it was deleted.
+    last_state: Object | None = None
 
 
 class Engine(Generic[D]):
@@ -50,6 +57,7 @@ class Engine(Generic[D]):
         settings: Settings,
         is_visible: IsVisible = lambda _: True,
         has_caught_up: HasCaughtUp = lambda *_: True,
+        lost_sight: LostSight = lambda *_: None,
     ) -> None:
         limits.always_keep(settings.user_key)
         self.kind = kind
@@ -58,6 +66,7 @@ class Engine(Generic[D]):
         self.tracker = self._new_tracker()
         self.buffer: RowBuffer[D] = RowBuffer(self._new_tracker().tally)
         self.accounts = Accounts()
+        self._lost_sight = lost_sight
         self._teams = Teams(settings.team_label) if settings.team_label else None
         self.removals: dict[str, Removal] = {}
         # Every object that we have seen has a version here.
@@ -83,8 +92,11 @@ class Engine(Generic[D]):
         else:
             uids = self.tracker.observe(watch, item, change is not Change.SEEN, now)
         for owner, holding in self.tracker.take_holdings():
-            has_vanished = change is Change.VANISHED and holding.pod_uid == item.metadata.uid
-            self.accounts.note_holding(owner, holding, has_vanished=has_vanished)
+            absence = None
+            if change is Change.VANISHED and holding.pod_uid == item.metadata.uid:
+                heard_at, lost_at = self._lost_sight(watch, item.metadata.namespace) or (now, now)
+                absence = Absence(heard_at, lost_at, now, is_break=True)
+            self.accounts.note_holding(owner, holding, now, absence)
         if slot == 0 and change is Change.VANISHED:  # we know no more about it than we did
             return uids
         for uid in uids:
@@ -161,11 +173,11 @@ class Engine(Generic[D]):
             return None
         if removal:
             verdict = Judgement(self._close(verdict.row, entry, removal))
-        verdict = self._with_account(verdict, removal, now)
         if self._teams and version is not None:
             verdict = replace(
                 verdict, row=replace(verdict.row, team=self._teams.team_of(verdict.row))
             )
+        verdict = self._with_account(verdict, removal, now)
         self.buffer.put(verdict.row, now, verdict.began, version or (), heard_at)
         return verdict.recheck_at
 
@@ -187,12 +199,17 @@ class Engine(Generic[D]):
         self.tracker = self._new_tracker()
         self.versions = {}
         self._restored_at = now
+        # No cache holds these objects, yet a stream that is behind may still bring their pods.
+        for uid, removal in list(self.removals.items()):
+            if removal.last_state:
+                self.observe(self.watches[0].name, Change.DELETED, removal.last_state, now)
+                self.removals[uid] = removal
         for watch, change, item in events:
             self.observe(watch, change, item, now)
         for uid in undone:
             if uid in self.versions:
                 self.note_undone(uid)
-        for uid in self.removals.keys() - self.buffer.entries.keys():
+        for uid in self.removals.keys() - self.buffer.entries.keys() - self.versions.keys():
             self.forget(uid)
         for uid, entry in self.buffer.entries.items():
             if uid in self.versions and uid not in self._undone:
@@ -243,9 +260,10 @@ class Engine(Generic[D]):
         if not (row.gpus or row.uid in self.accounts.by_uid):
             return verdict
         activity = self.tracker.activity(row, now) if row.uid in self.versions else None
-        account = self.accounts.note_activity(row.uid, activity, now)
+        account = self.accounts.open(row.uid)
         account.namespace = row.namespace
-        account.is_removed = removal is not None
+        account.vanished_at = removal.at if removal and removal.reason != DELETED else None
+        self.accounts.note_activity(row.uid, activity, row.team, now)
         is_unwatched = removal is not None and removal.reason == UNWATCHED
         self.accounts.note_watched(row.uid, not is_unwatched, removal.at if removal else now)
         held = 0.0 if removal else in_gpus(account.slices)
@@ -276,6 +294,8 @@ class Engine(Generic[D]):
     def _forget_evidence(self, uid: str) -> None:
         self._undone.discard(uid)
         self.inherited.discard(uid)
+        if removal := self.removals.get(uid):
+            removal.last_state = None
         if self.versions.pop(uid, None) is not None:
             self.tracker.forget(uid)
 
@@ -300,7 +320,10 @@ class Engine(Generic[D]):
             reason = DELETED if change is Change.DELETED else VANISHED
             # A watch reports an object that leaves its selector as deleted.
             certain = not self.watches[0].resource.label_selector
-        self.removals[meta.uid] = Removal(meta.namespace, meta.name, now, reason, certain)
+        last_state = item if reason == DELETED else None
+        self.removals[meta.uid] = Removal(
+            meta.namespace, meta.name, now, reason, certain, last_state=last_state
+        )
         return self.tracker.observe(watch, item, True, now)
 
     def _close(self, row: Row[D], entry: Entry[D] | None, removal: Removal) -> Row[D]:

@@ -4,17 +4,22 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from reconciler.model import usage
-from reconciler.model.usage import Activity, Holding, Interval, Period, in_gpus
+from reconciler.model.usage import Activity, Holding, Interval, Period, Share, Team, in_gpus
 from reconciler.util.times import LONG_AGO
 
 Periods = tuple[Period, ...]
+Teams = tuple[Team, ...]
+# Each of these holds from its start until that of the next.
+Step = TypeVar("Step", Period, Share, Team)
 
 # Periods cover all time, so the states of a pod's intervals always add up to what it held.
 AT_FIRST: Periods = (Period(LONG_AGO, usage.STARTING),)
+NO_TEAM: Teams = (Team(LONG_AGO, None),)
 
 # The kubelet and our streams may report a change this long after it happened.
 _REPORTING_LAG = timedelta(seconds=15)
@@ -51,15 +56,24 @@ def merged(stored: Periods, ours: Periods, dated: Iterable[Period]) -> Periods:
     """
     periods = stored
     last = stored[-1]
-    then = ours[max(0, bisect_right(ours, last.start + _REPORTING_LAG, key=_START) - 1)]
+    then = _at(ours, last.start + _REPORTING_LAG)
     for period in ours if then.meaning == last.meaning else sorted((*dated, *ours), key=_START):
         if period.start > last.start:
             periods = _with(periods, period, period.start)
     return periods
 
 
-def first_difference(old: Periods, new: Periods) -> datetime:
-    """Return the start of the last period that both share, since its end may have moved."""
+def continued(past: tuple[Step, ...], seen: Iterable[Step]) -> tuple[Step, ...]:
+    """Leave the past as it is, and add the changes that we have seen since."""
+    steps = list(past)
+    for step in seen:
+        if step.start > steps[-1].start and step.meaning != steps[-1].meaning:
+            steps.append(step)
+    return tuple(steps)
+
+
+def first_difference(old: Sequence[Step], new: Sequence[Step]) -> datetime:
+    """Return the start of the last step that both share, since its end may have moved."""
     shared = new[0].start
     for one, other in zip((p for p in old if p.start >= shared), new, strict=False):
         if one != other:
@@ -68,47 +82,69 @@ def first_difference(old: Periods, new: Periods) -> datetime:
     return shared
 
 
-def intervals_of(holding: Holding, periods: Periods, since: datetime) -> Iterator[Interval]:
-    """Cut a pod's stay at the edges of the periods that begin at `since` or later."""
-    # After a long outage, a run that kept restarting has many pods, each within a few periods.
-    first = max(0, bisect_right(periods, holding.since, key=_START) - 1)
-    last = bisect_left(periods, holding.until, key=_START) if holding.until else None
-    for period, end in _spans(periods[first:last], since):
-        start = max(period.start, holding.since)
-        until = min(filter(None, (end, holding.until)), default=None)
-        if until is None or start < until:
-            for resource, slices in holding.amounts:
-                yield Interval(
-                    pod_uid=holding.pod_uid,
-                    pod=holding.pod,
-                    attempt=holding.attempt,
-                    node=holding.node or None,
-                    resource=resource,
-                    product=holding.product,
-                    gpus=in_gpus(slices),
-                    state=period.state,
-                    cause=period.cause,
-                    started_at=start,
-                    ended_at=until,
-                )
-
-
-def waits_of(periods: Periods, since: datetime) -> Iterator[Interval]:
-    for period, end in _spans(periods, since):
-        if period.queued:
+def intervals_of(
+    holding: Holding, periods: Periods, teams: Teams, since: datetime
+) -> Iterator[Interval]:
+    """Cut a pod's stay, from `since` on, wherever its state, its team or its share changes."""
+    shares = holding.all_shares
+    for start, end in _spans(max(since, holding.since), holding.until, periods, teams, shares):
+        period = _at(periods, start)
+        share = _at(shares, start)
+        for resource, slices in share.amounts:
             yield Interval(
-                *("", None, period.attempt, None, "", None, in_gpus(period.queued)),
-                *(usage.QUEUED, period.cause, period.start, end),
+                pod_uid=holding.pod_uid,
+                pod=holding.pod,
+                attempt=holding.attempt,
+                node=holding.node or None,
+                resource=resource,
+                product=share.product,
+                gpus=in_gpus(slices),
+                state=period.state,
+                cause=period.cause,
+                started_at=start,
+                ended_at=end,
+                team=_at(teams, start).name,
+                is_estimate=holding.is_estimate and end == holding.until,
             )
 
 
-def _spans(periods: Sequence[Period], since: datetime) -> Iterator[tuple[Period, datetime | None]]:
-    end = None
-    for period in reversed(periods):
-        if period.start < since:
-            return
-        yield period, end
-        end = period.start
+def waits_of(periods: Periods, teams: Teams, since: datetime) -> Iterator[Interval]:
+    for start, end in _spans(since, None, periods, teams):
+        if (period := _at(periods, start)).queued:
+            yield Interval(
+                pod_uid="",
+                pod=None,
+                attempt=period.attempt,
+                node=None,
+                resource="",
+                product=None,
+                gpus=in_gpus(period.queued),
+                state=usage.QUEUED,
+                cause=period.cause,
+                started_at=start,
+                ended_at=end,
+                team=_at(teams, start).name,
+                is_estimate=False,
+            )
+
+
+def _spans(
+    since: datetime, until: datetime | None, *timelines: Sequence[Period | Share | Team]
+) -> Iterable[tuple[datetime, datetime | None]]:
+    if until and until <= since:
+        return ()
+    edges = {since}
+    for steps in timelines:
+        # After a long outage, a run that kept restarting has many pods, each within a few periods.
+        first = bisect_right(steps, since, key=_START)
+        last = bisect_left(steps, until, key=_START) if until else None
+        edges.update(map(_START, steps[first:last]))
+    starts = sorted(edges)
+    return zip(starts, [*starts[1:], until], strict=True)
+
+
+def _at(steps: Sequence[Step], moment: datetime) -> Step:
+    return steps[max(0, bisect_right(steps, moment, key=_START) - 1)]
 
 
 def _start_of(new: Period, periods: Periods, now: datetime) -> datetime:

@@ -23,8 +23,34 @@ FIGURES = ("held", *STATES, QUEUED, IN_FAILED_ATTEMPTS)
 # Amounts are counted in MIG slices, so that their sums are exact.
 SLICES_A_GPU = 7
 
+# A stored account keeps this many periods and teams. No verdict can be dated further back.
+STEPS_KEPT = 32
+
 # The name of each GPU resource, and its amount in slices.
 Amounts = tuple[tuple[str, int], ...]
+
+
+class Share(Value, frozen=True):
+    """What a pod holds from `start` until its next share."""
+
+    start: datetime
+    product: str | None
+    amounts: Amounts
+
+    @property
+    def meaning(self) -> object:
+        return self.product, sorted(self.amounts)
+
+
+class Team(Value, frozen=True):
+    """Whom an object belongs to from `start` until its next team. The JSON names are stored."""
+
+    start: datetime
+    name: str | None
+
+    @property
+    def meaning(self) -> object:
+        return self.name
 
 
 class Holding(Value, frozen=True):
@@ -40,6 +66,16 @@ class Holding(Value, frozen=True):
     has_claims: bool
     since: datetime
     until: datetime | None = None
+    # Nobody saw it end, so `until` gives way to better evidence.
+    is_estimate: bool = False
+    # It is being deleted. If that takes no time, it is gone by then.
+    due_to_go_at: datetime | None = None
+    # If its node's product has changed under it, these are all its shares, the present one last.
+    shares: tuple[Share, ...] = ()
+
+    @property
+    def all_shares(self) -> tuple[Share, ...]:
+        return self.shares or (Share(self.since, self.product, self.amounts),)
 
     @property
     def slices_now(self) -> int:
@@ -89,14 +125,26 @@ class Interval(Value, frozen=True):
     cause: str | None
     started_at: datetime
     ended_at: datetime | None
+    team: str | None
+    is_estimate: bool
+
+
+class Watched(Value, frozen=True):
+    """How long a scope's writer watched."""
+
+    # Its last sign of life.
+    surely_until: datetime
+    # This is later if it gave no word of stopping.
+    maybe_until: datetime
 
 
 class StoredAccount(Value, frozen=True):
     periods: tuple[Period, ...] = ()
-    # The pods that have an open interval.
-    holdings: tuple[Holding, ...] = ()
-    # If another scope wrote the account, this is when that scope last gave a sign of life.
-    watched_until: datetime | None = None
+    teams: tuple[Team, ...] = ()
+    # The UIDs of the pods that have an open interval.
+    open_pods: tuple[str, ...] = ()
+    # This is set if another scope wrote the account.
+    watched: Watched | None = None
 
 
 class AccountWrite(Value, frozen=True):
@@ -104,6 +152,7 @@ class AccountWrite(Value, frozen=True):
 
     uid: str
     periods: tuple[Period, ...]
+    teams: tuple[Team, ...]
     # The pods that have changed.
     holdings: list[Holding]
     # For each of these pods, `intervals` replace all that is stored from this time on.

@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from reconciler import __version__
 from reconciler.model.rows import D, Row, Stored, Write
-from reconciler.model.usage import AccountWrite, StoredAccount
+from reconciler.model.usage import AccountWrite, Holding, StoredAccount
 from reconciler.store import children, usage
 from reconciler.store.batch import FENCE, TABLE_FILE, WRITE, arguments, listed
 from reconciler.store.connection import Connection
@@ -58,7 +58,7 @@ VALUES ($1, $2, $3, $4, $5, now(), now())
 ON CONFLICT (cluster, md5(scope)) DO UPDATE
     SET write_token = excluded.write_token, version = excluded.version, claimed_at = now()
     WHERE old.write_token = $6
-RETURNING pg_postmaster_start_time(), claimed_at, {TABLE_FILE}, greatest(last_seen_at, stopped_at)
+RETURNING pg_postmaster_start_time(), claimed_at, {TABLE_FILE}
 """
 # A claim that is older than our own is no rival's; a restore has brought it back.
 _IS_TENDED = """
@@ -129,8 +129,6 @@ class ScopeStore(Generic[D]):
         self._server_started: datetime | None = None
         self._claimed_at = LONG_AGO
         self._table_file = 0
-        # When the scope's writer last gave a sign of life before our claim.
-        self.alive_at = LONG_AGO
         parameter: Any = details
         self._shape: type[Stored[D]] = Stored[parameter]
         self._decoder = Decoder(self._shape)
@@ -150,7 +148,7 @@ class ScopeStore(Generic[D]):
             _CLAIM, *self._scope, self._kind, self.token, __version__, current
         )
         if claims:
-            self._server_started, self._claimed_at, self._table_file, self.alive_at = claims[0]
+            self._server_started, self._claimed_at, self._table_file = claims[0]
         return bool(claims)
 
     async def sign_off(self, connection: Connection) -> None:
@@ -201,8 +199,11 @@ class ScopeStore(Generic[D]):
             found |= await usage.load(self.connection, self.token, new)
         return found
 
-    async def load_ends(self, pods: Sequence[tuple[str, str]]) -> dict[str, datetime]:
-        return await usage.load_ends(self.connection, self.token, pods)
+    async def report_pods(
+        self, connection: Connection, pods: Sequence[tuple[str, Holding]]
+    ) -> None:
+        for start in range(0, len(pods), BATCH_SIZE):
+            await usage.report_pods(connection, *self._scope, pods[start : start + BATCH_SIZE])
 
     async def write_accounts(self, batch: Sequence[AccountWrite]) -> None:
         if not await usage.write(self.connection, self.token, batch):

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
 
-from reconciler.model.usage import SLICES_A_GPU, AccountWrite, Interval, StoredAccount
+from reconciler.model.usage import (
+    SLICES_A_GPU,
+    STEPS_KEPT,
+    AccountWrite,
+    Holding,
+    Interval,
+    StoredAccount,
+    Watched,
+)
 from reconciler.store.batch import FENCE, LOCK_WAIT, by_column, listed, unnest
 from reconciler.store.connection import Connection
 from reconciler.util.decoding import Decoder, UndecodableError
@@ -23,8 +31,10 @@ _INTERVAL = {
     "cause": "text",
     "started_at": "timestamptz",
     "ended_at": "timestamptz",
+    "team": "text",
+    "is_estimate": "bool",
 }
-_ACCOUNT = {"uid": "text", "periods": "jsonb"}
+_ACCOUNT = {"uid": "text", "periods": "jsonb", "teams": "jsonb"}
 _REPLACED = {"uid": "text", "pod_uid": "text", "since": "timestamptz"}
 _PLACED = {
     "uid": "text",
@@ -33,6 +43,13 @@ _PLACED = {
     "first_at": "timestamptz",
     "last_at": "timestamptz",
     "has_claims": "bool",
+}
+_REPORTED = {
+    "uid": "text",
+    "pod_uid": "text",
+    "since": "timestamptz",
+    "until": "timestamptz",
+    "holding": "jsonb",
 }
 _KEY = ("uid", "pod_uid", "resource", "started_at")
 _VALUES = [column for column in _INTERVAL if column not in _KEY]
@@ -49,16 +66,16 @@ ours AS MATERIALIZED (
                   WHERE (o.cluster, o.uid, o.scope_id) = (fence.cluster, batch.uid, fence.id)
                   OFFSET 0)),
 accounts AS (
-    INSERT INTO reconciler.accounts (cluster, scope_id, uid, periods)
-    SELECT cluster, id, uid, periods FROM ours
+    INSERT INTO reconciler.accounts (cluster, scope_id, uid, periods, teams)
+    SELECT cluster, id, uid, periods, teams FROM ours
     WHERE NOT EXISTS (SELECT FROM reconciler.accounts AS a
-        WHERE (a.uid, a.cluster, a.scope_id, a.periods) = (ours.uid, ours.cluster, id, ours.periods)
-        OFFSET 0)
+        WHERE (a.uid, a.cluster, a.scope_id, a.periods, a.teams)
+            = (ours.uid, ours.cluster, id, ours.periods, ours.teams) OFFSET 0)
     ON CONFLICT (uid, cluster) DO UPDATE
-        SET periods = excluded.periods, scope_id = excluded.scope_id),
-new AS MATERIALIZED (SELECT * FROM {unnest(_INTERVAL, 4)} WHERE uid IN (SELECT uid FROM ours)),
+        SET periods = excluded.periods, teams = excluded.teams, scope_id = excluded.scope_id),
+new AS MATERIALIZED (SELECT * FROM {unnest(_INTERVAL, 5)} WHERE uid IN (SELECT uid FROM ours)),
 old AS MATERIALIZED (
-    SELECT i.*, since FROM fence, {unnest(_REPLACED, 16)},
+    SELECT i.*, since FROM fence, {unnest(_REPLACED, 19)},
         LATERAL (SELECT ctid AS place, * FROM reconciler.intervals
                  WHERE (uid, cluster, pod_uid) = (batch.uid, fence.cluster, batch.pod_uid)
                      AND coalesce(ended_at > since, true) OFFSET 0) AS i
@@ -81,7 +98,7 @@ added AS (
         SET {listed(_VALUES, "{0} = excluded.{0}")}),
 placed AS (
     INSERT INTO reconciler.placements AS p (cluster, {listed(_PLACED)})
-    SELECT cluster, batch.* FROM fence, {unnest(_PLACED, 19)}
+    SELECT cluster, batch.* FROM fence, {unnest(_PLACED, 22)}
     WHERE uid IN (SELECT uid FROM ours) AND NOT EXISTS (
         SELECT FROM reconciler.placements
         WHERE (uid, cluster, attempt, node) = (batch.uid, fence.cluster, batch.attempt, batch.node)
@@ -93,32 +110,72 @@ placed AS (
             has_claims = p.has_claims OR excluded.has_claims)
 SELECT EXISTS (TABLE fence)
 """
+_WATCHED = """json_build_object(
+    'surely_until', greatest(last_seen_at, stopped_at),
+    'maybe_until', reconciler.watched_until(last_seen_at, stopped_at))"""
+_OUR_WATCH = f"SELECT {_WATCHED}::text FROM reconciler.scopes WHERE write_token = $1"
 _LOAD = f"""
 WITH {FENCE}
 SELECT a.uid, json_build_object(
     'periods', periods,
-    'watched_until', (SELECT greatest(last_seen_at, stopped_at) FROM reconciler.scopes
-                      WHERE id = a.scope_id AND id <> fence.id),
-    'holdings', ARRAY(
-        SELECT json_build_object(
-            'pod_uid', pod_uid, 'pod', min(pod), 'attempt', min(attempt),
-            'node', coalesce(min(node), ''), 'product', min(product), 'has_claims', false,
-            'amounts', json_agg(json_build_array(resource, round(gpus * {SLICES_A_GPU})::int8)),
-            'since', (SELECT min(started_at) FROM reconciler.intervals
-                      WHERE (uid, cluster, pod_uid) = (a.uid, a.cluster, i.pod_uid)))
-        FROM reconciler.intervals AS i
-        WHERE (uid, cluster) = (a.uid, a.cluster) AND ended_at IS NULL AND pod_uid <> ''
-        GROUP BY pod_uid))::text
+    'teams', teams,
+    'watched', (SELECT {_WATCHED} FROM reconciler.scopes WHERE id = a.scope_id AND id <> fence.id),
+    'open_pods', ARRAY(
+        SELECT DISTINCT pod_uid FROM reconciler.intervals
+        WHERE (uid, cluster) = (a.uid, a.cluster) AND ended_at IS NULL AND pod_uid <> ''))::text
 FROM fence, unnest($2::text[]) AS chosen(uid),
     LATERAL (SELECT * FROM reconciler.accounts
              WHERE (uid, cluster) = (chosen.uid, fence.cluster) OFFSET 0) AS a
 """
-_ENDS = f"""
+# A span is a pod's intervals that start together, one for each resource.
+_LOAD_PODS = f"""
 WITH {FENCE}
-SELECT chosen.pod_uid, ended_at FROM fence, unnest($2::text[], $3::text[]) AS chosen(uid, pod_uid),
-    LATERAL (SELECT max(ended_at) AS ended_at FROM reconciler.intervals
-             WHERE (uid, cluster, pod_uid) = (chosen.uid, fence.cluster, chosen.pod_uid)) AS i
-WHERE ended_at IS NOT NULL
+SELECT stay::text FROM fence, unnest($2::text[], $3::text[]) AS chosen(uid, pod_uid), LATERAL (
+    WITH spans AS (
+        SELECT started_at AS start, max(ended_at) AS until, bool_or(is_estimate) AS is_estimate,
+               min(pod) AS pod, min(attempt) AS attempt, min(node) AS node, min(product) AS product,
+               jsonb_agg(jsonb_build_array(resource, round(gpus * {SLICES_A_GPU})::int8)
+                         ORDER BY resource) AS amounts
+        FROM reconciler.intervals
+        WHERE (uid, cluster, pod_uid) = (chosen.uid, fence.cluster, chosen.pod_uid)
+        GROUP BY started_at),
+    shares AS (
+        SELECT start, product, amounts FROM (
+            SELECT *, (product, amounts) IS DISTINCT FROM (lag(product) OVER w, lag(amounts) OVER w)
+                      AS is_change
+            FROM spans WINDOW w AS (ORDER BY start)) AS compared
+        WHERE is_change)
+    SELECT json_build_object(
+        'pod_uid', chosen.pod_uid, 'pod', coalesce(pod, ''), 'attempt', attempt,
+        'node', coalesce(node, ''), 'product', product, 'amounts', amounts, 'has_claims', false,
+        'since', (SELECT min(start) FROM shares), 'until', until, 'is_estimate', is_estimate,
+        'shares', ARRAY(SELECT to_json(shares) FROM shares ORDER BY start)) AS stay
+    FROM spans ORDER BY start DESC LIMIT 1) AS found
+"""
+# A standby reports a pod that isn't stored, or whose stored end is estimated or too late.
+_REPORT_PODS = f"""
+INSERT INTO reconciler.reported_pods (scope_id, uid, pod_uid, holding)
+SELECT s.id, batch.uid, batch.pod_uid, holding
+FROM reconciler.scopes AS s, {unnest(_REPORTED, 3)}, LATERAL (
+    SELECT bool_and(ended_at IS NOT NULL)
+        AND (bool_or(is_estimate) OR max(ended_at) > until + interval '1 s') AS is_worse
+    FROM reconciler.intervals
+    WHERE (uid, cluster, pod_uid) = (batch.uid, s.cluster, batch.pod_uid)) AS stored
+WHERE (s.cluster, s.scope) = ($1, $2) AND coalesce(is_worse, since < until)
+    AND EXISTS (SELECT FROM reconciler.objects AS o
+                WHERE (o.cluster, o.uid, o.scope_id) = (s.cluster, batch.uid, s.id) OFFSET 0)
+ON CONFLICT DO NOTHING
+"""
+_TAKE_REPORTED = f"""
+WITH {FENCE}
+DELETE FROM reconciler.reported_pods USING fence WHERE scope_id = fence.id
+RETURNING uid, holding::text
+"""
+_NOTE_GAP = f"""
+WITH {FENCE}
+INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at, scope)
+SELECT s.cluster, s.kind, $2, $3, scope FROM fence JOIN reconciler.scopes AS s USING (id)
+ON CONFLICT DO NOTHING
 """
 _OPEN = f"""
 WITH {FENCE}
@@ -128,12 +185,15 @@ WHERE ended_at IS NULL AND scope_id = fence.id
 """
 _CLOSE_ALL = """
 UPDATE reconciler.intervals AS i
-SET ended_at = greatest(started_at, s.last_seen_at)
+SET ended_at = greatest(
+    started_at, least(now(), reconciler.watched_until(last_seen_at, stopped_at)))
 FROM reconciler.accounts AS a JOIN reconciler.scopes AS s ON s.id = a.scope_id
 WHERE i.cluster = $1 AND i.ended_at IS NULL AND (a.uid, a.cluster) = (i.uid, i.cluster)
 """
 
 _decoder = Decoder(StoredAccount)
+_holding_decoder = Decoder(Holding)
+_watched_decoder = Decoder(Watched)
 
 
 async def with_open_intervals(
@@ -155,26 +215,53 @@ async def load(
     return found
 
 
-async def load_ends(
+async def load_pods(
     connection: Connection, token: uuid.UUID | None, pods: Sequence[tuple[str, str]]
-) -> dict[str, datetime]:
-    """Return when these pods' intervals end. Each pod is given by its owner's UID and its own."""
-    return dict(await connection.fetch(_ENDS, token, *zip(*pods, strict=True)))
+) -> dict[str, Holding]:
+    """Return what these pods' intervals say. Each pod is given by its owner's UID and its own."""
+    rows = await connection.fetch(_LOAD_PODS, token, *zip(*pods, strict=True))
+    found = (_holding_decoder.decode(text.encode()) for (text,) in rows)
+    return {holding.pod_uid: holding for holding in found}
+
+
+async def report_pods(
+    connection: Connection, cluster: str, scope: str, pods: Sequence[tuple[str, Holding]]
+) -> None:
+    """Tell the leader of pods that have ended. This is a standby's, so it passes no fence."""
+    rows = [(uid, pod.pod_uid, pod.since, pod.until, pod) for uid, pod in pods]
+    await connection.fetch(_REPORT_PODS, cluster, scope, *by_column(rows, _REPORTED))
+
+
+async def take_reported(
+    connection: Connection, token: uuid.UUID | None
+) -> list[tuple[str, Holding]]:
+    rows = await connection.fetch(_TAKE_REPORTED, token)
+    return [(uid, _holding_decoder.decode(text.encode())) for uid, text in rows]
+
+
+async def last_watched(connection: Connection, token: uuid.UUID | None) -> Watched | None:
+    """Before our first heartbeat, this tells of the last writer. None means that we are fenced."""
+    text = await connection.value(_OUR_WATCH, token)
+    return _watched_decoder.decode(text.encode()) if text else None
+
+
+async def note_gap(
+    connection: Connection, token: uuid.UUID | None, since: datetime, until: datetime
+) -> None:
+    await connection.fetch(_NOTE_GAP, token, since, until)
 
 
 async def write(
     connection: Connection, token: uuid.UUID | None, batch: Sequence[AccountWrite]
 ) -> bool:
     """Return whether we passed the fence. Objects that another scope has claimed are skipped."""
-    accounts = [(each.uid, each.periods) for each in batch]
+    accounts = [(each.uid, each.periods[-STEPS_KEPT:], each.teams[-STEPS_KEPT:]) for each in batch]
     intervals = [(each.uid, *_interval_values(i)) for each in batch for i in each.intervals]
     replaced = [(each.uid, *pair) for each in batch for pair in each.replaced_from.items()]
-    arguments = (
-        *by_column(accounts, _ACCOUNT),
-        *by_column(intervals, _INTERVAL),
-        *by_column(replaced, _REPLACED),
-        *by_column(_placements(batch), _PLACED),
-    )
+    arguments = by_column(accounts, _ACCOUNT)
+    arguments += by_column(intervals, _INTERVAL)
+    arguments += by_column(replaced, _REPLACED)
+    arguments += by_column(_placements(batch), _PLACED)
     [(allowed,)] = await connection.fetch_often(_WRITE, token, *arguments)
     return bool(allowed)
 

@@ -35,10 +35,11 @@ FROM (SELECT *, (details ->> 'n')::int AS n FROM reconciler.objects
 _INTERVALS = f"""
 INSERT INTO reconciler.intervals
     (cluster, uid, pod_uid, pod, node, resource, product, gpus, attempt, state, cause,
-     started_at, ended_at)
+     started_at, ended_at, team)
 SELECT cluster, uid, md5(uid || try || rank)::uuid::text, name || '-workers-0-' || rank || '-abcde',
        node, 'nvidia.com/gpu', 'NVIDIA-H100-80GB-HBM3', 1, try, step.state, step.cause,
-       began + step.since, CASE WHEN began + step.until < now() THEN began + step.until END
+       began + step.since, CASE WHEN began + step.until < now() THEN began + step.until END,
+       o.team
 {_PODS},
     LATERAL (VALUES
         ('starting', NULL, interval '1 s' * rank, interval '30 s'),

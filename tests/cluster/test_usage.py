@@ -42,6 +42,8 @@ def test_gpu_time_reaches_the_view_the_metrics_and_the_report(start, scene, api,
 
     api.patch(api.get(f"/api/v1/namespaces/{namespace}"), {"metadata": {"labels": {"team": "cv"}}})
     scene.expect(lab, team="cv")
+    teams = "SELECT team FROM reconciler.gpu_usage WHERE name = 'lab' ORDER BY started_at"
+    eventually(lambda: db.tuples(teams), [("ml",), ("cv",)])
     api.delete(run)  # no garbage collector runs here, so its pods stay
     eventually(lambda: [state for _, state, _ in db.tuples(OPEN)], ["running", *["leftover"] * 2])
     running.kill()
@@ -55,7 +57,7 @@ def test_gpu_time_reaches_the_view_the_metrics_and_the_report(start, scene, api,
 
     answer = cli("report", "--since", "30m", "--by", "team", "-o", "json", "--database-url", db.url)
     hours = {group["name"]: group["held"] for group in json.loads(answer.stdout)["groups"]}
-    assert hours == pytest.approx({"nlp": 2, "cv": 1 / 14}, rel=0.05)
+    assert hours == pytest.approx({"nlp": 2, "ml": 1 / 14, "cv": 0}, rel=0.05, abs=0.003)
 
 
 def test_a_trainjob_that_is_recorded_later_keeps_its_jobsets_past(start, scene, api, db):

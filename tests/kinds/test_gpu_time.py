@@ -2,6 +2,7 @@
 
 import pytest
 
+from reconciler.engine.stays import Absence
 from reconciler.kinds import KINDS
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.kubeflow import PYTORCHJOB, TFJOB
@@ -200,11 +201,14 @@ def away(player, since, until, *items):
     """Stop the controller. When the next one starts, the cluster holds only these objects."""
     player.advance(at(since))
     [(uid, account)] = player.engine.accounts.by_uid.items()
-    still_open = tuple(each for each in account.holdings.values() if not each.until)
+    still_open = {pod: each for pod, each in account.holdings.items() if not each.until}
     player.cluster = Player(player.kind).see(*items, judge=False).cluster
-    player.restart(until).engine.accounts.recall(
-        uid, StoredAccount(account.periods, still_open), at(since), at(until)
-    )
+    accounts = player.restart(until).engine.accounts
+    absence = Absence(at(since), at(since), at(until))
+    stored = StoredAccount(account.periods, account.teams, tuple(still_open))
+    accounts.recall(uid, stored, absence, at(until))
+    for pod, holding in still_open.items():
+        accounts.recall_pod(uid, pod, holding, absence, at(until))
     return figures(player, until)
 
 

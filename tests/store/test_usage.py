@@ -12,6 +12,7 @@ from reconciler.explain.playback import Playback
 from reconciler.explain.raw_objects import RawObject
 from reconciler.kinds.jobset import JOBSET
 from reconciler.model.objects import Change
+from reconciler.model.usage import Watched
 from reconciler.reading.report.periods import Coverage
 from reconciler.reading.report.usage import report
 from reconciler.recording.writer import accounts as writing
@@ -53,10 +54,10 @@ class Process(Playback):
 
     async def lead(self, alive_at, now):
         await self.store.claim(lambda: True)
-        self.store.alive_at = alive_at
         async for stored in self.store.load_live():
             self.engine.recall(stored, now)
         await self.writer.doubt_all()
+        self.writer.watched = Watched(alive_at, alive_at)
 
     async def write(self, now):
         for uid in {*self.engine.versions, *self.engine.buffer.entries}:
@@ -90,10 +91,10 @@ async def connection(db):
 
 async def play(connection, cluster, events, chance, monkeypatch, faults):
     """Return the last leader, and the pods whose end nobody saw."""
-    leader, standby = Process(connection, cluster), Process(connection, cluster)
     existing, unseen, away_for, down_for, alive_at = {}, set(), 0, 0, events[0].time
     monkeypatch.setattr(writing, "utcnow", lambda: now)
     now = alive_at
+    leader, standby = Process(connection, cluster), Process(connection, cluster)
     await leader.lead(now, now)
 
     def started():

@@ -33,6 +33,8 @@ FROM (VALUES
     ('{lab}', 1, 0, 'idle', NULL, '03 00:00', '09 00:00')
 ) AS given (uids, gpus, attempt, state, cause, since, until), unnest(uids::text[]) AS uid;
 
+UPDATE reconciler.intervals AS i SET team = o.team FROM reconciler.objects AS o WHERE o.uid = i.uid;
+
 INSERT INTO reconciler.failures
     (cluster, uid, attempt, pod, node, reason, cause, message, error_kind, scope, failed_at, others,
      basis)

@@ -4,7 +4,7 @@ from reconciler.reading.report.periods import IN_CLUSTER, IS_COVERED
 
 GROUP_NAMES = {
     "namespace": "namespace",
-    "team": "team",
+    "team": "sums.team",
     "user": "created_by",
     "kind": "kind",
     "queue": "queue",
@@ -13,7 +13,7 @@ MOST_WASTERS = 10
 # This is `is_allowed` for a caller who may see only some objects. For others it is `true`.
 IS_ALLOWED = "(cluster, uid) IN (SELECT cluster, uid FROM objects)"
 
-_SHARED = "cluster, uid, namespace, name, team, created_by, labels, created_at"
+_SHARED = "cluster, uid, namespace, name, created_by, labels, created_at"
 # The intervals are summed up in one pass, before their objects are looked up. A sum keeps its first
 # and last day and its time in the first, from which its time in every other day follows.
 # The condition on $6, a label's key, always holds. It gives $6 a type where no group uses it.
@@ -23,7 +23,7 @@ WITH objects AS NOT MATERIALIZED (
                    SELECT {_SHARED}, 'Notebook', NULL FROM reconciler.notebooks) AS every_kind
     WHERE {IS_COVERED} AND coalesce($6::text <> '', true)),
 clipped AS (
-    SELECT cluster, uid, attempt, state, cause, gpus,
+    SELECT cluster, uid, attempt, state, cause, team, gpus,
            CASE WHEN state = 'running' THEN started_at END AS ran_from,
            date_part('epoch', greatest(started_at, $1)) AS since,
            date_part('epoch', least(ended_at, $2, now())) AS until
@@ -31,11 +31,11 @@ clipped AS (
     WHERE (ended_at > $1 OR ended_at IS NULL) AND started_at < least($2, now())
         AND $1 < now() AND {IN_CLUSTER} AND {{is_allowed}}),
 sums AS (
-    SELECT cluster, uid, attempt, state, cause, ran_from,
+    SELECT cluster, uid, attempt, state, cause, team, ran_from,
            floor(since / 86400) AS first_day, ceil(until / 86400) - 1 AS last_day,
            sum(gpus) AS gpus, sum(gpus * (until - since)) AS seconds,
            sum(gpus * since) AS starts
-    FROM clipped GROUP BY uid, cluster, attempt, state, cause, ran_from, first_day, last_day),
+    FROM clipped GROUP BY uid, cluster, attempt, state, cause, team, ran_from, first_day, last_day),
 -- A run may still be recovering from a failure that came a little before the period.
 failures AS MATERIALIZED (
     SELECT cluster, uid, attempt, cause, error_kind, failed_at FROM reconciler.run_failures
@@ -45,9 +45,9 @@ lines AS MATERIALIZED (
     FROM sums JOIN objects USING (cluster, uid)
         LEFT JOIN failures AS f USING (cluster, uid, attempt)),
 wasters AS MATERIALIZED (
-    SELECT cluster, uid, sum(seconds) AS wasted FROM lines
+    SELECT cluster, uid, team, sum(seconds) AS wasted FROM lines
     WHERE then_failed OR state NOT IN ('running', 'starting', 'queued')
-    GROUP BY cluster, uid ORDER BY wasted DESC, uid LIMIT {MOST_WASTERS})
+    GROUP BY cluster, uid, team ORDER BY wasted DESC, uid, team LIMIT {MOST_WASTERS})
 SELECT json_build_object(
     'groups', ARRAY(
         SELECT json_build_array(group_name, state, sum(seconds), then_failed)
@@ -71,10 +71,12 @@ SELECT json_build_object(
         SELECT json_build_object(
             'cluster', cluster, 'uid', uid, 'kind', kind, 'namespace', namespace, 'name', name,
             'team', team, 'wasted', wasted, 'figures', figures)
-        FROM (SELECT cluster, uid, wasted,
+        FROM (SELECT cluster, uid, wasters.team, wasted,
                      json_agg(json_build_array(state, seconds, then_failed)) AS figures
-              FROM wasters JOIN lines USING (cluster, uid) GROUP BY cluster, uid, wasted) AS w,
-            LATERAL (SELECT kind, namespace, name, team FROM objects AS o
+              FROM wasters JOIN lines USING (cluster, uid)
+              WHERE wasters.team IS NOT DISTINCT FROM lines.team
+              GROUP BY cluster, uid, wasters.team, wasted) AS w,
+            LATERAL (SELECT kind, namespace, name FROM objects AS o
                      WHERE (o.cluster, o.uid) = (w.cluster, w.uid) OFFSET 0) AS o
         ORDER BY wasted DESC, uid),
     'with_claims', (

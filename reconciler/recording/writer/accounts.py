@@ -3,16 +3,19 @@
 import asyncio
 import math
 from collections.abc import Callable
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
 import structlog
 
 from reconciler.engine.core import Engine
-from reconciler.model.usage import StoredAccount
+from reconciler.engine.stays import Absence
+from reconciler.model.usage import AccountWrite, StoredAccount, Watched
+from reconciler.store import usage
 from reconciler.store.connection import LockedError, RejectedError
-from reconciler.store.scope import BATCH_SIZE, ScopeStore
-from reconciler.util.times import utcnow
+from reconciler.store.scope import BATCH_SIZE, FencedError, ScopeStore
+from reconciler.util.times import LONG_AGO, utcnow
 
 log = structlog.get_logger()
 
@@ -35,6 +38,10 @@ class AccountWriter:
         self._in_contact = in_contact
         self._clock = asyncio.get_running_loop().time
         self._next_at = 0.0
+        self._started_at = utcnow()
+        # How long our scope was watched before our claim.
+        self.watched = Watched(LONG_AGO, LONG_AGO)
+        self._is_first_beat = True
         # More accounts may be ready than the last batch could take.
         self._is_behind = False
         # PostgreSQL has refused these accounts or found them locked. They are tried one by one.
@@ -54,7 +61,24 @@ class AccountWriter:
         self._is_behind = True
 
     async def doubt_all(self) -> None:
-        self._accounts.doubt_all(await self._store.open_accounts())
+        store = self._store
+        if (watched := await usage.last_watched(store.connection, store.token)) is None:
+            raise FencedError
+        self.watched = watched
+        self._is_first_beat = True
+        self._accounts.doubt_all(await store.open_accounts())
+
+    async def beat(self, watching_since: datetime) -> None:
+        """Name the time since the last writer, however short, and take the standbys' reports."""
+        store = self._store
+        if self._is_first_beat:
+            await self._note_gap(self.watched.surely_until, watching_since)
+            self._is_first_beat = False
+        for uid, holding in await usage.take_reported(store.connection, store.token):
+            self._accounts.note_reported(uid, holding, utcnow())
+        self._failed &= self._accounts.dirty.keys()
+        for uid in list(filter(self._is_ready, self._failed)):
+            await self._write([uid])
 
     async def write_next(self) -> None:
         ready = (uid for uid in self._accounts.dirty if uid not in self._failed)
@@ -62,11 +86,6 @@ class AccountWriter:
         done = await self._write(uids) if uids else 0
         self._is_behind = done < len(uids) or done == BATCH_SIZE
         self._next_at = self._clock() + (_PAUSE_SECONDS if self._is_behind else GATHER_SECONDS)
-
-    async def retry_failed(self) -> None:
-        self._failed &= self._accounts.dirty.keys()
-        for uid in list(filter(self._is_ready, self._failed)):
-            await self._write([uid])
 
     def _is_ready(self, uid: str) -> bool:
         """Until then, a pod that we don't know may only be one that we have yet to hear of."""
@@ -81,22 +100,13 @@ class AccountWriter:
         """Return how many of the accounts have been dealt with."""
         accounts = self._accounts
         store = self._store
-        known = ((uid, accounts.by_uid.get(uid)) for uid in uids)
-        if unread := [uid for uid, account in known if account and account.stored is None]:
-            found = await store.load_accounts(unread)
-            held = found.keys() & accounts.by_uid.keys()
-            if pods := [(u, pod) for u in held for pod in accounts.pods_in_doubt(u, found[u])]:
-                accounts.recall_ends(await store.load_ends(pods))
-            for uid in filter(accounts.by_uid.__contains__, unread):
-                accounts.recall(uid, found.get(uid, _NOTHING_STORED), store.alive_at, utcnow())
+        await self._recall(uids)
         batch = []
-        periods = []
         size = 0
         for uid in uids:
             if (account := accounts.by_uid.get(uid)) is None or account.stored is None:
                 continue  # it was forgotten while we read
             batch.append(accounts.write_for(uid))
-            periods.append(account.periods)
             if (size := size + len(batch[-1].intervals)) >= _ENOUGH_INTERVALS:
                 break
         try:
@@ -114,7 +124,48 @@ class AccountWriter:
                     error=str(error),
                 )
             return 1
-        for write, then in zip(batch, periods, strict=True):
-            accounts.committed(write, then)
+        await self._note_breaks(batch)
+        for write in batch:
+            accounts.committed(write)
             self._failed.discard(write.uid)
         return len(batch) if size >= _ENOUGH_INTERVALS else len(uids)
+
+    async def _recall(self, uids: list[str]) -> None:
+        """Read the accounts and the pods that the database may know more of than we do."""
+        accounts = self._accounts
+        store = self._store
+        known = accounts.by_uid
+        unread = {uid for uid in uids if uid in known and known[uid].stored is None}
+        found = await store.load_accounts(list(unread)) if unread else {}
+        pods = {
+            uid: {*accounts.unread_pods(uid), *found.get(uid, _NOTHING_STORED).open_pods}
+            for uid in uids
+            if uid in known
+        }
+        asked = [(uid, pod) for uid in pods.keys() - (unread - found.keys()) for pod in pods[uid]]
+        holdings = await usage.load_pods(store.connection, store.token, asked) if asked else {}
+        now = utcnow()
+        for uid in pods.keys() & known.keys():
+            stored = found.get(uid, _NOTHING_STORED)
+            absence = self._absence_after(stored.watched or self.watched, now)
+            if uid in unread:
+                accounts.recall(uid, stored, absence, now)
+            for pod in pods[uid]:
+                accounts.recall_pod(uid, pod, holdings.get(pod), absence, now)
+
+    def _absence_after(self, watched: Watched, now: datetime) -> Absence:
+        """A pod that we never saw was gone when we started, unless the writer outlived that."""
+        found_at = self._started_at if self._started_at > watched.surely_until else now
+        return Absence(watched.surely_until, min(watched.maybe_until, found_at), found_at)
+
+    async def _note_breaks(self, batch: list[AccountWrite]) -> None:
+        """A watch that has missed the end of a pod may have missed whole pods, too."""
+        accounts = filter(None, (self._accounts.by_uid.get(write.uid) for write in batch))
+        absences = {each for account in accounts for each in (account.absences or {}).values()}
+        for absence in absences:
+            if absence.is_break:
+                await self._note_gap(absence.heard_at, absence.found_at)
+
+    async def _note_gap(self, since: datetime, until: datetime) -> None:
+        if since < until:
+            await usage.note_gap(self._store.connection, self._store.token, since, until)

@@ -125,6 +125,21 @@ class DatabaseSync(Generic[D]):
 
     async def run(self) -> None:
         await self._database.prepared.wait()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._report_while_standing_by())
+            await self._keep_serving()
+
+    async def _report_while_standing_by(self) -> None:
+        """This has its own connection, so that a slow report can't hold up a takeover."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            pods = list(self._engine.accounts.seen_to_end()) if self.another_writes else []
+            if pods:
+                with suppress(DatabaseError):  # the pings report an outage, and we will try again
+                    async with Connection(self._database.url) as connection:
+                        await self.store.report_pods(connection, pods)
+
+    async def _keep_serving(self) -> None:
         async with self.store.connection:
             while True:
                 try:
@@ -134,7 +149,7 @@ class DatabaseSync(Generic[D]):
                     self._at_rest.set()
                     # A server that can read but not write would have us reload the rows without
                     # end, so we rest for four times as long as the last load took.
-                    rest = 4 * self._load_seconds * bool(self._failures)
+                    rest = 4 * self._load_seconds if self._failures else 0
                     self._load_seconds = 0
                     await asyncio.sleep(max(rest, RETRY.delay(self._failures)))
                     self._failures += 1
@@ -260,7 +275,7 @@ class DatabaseSync(Generic[D]):
         watching_for = timedelta(seconds=self._loop.time() - self._watching_since)
         if not await self.store.heartbeat(watching_for):
             return False
-        await self._accounts.retry_failed()
+        await self._accounts.beat(utcnow() - watching_for)
         for stored in await self.store.load_abandoned():
             self._engine.close_abandoned(stored, utcnow())
             self._rejudge(stored.record.row.uid)
@@ -286,11 +301,11 @@ class DatabaseSync(Generic[D]):
             "Transitions given up before they could be written.",
             "controller",
         ).labels(name)
-        self._buffer.on_dropped = lambda count: dropped.inc(count * self.leads)
+        self._buffer.on_dropped = lambda count: dropped.inc(count if self.leads else 0)
         self._engine.accounts.on_dropped = self._buffer.on_dropped
         metrics.gauge(
             "reconciler_database_pending_rows",
             "Rows that the leader has yet to write.",
-            lambda: len(self._buffer.dirty) * self.leads,
+            lambda: len(self._buffer.dirty) if self.leads else 0,
             controller=name,
         )
