@@ -100,7 +100,7 @@ class RunDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
     blocked: BlockedPod | None = msgspec.field(name="stuck", default=None)
     failed_group: FailedGroup | None = msgspec.field(name="doom", default=None)
     # This pod has failed, though the attempt hasn't yet.
-    suspect: Culprit | None = None
+    culprit: Culprit | None = msgspec.field(name="suspect", default=None)
     # The Event behind the cause, which may expire while the cause still holds.
     report: EventReport | None = None
 

@@ -107,7 +107,7 @@ def _details(facts: RunFacts, verdict: RunVerdict, awaited: Awaited | None) -> R
         lowest_started=lowest and msgspec.structs.replace(lowest, alive=False),
         blocked=evidence.attempt.blocked.first(),
         failed_group=_failed_group(facts),
-        suspect=None if has_failed else evidence.culprit,
+        culprit=None if has_failed else evidence.culprit,
         report=events.lasting(cause.report, stored_report) if cause else None,
         milestone=cause.setback if cause else "",
         awaiting_since=awaited.since if awaited else None,

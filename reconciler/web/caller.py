@@ -160,7 +160,7 @@ class Caller:
         asked = [("" if kind.cluster_scoped else namespace, kind.title) for kind in kinds]
         if access := await self._listable(asked, max_age=FRESH):
             return access
-        what = "workloads" if kinds[1:] else kinds[0].resource.name
+        what = "workloads" if len(kinds) > 1 else kinds[0].resource.name
         where = f"in the namespace {namespace}" if namespace else "in this cluster"
         raise RefusalError(403, f"You may not list {what} {where}. An administrator can grant it.")
 

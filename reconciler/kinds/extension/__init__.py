@@ -1,4 +1,8 @@
-"""OLM's ClusterExtensions, whoever made them. We only read them."""
+"""OLM's ClusterExtensions, whoever made them. We only read them.
+
+An extension has no pods of its own, so its rules read only the conditions that OLM writes, and its
+tracker keeps the times that OLM doesn't. `why` and `explain` read an Operator in the same way.
+"""
 
 from functools import partial
 

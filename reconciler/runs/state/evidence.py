@@ -252,7 +252,7 @@ class RunEvidence:
             self.silence.since = stored.cause_since
         if row.phase in ("Running", "Success") or row.reason == "Requeued":
             self.start_noticed_at = self.start_noticed_at or now
-        self.causes.restore(number, stored.suspect, row.failures)
+        self.causes.restore(number, stored.culprit, row.failures)
         self.replacements.restore(stored, number)
         if number < self.number:
             self.causes.fail(number, blame_condition(_UNSEEN, None, now))

@@ -63,8 +63,8 @@ class Replacements:
     def restore(self, stored: RunDetails, attempt: int) -> None:
         replaced = (stored.restarts_charged or 0) - self._members.restarts_in_place
         self.count = max(self.count, replaced)
-        if stored.suspect:
-            self.find_replacement(stored.suspect, attempt)
+        if stored.culprit:
+            self.find_replacement(stored.culprit, attempt)
 
     def note_deletion(self, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
         """Take in a pod that, when we last saw it, was not being deleted."""
