@@ -13,10 +13,11 @@ _GPU_HOOK = r"nvidia-container-(cli|runtime|toolkit)|nvidia-ctk|nvml error|unres
 # The runtime uses these words when the node or the registry is at fault, and not the pod's spec.
 # A bare 429 or 503 is not among them, as it could be part of a tag, a port or a digest.
 _NOT_THE_USERS = re.compile(
-    r"too ?many ?requests|(?:status|code|HTTP)\W{1,3}(?:429|5\d\d)\b|rate limit|quota exceeded"
+    r"(?:(?:status|code|HTTP)\W{1,3}|://\S{1,500}: )(?:408|429|5\d\d)\b"
+    r"|too ?many ?requests|rate limit|quota exceeded|code = (?:Unavailable|ResourceExhausted)"
     r"|service unavailable|bad gateway|gateway time-?out|internal server error"
     r"|i/o timeout|handshake timeout|timeout exceeded|timeout awaiting|timed out"
-    r"|context deadline exceeded|connection reset by peer|unexpected EOF|pull QPS exceeded"
+    r"|deadline ?exceeded|connection reset by peer|unexpected EOF|pull QPS exceeded"
     r"|no space left on device|input/output error"
     rf"|failed to reserve (container|sandbox) name|name is reserved|{_GPU_HOOK}",
     re.IGNORECASE,
