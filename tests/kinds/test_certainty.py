@@ -42,6 +42,12 @@ def is_settled(player):
         ("unexpected status from HEAD request to https://x/v2/: 503 Service Unavailable", "SYSTEM"),
         ("received unexpected HTTP status: 500", "SYSTEM"),
         ("unexpected status code https://x/v2/blobs/sha256:404: 502 Bad Gateway", "SYSTEM"),
+        ("unexpected status from HEAD request to https://r/: 507 Insufficient Storage", "SYSTEM"),
+        ("unexpected status from GET request to https://r/token?service=r: 520 ", "SYSTEM"),
+        ("unexpected status code https://r/v2/blobs/sha256:ab: 524 ", "SYSTEM"),
+        ("rpc error: code = DeadlineExceeded desc = failed to pull", "SYSTEM"),
+        ("rpc error: code = Unavailable desc = error reading from server: EOF", "SYSTEM"),
+        ("unexpected status from HEAD request to https://r:500/v2/503: 403 Forbidden", "USER"),
         ("dial tcp 10.0.0.1:443: i/o timeout", "SYSTEM"),
         ("net/http: TLS handshake timeout", "SYSTEM"),
         ("toomanyrequests: You have reached your pull rate limit", "SYSTEM"),
@@ -94,6 +100,22 @@ def test_an_open_culprit_leads_no_message_and_accuses_no_node():
     assert (row.failures[0].scope, row.details.troubled_node) == ("unknown", None)
     assert row.message.startswith("can't tell which rank is to blame (the ranks' logs would settle")
     assert "node-1" not in row.message
+
+
+@pytest.mark.parametrize(
+    ("exits", "scope"),
+    [
+        ([died(134, 50), died(1, 55), died(1, 60)], "unknown"),
+        ([died(143, 50), died(1, 60)], "unknown"),
+        ([died(1, 50), died(137, 57, "OOMKilled")], "unknown"),
+        ([died(139, 50), died(139, 60)], "unknown"),
+        ([died(139, 50), died(134, 55), died(1, 60)], "one"),
+    ],
+)
+def test_exiting_first_counts_only_with_a_signal_that_no_victim_gets(exits, scope):
+    row = fail(exits).row
+    assert row.failures[0].scope == scope
+    assert bool(row.details.troubled_node) == (scope == "one")
 
 
 def keep_failing(times, every, logs=None, pods=2, status=died):

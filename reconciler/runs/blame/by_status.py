@@ -10,6 +10,9 @@ from reconciler.runs.blame.model import ALL, LOGS_READ, LOGS_SKIPPED, ONE, UNKNO
 CRASH = "ContainerFailed"
 OOM = "OOMKilled"
 
+# From this weight on, an exit is one that a victim could have too.
+_OF_A_VICTIM = 3
+
 _OF_LOGS = {
     None: "Their logs could tell, but none was read.",
     LOGS_READ: "No log tells them apart.",
@@ -32,7 +35,9 @@ def _scope_of(failed: Sequence[Culprit], ranks: int, logs: str | None) -> tuple[
     if root.reason == OOM and 1 < ranks <= len(alike) + 1:
         return ALL, "Every rank ended in the same way."
     # A victim often exits before its culprit does, so the order of crashes shows nothing.
-    rivals = [other for other in others if other.reason == CRASH and weight(other) <= weight(root)]
+    may_be_victim = weight(root) >= _OF_A_VICTIM
+    crashed = [other for other in others if other.reason in (CRASH, OOM)]
+    rivals = [other for other in crashed if may_be_victim or weight(other) <= weight(root)]
     if root.reason == CRASH and not root.cause and ranks > 1 and rivals:
         crashes = f"{len(rivals) + 1} pods crashed, and the order of their exits shows nothing."
         return UNKNOWN, f"{crashes} {_OF_LOGS[logs]}"
@@ -42,7 +47,7 @@ def _scope_of(failed: Sequence[Culprit], ranks: int, logs: str | None) -> tuple[
         return UNKNOWN, "Several pods failed at the same time."
     if root.reason != CRASH or root.cause:
         return ONE, "Kubernetes itself reports how this pod ended."
-    if others:
+    if crashed:
         return ONE, "It failed first, and not merely as a victim would."
     return ONE, "No other pod failed by itself."
 
