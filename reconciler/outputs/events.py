@@ -46,7 +46,10 @@ class RunEvents(Listener[RunDetails]):
 
 def _blamed(row: Row[RunDetails]) -> str:
     """An Event is followed by another if later evidence changes any of this."""
-    return "/".join(f"{f.attempt}/{f.pod}/{f.cause}/{f.scope}" for f in row.failures[-1:])
+    return "/".join(
+        f"{f.attempt}/{f.pod}/{f.cause}/{f.scope}/{f.exit_code}/{f.error_kind}"
+        for f in row.failures[-1:]
+    )
 
 
 def _corrects_announced_restart(before: Row[RunDetails], after: Row[RunDetails]) -> bool:
