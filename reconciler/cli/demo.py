@@ -8,20 +8,30 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import click
+import uvloop
+from rich import box, table
+from rich.live import Live
+from rich.text import Text
 
+from reconciler import app
 from reconciler.cli.output import PHASE_COLOURS, Table, cell
+from reconciler.cli.report_text import as_tables
 from reconciler.cli.run import stop_on_signals
+from reconciler.reading.report.periods import Coverage
+from reconciler.reading.report.usage import report
+from reconciler.sandbox.demo import DemoRow, DemoSandbox, start_sandbox
+from reconciler.sandbox.scenes import scenes
+from reconciler.store.connection import Connection
+from reconciler.store.schema import migrate
+from reconciler.store.url import parse_url
+from reconciler.telemetry.logs import configure_logs
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.times import utcnow
+from reconciler.web.server import serve
 
-if TYPE_CHECKING:
-    from reconciler.sandbox.demo import DemoRow, Stage
-    from reconciler.store.connection import Connection
-
-_Show = Callable[[list["DemoRow"], str], None]
+_Show = Callable[[list[DemoRow], str], None]
 
 _HEADERS = ("KIND", "NAME", "PHASE", "REASON", "MESSAGE")
 _REFRESH_SECONDS = 0.2
@@ -39,49 +49,37 @@ and the API then say.
 @click.option("--stay", is_flag=True, help="Serve the pages until Ctrl-C, even without a terminal.")
 def demo(once: bool, stay: bool) -> None:
     """Watch the controller work on a private API server and PostgreSQL."""
-    import uvloop
-
-    from reconciler.sandbox.demo import set_stage
-    from reconciler.telemetry.logs import configure_logs
-
     once = once or not (stay or sys.stdout.isatty())
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as on Ctrl-C
     click.echo("Starting PostgreSQL, etcd and kube-apiserver on loopback...", err=True)
-    with set_stage() as stage, (stage.folder / "reconciler.log").open("a") as log:
+    with start_sandbox() as sandbox, (sandbox.folder / "reconciler.log").open("a") as log:
         configure_logs("info", "console", log)
         click.echo(_INTRODUCTION)
-        for name, address in stage.addresses().items():
+        for name, address in sandbox.addresses().items():
             click.echo(f"  {name:<9}{address}")
         click.echo()
-        uvloop.run(_perform(stage, once))
+        uvloop.run(_run_demo(sandbox, once))
 
 
-async def _perform(stage: "Stage", once: bool) -> None:
-    from reconciler import app
-
+async def _run_demo(sandbox: DemoSandbox, once: bool) -> None:
     stop = stop_on_signals()
-    controller = asyncio.create_task(app.run(stage.settings, stop))
-    audience = asyncio.create_task(_present(stage, once))
-    done, _ = await asyncio.wait((controller, audience), return_when=asyncio.FIRST_COMPLETED)
+    controller = asyncio.create_task(app.run(sandbox.settings, stop))
+    showing = asyncio.create_task(_show_demo(sandbox, once))
+    done, _ = await asyncio.wait((controller, showing), return_when=asyncio.FIRST_COMPLETED)
     stop.set()
-    audience.cancel()
-    await asyncio.wait((controller, audience))
+    showing.cancel()
+    await asyncio.wait((controller, showing))
     for task in (*done, controller):
         task.result()
 
 
-async def _present(stage: "Stage", once: bool) -> None:
-    from reconciler.store.connection import Connection
-    from reconciler.store.schema import migrate
-    from reconciler.store.url import parse_url
-    from reconciler.web.server import serve
-
-    async with Connection(parse_url(stage.settings.database_url)) as connection:
+async def _show_demo(sandbox: DemoSandbox, once: bool) -> None:
+    async with Connection(parse_url(sandbox.settings.database_url)) as connection:
         await migrate(connection)  # or wait for the controller's doing so
         began = utcnow()
-        async with serve(stage.pages) as address:
+        async with serve(sandbox.pages) as address:
             with _live_table() if sys.stdout.isatty() and not once else _plain_lines() as show:
-                has_settled = await _watch(stage, connection, show, f"Replaying; see {address}")
+                has_settled = await _watch(sandbox, connection, show, f"Replaying; see {address}")
             if once and not has_settled:
                 raise ReconcilerError("the demo didn't reach the end of its recordings in time")
             await _print_report(connection, began)
@@ -90,26 +88,20 @@ async def _present(stage: "Stage", once: bool) -> None:
                 await asyncio.Event().wait()
 
 
-async def _print_report(connection: "Connection", began: datetime) -> None:
-    from reconciler.cli.report_text import as_tables
-    from reconciler.reading.report.periods import Coverage
-    from reconciler.reading.report.usage import report
-
+async def _print_report(connection: Connection, began: datetime) -> None:
     # Kubernetes gives its times in whole seconds.
     found = await report(connection, Coverage(began.replace(microsecond=0), utcnow()), "team")
     click.echo("\n".join(["", "$ reconciler report --by team", *as_tables(found)]))
 
 
-async def _watch(stage: "Stage", connection: "Connection", show: _Show, caption: str) -> bool:
+async def _watch(sandbox: DemoSandbox, connection: Connection, show: _Show, caption: str) -> bool:
     """Play the recordings, and return whether the rows came to their ends in time."""
-    from reconciler.sandbox.scenes import scenes
-
-    playing = asyncio.gather(*scenes(stage.cluster.api, stage.kubelet))
+    playing = asyncio.gather(*scenes(sandbox.cluster.api, sandbox.kubelet))
     deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         while time.monotonic() < deadline:
             played = playing.done() and playing.result() is not None
-            lines, settled = await stage.read(connection)
+            lines, settled = await sandbox.read(connection)
             show(lines, "" if played and settled else caption)
             if played and settled:
                 return True
@@ -126,7 +118,7 @@ def _plain_lines() -> Iterator[_Show]:
     began = time.monotonic()
     latest: dict[tuple[str, str], DemoRow] = {}
 
-    def show(lines: list["DemoRow"], _: str) -> None:
+    def show(lines: list[DemoRow], _: str) -> None:
         for line in lines:
             before = latest.get((line.kind, line.name))
             latest[line.kind, line.name] = line
@@ -140,16 +132,11 @@ def _plain_lines() -> Iterator[_Show]:
 
 @contextmanager
 def _live_table() -> Iterator[_Show]:
-    from rich import box, table
-    from rich.live import Live
-    from rich.text import Text
-
-    def show(lines: list["DemoRow"], caption: str) -> None:
+    def show(lines: list[DemoRow], caption: str) -> None:
         grid = table.Table(box=box.SIMPLE_HEAD, caption=caption, expand=True, pad_edge=False)
         for header in _HEADERS:
-            grid.add_column(
-                header, no_wrap=header != "MESSAGE", ratio=int(header == "MESSAGE") or None
-            )
+            wraps = header == "MESSAGE"
+            grid.add_column(header, no_wrap=not wraps, ratio=1 if wraps else None)
         for line in lines:
             cells = [Text(cell(value)) for value in astuple(line)]
             cells[2].stylize(PHASE_COLOURS.get(line.phase, "dim"))

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from reconciler.cli import nodes, options, subjects
-from reconciler.cli.output import Table, age, as_json, reader_has_left, warn
+from reconciler.cli.output import Table, as_json, reader_has_left, warn
 from reconciler.cli.staleness import warn_if_stale
 from reconciler.model.kinds import Column, ViewRow
 from reconciler.model.selectors import parse_selector
@@ -20,6 +20,7 @@ from reconciler.reading.transitions import FeedPage
 from reconciler.store.connection import Connection, SetupError, UnavailableError
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import number
+from reconciler.util.times import age
 
 _Show = Callable[[list[ViewRow]], None]
 

@@ -1,6 +1,6 @@
 """`reconciler get nodes`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 import click
@@ -47,25 +47,21 @@ async def get_nodes(
 
 
 def node_table(records: Sequence[NodeRecord], indent: str = "") -> list[str]:
-    skipped = len({record.cluster for record in records}) < 2
-    headers = [
-        "CLUSTER",
-        "NODE",
-        "ATTEMPTS",
-        "CULPRIT",
-        "SYSTEM",
-        "RUNS",
-        "LAST-CAUSE",
-        "LAST-FAILED",
-        "SUSPECT",
-    ]
-    return Table(headers[skipped:], indent).lines(
-        (
-            *(r.cluster, r.node, r.attempts, r.culprit, r.system, r.runs, r.last_cause),
-            *(r.last_failed_at and format_time(r.last_failed_at), "yes" if r.suspect else "no"),
-        )[skipped:]
-        for r in records
-    )
+    columns: dict[str, Callable[[NodeRecord], object]] = {
+        "CLUSTER": lambda record: record.cluster,
+        "NODE": lambda record: record.node,
+        "ATTEMPTS": lambda record: record.attempts,
+        "CULPRIT": lambda record: record.culprit,
+        "SYSTEM": lambda record: record.system,
+        "RUNS": lambda record: record.runs,
+        "LAST-CAUSE": lambda record: record.last_cause,
+        "LAST-FAILED": lambda record: record.last_failed_at and format_time(record.last_failed_at),
+        "SUSPECT": lambda record: "yes" if record.suspect else "no",
+    }
+    if len({record.cluster for record in records}) < 2:
+        del columns["CLUSTER"]
+    rows = ([read(record) for read in columns.values()] for record in records)
+    return Table(list(columns), indent).lines(rows)
 
 
 def advice(records: Sequence[NodeRecord]) -> Iterator[str]:

@@ -5,13 +5,11 @@ import os
 import select
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import Any
 
 import click
 
 from reconciler.util.text import printable
-from reconciler.util.times import format_duration, utcnow
 
 PHASE_COLOURS = {
     **dict.fromkeys(("running", "Running", "Success", "True"), "green"),
@@ -33,10 +31,6 @@ def paint(phase: str, text: str) -> str:
 
 def cell(value: object) -> str:
     return "<none>" if value in (None, "") else printable(str(value))
-
-
-def age(instant: datetime) -> str:
-    return format_duration(utcnow() - instant)
 
 
 def warn(message: str) -> None:

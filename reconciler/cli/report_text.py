@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reconciler.cli.nodes import advice, node_table
 from reconciler.cli.output import Table
@@ -36,7 +36,7 @@ def as_csv(report: UsageReport) -> str:
     writer.writerow(["name", *FIGURES])
     for group in report.groups:
         is_formula = group.name.lstrip(" ").startswith(_FORMULA_STARTS)
-        name = "'" * is_formula + printable(group.name)
+        name = printable(f"'{group.name}" if is_formula else group.name)
         writer.writerow([name, *(f"{getattr(group, figure):.6f}" for figure in FIGURES)])
     return text.getvalue()
 
@@ -51,31 +51,30 @@ def notes(report: UsageReport) -> Iterator[str]:
     yield from omissions(report, format_time)
 
 
+def _figures(source: object, names: Sequence[str], report: UsageReport) -> list[str]:
+    return [format_hours(getattr(source, name), report) for name in names]
+
+
 def _groups(report: UsageReport) -> Iterator[str]:
     def cells(name: str, hours: Hours) -> list[str]:
         goodput = f"{hours.running / hours.held:.0%}" if hours.held else "-"
-        return [
-            name,
-            *(format_hours(getattr(hours, figure), report) for figure in FIGURES),
-            goodput,
-        ]
+        return [name, *_figures(hours, FIGURES, report), goodput]
 
     headers = [name.upper().replace("_", "-") for name in (*FIGURES, "running/held")]
     rows = [cells(group.name, group) for group in report.groups]
-    rows += [cells("(all)", report.total)] if rows[1:] else []
+    if len(rows) > 1:
+        rows.append(cells("(all)", report.total))
     if rows:
         yield ""
         yield from Table([printable(report.by.upper()), *headers]).lines(rows)
 
 
 def _causes(report: UsageReport) -> Iterator[str]:
+    figures = ("recovering", "stuck")
     if report.causes:
         yield from ("", "What failures and troubles cost:")
         yield from Table(["CAUSE", "WHOSE", "FAILURES", "RECOVERING", "STUCK"], _INDENT).lines(
-            (
-                *(cost.cause, cost.error_kind or "-", cost.failures),
-                *(format_hours(cost.recovering, report), format_hours(cost.stuck, report)),
-            )
+            [cost.cause, cost.error_kind or "-", cost.failures, *_figures(cost, figures, report)]
             for cost in report.causes
         )
 
@@ -86,10 +85,7 @@ def _runs(report: UsageReport) -> Iterator[str]:
     if report.runs:
         yield from ("", "What wasted most:")
         yield from Table(headers, _INDENT).lines(
-            (
-                *(run.namespace, run.kind, run.name),
-                *(format_hours(getattr(run, name), report) for name in figures),
-            )
+            [run.namespace, run.kind, run.name, *_figures(run, figures, report)]
             for run in report.runs
         )
 

@@ -1,7 +1,6 @@
 """`reconciler resolve`: what an Operator would install, with no cluster."""
 
 import asyncio
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 from msgspec import to_builtins
 
 from reconciler.cli.options import Parsed
+from reconciler.cli.output import as_json, warn
 from reconciler.operators.catalogs.download import Download, public_name
 from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
 from reconciler.operators.catalogs.parsing import read_path
@@ -63,11 +63,11 @@ def resolve(
         problem for source in sources if source.catalog for problem in source.catalog.problems
     ]
     for problem in problems[:_WARNINGS_SHOWN]:
-        click.echo(f"warning: skipped {printable(problem)}", err=True)
+        warn(f"skipped {problem}")
     if len(problems) > _WARNINGS_SHOWN:
-        click.echo(f"warning: skipped {len(problems) - _WARNINGS_SHOWN} more", err=True)
+        warn(f"skipped {len(problems) - _WARNINGS_SHOWN} more")
     if output == "json":
-        click.echo(json.dumps(_as_json(package, choice), indent=2))
+        click.echo(as_json(_fields(package, choice)))
         return
     for label, text in _lines(package, choice, version, start):
         click.echo(f"{label + ':':<10}{printable(text)}")
@@ -97,7 +97,7 @@ def _installed_bundle(package: str, version: str, sources: list[LoadedCatalog]) 
     return Bundle(name, version)
 
 
-def _as_json(package: str, choice: Choice) -> dict[str, Any]:
+def _fields(package: str, choice: Choice) -> dict[str, Any]:
     bundle = choice.bundle
     return {
         "package": package,

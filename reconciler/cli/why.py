@@ -103,7 +103,7 @@ def _parse(words: tuple[str, ...]) -> tuple[tuple[Kind[Any], ...], str | None]:
     if not words:
         return KINDS, None
     subject, _, name = words[0].partition("/")
-    names_a_kind = name or words[1:] or subject.startswith(OPERATOR.resource.plural)
+    names_a_kind = name or len(words) > 1 or subject.startswith(OPERATOR.resource.plural)
     if names_a_kind and subject.lower() in _OPERATOR_WORDS:
         if len(given := list(filter(None, (name, *words[1:])))) > 1:
             raise click.UsageError("give at most one name")

@@ -8,7 +8,7 @@ import enum
 import math
 from collections.abc import Callable
 
-from reconciler.kube.errors import ApiError, KubeError, OverdueError
+from reconciler.kube.errors import KubeError, OverdueError
 
 # No restore is over sooner than this, so a shorter gap in our sight can't hide one.
 SHORTEST_RESTORE_SECONDS = 2
@@ -100,7 +100,7 @@ class Continuity:
 
     def note_failure(self, error: KubeError) -> None:
         """One broken connection is no outage, and a server that throttles us is there."""
-        if not (isinstance(error, ApiError) and error.code == 429):
+        if error.code != 429:
             self._failures += 1
         if self._failures > 1 or isinstance(error, OverdueError):
             self.check = self.check or Check.TRY_WATCH

@@ -38,7 +38,7 @@ class Credentials:
 
 
 @dataclass
-class _Choice:
+class _Entries:
     """One cluster and one user, as a kubeconfig writes them."""
 
     context: str
@@ -55,17 +55,17 @@ async def load_credentials(
     source = paths
     try:
         files = _existing_files(paths)
-        choice = _choose(_merge(files), context, overrides)
-        has_server = bool(choice.cluster.get("server") or overrides.cluster.get("server"))
+        entries = _choose(_merge(files), context, overrides)
+        has_server = bool(entries.cluster.get("server") or overrides.cluster.get("server"))
         if not has_server and not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
             source = "the pod's service account"
-            _use_service_account(choice)
+            _use_service_account(entries)
         elif not files and (kubeconfig or not has_server):
             raise ReconcilerError(f"no kubeconfig at {paths}; pass --kubeconfig or set KUBECONFIG")
         elif not has_server:
             raise ValueError("no current context names a server; pass --context or --kubeconfig")
-        _override(choice, overrides)
-        return await _log_in(choice, overrides.is_attended)
+        _override(entries, overrides)
+        return await _log_in(entries, overrides.is_attended)
     except ReconcilerError:
         raise
     except Exception as error:  # the library raises whatever a malformed file leads it to
@@ -77,12 +77,12 @@ def _existing_files(paths: str) -> list[Path]:
     return [file for file in files if file.exists()]
 
 
-def _choose(config: dict[str, Any], context: str | None, overrides: Overrides) -> _Choice:
+def _choose(config: dict[str, Any], context: str | None, overrides: Overrides) -> _Entries:
     if context is None:
         context = str(config.get("current-context", ""))
     names = _entry(config, "context", context)
     user_name = overrides.user_name or names.get("user")
-    return _Choice(
+    return _Entries(
         context=context,
         namespace=names.get("namespace") or "",
         cluster=_entry(config, "cluster", overrides.cluster_name or names.get("cluster")),
@@ -102,40 +102,42 @@ def _entry(
     return {}
 
 
-def _use_service_account(choice: _Choice) -> None:
+def _use_service_account(entries: _Entries) -> None:
     mounted = Configuration()
     load_incluster_config(mounted, try_refresh_token=False)
-    choice.cluster = {"server": mounted.host, "certificate-authority": mounted.ssl_ca_cert}
-    choice.user = choice.user or {"token": mounted.api_key["BearerToken"].split()[-1]}
-    if not choice.namespace and _NAMESPACE_FILE.exists():
-        choice.namespace = _NAMESPACE_FILE.read_text().strip()
+    entries.cluster = {"server": mounted.host, "certificate-authority": mounted.ssl_ca_cert}
+    entries.user = entries.user or {"token": mounted.api_key["BearerToken"].split()[-1]}
+    if not entries.namespace and _NAMESPACE_FILE.exists():
+        entries.namespace = _NAMESPACE_FILE.read_text().strip()
 
 
-def _override(choice: _Choice, overrides: Overrides) -> None:
+def _override(entries: _Entries, overrides: Overrides) -> None:
     """Whatever would win over a flag is taken out, so that the flag has its effect."""
     trust = {"certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify"}
     if trust & overrides.cluster.keys():
-        choice.cluster = {key: value for key, value in choice.cluster.items() if key not in trust}
-    choice.cluster |= overrides.cluster
+        entries.cluster = {key: value for key, value in entries.cluster.items() if key not in trust}
+    entries.cluster |= overrides.cluster
     has_own_login = bool({"token", "client-certificate"} & overrides.user.keys())
     # A mistyped --server must not get the kubeconfig's credentials in the clear.
     is_plain_http = urlsplit(overrides.cluster.get("server", "")).scheme == "http"
     if has_own_login or is_plain_http:
-        choice.user = {key: choice.user[key] for key in _IMPERSONATION_KEYS if key in choice.user}
-    choice.user |= overrides.user
+        entries.user = {
+            key: entries.user[key] for key in _IMPERSONATION_KEYS if key in entries.user
+        }
+    entries.user |= overrides.user
 
 
-async def _log_in(choice: _Choice, is_attended: bool) -> Credentials:
+async def _log_in(entries: _Entries, is_attended: bool) -> Credentials:
     configuration = Configuration()
     config = {
         "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-        "clusters": [{"name": "chosen", "cluster": choice.cluster}],
-        "users": [{"name": "chosen", "user": choice.user}],
+        "clusters": [{"name": "chosen", "cluster": entries.cluster}],
+        "users": [{"name": "chosen", "user": entries.user}],
     }
     async with asyncio.timeout(None if is_attended else PLUGIN_SECONDS):
-        lifetime = await resolve_user(choice.user, choice.cluster, is_attended=is_attended)
+        lifetime = await resolve_user(entries.user, entries.cluster, is_attended=is_attended)
         await KubeConfigLoader(config, active_context="chosen").load_and_set(configuration)
-    return _finish(configuration, choice, lifetime)
+    return _finish(configuration, entries, lifetime)
 
 
 def _merge(files: list[Path]) -> dict[str, Any]:
@@ -176,7 +178,7 @@ def _anchor_paths(entry: dict[str, Any], folder: Path) -> None:
         entry["exec"]["command"] = str(folder / entry["exec"]["command"])
 
 
-def _finish(configuration: Configuration, choice: _Choice, lifetime: float) -> Credentials:
+def _finish(configuration: Configuration, entries: _Entries, lifetime: float) -> Credentials:
     server = urlsplit(configuration.host)
     if server.scheme not in ("http", "https") or not server.hostname:
         raise ValueError(f"the server {configuration.host!r} is not an http(s) URL")
@@ -190,11 +192,11 @@ def _finish(configuration: Configuration, choice: _Choice, lifetime: float) -> C
     configuration.proxy = proxy_for(server, configuration.proxy)
     files = (configuration.ssl_ca_cert, configuration.cert_file)
     authorities, certificate = (Path(file).read_bytes() if file else b"" for file in files)
-    impersonation = impersonation_headers(choice.user)
+    impersonation = impersonation_headers(entries.user)
     return Credentials(
         configuration=configuration,
-        context=choice.context,
-        namespace=choice.namespace or "default",
+        context=entries.context,
+        namespace=entries.namespace or "default",
         good_for_seconds=lifetime,
         authorities=authorities,
         impersonation=impersonation,

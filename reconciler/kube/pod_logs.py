@@ -65,7 +65,7 @@ async def _fetch(
                     return follows
             return response.status == 200 and not tail.startswith(_GONE)
     except KubeError as error:
-        if isinstance(error, ApiError) and error.code == 403:
+        if error.code == 403:
             raise
         if follows and tail:
             return True

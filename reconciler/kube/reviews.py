@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from reconciler.kube.client import Client
-from reconciler.kube.errors import ApiError, KubeError, explain
+from reconciler.kube.errors import KubeError, explain
 from reconciler.model.objects import Identity, Slim
 from reconciler.util.decoding import Decoder, UndecodableError
 from reconciler.util.errors import ReconcilerError
@@ -122,7 +122,7 @@ async def creation_of_namespace(client: Client, name: str) -> datetime | None:
         answer = await client.request("GET", f"/api/v1/namespaces/{name}", seconds=_SECONDS)
         return _NAMESPACE.decode(answer).metadata.creation_timestamp
     except KubeError as error:
-        if isinstance(error, ApiError) and error.code == 404:
+        if error.code == 404:
             return None
         cause = explain(error, "get on namespaces")
         raise ReviewError(f"a namespace can't be read: {cause}") from None

@@ -20,7 +20,7 @@ from reconciler.operators.installers.manifest import ask_for, manifest
 from reconciler.operators.installers.state import InstallState
 from reconciler.operators.model import OPERATORS, Operator
 from reconciler.operators.planner import Plan, Planner
-from reconciler.runtime.controller import Context, informer_checks
+from reconciler.runtime.controller import Context, Part, informer_checks
 from reconciler.runtime.event_poster import EventPoster
 from reconciler.runtime.probes import Check
 from reconciler.runtime.queue import WorkQueue
@@ -42,11 +42,12 @@ _REASONS = (
 )
 
 
-class OperatorController:
+class OperatorController(Part):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue: WorkQueue[str] = WorkQueue(NAME, context.metrics)
-        self._planner = planner = Planner(context, self._queue.add)
+        planner = Planner(context, self._queue.add)
+        self._planner = planner
         self._workers = Workers(
             self._queue, self._reconcile, context.settings.workers, context.metrics
         )
@@ -107,7 +108,7 @@ class OperatorController:
         try:
             state = await self._install(plan, resolution)
         except KubeError as error:
-            if isinstance(error, ApiError) and error.code == 409:
+            if error.code == 409:
                 raise  # The cache was behind, so the retry will make a new plan.
             # We write the status anyway, so that Ready doesn't stay True while applies fail.
             wanted = status.compose(operator, resolution, state, _refusal(error), utcnow())

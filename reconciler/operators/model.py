@@ -15,7 +15,7 @@ from reconciler.model.objects import (
     Slim,
     find,
 )
-from reconciler.operators.catalogs.model import Frozen
+from reconciler.util.decoding import Frozen
 
 ADOPT = "reconciler/adopt"
 INSTALLED = "reconciler/installed-bundle"

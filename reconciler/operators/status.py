@@ -107,12 +107,13 @@ def compose(
     for kind, readiness in wanted.items():
         before = find(status.conditions, kind, readiness.status)
         conditions[kind] = ObservedCondition(
-            kind,
-            readiness.status,
-            readiness.reason,
-            sanitize(readiness.message, MESSAGE_BYTES),
-            (before and before.last_transition_time) or now.replace(microsecond=0),
-            operator.metadata.generation,
+            type=kind,
+            status=readiness.status,
+            reason=readiness.reason,
+            message=sanitize(readiness.message, MESSAGE_BYTES),
+            last_transition_time=(before and before.last_transition_time)
+            or now.replace(microsecond=0),
+            observed_generation=operator.metadata.generation,
         )
     if installed:
         present = installed.image, installed.version

@@ -8,8 +8,7 @@ from itertools import islice
 import structlog
 
 from reconciler.model.log_requests import Excerpt
-from reconciler.runtime.controller import Context
-from reconciler.runtime.probes import Check
+from reconciler.runtime.controller import Context, Part
 from reconciler.store import excerpts
 from reconciler.store.connection import Connection, DatabaseError
 from reconciler.store.database import Database
@@ -23,7 +22,7 @@ _RETRY_SECONDS = 5
 _SWEEP_SECONDS = 600
 
 
-class ExcerptWriter:
+class ExcerptWriter(Part):
     def __init__(self, context: Context, database: Database) -> None:
         self._context = context
         self._database = database
@@ -36,12 +35,6 @@ class ExcerptWriter:
             if len(self._unwritten) > _MOST_HELD:
                 del self._unwritten[next(iter(self._unwritten))]
             self._wake.set()
-
-    def health(self) -> Iterable[Check]:
-        return ()
-
-    def readiness(self) -> Iterable[Check]:
-        return ()
 
     async def run(self) -> None:
         await self._database.prepared.wait()

@@ -1,8 +1,7 @@
 """Fetches the logs that a kind's rules ask for, and stores the excerpts that come of them."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
@@ -12,8 +11,7 @@ from reconciler.logs.one_process.ending import ScannedLog
 from reconciler.model.log_requests import LogPlan, LogRequest, ReadsLogs, due_requests
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.recording.controller import KindController
-from reconciler.runtime.controller import Context
-from reconciler.runtime.probes import Check
+from reconciler.runtime.controller import Context, Part
 from reconciler.util.times import utcnow
 
 log = structlog.get_logger()
@@ -24,7 +22,14 @@ MOST_AT_ONCE = 64
 _FORBIDDEN_SECONDS = 60
 
 
-class LogFetcher:
+class _Fetch(NamedTuple):
+    controller: KindController[Any]
+    uid: str
+    plan: LogPlan
+    request: LogRequest
+
+
+class LogFetcher(Part):
     """All kinds share one, so that its bounds hold for the whole process."""
 
     def __init__(self, context: Context, excerpts: ExcerptWriter) -> None:
@@ -46,19 +51,10 @@ class LogFetcher:
     def follow(self, controller: KindController[Any]) -> None:
         controller.after_judging.append(lambda uid: self._look_at(controller, uid))
 
-    def health(self) -> Iterable[Check]:
-        return ()
-
-    def readiness(self) -> Iterable[Check]:
-        return ()
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for _ in range(MOST_AT_ONCE):
                 tasks.create_task(self._work())
-
-    async def drain(self) -> None:
-        """A log may be followed for longer than we may take to stop, so we wait for none."""
 
     def _look_at(self, controller: KindController[Any], uid: str) -> None:
         reader = controller.engine.tracker
@@ -66,7 +62,7 @@ class LogFetcher:
             return
         for plan, request in due_requests(reader, uid, utcnow()):
             self._asked += 1
-            fetch = controller, uid, plan, request
+            fetch = _Fetch(controller, uid, plan, request)
             # A check for silence reads one line, and can wait. A failed pod's log may soon go.
             can_wait = request.lines == 1
             self._waiting.put_nowait((can_wait, request.follow, self._asked, fetch))
@@ -77,15 +73,15 @@ class LogFetcher:
             *_, fetch = await self._waiting.get()
             await self._scan_and_deliver(fetch, await self._read(fetch))
 
-    async def _scan_and_deliver(self, fetch: "_Fetch", text: str | None) -> None:
+    async def _scan_and_deliver(self, fetch: _Fetch, text: str | None) -> None:
         """Logs are scanned off the event loop, one at a time, so the loop gets its turns."""
-        if text and fetch[-1].lines > 1:
+        if text and fetch.request.lines > 1:
             async with self._scanning:
                 text = await asyncio.to_thread(ScannedLog, text)
         _deliver(fetch, text)
 
-    async def _read(self, fetch: "_Fetch") -> str | None:
-        request = fetch[-1]
+    async def _read(self, fetch: _Fetch) -> str | None:
+        request = fetch.request
         refused_at = self._forbidden.get(request.namespace)
         if refused_at is not None and self._clock() < refused_at + _FORBIDDEN_SECONDS:
             return None
@@ -109,9 +105,6 @@ class LogFetcher:
             return None
         self._outcomes.labels("missed" if text is None else "read").inc()
         return text
-
-
-_Fetch = tuple[KindController[Any], str, LogPlan, LogRequest]
 
 
 def _deliver(fetch: _Fetch, text: str | None) -> None:

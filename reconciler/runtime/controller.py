@@ -21,19 +21,22 @@ class Context:
 
 
 class Part(Protocol):
-    """A controller, or an output that does work of its own."""
+    """A controller, or an output that does work of its own. Subclasses get the defaults."""
 
     async def run(self) -> None:
         """Work until cancelled."""
 
     async def drain(self) -> None:
-        """Take no more work, and finish what has been taken."""
+        """Take no more work, and finish what has been taken. By default, a stop waits for none."""
+        return
 
     def health(self) -> Iterable[Check]:
         """Check for the faults that only a restart would cure."""
+        return ()
 
     def readiness(self) -> Iterable[Check]:
         """Check for whatever keeps this replica from giving true answers."""
+        return ()
 
 
 def informer_checks(controller: str, informers: Iterable[Informer[Any]]) -> Iterable[Check]:

@@ -1,13 +1,10 @@
 """Posts Events without making a reconcile wait for them."""
 
-from collections.abc import Iterable
-
 import structlog
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.events import NewEvent, post
-from reconciler.runtime.controller import Context
-from reconciler.runtime.probes import Check
+from reconciler.runtime.controller import Context, Part
 from reconciler.runtime.queue import WorkQueue
 from reconciler.runtime.workers import Workers
 from reconciler.util.times import utcnow
@@ -18,7 +15,7 @@ log = structlog.get_logger()
 EVENT_LIFETIME_SECONDS = 3600
 
 
-class EventPoster:
+class EventPoster(Part):
     def __init__(self, controller: str, context: Context) -> None:
         self._context = context
         self._queue: WorkQueue[NewEvent] = WorkQueue(f"{controller}-events", context.metrics)
@@ -27,12 +24,6 @@ class EventPoster:
 
     def post(self, event: NewEvent) -> None:
         self._queue.add(event)
-
-    def health(self) -> Iterable[Check]:
-        return ()
-
-    def readiness(self) -> Iterable[Check]:
-        return ()
 
     async def run(self) -> None:
         await self._workers.run()

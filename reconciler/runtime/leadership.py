@@ -114,7 +114,8 @@ class Election(Leadership):
             began = self._clock()
             try:
                 await self._contend()
-                self._error, self._worked_at = None, self._clock()
+                self._error = None
+                self._worked_at = self._clock()
             except (KubeError, UndecodableError) as error:
                 if not (isinstance(error, ApiError) and error.code == 409):
                     self._note(error)
@@ -145,7 +146,8 @@ class Election(Leadership):
             # A newcomer, such as a leader restarted after a crash, gives a warm standby the time
             # to go first: only that one saw what happened in between.
             courtesy = 2 * RETRY_SECONDS if self._seen is None else 0
-            self._seen, self._seen_at = spec, self._clock() + courtesy
+            self._seen = spec
+            self._seen_at = self._clock() + courtesy
         last = self._seen or spec
         if last.holder_identity not in ("", self.identity):
             self._held_until = -math.inf

@@ -74,14 +74,15 @@ async def serve(
             application = web.Application()
             application.add_routes(served)
             runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
             flag = "metrics" if address == settings.metrics_address else "health-probe"
-            await _listen(runner, address, f"--{flag}-bind-address")
+            await listen(runner, address, f"--{flag}-bind-address", stack)
         yield
 
 
-async def _listen(runner: web.AppRunner, address: Address, flag: str) -> None:
+async def listen(runner: web.AppRunner, address: Address, flag: str, stack: AsyncExitStack) -> None:
+    """Serve until the stack is closed. `flag` is the one that names the address."""
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
     host, port = address
     try:
         await web.TCPSite(runner, host or None, port).start()

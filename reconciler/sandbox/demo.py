@@ -35,7 +35,7 @@ class DemoRow:
 
 
 @dataclass(frozen=True)
-class Stage:
+class DemoSandbox:
     folder: Path
     cluster: Cluster
     kubelet: Kubelet
@@ -79,12 +79,14 @@ class Stage:
 
 
 def _line_of(kind: str, row: ViewRow) -> DemoRow:
-    reason = (row["cause"] or row["reason"]) + " (stuck)" * row["stuck"]
+    reason = row["cause"] or row["reason"]
+    if row["stuck"]:
+        reason += " (stuck)"
     return DemoRow(kind, row["name"], row["phase"], reason, row["message"])
 
 
 @contextmanager
-def set_stage() -> Iterator[Stage]:
+def start_sandbox() -> Iterator[DemoSandbox]:
     require_extra("trustme")
     with (
         scratch_folder() as folder,
@@ -116,4 +118,4 @@ def set_stage() -> Iterator[Stage]:
         pages = server.ServerOptions(
             address=("127.0.0.1", free_port()), database_url=postgres.url()
         )
-        yield Stage(folder, cluster, kubelet, postgres, settings, pages)
+        yield DemoSandbox(folder, cluster, kubelet, postgres, settings, pages)

@@ -27,7 +27,7 @@ class Kubelet:
     def __enter__(self) -> Self:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         require_extra("trustme").CA().issue_cert("127.0.0.1").configure_cert(context)
-        self._server = server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = server = _LogServer(("127.0.0.1", 0), _Handler)
         server.kubelet = self
         server.socket = context.wrap_socket(
             server.socket, server_side=True, do_handshake_on_connect=False
@@ -55,13 +55,13 @@ class Kubelet:
         return ["".join(log.splitlines(keepends=True)[-int(query.get("tailLines", 0)) :])]
 
 
-class _Server(ThreadingHTTPServer):
+class _LogServer(ThreadingHTTPServer):
     request_queue_size = 128
     kubelet: Kubelet
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+    server: _LogServer
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)  # /containerLogs/NAMESPACE/POD/CONTAINER

@@ -95,9 +95,15 @@ class Postgres:
         try:
             result = subprocess.run(
                 [
-                    *(self.programs / "initdb", "-D", self._data_path(directory)),
-                    *(f"--username={USER}", "--pwfile=/dev/stdin", "--auth=scram-sha-256"),
-                    *("--encoding=UTF8", "--locale=C", "--no-sync"),
+                    self.programs / "initdb",
+                    "-D",
+                    self._data_path(directory),
+                    f"--username={USER}",
+                    "--pwfile=/dev/stdin",
+                    "--auth=scram-sha-256",
+                    "--encoding=UTF8",
+                    "--locale=C",
+                    "--no-sync",
                 ],
                 stdin=source,
                 capture_output=True,

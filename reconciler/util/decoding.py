@@ -15,6 +15,10 @@ class UndecodableError(ValueError):
     """The data isn't JSON, or hasn't the shape that was asked for."""
 
 
+class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+    """An immutable struct, which is compared by value and is safe to share."""
+
+
 class Decoder(Generic[T]):
     def __init__(self, shape: type[T]) -> None:
         self._shape = shape

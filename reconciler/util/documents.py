@@ -110,7 +110,7 @@ def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
             problem = f"not valid {encoding.removesuffix('-sig').upper()}"
             problem += "; save it as UTF-8 text, or unpack it if it is compressed"
             raise DocumentError(source, problem, line) from None
-        line = line + text.count("\n")
+        line += text.count("\n")
         data = following
         yield text
 

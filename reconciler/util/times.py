@@ -46,6 +46,16 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def parse_past(text: str) -> datetime:
+    """Read how long ago, a day in UTC, or a time."""
+    try:
+        instant = parse_time(text) or parse_time(f"{text}T00:00:00Z")
+        return instant or utcnow() - parse_duration(text)
+    except ValueError:
+        forms = "90m, 7d, 2026-01-31 or 2026-01-31T09:00:00Z"
+        raise ValueError(f"{text!r} is not like {forms}") from None
+
+
 def format_duration(duration: timedelta) -> str:
     """Return the two largest units, as kubectl does for ages."""
     minutes, seconds = divmod(max(0, int(duration.total_seconds())), 60)
@@ -55,3 +65,7 @@ def format_duration(duration: timedelta) -> str:
     while parts and not parts[0][0]:
         del parts[0]
     return "".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
+
+
+def age(instant: datetime) -> str:
+    return format_duration(utcnow() - instant)

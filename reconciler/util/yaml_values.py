@@ -26,14 +26,14 @@ _PLAIN_TAGS = (None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")
 
 
 def yaml_values(chunks: Iterator[str], split: bool) -> Iterator[Found]:
-    parser = yaml.CSafeLoader(_Stream(chunks))
+    parser = yaml.CSafeLoader(_JoinedFiles(chunks))
     try:
         yield from _Builder(parser).documents(split)
     finally:
         parser.dispose()
 
 
-class _Stream:
+class _JoinedFiles:
     """Leaves out the marks that joined files have at the start of a line, and DOS's last byte."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
@@ -105,7 +105,7 @@ class _Builder:
         number = 0
         while type(event := self._next()) is not SequenceEndEvent:
             item = self._value(event, 3)
-            number = number + 1
+            number += 1
             if stands_alone(item, holder):
                 yield Found(item, line, number)
             else:

@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -19,7 +18,7 @@ from reconciler.reading.listing import Key, Search
 from reconciler.reading.report.usage import GROUPINGS, check_grouping
 from reconciler.reading.telling import kinds_named
 from reconciler.util.text import storable
-from reconciler.util.times import parse_duration, parse_time, utcnow
+from reconciler.util.times import parse_past
 from reconciler.web.refusal import RefusalError
 
 PLURALS = ("runs", *(kind.resource.plural for kind in KINDS))
@@ -154,13 +153,6 @@ def _words(text: str) -> list[str]:
     return words
 
 
-def past(text: str) -> datetime:
-    try:
-        return parse_time(text) or parse_time(f"{text}T00:00Z") or utcnow() - parse_duration(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not like 90m, 7d, 2026-01-31 or a time") from None
-
-
 def count(name: str, meaning: str, most: int) -> Parameter:
     def parse(text: str) -> int:
         if not (re.fullmatch(r"[0-9]{1,9}", text) and 1 <= int(text) <= most):
@@ -196,7 +188,7 @@ FILTERS = (
     _switch("failed", "Only those whose phase is a failure; or the others."),
     _any_of("cause", "Any of these causes, such as Unschedulable, with commas between."),
     Parameter("node", "Only notebooks on this node, or runs that had trouble on it."),
-    Parameter("since", "Only those whose state changed since then: 2h, or a time.", past),
+    Parameter("since", "Only those whose state changed since then: 2h, or a time.", parse_past),
     _switch("deleted", "Also objects that have left the cluster."),
     _any_of("team", "Any of these teams, with commas between."),
     Parameter(
@@ -210,8 +202,10 @@ OBJECTS = (
 )
 ONE_OBJECT = (Parameter("uid", "Which of several that had this name. Else the newest."), CLUSTER)
 REPORT = (
-    Parameter("since", "The period's start: 30d, a day or a time. Else a week earlier.", past),
-    Parameter("until", "The period's end. Else now.", past),
+    Parameter(
+        "since", "The period's start: 30d, a day or a time. Else a week earlier.", parse_past
+    ),
+    Parameter("until", "The period's end. Else now.", parse_past),
     Parameter("by", f"{', '.join(GROUPINGS)} or label:KEY. Else namespace.", check_grouping),
     CLUSTER,
 )

@@ -14,7 +14,7 @@ from reconciler.model.kinds import ViewRow
 from reconciler.reading.report.nodes import cordon_command
 from reconciler.reading.report.usage_words import format_hours, omissions
 from reconciler.util.text import number, printable
-from reconciler.util.times import format_duration, format_time, utcnow
+from reconciler.util.times import age, format_duration, format_time
 from reconciler.web import charts, states
 from reconciler.web.caller import KIND_OF
 
@@ -54,10 +54,6 @@ def _percent(part: float, whole: float) -> str:
     return "<1%" if 1e-9 < part / whole < 0.005 else f"{part / whole:.0%}"
 
 
-def _age(instant: datetime) -> str:
-    return format_duration(utcnow() - instant)
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -77,7 +73,7 @@ _TEMPLATES.globals |= {
 }
 _TEMPLATES.filters |= {
     "address": _address,
-    "age": _age,
+    "age": age,
     "cause": causes.entry,
     "clock": _clock,
     "duration": format_duration,

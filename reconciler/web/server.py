@@ -1,7 +1,6 @@
 """The HTTP server: who is let in, what every answer carries, and what a failure looks like."""
 
 import mimetypes
-import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from reconciler.kube import reviews
 from reconciler.kube.client import Client
 from reconciler.kube.reviews import ReviewError, Right
 from reconciler.reading.pool import Pool, UnreadableError
+from reconciler.runtime.probes import listen
 from reconciler.settings import Address
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.errors import ReconcilerError
@@ -84,15 +84,7 @@ async def serve(options: ServerOptions) -> AsyncIterator[str]:
         runner = web.AppRunner(
             application, access_log=None, shutdown_timeout=2, max_field_size=_LONGEST_HEADER
         )
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, host or None, port).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise ReconcilerError(
-                f"can't listen on {host}:{port}: {cause}; choose another with --bind-address"
-            ) from None
+        await listen(runner, options.address, "--bind-address", stack)
         shown = f"[{host}]" if ":" in host else host or "localhost"
         yield f"http://{shown}:{runner.addresses[0][1]}/"
 

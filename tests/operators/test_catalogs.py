@@ -1,11 +1,12 @@
-import io
+import gzip
 import json
 import os
+import tracemalloc
 
 import pytest
 
-from reconciler.operators.catalogs import batches
 from reconciler.operators.catalogs.files import catalog_files, fingerprint
+from reconciler.operators.catalogs.loader import load
 from reconciler.operators.catalogs.model import CatalogError
 from reconciler.operators.catalogs.parsing import read_path
 from reconciler.util import documents
@@ -50,27 +51,22 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("size", [1, 7, 64, 300])
 @pytest.mark.parametrize("text", LAYOUTS.values(), ids=LAYOUTS)
-def test_batches_give_the_same_documents_and_the_same_errors(monkeypatch, text, size):
-    def outcome(read, text):
-        try:
-            return list(read(io.BytesIO(text.encode()), "c"))
-        except documents.DocumentError as error:
-            return str(error)
-
-    monkeypatch.setattr(batches, "BATCH_BYTES", size)
-    for variant in (text, text + '\n{"cut": [', text[:-20]):
-        expected = outcome(documents.read_documents, variant)
-        assert outcome(batches.read_in_batches, variant) == expected
+async def test_a_download_reads_like_a_file(tmp_path, text):
+    path = write(tmp_path, {"c": text}) / "c"
+    assert await load(str(path), gzip.compress(text.encode())) == read_path(path)
 
 
 @pytest.mark.parametrize("render", [as_json, as_yaml])
-def test_a_large_file_is_not_read_at_once(monkeypatch, render):
-    monkeypatch.setattr(batches, "BATCH_BYTES", 1000)
-    file = io.BytesIO(render(*[DB] * 100).encode())
-    next(batches.read_in_batches(file, "c"))
-    assert file.tell() <= 2000
+def test_a_large_file_is_not_held_at_once(tmp_path, render):
+    text = render([{"schema": "note", "text": "x" * 20_000}]) * 500 + render(DB)
+    write(tmp_path, {"c": text})
+    tracemalloc.start()
+    try:
+        assert "db" in read_path(tmp_path).packages
+        assert tracemalloc.get_traced_memory()[1] < len(text) / 3
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_channel_that_looks_like_a_number_keeps_its_name(tmp_path):

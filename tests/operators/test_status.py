@@ -5,7 +5,12 @@ import pytest
 from reconciler.operators import status
 from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers.apis import INSTALLERS, InstallRequest
-from reconciler.operators.installers.state import InstallRecord, InstallState, Request, assess
+from reconciler.operators.installers.state import (
+    InstallRecord,
+    InstallState,
+    RecordedRequest,
+    assess,
+)
 from reconciler.operators.model import Operator, OperatorSpec, Owned
 from reconciler.operators.resolution.resolve import Choice, Unresolved
 from reconciler.util.decoding import convert
@@ -20,7 +25,7 @@ INSTALLED = {
     "spec": V1ALPHA1.spec(InstallRequest(OperatorSpec("db"), OLD, "")),
     "status": {"conditions": [{"type": "Installed", "status": "True"}]},
 }
-AT_OLD = InstallState(V1ALPHA1, convert(INSTALLED, Owned), InstallRecord(Request(OLD), OLD))
+AT_OLD = InstallState(V1ALPHA1, convert(INSTALLED, Owned), InstallRecord(RecordedRequest(OLD), OLD))
 LOADING = status.Undecided("loading", loading=True)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import io
 import os
 import signal
 import sys
@@ -86,7 +87,7 @@ def _main(mode: str, source: str) -> None:
         if mode == "path":
             catalog = read_path(Path(source))
         else:
-            with gzip.open(sys.stdin.buffer) as file:
+            with gzip.open(io.BytesIO(sys.stdin.buffer.read())) as file:  # it is read twice
                 catalog = read_stream(cast(IO[bytes], file), source)
         packages = [msgspec.Raw(msgspec.msgpack.encode(p)) for p in catalog.packages.values()]
         answer = _Answer("", msgspec.structs.replace(catalog, packages={}), packages)

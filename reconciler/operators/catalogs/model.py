@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from reconciler.util.decoding import Frozen
 from reconciler.util.errors import ReconcilerError
 
 
@@ -14,10 +15,6 @@ class CatalogError(ReconcilerError):
 
 class EmptyCatalogError(CatalogError):
     """A source was read without any fault, and holds no packages."""
-
-
-class Frozen(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
-    """An immutable struct, which is compared by value and is safe to share."""
 
 
 class Api(Frozen, frozen=True, order=True):
@@ -99,10 +96,10 @@ class Package(Frozen, frozen=True):
 
 
 class Catalog(Frozen, frozen=True):
-    packages: dict[str, Package] = {}
+    packages: dict[str, Package] = msgspec.field(default_factory=dict)
     # `broken` holds problems by package, and `unreadable` by file. Each message names the file.
-    broken: dict[str, str] = {}
-    unreadable: dict[str, str] = {}
+    broken: dict[str, str] = msgspec.field(default_factory=dict)
+    unreadable: dict[str, str] = msgspec.field(default_factory=dict)
     empty_files: tuple[str, ...] = ()
 
     @property

@@ -8,7 +8,6 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from reconciler.operators.catalogs.batches import read_in_batches
 from reconciler.operators.catalogs.files import catalog_files
 from reconciler.operators.catalogs.model import (
     Bundle,
@@ -17,17 +16,16 @@ from reconciler.operators.catalogs.model import (
     Channel,
     ChannelEntry,
     EmptyCatalogError,
-    Frozen,
     Package,
 )
 from reconciler.operators.catalogs.properties import read_bundle
 from reconciler.operators.catalogs.versions import VersionError
-from reconciler.util.decoding import UndecodableError, convert
-from reconciler.util.documents import Document, DocumentError
+from reconciler.util.decoding import Frozen, UndecodableError, convert
+from reconciler.util.documents import Document, DocumentError, read_documents
 from reconciler.util.text import plural
 
 
-class _Package(Frozen, frozen=True):
+class _PackageDocument(Frozen, frozen=True):
     name: str
     default_channel: str = ""
 
@@ -46,28 +44,28 @@ class _Deprecations(Frozen, frozen=True):
     entries: tuple[_Deprecation, ...] = ()
 
 
-class _Part(NamedTuple):
+class _Definition(NamedTuple):
     """The fields that we keep of one document, or the error that it caused."""
 
     package: str
-    content: _Package | Channel | Bundle | _Deprecations | DocumentError
+    content: _PackageDocument | Channel | Bundle | _Deprecations | DocumentError
     file: str
     line: int
 
 
-Named = TypeVar("Named", _Package, Channel, Bundle)
+Named = TypeVar("Named", _PackageDocument, Channel, Bundle)
 _SCHEMAS = ("olm.package", "olm.channel", "olm.bundle", "olm.deprecations")
 
 
 def read_path(root: Path) -> Catalog:
-    parts: list[_Part] = []
+    parts: list[_Definition] = []
     unreadable: dict[str, str] = {}
     empty = []
     for path in catalog_files(root):
         name = os.fsencode(path).decode(errors="backslashreplace")  # Names needn't be UTF-8.
         try:
             with path.open("rb") as file:
-                found = list(_parts(file, name))
+                found = list(_definitions(file, name))
         except OSError as error:
             unreadable[name] = f"{name}: {error.strerror}"
         except DocumentError as error:
@@ -80,18 +78,18 @@ def read_path(root: Path) -> Catalog:
 
 
 def read_stream(file: IO[bytes], source: str) -> Catalog:
-    return _assemble(source, list(_parts(file, source)), {}, [])
+    return _assemble(source, list(_definitions(file, source)), {}, [])
 
 
-def _parts(file: IO[bytes], source: str) -> Iterator[_Part]:
-    for document in read_in_batches(file, source):
+def _definitions(file: IO[bytes], source: str) -> Iterator[_Definition]:
+    for document in read_documents(file, source):
         # `jq --slurp` puts the documents in a list.
         for value in document.value if isinstance(document.value, list) else [document.value]:
-            if part := _part(value, document):
+            if part := _definition(value, document):
                 yield part
 
 
-def _part(value: Any, document: Document) -> _Part | None:
+def _definition(value: Any, document: Document) -> _Definition | None:
     file = document.source
     line = document.line
     schema = value.get("schema") if isinstance(value, dict) else None
@@ -104,27 +102,27 @@ def _part(value: Any, document: Document) -> _Part | None:
     if not package or not isinstance(package, str):
         raise DocumentError(file, f"an {schema} has no {key}", line)
     try:
-        return _Part(package, _content(schema, value), file, line)
+        return _Definition(package, _content(schema, value), file, line)
     except (UndecodableError, VersionError) as error:
         what = f"{schema} {value.get('name') or package}"
-        return _Part(package, DocumentError(file, f"{what}: {error}", line), file, line)
+        return _Definition(package, DocumentError(file, f"{what}: {error}", line), file, line)
 
 
-def _content(schema: str, value: Any) -> _Package | Channel | Bundle | _Deprecations:
+def _content(schema: str, value: Any) -> _PackageDocument | Channel | Bundle | _Deprecations:
     if schema == "olm.package":
-        return convert(value, _Package)
+        return convert(value, _PackageDocument)
     if schema == "olm.deprecations":
         return convert(value, _Deprecations)
     if schema == "olm.bundle":
         return read_bundle(value)
     entries = convert(value.get("entries") or [], tuple[ChannelEntry, ...])
-    return Channel(convert(value, _Package).name, entries)
+    return Channel(convert(value, _PackageDocument).name, entries)
 
 
 def _assemble(
-    source: str, parts: Iterable[_Part], unreadable: dict[str, str], empty: list[str]
+    source: str, parts: Iterable[_Definition], unreadable: dict[str, str], empty: list[str]
 ) -> Catalog:
-    by_package: dict[str, list[_Part]] = defaultdict(list)
+    by_package: dict[str, list[_Definition]] = defaultdict(list)
     for part in parts:
         by_package[part.package].append(part)
     if not by_package and not unreadable:
@@ -143,7 +141,7 @@ def _assemble(
     return Catalog(packages, broken, unreadable, tuple(empty))
 
 
-def _package(name: str, parts: list[_Part]) -> Package:
+def _package(name: str, parts: list[_Definition]) -> Package:
     deprecations = {}
     for part in parts:
         if isinstance(part.content, DocumentError):
@@ -153,7 +151,7 @@ def _package(name: str, parts: list[_Part]) -> Package:
                 schema = item.reference.schema
                 about = "" if schema == "olm.package" else item.reference.name
                 deprecations[schema, about] = " ".join(item.message.split()) or "no reason given"
-    heads = _by_name(parts, _Package)
+    heads = _by_name(parts, _PackageDocument)
     channels = _by_name(parts, Channel)
     bundles = _by_name(parts, Bundle)
     if not heads or not channels:
@@ -165,16 +163,16 @@ def _package(name: str, parts: list[_Part]) -> Package:
         if fault := _dangling(part, bundles):
             raise DocumentError(part.file, f"package {name}: {fault}", part.line)
     return Package(
-        name,
-        default,
-        _marked(channels, "olm.channel", deprecations),
-        _marked(bundles, "olm.bundle", deprecations),
-        tuple(sorted({part.file for part in parts})),
-        deprecations.get(("olm.package", ""), ""),
+        name=name,
+        default_channel=default,
+        channels=_marked(channels, "olm.channel", deprecations),
+        bundles=_marked(bundles, "olm.bundle", deprecations),
+        files=tuple(sorted({part.file for part in parts})),
+        deprecation=deprecations.get(("olm.package", ""), ""),
     )
 
 
-def _by_name(parts: list[_Part], shape: type[Named]) -> dict[str, Named]:
+def _by_name(parts: list[_Definition], shape: type[Named]) -> dict[str, Named]:
     found: dict[str, Named] = {}
     for package, content, file, line in parts:
         if isinstance(content, shape) and found.setdefault(content.name, content) != content:
@@ -183,7 +181,7 @@ def _by_name(parts: list[_Part], shape: type[Named]) -> dict[str, Named]:
     return found
 
 
-def _dangling(part: _Part, bundles: dict[str, Bundle]) -> str | None:
+def _dangling(part: _Definition, bundles: dict[str, Bundle]) -> str | None:
     """Find a reference to something missing, which shows that valid YAML has been cut off."""
     content = part.content
     if isinstance(content, Channel):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from reconciler.operators.catalogs.model import Api, Bundle, BundleRequirement, Constraint, Frozen
+from reconciler.operators.catalogs.model import Api, Bundle, BundleRequirement, Constraint
 from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
-from reconciler.util.decoding import UndecodableError, convert
+from reconciler.util.decoding import Frozen, UndecodableError, convert
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ class _Property(Frozen, frozen=True):
     value: Any = None
 
 
-class _Bundle(Frozen, frozen=True):
+class _BundleDocument(Frozen, frozen=True):
     name: str
     image: str = ""
     properties: tuple[_Property, ...] = ()
@@ -37,7 +37,7 @@ class _Compound(Frozen, frozen=True):
 
 
 def read_bundle(document: Any) -> Bundle:
-    bundle = convert(document, _Bundle)
+    bundle = convert(document, _BundleDocument)
 
     def values(kind: str, shape: type[T]) -> list[T]:
         try:
@@ -61,13 +61,13 @@ def read_bundle(document: Any) -> Bundle:
     apis = {*map(_api, values("olm.gvk.required", _Gvk))}
     apis |= {each.api for each in constraints if each.api}
     return Bundle(
-        bundle.name,
-        release.version.removeprefix("v"),
-        bundle.image.strip(),
-        next(iter(values("olm.bundle.mediatype", str)), ""),
-        tuple(sorted({*map(_api, values("olm.gvk", _Gvk))})),
-        tuple(dict.fromkeys(packages)),
-        tuple(sorted(apis)),
+        name=bundle.name,
+        version=release.version.removeprefix("v"),
+        image=bundle.image.strip(),
+        media_type=next(iter(values("olm.bundle.mediatype", str)), ""),
+        provides=tuple(sorted({*map(_api, values("olm.gvk", _Gvk))})),
+        required_packages=tuple(dict.fromkeys(packages)),
+        required_apis=tuple(sorted(apis)),
         release=str(release.release),
         constraints=constraints,
     )

@@ -35,6 +35,8 @@ class Installer(abc.ABC):
     flag: str
     resource: Resource[Owned]
     cluster_catalogs_only = False
+    # The field of the spec that names the namespace to install in, if there is one.
+    namespace_field = ""
 
     @abc.abstractmethod
     def spec(self, request: InstallRequest) -> dict[str, Any]:
@@ -50,7 +52,7 @@ class Installer(abc.ABC):
     ) -> Readiness | Tentative: ...
 
     def namespace(self, owned: Owned) -> str:
-        return ""
+        return _text_at(owned.spec, self.namespace_field) if self.namespace_field else ""
 
     def judge(self, owned: Owned | None, bundle: Bundle, settled: int = 0) -> Readiness | Tentative:
         if owned is None or not self.asks_for(owned, bundle):
@@ -78,15 +80,13 @@ class BundleDeploymentV1alpha1(Installer):
 class BundleDeploymentV1alpha2(Installer):
     flag = "bundledeployment"
     resource = Resource("core.rukpak.io/v1alpha2", "BundleDeployment", "bundledeployments", Owned)
+    namespace_field = "installNamespace"
 
     def spec(self, request: InstallRequest) -> dict[str, Any]:
         return _unpacking(request.bundle) | {"installNamespace": request.namespace}
 
     def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
         return covers(owned.spec, {"source": _source(bundle)})
-
-    def namespace(self, owned: Owned) -> str:
-        return str(owned.spec.get("installNamespace", ""))
 
     def _judge_status(self, owned: Owned, bundle: Bundle, settled: int) -> Readiness:
         return ready.judge_deployment(owned, bundle.name, keeps_old_failures=True)
@@ -98,6 +98,7 @@ class OwnedExtension(Installer):
         "olm.operatorframework.io/v1", "ClusterExtension", "clusterextensions", Owned
     )
     cluster_catalogs_only = True
+    namespace_field = "namespace"
 
     def spec(self, request: InstallRequest) -> dict[str, Any]:
         policy = "SelfCertified" if request.spec.ignores_edges else "CatalogProvided"
@@ -119,9 +120,6 @@ class OwnedExtension(Installer):
 
     def asks_for(self, owned: Owned, bundle: Bundle) -> bool:
         return covers(owned.spec, {"source": {"catalog": {"version": bundle.version}}})
-
-    def namespace(self, owned: Owned) -> str:
-        return str(owned.spec.get("namespace", ""))
 
     def _judge_status(self, owned: Owned, bundle: Bundle, settled: int) -> Readiness | Tentative:
         return judge_extension(owned, bundle, settled)

@@ -5,11 +5,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from reconciler.operators.catalogs.model import Bundle, Frozen
+from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.installers.apis import InstallRequest, covers, service_account
-from reconciler.operators.installers.state import InstallRecord, InstallState, Request
+from reconciler.operators.installers.state import InstallRecord, InstallState, RecordedRequest
 from reconciler.operators.model import INSTALLED, OPERATORS, REQUESTED, Operator
 from reconciler.operators.resolution.placement import InstallPlace
+from reconciler.util.decoding import Frozen
 
 # A bundle may provide thousands of APIs, but an object's annotations hold only 256 KiB in all.
 _APIS_NOTED = 200
@@ -30,14 +31,14 @@ def ask_for(
     # The first namespace is kept, so that a changed --install-namespace moves nothing.
     first_namespace = (earlier and earlier.namespace) or (owned and installer.namespace(owned))
     generation = operator.metadata.generation
-    request = Request(
-        bundle,
-        earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
-        installer.resource.api_version,
-        operator.spec.install_namespace or first_namespace or namespace,
-        None if state.record.installed else state.record.origin,
-        placement,
-        _settled(state, bundle, placement),
+    request = RecordedRequest(
+        bundle=bundle,
+        generation=earlier.generation if earlier and bundle.same_as(earlier.bundle) else generation,
+        api_version=installer.resource.api_version,
+        namespace=operator.spec.install_namespace or first_namespace or namespace,
+        lost=None if state.record.installed else state.record.origin,
+        placement=placement,
+        settled=_settled(state, bundle, placement),
     )
     return InstallRecord(request, state.record.installed)
 

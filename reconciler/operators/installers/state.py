@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from reconciler.model.objects import find
-from reconciler.operators.catalogs.model import Bundle, Frozen
+from reconciler.operators.catalogs.model import Bundle
 from reconciler.operators.catalogs.versions import VersionError, parse_range, parse_version
 from reconciler.operators.installers import ready
 from reconciler.operators.installers.apis import Installer, package_name
@@ -17,6 +17,7 @@ from reconciler.operators.installers.extension import deployed_bundle, is_deploy
 from reconciler.operators.installers.ready import Readiness, Tentative
 from reconciler.operators.model import ADOPT, Operator, Owned
 from reconciler.operators.resolution.placement import InstallPlace
+from reconciler.util.decoding import Frozen
 from reconciler.util.text import sanitize
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ T = TypeVar("T")
 _CACHED_ANNOTATIONS = 1024
 
 
-class Request(Frozen, frozen=True):
+class RecordedRequest(Frozen, frozen=True):
     """What an installer was asked for. We store it because the bundle may leave its catalog."""
 
     bundle: Bundle
@@ -43,7 +44,7 @@ class Request(Frozen, frozen=True):
 
 
 class InstallRecord(Frozen, frozen=True):
-    request: Request | None = None
+    request: RecordedRequest | None = None
     installed: Bundle | None = None
 
     @property
@@ -95,7 +96,7 @@ class InstallState:
         return self.installer.judge(self.owned, request.bundle, request.settled)
 
 
-def read_request(owned: Owned) -> Request | None:
+def read_request(owned: Owned) -> RecordedRequest | None:
     return _parse_request(owned.metadata.annotations.requested)
 
 
@@ -120,7 +121,7 @@ def assess(
     """Work out the state from the annotations, or else our memory, or else the catalogs."""
     if owned is None:
         if remembered.request:
-            request: Request | None = replace(remembered.request, lost=remembered.origin)
+            request: RecordedRequest | None = replace(remembered.request, lost=remembered.origin)
         else:
             request = _from_status(operator, known)
         return InstallState(installer, None, _complete(InstallRecord(request), known))
@@ -129,7 +130,7 @@ def assess(
     request = read_request(owned) or remembered.request
     if request is None:
         bundle = next((bundle for bundle in known if installer.asks_for(owned, bundle)), None)
-        request = Request(bundle) if bundle else None
+        request = RecordedRequest(bundle) if bundle else None
     installed = _parse_bundle(owned.metadata.annotations.installed) or remembered.installed
     if deployed := deployed_bundle(owned):
         # The same name may be in several catalogs, so without an image the noted bundle is best.
@@ -139,7 +140,7 @@ def assess(
     elif request and installer.judge(owned, request.bundle) == ready.succeeded(request.bundle.name):
         installed = request.bundle
     if installed and not request:
-        request = Request(installed)
+        request = RecordedRequest(installed)
     return InstallState(installer, owned, _complete(InstallRecord(request, installed), known))
 
 
@@ -163,7 +164,7 @@ def _foreign(operator: Operator, installer: Installer, owned: Owned) -> Readines
     )
 
 
-def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
+def _from_status(operator: Operator, known: Sequence[Bundle]) -> RecordedRequest | None:
     """Recover the request from the status, for an object deleted while we weren't running."""
     image = operator.status.installed_bundle_resource
     said = operator.status.conditions
@@ -171,7 +172,7 @@ def _from_status(operator: Operator, known: Sequence[Bundle]) -> Request | None:
     bundle = next((each for each in known if image and sanitize(each.image) == image), None)
     if not (bundle and resolved):
         return None
-    return Request(bundle, resolved.observed_generation, lost=bundle)
+    return RecordedRequest(bundle, resolved.observed_generation, lost=bundle)
 
 
 def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
@@ -188,8 +189,8 @@ def _complete(record: InstallRecord, known: Sequence[Bundle]) -> InstallRecord:
 
 
 @lru_cache(_CACHED_ANNOTATIONS)
-def _parse_request(text: str) -> Request | None:
-    request = _decode(text, Request)
+def _parse_request(text: str) -> RecordedRequest | None:
+    request = _decode(text, RecordedRequest)
     valid = request and all(map(_is_valid, filter(None, (request.bundle, request.lost))))
     return request if valid else None
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from reconciler.operators.catalogs.model import Bundle, Frozen, LoadedCatalog
+from reconciler.operators.catalogs.model import Bundle, LoadedCatalog
+from reconciler.util.decoding import Frozen
 
 
 class InstallPlace(Frozen, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reconciler.outputs.notifications.endpoint import Endpoint
-from reconciler.outputs.notifications.status import DELIVERED, RETRIED, DeliveryStatus
+from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.store.alerts import Alert
 from reconciler.util.times import utcnow
 
@@ -86,7 +86,7 @@ class AlertSender:
             now = utcnow()
             body = msgspec.json.encode([_as_posted(notice, now) for notice in batch.values()])
             problem = await self._endpoint.post(body, {"Content-Type": "application/json"})
-            self._status.count(RETRIED if problem else DELIVERED, len(batch))
+            self._status.count("retried" if problem else "delivered", len(batch))
             if problem:
                 self._status.note_failure(self, problem)
                 return False

@@ -46,7 +46,8 @@ class Endpoint:
             raise ReconcilerError(f"{flag} can't go through a SOCKS proxy; add it to NO_PROXY")
         self._clock = asyncio.get_running_loop().time
         self._failures = 0
-        self._asked_to_wait_until = self._failed_until = 0.0
+        self._asked_to_wait_until = 0.0
+        self._failed_until = 0.0
         self._session = aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(ANSWER_SECONDS),
             headers={"User-Agent": f"reconciler/{__version__}"},

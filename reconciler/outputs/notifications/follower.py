@@ -2,7 +2,6 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +9,7 @@ from reconciler.outputs.notifications.endpoint import Problem
 from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
-from reconciler.runtime.probes import Check
+from reconciler.runtime.controller import Part
 from reconciler.store.connection import Connection, DatabaseError, SetupError
 from reconciler.store.database import RETRY
 
@@ -20,7 +19,9 @@ IDLE_SECONDS = 30.0
 _FINISH_SECONDS = 2
 
 
-class Follower(Listener[Any], ABC):
+class Follower(Listener[Any], Part, ABC):
+    """A receiver that is down leaves our rows true, so it doesn't make us unready."""
+
     # Commits that come closer together than this share a step.
     rest_seconds = 0.0
 
@@ -46,13 +47,6 @@ class Follower(Listener[Any], ABC):
 
     def claimed(self) -> None:
         self.wake()
-
-    def health(self) -> Iterable[Check]:
-        return ()
-
-    def readiness(self) -> Iterable[Check]:
-        """A receiver that is down leaves our rows true, so it doesn't make us unready."""
-        return ()
 
     async def drain(self) -> None:
         self._is_stopping = True

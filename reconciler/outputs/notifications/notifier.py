@@ -22,7 +22,7 @@ from reconciler.store.shared_connection import SharedConnection
 _ALERTS_PATH = "/api/v2/alerts"
 
 
-class Notifier:
+class Notifier(Part):
     def __init__(
         self, controllers: Sequence[KindController[Any]], context: Context, database: Database
     ) -> None:
@@ -36,9 +36,6 @@ class Notifier:
             self._parts += [WebhooksOff(each, database) for each in controllers]
         if context.settings.alertmanager_urls:
             self._add_alerts(controllers)
-
-    def health(self) -> Iterable[Check]:
-        return ()
 
     def readiness(self) -> Iterable[Check]:
         for part in self._parts:
@@ -58,7 +55,7 @@ class Notifier:
     def _add_webhooks(self, controllers: Sequence[KindController[Any]]) -> None:
         context = self._context
         connection = self._connection
-        settings = self._context.settings
+        settings = context.settings
         if settings.webhook_secret_file:
             signing.read_keys(settings.webhook_secret_file)  # a bad file ends the program at once
         endpoint = self._open(settings.webhook_url, "--webhook-url")

@@ -8,13 +8,7 @@ from typing import Any, NamedTuple
 from reconciler.outputs.notifications import cloud_events, signing
 from reconciler.outputs.notifications.endpoint import Endpoint, Problem
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
-from reconciler.outputs.notifications.status import (
-    DELIVERED,
-    EXPIRED,
-    REFUSED,
-    RETRIED,
-    DeliveryStatus,
-)
+from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context
 from reconciler.store import webhook_queue
@@ -33,7 +27,7 @@ RETRY = Backoff(first=0.25, longest=30)
 _TIDY = Backoff(first=1, longest=IDLE_SECONDS)
 # A queue of this length is counted only once a second, or counting would outweigh posting.
 _LONG_QUEUE = 1000
-_UNREADABLE = Problem("the queued webhook can't be read", "report this as a bug", True)
+_UNREADABLE = Problem("the queued webhook can't be read", "report this as a bug", is_permanent=True)
 
 
 class _Post(NamedTuple):
@@ -63,7 +57,7 @@ class WebhookSender(Follower):
         context.metrics.gauge(
             "reconciler_webhooks_pending",
             "Webhooks that the receiver has yet to take.",
-            lambda: self._backlog.size * self._sync.may_write,
+            lambda: self._backlog.size if self._sync.may_write else 0,
             controller=self._kind.name,
         )
         context.metrics.gauge(
@@ -147,9 +141,9 @@ class WebhookSender(Follower):
     async def _deliver(self, webhook: Webhook, keys: list[bytes]) -> Problem | None:
         problem = await self._post(webhook, keys)
         if problem is None:
-            self._status.count(DELIVERED)
+            self._status.count("delivered")
         elif problem.is_permanent:
-            self._status.count(REFUSED)
+            self._status.count("refused")
             self._status.log.error(
                 "a webhook was refused; skipping it",
                 error=problem.cause,
@@ -159,7 +153,7 @@ class WebhookSender(Follower):
                 name=webhook.data["name"],
             )
         else:
-            self._status.count(RETRIED)
+            self._status.count("retried")
             self._status.note_failure(self, problem)
         return problem
 
@@ -167,7 +161,7 @@ class WebhookSender(Follower):
         token = self._sync.store.token
         await webhook_queue.adopt(self._connection, token)
         if count := await webhook_queue.expire(self._connection, token, self._posts):
-            self._status.count(EXPIRED, count)
+            self._status.count("expired", count)
             self._status.log.error(
                 f"giving up webhooks after {format_duration(webhook_queue.KEPT_FOR)}",
                 webhooks=count,

@@ -1,13 +1,14 @@
 """Shows in metrics and in the log whether notifications get through."""
 
 from collections.abc import Callable
+from typing import Literal, get_args
 
 import structlog
 
 from reconciler.outputs.notifications.endpoint import Problem
 from reconciler.telemetry.metrics import Metrics
 
-DELIVERED, RETRIED, REFUSED, EXPIRED = _RESULTS = "delivered", "retried", "refused", "expired"
+DeliveryResult = Literal["delivered", "retried", "refused", "expired"]
 # An outage logs this many different causes. An error may hold a number that differs each time.
 _MOST_CAUSES = 20
 
@@ -22,7 +23,7 @@ class DeliveryStatus:
         results = metrics.counter(
             "reconciler_notifications_total", "Webhooks and alerts, by outcome.", "sink", "result"
         )
-        self._results = {result: results.labels(sink, result) for result in _RESULTS}
+        self._results = {each: results.labels(sink, each) for each in get_args(DeliveryResult)}
         metrics.gauge(
             "reconciler_notifications_up",
             "0 while the leader has notifications that it can't deliver.",
@@ -30,7 +31,7 @@ class DeliveryStatus:
             sink=sink,
         )
 
-    def count(self, result: str, number: int = 1) -> None:
+    def count(self, result: DeliveryResult, number: int = 1) -> None:
         self._results[result].inc(number)
 
     def note_failure(self, user: object, problem: Problem) -> None:

@@ -1,14 +1,13 @@
 """Forgets the cursor while webhooks are off, so that turning them on again replays nothing."""
 
 import asyncio
-from collections.abc import Iterable
 from typing import Any
 
 import structlog
 
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
-from reconciler.runtime.probes import Check
+from reconciler.runtime.controller import Part
 from reconciler.store import webhook_cursor
 from reconciler.store.connection import Connection, DatabaseError
 from reconciler.store.database import RETRY, Database
@@ -16,7 +15,7 @@ from reconciler.store.database import RETRY, Database
 log = structlog.get_logger()
 
 
-class WebhooksOff(Listener[Any]):
+class WebhooksOff(Listener[Any], Part):
     def __init__(self, controller: KindController[Any], database: Database) -> None:
         self._store = controller.sync.store
         self._url = database.url
@@ -25,15 +24,6 @@ class WebhooksOff(Listener[Any]):
 
     def claimed(self) -> None:
         self._claimed.set()
-
-    def health(self) -> Iterable[Check]:
-        return ()
-
-    def readiness(self) -> Iterable[Check]:
-        return ()
-
-    async def drain(self) -> None:
-        """The next leader without webhooks does what we haven't."""
 
     async def run(self) -> None:
         while await self._claimed.wait():

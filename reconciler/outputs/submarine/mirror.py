@@ -18,6 +18,7 @@ from reconciler.outputs.submarine import sql
 from reconciler.outputs.submarine.layouts import Layout
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
+from reconciler.runtime.controller import Part
 from reconciler.runtime.probes import Check
 from reconciler.store.connection import Connection, DatabaseError, RejectedError, UnavailableError
 from reconciler.store.database import RETRY, Database
@@ -31,7 +32,7 @@ RETRY_SECONDS = 5
 PATIENCE_SECONDS = 300
 
 
-class TableMirror(Listener[Any]):
+class TableMirror(Listener[Any], Part):
     def __init__(
         self,
         name: str,
@@ -47,7 +48,8 @@ class TableMirror(Listener[Any]):
         self._sync = controller.sync
         self._connection = Connection(database.url)
         self._clock = asyncio.get_running_loop().time
-        self._table: sql.SubmarineTable | None = None
+        # This is empty until the table has been checked.
+        self._statement = ""
         # Ids to copy now, and ids to try again; each with the time at which to give up.
         self._due: dict[str, float] = {}
         self._postponed: dict[str, float] = {}
@@ -72,25 +74,22 @@ class TableMirror(Listener[Any]):
             self._due[key] = self._clock() + PATIENCE_SECONDS
             self._wake.set()
 
-    def health(self) -> Iterable[Check]:
-        return ()
-
     def readiness(self) -> Iterable[Check]:
-        yield f"{self._controller}/table", None if self._table else "not checked yet"
+        yield f"{self._controller}/table", None if self._statement else "not checked yet"
 
     async def drain(self) -> None:
-        if self._due and self._table:
+        if self._due and self._statement:
             self._at_rest.clear()
             await self._at_rest.wait()
 
     async def run(self) -> None:
         await self._database.prepared.wait()
         async with self._connection:
-            target = self._table = await self._inspect()
+            await self._inspect()
             while True:
                 self._wake.clear()
                 try:
-                    await self._catch_up(target)
+                    await self._catch_up()
                 except DatabaseError as error:
                     self._note_failure(error)
                     self._retry_at = self._clock() + RETRY.longest
@@ -99,14 +98,16 @@ class TableMirror(Listener[Any]):
                     async with asyncio.timeout_at(min(self._retry_at, self._clock() + 3600)):
                         await self._wake.wait()
 
-    async def _inspect(self) -> sql.SubmarineTable:
-        while True:
+    async def _inspect(self) -> None:
+        while not self._statement:
             try:
-                return await sql.inspect(self._connection, self._name, self._layout)
+                self._statement = await sql.copy_statement(
+                    self._connection, self._name, self._layout
+                )
             except UnavailableError:
                 await asyncio.sleep(RETRY.longest)
 
-    async def _catch_up(self, target: sql.SubmarineTable) -> None:
+    async def _catch_up(self) -> None:
         if self._clock() >= self._retry_at:
             self._due = self._postponed | self._due
             self._postponed = {}
@@ -123,18 +124,19 @@ class TableMirror(Listener[Any]):
         while self._due and self._sync.may_write:
             batch = {key: self._due.pop(key) for key in list(islice(self._due, BATCH_SIZE))}
             try:
-                await self._copy(target, batch)
+                await self._copy(batch)
             except DatabaseError:
                 self._due = batch | self._due
                 raise
 
-    async def _copy(self, target: sql.SubmarineTable, batch: dict[str, float]) -> None:
+    async def _copy(self, batch: dict[str, float]) -> None:
+        token = self._sync.store.token
         try:
-            outcome = await target.copy(self._connection, self._sync.store.token, list(batch))
+            outcome = await sql.copy(self._connection, self._statement, token, list(batch))
         except RejectedError as error:
             if len(batch) > 1:  # let the row that is refused fail alone
                 for key, deadline in batch.items():
-                    await self._copy(target, {key: deadline})
+                    await self._copy({key: deadline})
                 return
             self._note_failure(error)
             outcome = sql.CopyResult(missing=list(batch))

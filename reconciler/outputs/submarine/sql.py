@@ -71,19 +71,16 @@ class CopyResult:
     refused: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class SubmarineTable:
-    copy_sql: str
-
-    async def copy(
-        self, connection: Connection, token: uuid.UUID | None, ids: Sequence[str]
-    ) -> CopyResult:
-        """Update the rows that differ. Never insert: a partial row breaks the application."""
-        [row] = await connection.fetch(self.copy_sql, token, ids)
-        return CopyResult(*row)
+async def copy(
+    connection: Connection, statement: str, token: uuid.UUID | None, ids: Sequence[str]
+) -> CopyResult:
+    """Update the rows that differ. Never insert: a partial row breaks the application."""
+    [row] = await connection.fetch(statement, token, ids)
+    return CopyResult(*row)
 
 
-async def inspect(connection: Connection, name: str, layout: Layout) -> SubmarineTable:
+async def copy_statement(connection: Connection, name: str, layout: Layout) -> str:
+    """Check the table, and return the statement that `copy` runs on it."""
     quoted = ".".join(map(quote_name, name.split(".", 1)))
     found = await connection.fetch(_COLUMNS, quoted)
     if not found:
@@ -97,18 +94,16 @@ async def inspect(connection: Connection, name: str, layout: Layout) -> Submarin
         column for column, _, allowed in found if column in layout.values and not allowed
     ]:
         raise SetupError(f"we may not set {', '.join(denied)}; grant SELECT and UPDATE on {quoted}")
-    return SubmarineTable(
-        _COPY.format(
-            fence=FENCE,
-            table=quoted,
-            id=layout.id_sql,
-            claims=layout.claims_sql,
-            left_alone=layout.left_alone,
-            values=", ".join(f"{_cast(sql, types[c])} AS {c}" for c, sql in layout.values.items()),
-            columns=", ".join(layout.values),
-            theirs=", ".join(f"t.{column}" for column in layout.values),
-            ours=", ".join(f"w.{column}" for column in layout.values),
-        )
+    return _COPY.format(
+        fence=FENCE,
+        table=quoted,
+        id=layout.id_sql,
+        claims=layout.claims_sql,
+        left_alone=layout.left_alone,
+        values=", ".join(f"{_cast(sql, types[c])} AS {c}" for c, sql in layout.values.items()),
+        columns=", ".join(layout.values),
+        theirs=", ".join(f"t.{column}" for column in layout.values),
+        ours=", ".join(f"w.{column}" for column in layout.values),
     )
 
 
