@@ -8,21 +8,14 @@ ACCELERATORS = (
         Marks.FAULT,
         r"""
         uncorrectable (?:ecc|nvlink) error
-        uncorrectable (?:hbm|memory|dram) error
         _error_(?:ecc|nvlink)_uncorrectable
         error(?:ecc|nvlink)uncorrectable
-        errorecc(?:not)?correctable
-        double[- ]bit ecc error
         invalid access of peer gpu memory over nvlink
-        cudaerrorcontained
         hw exception by gpu
         gpu is lost
         gpu requires reset
         fallen off the bus
         unable to determine the device handle for gpu
-        ici link.{0,40}(?:down|fail|error)
-        tpu (?:chip|device|hardware).{0,30}(?:unhealthy|hardware (?:error|failure))
-        nrt_exec_hw_err
         """,
     ),
     # The driver's other Xid numbers blame the program, or follow any killed process.
@@ -50,11 +43,10 @@ ACCELERATORS = (
         r"""
         cuda out of memory
         hip out of memory
-        xpu out of memory
         npu out of memory
         mps backend out of memory
-        cuda (?:runtime |driver )?(?:error|failure)\b.{0,60}out of memory
-        hip (?:error|failure)\b.{0,60}out of memory
+        cuda (?:runtime |driver )?(?:error|failure|failed)\b.{0,60}out of memory
+        hip (?:error|failure)\b.{0,120}out ?of ?memory
         cuda\]: out of memory
         cuda_error_out_of_memory
         cudaerrormemoryallocation
@@ -63,11 +55,11 @@ ACCELERATORS = (
         torch\.(?:cuda\.)?outofmemoryerror
         cuda\.memory\.outofmemoryerror
         _status_alloc_failed
-        oom when allocating tensor
-        resource[_ ]exhausted: .{0,120}(?:out of memory|allocat|hbm|to reserve)
+        oom when allocating tensor(?!.{0,200}by allocator cpu)
+        resource[_ ]exhausted: (?!memoryerror|oom when).{0,120}(?:out of memory|allocat|hbm)
+        attempting to reserve .{1,20} at the bottom of memory
         resourceexhaustederror.{0,80}(?:out of memory|failed to allocate)
         ran out of memory (?:in memory space|trying to allocate)
-        failed to allocate request for \d
         dst tensor is not initialized
         no available memory for the cache blocks
         """,
@@ -87,7 +79,7 @@ ACCELERATORS = (
         thread: \[[\d, ]{1,20}\] assertion
         device-side assert(?:ion)? (?:triggered|.{1,200}failed)
         an illegal (?:memory access|instruction) was encountered
-        error: misaligned address
+        : misaligned address
         error: (?:invalid (?:configuration argument|program counter)|hardware stack error)
         too many resources requested for launch
         the launch timed out and was terminated
@@ -117,7 +109,7 @@ ACCELERATORS = (
         unexpected error from cudagetdevicecount
         cuda unknown error
         cuda driver initialization failed
-        cuda error: invalid device ordinal
+        : invalid device ordinal
         no kernel image is available for execution
         provided ptx was compiled with an unsupported toolchain
         torch not compiled with cuda enabled
@@ -128,13 +120,19 @@ ACCELERATORS = (
         libnvidia-ml\.so[.\d]{0,4}: cannot open shared object file
         nvmlerror_(?:drivernotloaded|librarynotfound|librmversionmismatch)
         cuda_error_(?:no_device|system_not_ready|system_driver_mismatch|device_unavailable)
-        cudaerror(?:nodevice|insufficientdriver|systemnotready|devicesunavailable)
         hiperrorno(?:device|binaryforgpu)
         unable to initialize backend '(?:cuda|gpu|rocm|tpu)'
-        no visible gpu devices
         tpu initialization failed
         tpu is already in use
         failed to bind nvlink sharp
+        """,
+    ),
+    # The program gave two ranks the same GPU.
+    Signature(
+        "Exception",
+        Marks.FAULT,
+        r"""
+        duplicate gpu detected
         """,
     ),
 )

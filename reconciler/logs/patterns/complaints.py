@@ -9,8 +9,7 @@ COMPLAINTS = (
         r"""
         got completion (?:from peer|with error)
         net/ofi .{0,80}completed with error
-        transport retry counter exceeded
-        retry exceeded error
+        transport retry count(?:er)? exceeded
         call to ibv_modify_qp failed.{0,30}timed out
         socket\w{0,30} ?: connect.{0,200}(?:no route to host|network is unreachable)
         """,
@@ -22,18 +21,14 @@ COMPLAINTS = (
         caught collective operation timeout
         timed out waiting \d{1,12}ms for (?:send|recv) operation
         failed to pass monitoredbarrier
-        monitoredbarrier timed out
         received a dump signal due to a collective timeout
-        received a global (?:dump|timeout) signal
+        received a (?:global )?(?:dump|timeout) signal from
         timeout at nccl work
-        timed out in call to wait
         work(?:nccl)?\(seqnum.{0,200}before timing out
-        nccl (?:operation )?time(?:d )?out
         barrier timed out
         timed out waiting for .{0,40}(?:barrier|all processes|other hosts)
         termination timeout for .{0,300} exceeded
-        one or more (?:rank|tensor)s .{0,120}(?:stalled|waiting for remainder of ranks)
-        collective has timed out
+        one or more (?:rank|tensor)s? .{0,120}(?:stalled|waiting for remainder of ranks)
         """,
     ),
     Signature(
@@ -51,7 +46,6 @@ COMPLAINTS = (
         timed out after \d{1,9} seconds waiting for clients
         timed out initializing process group in store based barrier
         client socket has (?:timed out|failed to connect to any)
-        retrieving ncclunique
         store->get\(.{0,80} got error
         wait timeout after \d
         socket timeout
@@ -61,21 +55,19 @@ COMPLAINTS = (
         rendezvous(?:connection|timeout|closed|state)error
         rendezvous.{0,20}(?:has been closed|gracefully exited)
         error waiting on exit barrier
-        runtimeerror: (?:connection reset by peer|broken pipe|connect\(\) timed out)
-        runtimeerror: (?:connection refused|stop_waiting response is expected)
+        runtimeerror: (?:connection (?:reset by peer|refused)|broken pipe|connect\(\) timed out)
         stopped sending heartbeats
         heartbeat timeout
-        coordination service agent (?:is )?in error
         coordination service is (?:not running|shutting down|not enabled)
         cluster registration failed
         leader task was preempted
-        slice_failure_
         task:\d{1,6} (?:is|seems) down
         failed to connect to all addresses
         unavailable(?:error)?: .{0,80}(?:socket closed|connection reset|os error)
         horovod has been shut down
         horovodinternalerror
         actordiederror
+        the actor died unexpectedly
         peer (?:process )?(?:has )?unexpectedly disconnected
         mca_btl_tcp_frag_(?:recv|send).{0,40}failed
         """,
@@ -95,7 +87,6 @@ COMPLAINTS = (
         Marks.COMPLAINT,
         r"""
         socket recv failed while polling
-        proxy call to rank \d{1,6} failed
         remote process exit(?:ed|ing)
         ncclremoteerror
         error (?:from|reported by) coordination service

@@ -8,7 +8,6 @@ FAULTS = (
         Marks.FAULT,
         r"""
         insufficient shared memory
-        out of shared memory
         unable to (?:write to|open shared memory object|mmap \d{1,20} bytes from) (?:file )?</torch_
         unable to allocate shared memory
         error while (?:creating|attaching to) shared memory segment
@@ -25,7 +24,6 @@ FAULTS = (
         no space left on device
         disk quota exceeded
         not enough (?:free )?disk space
-        storagefull
         database or disk is full
         pytorchstreamwriter failed writing file
         unexpected pos \d{1,20} vs \d
@@ -51,21 +49,17 @@ FAULTS = (
         "NonFiniteLoss",
         Marks.FAULT,
         r"""
-        loss\w{0,20}(?: value)?(?: is| was| became| went| went to| ?[=:]) ?-?(?:nan|inf|infinite)\b
-        loss\w{0,20} (?:is|was|became) (?:not |non-?)finite
+        loss\w{0,20}(?: value)?(?: is| was| became| went(?: to)?| ?[=:]) ?-?(?:nan|inf|infinite)\b
+        loss\w{0,20} (?:i[sn]|was|became|contains) (?:not finite|non-?finite|nan|inf)\b
         loss (?:has )?diverged
-        loss (?:contains|has) (?:nan|inf)
         found (?:nan|inf)s? in\b
         unexpected result (?:nan|inf)\b
         non-finite (?:loss|grad|value|norm)
-        nonfinite ?(?:loss|grad)
         is non-finite, so it cannot be clipped
         nan (?:or inf )?(?:loss|grad|detected|encountered|found|in (?:the )?(?:loss|grad))
         nan/inf (?:loss|grad|detected|encountered|found|in )
         detected (?:nan|inf)\b
         returned nan values in its
-        diverged with loss = nan
-        nanlossduringtrainingerror
         tensor had (?:nan|inf)
         invalid value \((?:nan|inf)\) encountered in
         loss scale already at minimum
@@ -85,7 +79,7 @@ FAULTS = (
         status(?:[ _]code)?[ :=]{1,3}429\b
         occurred \((?:slowdown|throttling)\)
         please reduce your request rate
-        operation.{0,40}: slow ?down
+        : slow ?down\b
         <code>slowdown<
         error slow_down
         rate ?limit(?: ?exceeded|error| reached)
@@ -159,7 +153,6 @@ FAULTS = (
         r"""
         async (?:fatal )?event.{0,60}(?:port error|catastrophic|device fatal)
         net/ofi (?:couldn't open|unable to register memory|creating new endpoint)
-        mlx5_core.{0,60}link down
         """,
     ),
     Signature(
@@ -178,14 +171,15 @@ FAULTS = (
         r"""
         fatal python error: (?:segmentation|aborted|bus error|illegal|floating)
         segmentation fault(?: \(core dumped\)|: |$| {2})
-        aborted {1,30}\(core dumped\)
-        illegal instruction {1,30}\(core dumped\)
-        bus error {1,30}\(core dumped\)
-        floating point exception {1,30}\(core dumped\)
+        aborted(?: {1,30}\(core dumped\)|(?<=\d aborted) {2})
+        illegal instruction(?: {1,30}\(core dumped\)|(?<=\d illegal instruction) {2})
+        bus error(?: {1,30}\(core dumped\)|(?<=\d bus error) {2})
+        floating point exception(?: {0,30}\(core dumped\)|(?<=\d floating point exception))
         caught signal (?:4|7|8|11) \(
         signal: (?:segmentation fault|aborted|bus error|illegal instruction) \(
         sigsegv(?: \(@|\(11\)| received)
         sigabrt(?: \(@|\(6\)| received)
+        sigbus(?: \(@| received)
         double free (?:detected|or corruption)
         free\(\): (?:invalid|corrupted)
         malloc(?:_consolidate)?\(\): (?:invalid|corrupted|memory corr|unaligned|unsorted)
@@ -228,13 +222,11 @@ VAGUE_FAULTS = (
         transport endpoint is not connected: '
         occurred \((?:50[0234]|serviceunavailable|internalerror)\) .{0,50}(?:object|part|bucket)
         aws error (?:service_unavailable|internal_failure|.{0,30}http status 50[0234])
-        <code>(?:serviceunavailable|internalerror)<
-        we encountered an internal error\. please try again
-        service is unable to handle request
+        we encountered an internal error[.,] please try again
         errorcode:(?:internalerror|operationtimedout)
         server error: .{0,120}(?:[/.]s3[.-]|storage\.googleapis\.com|\.blob\.core\.windows)
         error: 50[0234], .{0,120}(?:[/.]s3[.-]|storage\.googleapis\.com|\.blob\.core\.windows)
-        exceptions\.\w{1,30}: 50[0234] .{0,20}storage\.googleapis\.com
+        exceptions\.\w{1,30}: 50[0234] .{0,50}(?:storage\.googleapis|googleapis\.com/storage)
         """,
     ),
     Signature(
@@ -245,8 +237,6 @@ VAGUE_FAULTS = (
         cuda_error_launch_failed
         _status_(?:execution_failed|internal_error|mapping_error)
         core halted unexpectedly
-        halt is unexpected
-        device halted prematurely
         """,
         vague=True,
     ),
@@ -265,6 +255,7 @@ VAGUE_FAULTS = (
         readtimeout
         connection (?:timed out|aborted|broken)
         could not connect to the endpoint url
+        aws error network_connection
         couldn't connect to 'http
         incompleteread
         remotedisconnected

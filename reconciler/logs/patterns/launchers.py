@@ -33,14 +33,12 @@ LAUNCHERS = (
         received (?:signals\.)?\w{1,9} death signal
         received (?:signal:? )?\(?(?:sigterm|15\b)
         caught (?:signal:? )?\(?(?:sigterm|15\b)
-        got sigterm
         sigterm(?: signal)? (?:received|caught|\(@)
         sigtermexception
         keyboardinterrupt
         is killed by signal: terminated
         terminated(?<=^terminated)$
         cancelled at \S{1,30}(?: \*\*\*| due to (?!node fail))
-        forrtl: error \(78\)
         """,
     ),
     Signature(
@@ -61,7 +59,6 @@ LAUNCHERS = (
         r"""
         noticed that process rank \d.{0,200} exited on (?P<code>signal \d{1,2})
         srun: error: \S{1,200} tasks? [\d,-]{1,200}: (?P<code>kill|out of|seg|abort|bus|float|ill)
-        rank \d{1,6} died from (?P<code>signal \d{1,2})
         exit string: .{0,40}\((?P<code>signal \d{1,2})\)
         killed by (?P<code>signal: \d{1,2})
         """,
