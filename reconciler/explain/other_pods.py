@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from reconciler.explain.raw_objects import RawObject, field_of, is_selected
-from reconciler.kinds import KINDS
+from reconciler.cluster.pods import ClusterPod
+from reconciler.explain.raw_objects import RawObject, decode, field_of
 from reconciler.model.kinds import ViewRow, Watch
 from reconciler.model.objects import Object, Resource
 from reconciler.util.text import plural
@@ -27,16 +27,13 @@ class OtherPod(NamedTuple):
 def unclaimed(pods: Iterable[RawObject], items: Iterable[ViewRow]) -> list[RawObject]:
     """Return the pods that belong to none of the judged objects."""
     judged = {(item["kind"], item["namespace"], item["name"]) for item in items}
-    watches = [(k.title, w) for k in KINDS for w in k.watches if w.resource.kind == "Pod"]
 
     def is_claimed(pod: RawObject) -> bool:
-        namespace = str(field_of(pod.value, "metadata.namespace") or "")
-        labels = field_of(pod.value, "metadata.labels")
-        return isinstance(labels, dict) and any(
-            (title, namespace, str(labels.get(watch.owner_label))) in judged
-            for title, watch in watches
-            if is_selected(pod, watch.resource)
-        )
+        item = decode(pod, ClusterPod, must_be_named=False)
+        assert isinstance(item, ClusterPod)
+        place = item.metadata.place
+        kinds = ("JobSet", "TrainJob") if place.owner_kind == "JobSet" else (place.owner_kind,)
+        return any((kind, item.metadata.namespace, place.owner_name) in judged for kind in kinds)
 
     return [pod for pod in pods if not is_claimed(pod)]
 

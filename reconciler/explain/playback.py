@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from reconciler.cluster.pods import ClusterPod
 from reconciler.engine.accounts import gpu_seconds
 from reconciler.engine.core import Engine
 from reconciler.explain.raw_objects import RawObject, decode, is_selected
@@ -15,6 +16,7 @@ from reconciler.model.kinds import Kind, ViewRow, Watch
 from reconciler.model.log_requests import LogRequest, ReadsLogs, due_requests
 from reconciler.model.objects import Change, Object
 from reconciler.model.rows import Record, Stored
+from reconciler.pods.placement import NOWHERE
 from reconciler.reading.views import failure_view, object_view, transition_view
 from reconciler.settings import Settings
 from reconciler.util.times import LONG_AGO
@@ -57,6 +59,7 @@ class Playback:
         self.rechecks: dict[str, datetime] = {}
         self._timers: list[tuple[datetime, str]] = []
         self._now = LONG_AGO
+        self._pods: dict[str, ClusterPod] = {}
 
     def new_engine(self, kind: Kind[Any]) -> Engine[Any]:
         watches = {watch.name: watch for watch in kind.watches}
@@ -165,8 +168,19 @@ class Playback:
                 if is_selected(raw, watch.resource):
                     shape = watch.resource.shape
                     if shape not in decoded:
-                        decoded[shape] = decode(raw, shape, must_be_named=slot == 0)
-                    yield slot, engine, raw.change or Change.SEEN, decoded[shape]
+                        decoded[shape] = self._decode(raw, shape, must_be_named=slot == 0)
+                    if watch.takes is None or watch.takes(decoded[shape]):
+                        yield slot, engine, raw.change or Change.SEEN, decoded[shape]
+
+    def _decode(self, raw: RawObject, shape: type[Object], *, must_be_named: bool) -> Object:
+        """A pod keeps its first owner here, as it does in an informer's cache."""
+        item = decode(raw, shape, must_be_named=must_be_named)
+        if isinstance(item, ClusterPod):
+            if earlier := self._pods.pop(item.metadata.uid, None):
+                item.follow(earlier)
+            if item.metadata.place is not NOWHERE and raw.change in (None, Change.SEEN):
+                self._pods[item.metadata.uid] = item
+        return item
 
     def _judge(self, uid: str, now: datetime) -> None:
         engine = self.engines[self.histories[uid].kind.name]

@@ -2,22 +2,16 @@
 
 import msgspec
 
-from reconciler.kinds import jobset, kubeflow
+from reconciler.cluster.owners import JOB_GROUP, JOB_NAME, JOBSET_NAME, number
+from reconciler.cluster.pods import pods_of
 from reconciler.model.kinds import Watch
 from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
-from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
 from reconciler.pods.template import LARGEST_INTEGER
-from reconciler.runs.adapter import Group, Placement, Reported, Run, RunEnding, number
-from reconciler.runs.batch_jobs import BACKOFF_LIMIT, COMPLETION_INDEX, Count, JobSpec, JobStatus
+from reconciler.runs.adapter import Group, Reported, Run, RunEnding
+from reconciler.runs.batch_jobs import BACKOFF_LIMIT, Count, JobSpec, JobStatus
 from reconciler.runs.budget import Budget
 from reconciler.runs.kind import run_kind
 
-# A Job's pods have no name as a group. This is Kueue's name for them.
-_GROUP = "main"
-# Every release of Kubernetes sets this label. Its prefixed twin came only in 1.27.
-_NAME = "job-name"
-_NOT_OF_A_JOBSET = f"!{jobset.NAME_LABEL}"
-_OWN_PODS = f"{_NAME},{_NOT_OF_A_JOBSET},{kubeflow.OPERATOR_LABEL} notin {kubeflow.OPERATORS}"
 # A Job has no condition for the pause before it replaces a failed pod, so we make one.
 _BACKING_OFF = Condition(type="Restarting", status="True")
 
@@ -54,24 +48,6 @@ class Job(LabelledObject):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class _Labels(Slim):
-    name: str = text_field(_NAME)
-    uid: str = text_field("controller-uid")
-
-
-class _Annotations(PodAnnotations):
-    index: str = text_field(COMPLETION_INDEX)
-
-
-class _Member(PodMetadata):
-    labels: _Labels = msgspec.field(default_factory=_Labels)
-    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
-
-
-class _Pod(Pod):
-    metadata: _Member
-
-
 class JobAdapter:
     def describe(self, job: Job) -> Run:
         spec = job.spec
@@ -82,7 +58,7 @@ class JobAdapter:
             kind="Job",
             metadata=job.metadata,
             groups=(group,),
-            rank_zero=(_GROUP, -1, 0),
+            rank_zero=(JOB_GROUP, -1, 0),
             budget=_budget(spec, status, _count(group.failed_indexes)),
             reported=Reported(
                 active=status.active > 0,
@@ -98,14 +74,10 @@ class JobAdapter:
             runs_elsewhere=spec.managed_by not in ("", "kubernetes.io/job-controller"),
         )
 
-    def locate(self, member: _Member) -> Placement:
-        rank = _GROUP, -1, number(member.annotations.index, -1)
-        return Placement(member.labels.name, member.labels.uid, rank)
-
 
 def _group(spec: _Spec, status: _Status) -> Group:
     """Pods can only be a gang if they have indexes, run all at once and share their fate."""
-    group = spec.as_group(_GROUP)
+    group = spec.as_group(JOB_GROUP)
     completions = spec.completions or 0
     ends = (each.split("-") for each in status.failed_indexes.split(",") if each)
     failed = tuple((number(each[0]), number(each[-1])) for each in ends)
@@ -145,6 +117,6 @@ def _ending(status: _Status) -> RunEnding | None:
 
 JOB = run_kind(
     JobAdapter(),
-    Watch("jobs", Resource("batch/v1", "Job", "jobs", Job, _NOT_OF_A_JOBSET)),
-    Watch("pods", Resource("v1", "Pod", "pods", _Pod, _OWN_PODS), owner_label=_NAME),
+    Watch("jobs", Resource("batch/v1", "Job", "jobs", Job, f"!{JOBSET_NAME}")),
+    pods_of("Job", JOB_NAME),
 )

@@ -1,22 +1,20 @@
 """JobSets, in the terms that all runs share."""
 
 from collections.abc import Iterator
-from sys import intern
 
 import msgspec
 
+from reconciler.cluster.owners import JOBSET_NAME
+from reconciler.cluster.pods import pods_of
 from reconciler.model.kinds import Watch
 from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
-from reconciler.pods.model import Pod, PodAnnotations, PodMetadata, text_field
+from reconciler.pods.placement import Rank
 from reconciler.pods.template import LARGEST_INTEGER
-from reconciler.runs.adapter import Group, Placement, Reported, Run, RunEnding, number
-from reconciler.runs.batch_jobs import COMPLETION_INDEX, Count, JobSpec, MemberJob
+from reconciler.runs.adapter import Group, Reported, Run, RunEnding
+from reconciler.runs.batch_jobs import Count, JobSpec, MemberJob
 from reconciler.runs.budget import Action, Budget, Rule
-from reconciler.runs.details import Rank
 from reconciler.runs.kind import run_kind
 
-_PREFIX = "jobset.sigs.k8s.io/"
-NAME_LABEL = _PREFIX + "jobset-name"
 _ACTIONS = {
     "FailJobSet": Action.FAIL,
     "RestartJobSet": Action.RESTART,
@@ -102,42 +100,6 @@ class JobSet(LabelledObject):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class _Labels(Slim):
-    name: str = text_field(NAME_LABEL)
-    uid: str = text_field(_PREFIX + "jobset-uid")
-    attempt: str = text_field(_PREFIX + "restart-attempt")
-    job_attempt: str = text_field(_PREFIX + "job-restart-attempt")
-    group: str = text_field(_PREFIX + "replicatedjob-name")
-    job_index: str = text_field(_PREFIX + "job-index")
-    pod_index: str = text_field(COMPLETION_INDEX)
-
-
-class _Annotations(PodAnnotations):
-    pod_index: str = text_field(COMPLETION_INDEX)
-
-
-class _Member(PodMetadata):
-    labels: _Labels = msgspec.field(default_factory=_Labels)
-    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
-
-    def __post_init__(self) -> None:
-        """Thousands of pods repeat these words, so they share one copy."""
-        labels = self.labels
-        annotations = self.annotations
-        labels.name, labels.uid, labels.group = map(intern, (labels.name, labels.uid, labels.group))
-        # Before Kubernetes 1.28 a pod's index is only an annotation.
-        labels.pod_index = labels.pod_index or annotations.pod_index
-        annotations.pod_index = ""
-
-
-class _Job(MemberJob):
-    metadata: _Member
-
-
-class _Pod(Pod):
-    metadata: _Member
-
-
 class JobSetAdapter:
     def describe(self, job: JobSet) -> Run:
         spec = job.spec
@@ -163,14 +125,8 @@ class JobSetAdapter:
             ),
             restarting=find(status.conditions, "RestartingJobSet", "True"),
             ending=ending(status.conditions),
-            runs_elsewhere=spec.managed_by not in ("", _PREFIX + "jobset-controller"),
+            runs_elsewhere=spec.managed_by not in ("", "jobset.sigs.k8s.io/jobset-controller"),
         )
-
-    def locate(self, member: _Member) -> Placement:
-        labels = member.labels
-        rank = labels.group, number(labels.job_index), number(labels.pod_index, -1)
-        attempts = number(labels.attempt), number(labels.job_attempt)
-        return Placement(labels.name, labels.uid, rank, *attempts)
 
 
 def _groups(spec: _Spec, status: _Status) -> tuple[Group, ...]:
@@ -255,7 +211,11 @@ def ending(conditions: tuple[Condition, ...]) -> RunEnding | None:
 
 WATCHES = (
     Watch("jobsets", Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", JobSet)),
-    Watch("jobs", Resource("batch/v1", "Job", "jobs", _Job, NAME_LABEL), owner_label=NAME_LABEL),
-    Watch("pods", Resource("v1", "Pod", "pods", _Pod, NAME_LABEL), owner_label=NAME_LABEL),
+    Watch(
+        "jobs",
+        Resource("batch/v1", "Job", "jobs", MemberJob, JOBSET_NAME),
+        owner_label=JOBSET_NAME,
+    ),
+    pods_of("JobSet", JOBSET_NAME),
 )
 JOBSET = run_kind(JobSetAdapter(), *WATCHES, view="jobsets", aliases=("js",))

@@ -1,30 +1,25 @@
 """PyTorchJobs, TFJobs and XGBoostJobs, in the terms that all runs share."""
 
-from sys import intern
-
 import msgspec
 
+from reconciler.cluster.owners import KUBEFLOW_JOB_NAME
+from reconciler.cluster.pods import pods_of
 from reconciler.model.kinds import Kind, Watch
 from reconciler.model.objects import (
     Condition,
     LabelledObject,
-    OwnerReference,
     Resource,
     Slim,
     find,
 )
-from reconciler.pods.model import Pod, PodMetadata, text_field
 from reconciler.pods.template import PodTemplate
-from reconciler.runs.adapter import Group, Placement, Reported, Run, RunEnding, number
+from reconciler.runs.adapter import Group, Reported, Run, RunEnding
 from reconciler.runs.batch_jobs import BACKOFF_LIMIT, DEADLINE, Count
 from reconciler.runs.budget import Budget
 from reconciler.runs.details import RunDetails
 from reconciler.runs.kind import run_kind
 from reconciler.runs.tracker import RunTracker
 
-_PREFIX = "training.kubeflow.org/"
-OPERATOR_LABEL = _PREFIX + "operator-name"
-OPERATORS = "(pytorchjob-controller,tfjob-controller,xgboostjob-controller)"
 # Apache Submarine puts this label on the jobs that it makes.
 EXPERIMENT_LABEL = "submarine-experiment-name"
 
@@ -79,31 +74,9 @@ class TrainingJob(LabelledObject):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class _Labels(Slim):
-    name: str = text_field(_PREFIX + "job-name")
-    operator: str = text_field(OPERATOR_LABEL)
-    group: str = text_field(_PREFIX + "replica-type")
-    index: str = text_field(_PREFIX + "replica-index")
-
-
-class _Member(PodMetadata):
-    labels: _Labels = msgspec.field(default_factory=_Labels)
-    owner_references: tuple[OwnerReference, ...] = ()
-
-    def __post_init__(self) -> None:
-        """Thousands of pods repeat these words, so they share one copy."""
-        labels = self.labels
-        labels.operator, labels.group = intern(labels.operator), intern(labels.group)
-
-
-class _Pod(Pod):
-    metadata: _Member
-
-
 class KubeflowAdapter:
     def __init__(self, kind: str, container: str, default_restart_policy: str) -> None:
         self._kind = kind
-        self._operator = f"{kind.lower()}-controller"
         self._container = container
         # The operator applies its defaults in memory, so the object may lack them.
         self._default_restart_policy = default_restart_policy
@@ -150,13 +123,6 @@ class KubeflowAdapter:
             claims_its_name=EXPERIMENT_LABEL in job.metadata.labels,
             runs_elsewhere=policy.managed_by not in ("", "kubeflow.org/training-operator"),
         )
-
-    def locate(self, member: _Member) -> Placement | None:
-        labels = member.labels
-        if labels.operator != self._operator:  # the three kinds share one watch of pods
-            return None
-        uid = next((owner.uid for owner in member.owner_references if owner.controller), "")
-        return Placement(labels.name, uid, (labels.group, -1, number(labels.index)))
 
 
 def _needed(group: str, replicas: int, spec: _Spec) -> int:
@@ -208,19 +174,12 @@ class _OwnedRunTracker(RunTracker):
         return not owner or subject.metadata.has_owner(owner)
 
 
-_PODS = Watch(
-    "pods",
-    Resource("v1", "Pod", "pods", _Pod, f"{OPERATOR_LABEL} in {OPERATORS}"),
-    owner_label=_PREFIX + "job-name",
-)
-
-
 def _kind(title: str, container: str, default_restart_policy: str) -> Kind[RunDetails]:
     plural = f"{title.lower()}s"
     return run_kind(
         KubeflowAdapter(title, container, default_restart_policy),
         Watch(plural, Resource("kubeflow.org/v1", title, plural, TrainingJob)),
-        _PODS,
+        pods_of(title, KUBEFLOW_JOB_NAME),
         tracker=_OwnedRunTracker,
     )
 

@@ -40,9 +40,7 @@ class TrainJob(LabelledObject):
 
 
 class TrainJobAdapter:
-    _jobsets = jobset.JobSetAdapter()
-    describe_child = _jobsets.describe
-    locate = _jobsets.locate
+    describe_child = jobset.JobSetAdapter().describe
 
     def describe(self, job: TrainJob) -> Run:
         """Say what the TrainJob alone shows. Its runtime may add to that, as its JobSet will."""

@@ -50,6 +50,8 @@ class Informer(Generic[T]):
         self.on_listed: list[Callable[[], None]] = []
         # Called with the object of each watch event, before the event is reported.
         self.before_event: list[Callable[[Object], None]] = []
+        # An object is cached if one of these takes it. None among them stands for all objects.
+        self.takers: set[Callable[[T], bool] | None] = {None} if handler else set()
         self.started = False
         self.ever_served = asyncio.Event()
         self.streams = [
@@ -144,6 +146,9 @@ class Informer(Generic[T]):
         ):
             self._progress.clear()
             await self._progress.wait()
+
+    def is_taken(self, item: T) -> bool:
+        return any(takes is None or takes(item) for takes in self.takers)
 
     def report(self, change: Change, item: T, now: datetime) -> None:
         for handler in self._handlers:

@@ -27,6 +27,7 @@ class SharedInformers:
             self._informers[key] = Informer(
                 self._client, watch.resource, None, self._metrics, namespaces, watch.if_missing
             )
+        self._informers[key].takers.add(watch.takes)
         return self._informers[key]
 
     async def subscribe(self, watch: Watch, handler: Handler[Any]) -> None:

@@ -58,6 +58,7 @@ class Owner(Protocol[T]):
     relists: Counter
     undecodables: Counter
 
+    def is_taken(self, item: T) -> bool: ...
     def report(self, change: Change, item: T, now: datetime) -> None: ...
     def note_progress(self) -> None: ...
     def note_failure(self) -> None: ...
@@ -232,8 +233,7 @@ class Stream(Generic[T]):
         """Make sure that the cache fits the version that we are about to watch from."""
         continuity = self._continuity
         if self.missing:  # if we may list but not watch, a list would only be dropped again
-            async with self._source.watch("", 1):
-                pass
+            await self._source.try_watching()
         if self._version is None or continuity.needs_proof:
             await self._list()
             return
@@ -302,17 +302,29 @@ class Stream(Generic[T]):
             self._informer.note_restore(relist.intact_until(self.cache, changes))
         return bool(changes)
 
-    def _take_page(self, items: Sequence[T | Undecodable]) -> None:
+    def _take_page(self, page: Sequence[T | Undecodable]) -> Sequence[T | Undecodable]:
+        """Return the objects that the list has to keep."""
         self._informer.ever_served.set()
         now = utcnow()
+        items = list(filter(self._is_taken, page))
         if self._informer.resource.uncached:
             for item in items:
                 self._apply_uncached(item, now)
-        elif not self.synced:  # a later list may show a restore, so it is compared as a whole
+            return ()
+        if not self.synced:  # a later list may show a restore, so it is compared as a whole
             for item in items:
                 if not isinstance(item, Undecodable):
                     self.cache[item.metadata.uid] = item
                     self._deliver(Change.SEEN, item, now)
+        return items
+
+    def _is_taken(self, item: T | Undecodable) -> bool:
+        if isinstance(item, Undecodable):
+            return True
+        if earlier := self.cache.get(item.metadata.uid):
+            item.follow(earlier)
+            return True
+        return self._informer.is_taken(item)
 
     def _apply_uncached(self, item: T | Undecodable, now: datetime) -> None:
         if isinstance(item, Undecodable):
@@ -372,6 +384,8 @@ class Stream(Generic[T]):
 
     def _apply(self, kind: str, item: T | Undecodable, now: datetime) -> None:
         uid = item.metadata.uid
+        if not (self._is_taken(item) or uid in self.unreadable):
+            kind = "BOOKMARK"
         for callback in self._informer.before_event:
             callback(item)
         if self._informer.resource.uncached:

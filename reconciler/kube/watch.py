@@ -51,7 +51,8 @@ class Undecodable(Object):
     problem: str = ""
 
 
-OnPage = Callable[[Sequence[T | Undecodable]], None]
+# Is given each page of a list, and returns the objects to keep of it.
+OnPage = Callable[[Sequence[T | Undecodable]], Sequence[T | Undecodable]]
 
 
 class _ListMeta(Slim):
@@ -88,10 +89,7 @@ class ListWatch(Generic[T]):
         self._events = msgspec.json.Decoder(_Event[shape])
 
     async def list_all(self, on_page: OnPage[T]) -> tuple[list[T | Undecodable], str]:
-        """Return a consistent snapshot, and the version to watch from.
-
-        The objects of an uncached resource go only to `on_page`, so the snapshot is empty.
-        """
+        """Return a consistent snapshot, and the version to watch from."""
         for path in self._paths[:-1]:
             try:
                 return await self._list_from(path, on_page)
@@ -110,6 +108,17 @@ class ListWatch(Generic[T]):
         body = await self._client.request("GET", self._path, query={"limit": "1"})
         page = await self._decode_in_turns(bytearray(body))
         return Identity(resource_version=page.metadata.resource_version).version
+
+    async def try_watching(self) -> None:
+        """Raise the error that a watch would meet, at the newest API version that is served."""
+        for path in self._paths:
+            self._path = path
+            try:
+                async with self.watch("", 1):
+                    return
+            except ApiError as error:
+                if error.code != 404 or path == self._paths[-1]:
+                    raise
 
     async def served_as(self) -> list[str]:
         return await versions_serving(self._client, self._resource)
@@ -191,9 +200,7 @@ class ListWatch(Generic[T]):
             page = await self._decode_in_turns(body)
             if len(body) < PAGE_BYTES // 4:
                 limit = min(2 * limit, PAGE_SIZE)
-            on_page(page.items)
-            if not self._resource.uncached:
-                items += page.items
+            items += on_page(page.items)
             if not page.metadata.next_page:
                 return items, page.metadata.resource_version
             # The token holds the version, which the server refuses to be told twice.

@@ -33,6 +33,8 @@ class Watch:
     if_missing: str = ""
     # The watch of this name must be readable first. Without it, this one would be of no use.
     needs: str = ""
+    # Picks the objects that the kind is fed. An object that no watch takes isn't even cached.
+    takes: Callable[[Any], bool] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def optional(self) -> bool:

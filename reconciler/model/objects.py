@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Self, TypeVar
 
 import msgspec
 
@@ -39,6 +39,11 @@ class OwnerReference(Slim):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
 
 
 class Metadata(Identity):
@@ -84,6 +89,9 @@ class Object(Slim):
 
     def __post_init__(self) -> None:
         sanitize_object(self, self.metadata.creation_timestamp)
+
+    def follow(self, earlier: Self) -> None:
+        """Take over from the cached version of this object whatever must never change."""
 
 
 class LabelledObject(Object):

@@ -18,8 +18,8 @@ from reconciler.util.text import NAME_LIMIT, sanitize
 
 # A valid name, or a Job's list of indexes, has to stay as it is, whatever it looks like.
 _NAME_OR_INDEXES = re.compile(r"[a-z0-9.-]{1,253}|[0-9,-]{1,65536}")
-# The API server has checked these, and they are what we find an object by.
-_IDENTITY = ("name", "namespace", "uid", "resource_version")
+# We find an object by these. The API server has checked them, and `place` is made of clean parts.
+_IDENTITY = ("name", "namespace", "uid", "resource_version", "place")
 _CACHED_CHARACTERS = 512
 # Once a list has used up its allowance, only texts as short as a name or a reason are kept.
 _SHORT_CHARACTERS = 64

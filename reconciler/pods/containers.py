@@ -8,7 +8,7 @@ def main_container(pod: Pod, preferred: str | None = None) -> str:
     if preferred in names:
         return preferred or ""
     first = pod.spec.containers[0].name if pod.spec.containers else next(iter(names), "")
-    return pod.metadata.annotations.default_container or first
+    return pod.metadata.default_container or first
 
 
 def status_of(pod: Pod, container: str) -> ContainerStatus | None:

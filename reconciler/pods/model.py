@@ -8,7 +8,8 @@ import msgspec
 from reconciler.model import limits
 from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
 from reconciler.model.usage import Amounts
-from reconciler.pods.template import Container, devices_of, in_slices
+from reconciler.pods.placement import NOWHERE, Placement
+from reconciler.pods.template import ContainerTemplate, devices_of, in_slices
 from reconciler.pods.termination_messages import is_log_tail
 from reconciler.util.times import plausible
 
@@ -25,14 +26,11 @@ def text_field(name: str) -> str:
     return msgspec.field(name=name, default="")
 
 
-class PodAnnotations(Slim):
-    default_container: str = text_field("kubectl.kubernetes.io/default-container")
+class MemberMetadata(Identity):
+    """A pod's or a Job's. Both fields are worked out as it is decoded."""
 
-
-class PodMetadata(Identity):
-    """Each kind adds the labels that tie a pod to its owner."""
-
-    annotations: PodAnnotations = msgspec.field(default_factory=PodAnnotations)
+    place: Placement = msgspec.field(name="/place", default=NOWHERE)
+    default_container: str = text_field("/defaultContainer")
 
 
 class Waiting(Slim):
@@ -57,7 +55,8 @@ class Terminated(Slim):
     may_be_copied: bool = msgspec.field(name="/mayBeCopied", default=False)
 
     def __post_init__(self) -> None:
-        self.started_at, self.finished_at = plausible(self.started_at), plausible(self.finished_at)
+        self.started_at = plausible(self.started_at)
+        self.finished_at = plausible(self.finished_at)
 
     @property
     def is_from_log(self) -> bool:
@@ -109,19 +108,21 @@ class PodStatus(Slim):
         self.conditions = tuple(c for c in self.conditions if is_telling(c.type, c.status))
         self.phase = intern(self.phase)
         for condition in self.conditions:
-            condition.type, condition.status = intern(condition.type), intern(condition.status)
+            condition.type = intern(condition.type)
+            condition.status = intern(condition.status)
 
 
 class Named(Slim):
     name: str = ""
 
 
-class PodContainer(Container):
+class PodContainer(ContainerTemplate):
     termination_message_policy: str = ""
 
 
 class PodSpec(Slim):
     node_name: str = ""
+    restart_policy: str = ""
     containers: tuple[PodContainer, ...] = ()
     init_containers: tuple[PodContainer, ...] = ()
     # The kubelet copies the end of some container's log into its status. It is worked out here.
@@ -144,9 +145,17 @@ class PodSpec(Slim):
         for container in self.containers:
             container.resources = None
 
+    @property
+    def asks_for_devices(self) -> bool:
+        return bool(self.gpus or self.resource_claims)
+
+    def forget_images(self) -> None:
+        for container in self.containers:
+            container.image = ""
+
 
 class Pod(Object):
-    metadata: PodMetadata
+    metadata: MemberMetadata
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
@@ -154,6 +163,7 @@ class Pod(Object):
         """Thousands of pods repeat these words. Sharing them saves a fifth of a pod's size."""
         self.metadata.namespace = intern(self.metadata.namespace)
         self.spec.node_name = intern(self.spec.node_name)
+        self.spec.restart_policy = intern(self.spec.restart_policy)
         for container in self.spec.containers:
             container.name = intern(container.name)
         for status in self.status.container_statuses:

@@ -82,7 +82,8 @@ class KindWatches:
         return {name: self.cached(name) for name in self.informers if name in self._subscribed}
 
     def cached(self, watch: str) -> list[Object]:
-        return [item for stream in self.informers[watch].streams for item in stream.cache.values()]
+        items = (item for stream in self.informers[watch].streams for item in stream.cache.values())
+        return list(filter(next(each.takes for each in self._watches if each.name == watch), items))
 
     def any_in_doubt(self) -> bool:
         return any(stream.is_in_doubt for _, stream in self._caching_streams())
@@ -146,4 +147,8 @@ class KindWatches:
     async def _subscribe(self, watch: Watch) -> None:
         if watch.name not in self._subscribed:
             self._subscribed.add(watch.name)
-            await self._shared.subscribe(watch, partial(self._hear, watch.name))
+            await self._shared.subscribe(watch, partial(self._hear_if_taken, watch))
+
+    def _hear_if_taken(self, watch: Watch, change: Change, item: Object, now: datetime) -> None:
+        if watch.takes is None or watch.takes(item):
+            self._hear(watch.name, change, item, now)

@@ -1,12 +1,12 @@
 """A training job in terms that all kinds of job share. Each kind's adapter translates to them."""
 
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from reconciler.model.objects import Condition, LabelledObject, Metadata
 from reconciler.model.rows import Value
+from reconciler.pods.placement import JobKey, Rank
 from reconciler.pods.template import LARGEST_INTEGER, TemplateSpec
 from reconciler.runs.budget import Budget
-from reconciler.runs.details import JobKey, Rank
 
 T_contra = TypeVar("T_contra", bound=LabelledObject, contravariant=True)
 
@@ -137,30 +137,7 @@ class Run(Value, frozen=True, kw_only=True):
         return sum(group.pods * group.template.slices for group in self.groups)
 
 
-class Placement(Value, frozen=True):
-    """Which run a pod or a Job belongs to, and where in it."""
-
-    # Where the labels give no UID, the run is found by its name.
-    owner_name: str
-    owner_uid: str
-    rank: Rank
-    attempt: int = 0
-    job_attempt: int = 0
-
-    @property
-    def job(self) -> JobKey:
-        return self.rank[:2]
-
-
 class RunAdapter(Protocol[T_contra]):
     """All that a kind of job has to write."""
 
     def describe(self, job: T_contra) -> Run: ...
-
-    def locate(self, member: Any) -> Placement | None:
-        """Read the metadata of one of the run's pods or Jobs, as the kind's watches decode it."""
-
-
-def number(label: str, default: int = 0) -> int:
-    """Read a label as a number. Anyone can write a label, so it may be none."""
-    return int(label) if label.isdecimal() and len(label) < 10 else default

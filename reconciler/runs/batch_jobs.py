@@ -4,11 +4,11 @@ from typing import Annotated
 
 import msgspec
 
+from reconciler.cluster.pods import PlacedMetadata
 from reconciler.model.objects import Condition, Object, Slim, find
 from reconciler.pods.template import LARGEST_INTEGER, PodTemplate
 from reconciler.runs.adapter import Group
 
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # A Job gives these reasons when it has reached one of its limits.
 BACKOFF_LIMIT = "BackoffLimitExceeded"
 DEADLINE = "DeadlineExceeded"
@@ -64,9 +64,15 @@ class JobStatus(Slim):
 
 
 class MemberJob(Object):
-    """A Job that belongs to a run. Each kind adds the labels that tie it to its owner."""
+    """A Job that belongs to a run."""
 
+    metadata: PlacedMetadata
     status: JobStatus = msgspec.field(default_factory=JobStatus)
+
+    def __post_init__(self) -> None:
+        if self.metadata.labels:
+            self.metadata.settle(self.metadata.known_place())
+        super().__post_init__()
 
     @property
     def reports_no_pod(self) -> bool:

@@ -6,13 +6,9 @@ import msgspec
 
 from reconciler.model.rows import Culprit, Row, Value
 from reconciler.pods.events import EventReport
+from reconciler.pods.placement import JobKey, Rank
 from reconciler.pods.problems import PodProblem
 from reconciler.schedulers.preemptions import Preemption
-
-# A job is named by its group and its index there. A JobSet has many; other kinds have one a group.
-JobKey = tuple[str, int]
-# A rank adds the pod's index within its job, which is -1 if the job's pods have none.
-Rank = tuple[str, int, int]
 
 
 def tell_rank(rank: Rank) -> str:

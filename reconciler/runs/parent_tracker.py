@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from reconciler.model.kinds import IsVisible, Judgement
 from reconciler.model.objects import Identity, LabelledObject, Object
 from reconciler.model.rows import Row
-from reconciler.runs.adapter import Placement, Reported, Run, RunAdapter
+from reconciler.pods.placement import Placement
+from reconciler.runs.adapter import Reported, Run, RunAdapter
 from reconciler.runs.budget import Budget
 from reconciler.runs.details import RunDetails
 from reconciler.runs.state.evidence import RunEvidence

@@ -13,8 +13,9 @@ from reconciler.model.rows import Failure, Row
 from reconciler.model.usage import Activity, Holding
 from reconciler.pods.events import EarlyReports, Event, report_of
 from reconciler.pods.model import UNCLAIMED_FOR, Pod
+from reconciler.pods.placement import Placement
 from reconciler.runs import phase, settling
-from reconciler.runs.adapter import Placement, Run, RunAdapter
+from reconciler.runs.adapter import Run, RunAdapter
 from reconciler.runs.batch_jobs import MemberJob
 from reconciler.runs.details import RunDetails
 from reconciler.runs.gpu_state import activity_of
@@ -31,7 +32,8 @@ _Place = tuple[str, str]  # a namespace, and a run's name or UID
 
 class RunTracker:
     def __init__(self, adapter: RunAdapter[Any], settings: Settings, is_visible: IsVisible) -> None:
-        self._shared = Shared(adapter, settings, is_visible, new_scheduler(settings, is_visible))
+        self._adapter = adapter
+        self._shared = Shared(settings, is_visible, new_scheduler(settings, is_visible))
         self._evidence: dict[str, RunEvidence] = {}
         self._live: dict[_Place, RunEvidence] = {}
         # Pods and Jobs whose run we haven't seen wait here, by its UID or else by its name.
@@ -169,7 +171,7 @@ class RunTracker:
                 return self._observe_node(item, gone, now)
             case SchedulerObject():
                 return self._observe_scheduler(item, gone, now)
-        return [self._observe_run(self._shared.adapter.describe(item), gone, now)]
+        return [self._observe_run(self._adapter.describe(item), gone, now)]
 
     def _observe_run(self, run: Run, gone: bool, now: datetime) -> RunEvidence:
         meta = run.metadata
@@ -204,20 +206,19 @@ class RunTracker:
         self, item: Pod | MemberJob, gone: bool, now: datetime
     ) -> Iterable[RunEvidence]:
         meta = item.metadata
-        place = self._shared.adapter.locate(meta)
-        known = self._owner_of.pop(meta.uid, None)
-        evidence = (known or self._owner(meta, place, now)) if place else None
+        place = meta.place
+        evidence = self._owner_of.pop(meta.uid, None) or self._owner(meta, place, now)
         if isinstance(item, Pod):
-            self._note_holding(item, evidence, gone, now, place)
-        if place and (self._doubtful or not evidence):
+            self._note_holding(item, evidence, gone, now)
+        if self._doubtful or not evidence:
             self._note_doubt(item, place.owner_name, is_doubtful=not (evidence or gone))
-        if not (place and evidence):
+        if not evidence:
             return ()
         if isinstance(item, Pod):
             self._shared.nodes.note_pod(item.spec.node_name, meta.uid, gone)
-            evidence.note_pod(item, place, gone, now)
+            evidence.note_pod(item, gone, now)
         else:
-            evidence.note_job(item, place, gone, now)
+            evidence.note_job(item, gone, now)
         if not gone:
             self._owner_of[meta.uid] = evidence
             self._take_early_reports(evidence, meta, now)
@@ -281,16 +282,10 @@ class RunTracker:
         ]
 
     def _note_holding(
-        self,
-        pod: Pod,
-        evidence: RunEvidence | None,
-        gone: bool,
-        now: datetime,
-        place: Placement | None = None,
+        self, pod: Pod, evidence: RunEvidence | None, gone: bool, now: datetime
     ) -> None:
-        place = place or self._shared.adapter.locate(pod.metadata)
         product = self._shared.nodes.products.get(pod.spec.node_name)
-        if place and (holding := holding_of(pod, place.attempt, product, gone, now)):
+        if holding := holding_of(pod, pod.metadata.place.attempt, product, gone, now):
             run = evidence and evidence.run
             self._holdings.append((run.metadata.uid if run else "", holding))
             if evidence:

@@ -185,16 +185,13 @@ def _short_of_pods_since(facts: RunFacts) -> datetime | None:
 def _job_without_pod(facts: RunFacts, since: datetime) -> RunCause | None:
     """Find a Job that has no pod although other Jobs of the run have, or had."""
     present = facts.evidence.members
-    locate = facts.evidence.shared.adapter.locate
-    pods = members.placed(
-        present.pods.values(), facts.evidence.shared.adapter, facts.evidence.number
-    )
+    pods = members.placed(present.pods.values(), facts.evidence.number)
     with_pods = {place.job for _, place in pods}
     names = [
         job.metadata.name
         for job in present.jobs.values()
         if job.reports_no_pod and not job.metadata.deletion_timestamp
-        if (place := locate(job.metadata)) and place.attempt == facts.evidence.number
+        if (place := job.metadata.place).attempt == facts.evidence.number
         if place.job not in with_pods and (group := facts.run.group(place.job[0])) and group.pods
     ]
     if not names:

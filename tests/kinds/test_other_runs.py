@@ -5,11 +5,9 @@ import itertools
 
 import pytest
 
-from reconciler.kinds import KINDS
 from reconciler.kinds.job import JOB
 from reconciler.kinds.kubeflow import PYTORCHJOB, TFJOB
 from reconciler.kinds.trainjob import TRAINJOB
-from reconciler.model.selectors import parse_selector
 from reconciler.sandbox.replay import load_recording
 from tests.support import objects
 from tests.support.job_stories import CULPRITS, JOB_STORIES, title_of
@@ -67,16 +65,6 @@ def test_a_recording_tells_its_story_with_any_two_streams_late(name):
 def test_a_crash_loop_goes_on_when_the_kubelet_forgets_the_last_exit(name):
     item = explain(load_recording(name))[0]
     assert [step["cause"] for step in item["transitions"]].count("CrashLooping") == 1
-
-
-def test_no_pod_is_watched_twice():
-    watches = {watch.resource for kind in KINDS for watch in kind.watches if watch.name == "pods"}
-    for name in JOB_STORIES:
-        for line in load_recording(name):
-            if line["object"]["kind"] == "Pod":
-                labels = line["object"]["metadata"]["labels"]
-                selectors = (parse_selector(each.label_selector) for each in watches)
-                assert sum(all(t.holds(labels) for t in terms) for terms in selectors) == 1
 
 
 def test_pods_that_outlive_their_job_are_named_with_their_gpus_until_they_end():

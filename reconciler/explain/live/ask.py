@@ -87,9 +87,7 @@ async def _ask(reader: ClusterReader, settings: Settings, question: Question) ->
     found = [kind for kind in kinds if any(each.kind == kind.title for each in subjects)]
     watches = dict.fromkeys(watch for kind in found for watch in kind.watches[1:])
     raw_objects = subjects + await _all(
-        reader.list(watch, f"{watch.owner_label}={name}" if _can_narrow(watch, name) else "")
-        for watch in watches
-        if watch not in _ON_DEMAND
+        reader.list(watch, _of_owner(watch, name)) for watch in watches if watch not in _ON_DEMAND
     )
     on_demand = [_nodes(reader, raw_objects)]
     has_gated_pod = any(field_of(each.value, "spec.schedulingGates") for each in raw_objects)
@@ -241,9 +239,11 @@ def _once_each(raw_objects: Iterable[RawObject]) -> Iterable[RawObject]:
     return {field_of(each.value, "metadata.uid"): each for each in raw_objects}.values()
 
 
-def _can_narrow(watch: Watch, name: str | None) -> bool:
+def _of_owner(watch: Watch, name: str | None) -> str:
     """A label's value has at most 63 characters, though a name may have more."""
-    return bool(watch.owner_label and name and len(name) <= 63)
+    if watch.owner_label and name and len(name) <= 63:
+        return f"{watch.owner_label}={name}"
+    return watch.owner_label
 
 
 def _escaped(value: str) -> str:

@@ -11,11 +11,11 @@ from reconciler.model.objects import find
 from reconciler.model.rows import Row
 from reconciler.pods import diagnosis, events
 from reconciler.pods.events import EventReport, Reports
-from reconciler.pods.model import ContainerState, ContainerStatus, Pod, PodMetadata, PodStatus
+from reconciler.pods.model import ContainerState, ContainerStatus, MemberMetadata, Pod, PodStatus
 from reconciler.pods.problems import PodProblem
 from reconciler.util.times import LONG_AGO
 
-_NO_METADATA = PodMetadata()
+_NO_METADATA = MemberMetadata()
 _NO_STATE = ContainerState()
 
 

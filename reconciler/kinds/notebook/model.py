@@ -8,12 +8,11 @@ from reconciler.model import limits
 from reconciler.model.objects import Condition, LabelledObject, Slim
 from reconciler.model.rows import Value
 from reconciler.pods.events import EventReport
-from reconciler.pods.model import ContainerState, Pod, PodMetadata, is_telling, text_field
+from reconciler.pods.model import ContainerState, is_telling
 from reconciler.pods.template import PodTemplate
 from reconciler.util.times import LONG_AGO, parse_time
 
 ID_LABEL = "notebook-id"
-NAME_LABEL = "notebook-name"
 
 SUBMARINE_PHASES = {
     "Created": "creating",
@@ -31,18 +30,6 @@ _STOP_ANNOTATION = "kubeflow-resource-stopped"
 _LAST_ACTIVITY = "notebooks.kubeflow.org/last-activity"
 # Open Data Hub holds a new Notebook back with this value until its own set-up is done.
 _NOT_A_STOP = "odh-notebook-controller-lock"
-
-
-class _PodLabels(Slim):
-    notebook_name: str = text_field(NAME_LABEL)
-
-
-class _NotebookPodMetadata(PodMetadata):
-    labels: _PodLabels = msgspec.field(default_factory=_PodLabels)
-
-
-class NotebookPod(Pod):
-    metadata: _NotebookPodMetadata
 
 
 class CopiedCondition(Slim):

@@ -5,10 +5,12 @@ from datetime import datetime
 
 from reconciler.cluster.holdings import holding_of
 from reconciler.cluster.nodes import NODES, Node, Nodes
+from reconciler.cluster.owners import NOTEBOOK_NAME
+from reconciler.cluster.pods import pods_of
 from reconciler.kinds.notebook import rows, rules
 from reconciler.kinds.notebook.activity import activity_of
 from reconciler.kinds.notebook.evidence import NotebookEvidence
-from reconciler.kinds.notebook.model import NAME_LABEL, Notebook, NotebookDetails, NotebookPod
+from reconciler.kinds.notebook.model import Notebook, NotebookDetails
 from reconciler.model.kinds import IsVisible, Judgement, Watch
 from reconciler.model.log_requests import Excerpt, LogPlan
 from reconciler.model.objects import LabelledObject, Object, Resource
@@ -27,12 +29,15 @@ _Place = tuple[str, str]  # a namespace, and a Notebook's name
 
 WATCHES = (
     Watch("notebooks", Resource("kubeflow.org/v1", "Notebook", "notebooks", Notebook)),
-    Watch("pods", Resource("v1", "Pod", "pods", NotebookPod, NAME_LABEL), owner_label=NAME_LABEL),
+    pods_of("Notebook", NOTEBOOK_NAME),
     # Kubeflow copies the Events of a notebook's pod and StatefulSet onto the Notebook.
     Watch(
         "events",
         Resource(
-            *("v1", "Event", "events", Event),
+            "v1",
+            "Event",
+            "events",
+            Event,
             field_selector="involvedObject.kind=Notebook",
             uncached=True,
         ),
@@ -72,7 +77,7 @@ class NotebookTracker:
         evidence = None
         if isinstance(item, Notebook):
             evidence = self._observe_notebook(item, gone, now)
-        elif isinstance(item, NotebookPod):
+        elif isinstance(item, Pod):
             evidence = self._observe_pod(item, gone, now)
         elif isinstance(item, Event) and not gone:
             evidence = self._observe_event(item, now)
@@ -89,8 +94,8 @@ class NotebookTracker:
         if isinstance(item, SchedulerObject):
             is_of_owners = self._scheduler.owners_of(item) is not None
             return next(iter(self._waiting_on(item)), None) if is_of_owners else None
-        if isinstance(item, NotebookPod):
-            evidence = self._live.get((item.metadata.namespace, item.metadata.labels.notebook_name))
+        if isinstance(item, Pod):
+            evidence = self._live.get((item.metadata.namespace, item.metadata.place.owner_name))
         else:
             uid = item.involved_object.uid if isinstance(item, Event) else item.metadata.uid
             evidence = self._evidence.get(uid) or self._owner_of_pod(uid)
@@ -214,9 +219,9 @@ class NotebookTracker:
         elif self._unplaced.get(key) == pod.metadata.uid:
             del self._unplaced[key]
 
-    def _observe_pod(self, pod: NotebookPod, gone: bool, now: datetime) -> NotebookEvidence | None:
+    def _observe_pod(self, pod: Pod, gone: bool, now: datetime) -> NotebookEvidence | None:
         meta = pod.metadata
-        place = (meta.namespace, meta.labels.notebook_name)
+        place = (meta.namespace, meta.place.owner_name)
         others = tuple(p for p in self._pods.pop(place, ()) if p.metadata.uid != meta.uid)
         self._nodes.note_pod(pod.spec.node_name, meta.uid, gone)
         self._note_placement(pod, gone)
@@ -237,7 +242,7 @@ class NotebookTracker:
         return evidence
 
     def _holding_of(self, pod: Pod, gone: bool, now: datetime) -> Holding | None:
-        if not (pod.spec.gpus or pod.spec.resource_claims):
+        if not pod.spec.asks_for_devices:
             return None
         return holding_of(pod, 0, self._nodes.products.get(pod.spec.node_name), gone, now)
 

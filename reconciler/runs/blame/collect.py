@@ -1,12 +1,12 @@
 """Follows up a run's failures: opens an incident for each, and hands on what it shows."""
 
 from datetime import datetime, timedelta
-from typing import Any
 
 from reconciler.cluster.nodes import Nodes
 from reconciler.model.rows import Culprit
 from reconciler.pods.model import Pod
-from reconciler.runs.adapter import Placement, Run, RunAdapter
+from reconciler.pods.placement import Placement
+from reconciler.runs.adapter import Run
 from reconciler.runs.blame import by_logs
 from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.failed_pods import ONE_COLLAPSE
@@ -26,7 +26,6 @@ _INTERVAL = timedelta(minutes=5)
 class PeerCollector:
     def __init__(
         self,
-        adapter: RunAdapter[Any],
         members: Members,
         nodes: Nodes,
         causes: RootCauses,
@@ -34,7 +33,6 @@ class PeerCollector:
     ) -> None:
         self._logs = logs
         self.by_attempt: dict[int, PeerEvidence] = {}
-        self._adapter = adapter
         self._members = members
         self._nodes = nodes
         self._causes = causes
@@ -91,7 +89,7 @@ class PeerCollector:
         # Only the last attempt's pods can still be there beside this one's.
         kept = {n: each for n, each in self.by_attempt.items() if n == place.attempt - 1}
         self.by_attempt = kept | {place.attempt: collected}
-        for other, theirs in placed(self._members.pods.values(), self._adapter, place.attempt):
+        for other, theirs in placed(self._members.pods.values(), place.attempt):
             self._add(other, theirs, False, run)
 
     def _add(self, pod: Pod, place: Placement, gone: bool, run: Run) -> None:

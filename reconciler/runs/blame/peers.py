@@ -17,8 +17,8 @@ from reconciler.model.rows import Culprit
 from reconciler.pods.containers import all_statuses, main_container, status_of
 from reconciler.pods.events import Reports
 from reconciler.pods.model import Pod, Terminated
+from reconciler.pods.placement import Placement
 from reconciler.pods.problems import PodProblem
-from reconciler.runs.adapter import Placement
 from reconciler.runs.blame import by_absence
 from reconciler.runs.blame.failed_pods import ONE_COLLAPSE
 from reconciler.util.times import LONG_AGO

@@ -12,8 +12,9 @@ from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Failure
 from reconciler.pods.containers import all_statuses
 from reconciler.pods.model import Pod
+from reconciler.pods.placement import Placement
 from reconciler.pods.problems import PodProblem
-from reconciler.runs.adapter import Placement, Run
+from reconciler.runs.adapter import Run
 from reconciler.runs.blame.failed_pods import FailedPod, FailedPods
 from reconciler.runs.blame.model import LOGS_READ, Blame
 from reconciler.runs.details import tell_rank

@@ -8,8 +8,9 @@ import msgspec
 
 from reconciler.pods import starting
 from reconciler.pods.model import Pod
-from reconciler.runs.adapter import Placement, Run
-from reconciler.runs.details import BlockedPod, FailedGroup, JobKey, Member, Rank, RunDetails
+from reconciler.pods.placement import JobKey, Placement, Rank
+from reconciler.runs.adapter import Run
+from reconciler.runs.details import BlockedPod, FailedGroup, Member, RunDetails
 from reconciler.util.ordering import MinByKey
 from reconciler.util.times import LONG_AGO
 
@@ -76,8 +77,7 @@ class Attempt:
             Member(
                 name=meta.name,
                 rank=rank,
-                container=meta.annotations.default_container
-                or (containers[0].name if containers else ""),
+                container=meta.default_container or (containers[0].name if containers else ""),
                 created_at=meta.creation_timestamp or LONG_AGO,
                 started=started,
                 alive=phase in ("Running", "Pending") and not gone,
@@ -109,7 +109,8 @@ class Attempt:
 
     def note_job_attempt(self, job: JobKey, attempt: int) -> bool:
         """Return whether that is the job's current attempt. A new one forgets the last one."""
-        self.was_seen, known = True, self._job_attempts.get(job, 0)
+        self.was_seen = True
+        known = self._job_attempts.get(job, 0)
         if attempt > known:
             self._job_attempts[job] = attempt
             self.job_restarts += attempt - known

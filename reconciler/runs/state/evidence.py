@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
 
 from reconciler.cluster.nodes import Nodes
 from reconciler.model import causes
@@ -15,7 +14,8 @@ from reconciler.model.usage import Holding, in_gpus
 from reconciler.pods import diagnosis, starting, troubles
 from reconciler.pods.events import EventReport
 from reconciler.pods.model import Pod
-from reconciler.runs.adapter import Placement, Run, RunAdapter
+from reconciler.pods.placement import Placement
+from reconciler.runs.adapter import Run
 from reconciler.runs.batch_jobs import MemberJob
 from reconciler.runs.blame.collect import PeerCollector
 from reconciler.runs.blame.hangs import NO_PROGRESS, Silence
@@ -44,7 +44,6 @@ _NOTHING_STORED = RunDetails()
 class Shared:
     """What all the runs of one kind have in common."""
 
-    adapter: RunAdapter[Any]
     settings: Settings
     is_visible: IsVisible
     scheduler: Scheduler
@@ -76,9 +75,9 @@ class RunEvidence:
         self.number = 0
         self._attempts = {0: Attempt(shared.graces)}
         self.causes = RootCauses()
-        self.replacements = Replacements(shared.adapter, self.members, self.causes)
+        self.replacements = Replacements(self.members, self.causes)
         self.collector = PeerCollector(
-            shared.adapter, self.members, shared.nodes, self.causes, shared.settings.logs
+            self.members, shared.nodes, self.causes, shared.settings.logs
         )
         self.silence = Silence(shared.settings.silent_after, self._running_pods)
         self.stored = _NOTHING_STORED
@@ -161,7 +160,8 @@ class RunEvidence:
         if holding.slices_now:
             self._slices[holding.pod_uid] = holding.slices_now
 
-    def note_job(self, job: MemberJob, place: Placement, gone: bool, now: datetime) -> None:
+    def note_job(self, job: MemberJob, gone: bool, now: datetime) -> None:
+        place = job.metadata.place
         self.heard_at = now
         self.members.note_job(job, gone)
         failure = job.status.failure
@@ -176,7 +176,8 @@ class RunEvidence:
         if failure:
             self.causes.fail(place.attempt, blame_condition(failure, place, now))
 
-    def note_pod(self, pod: Pod, place: Placement, gone: bool, now: datetime) -> None:
+    def note_pod(self, pod: Pod, gone: bool, now: datetime) -> None:
+        place = pod.metadata.place
         self.heard_at = now
         self.pods_seen = True
         reports = self.members.reports_of(pod.metadata.uid)
@@ -206,9 +207,8 @@ class RunEvidence:
 
     def look_again(self, uid: str, now: datetime) -> None:
         """Read a pod anew, because something that we know of it from elsewhere has changed."""
-        pod = self.members.pods.get(uid)
-        if pod and (place := self.shared.adapter.locate(pod.metadata)):
-            self.note_pod(pod, place, False, now)
+        if pod := self.members.pods.get(uid):
+            self.note_pod(pod, False, now)
 
     def note_report(self, uid: str, report: EventReport, now: datetime) -> None:
         self.members.note_report(uid, report)
@@ -267,7 +267,7 @@ class RunEvidence:
         zero = self.run and self.run.rank_zero
         pods = self.members.pods.values()
         running = (pod for pod in pods if pod.status.phase == RUNNING and not pod.deleting)
-        found = placed(running, self.shared.adapter, self.number)
+        found = placed(running, self.number)
         return sorted(found, key=lambda p: (p[1].rank != zero, p[1].rank))
 
     def _restore_attempt(self, stored: RunDetails, now: datetime) -> None:

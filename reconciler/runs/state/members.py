@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import Any
 
 import msgspec
 
@@ -14,10 +13,11 @@ from reconciler.pods import crash_loops, diagnosis, events, troubles
 from reconciler.pods.containers import all_statuses
 from reconciler.pods.events import EventReport, Reports
 from reconciler.pods.model import Pod
+from reconciler.pods.placement import Placement, Rank
 from reconciler.pods.troubles import Trouble
-from reconciler.runs.adapter import Group, Placement, RunAdapter
+from reconciler.runs.adapter import Group
 from reconciler.runs.batch_jobs import MemberJob
-from reconciler.runs.details import Rank, tell_rank
+from reconciler.runs.details import tell_rank
 from reconciler.util.ordering import MinByKey
 from reconciler.util.times import LONG_AGO
 
@@ -215,11 +215,11 @@ class Members:
                 del self._of_rank[key]
 
 
-def placed(pods: Iterable[Pod], adapter: RunAdapter[Any], attempt: int) -> Iterator[Placed]:
+def placed(pods: Iterable[Pod], attempt: int) -> Iterator[Placed]:
     """Yield the pods of one attempt, each with its place in the run."""
     for pod in pods:
-        if (place := adapter.locate(pod.metadata)) and place.attempt == attempt:
-            yield pod, place
+        if pod.metadata.place.attempt == attempt:
+            yield pod, pod.metadata.place
 
 
 def state_of(pod: Pod) -> str:

@@ -1,16 +1,16 @@
 """Follows the pods that are replaced or deleted while their attempt goes on."""
 
 from datetime import datetime, timedelta
-from typing import Any
 
 from reconciler.model.causes import DISRUPTIONS, USER
 from reconciler.model.rows import Culprit
 from reconciler.pods.model import STREAM_SKEW, Pod
+from reconciler.pods.placement import Placement, Rank
 from reconciler.pods.problems import PodProblem
-from reconciler.runs.adapter import Placement, Run, RunAdapter
+from reconciler.runs.adapter import Run
 from reconciler.runs.batch_jobs import DEADLINE
 from reconciler.runs.blame.store import RootCauses, blame_pod
-from reconciler.runs.details import Rank, RunDetails, tell_rank
+from reconciler.runs.details import RunDetails, tell_rank
 from reconciler.runs.state.members import FAILED, SUCCEEDED, Members, placed
 from reconciler.util.times import LONG_AGO
 
@@ -22,8 +22,7 @@ _REACTION = timedelta(seconds=5)
 
 
 class Replacements:
-    def __init__(self, adapter: RunAdapter[Any], members: Members, causes: RootCauses) -> None:
-        self._adapter = adapter
+    def __init__(self, members: Members, causes: RootCauses) -> None:
         self._members = members
         self._causes = causes
         # How many failed pods have been replaced.
@@ -56,7 +55,7 @@ class Replacements:
 
     def find_replacement(self, culprit: Culprit, attempt: int) -> None:
         """Look among the pods that were seen before this failure was."""
-        for pod, place in placed(self._members.pods.values(), self._adapter, attempt):
+        for pod, place in placed(self._members.pods.values(), attempt):
             if _born(pod) >= culprit.failed_at:
                 self._causes.note_replacement(place, pod)
 
