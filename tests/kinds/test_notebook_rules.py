@@ -2,6 +2,7 @@ import pytest
 
 from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.model.objects import Change
+from reconciler.util.log_marks import with_log, without_log
 from tests.support.objects import (
     READY,
     READY_POD,
@@ -249,3 +250,10 @@ def test_a_pod_that_went_while_we_were_down_takes_old_refusals_with_it(player):
 def test_a_pod_that_its_node_had_no_room_for(player):
     refused = pod(pod_status(phase="Failed", reason="OutOfnvidia.com/gpu"))
     assert player.see(notebook(), refused).verdict == ("failed", "OutOfResources")
+
+
+@pytest.mark.parametrize("reason", ["Error", "OOMKilled"])
+def test_kubeflows_copy_of_a_termination_message_is_taken_for_a_log(player, reason):
+    end = exited(1, 5, reason, "loading\nKeyError: 'patient record 4471923'")
+    message = player.see(notebook(copied(end)), seconds=6).row.message
+    assert "4471923" in with_log(message) and "4471923" not in without_log(message)

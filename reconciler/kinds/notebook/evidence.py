@@ -11,7 +11,14 @@ from reconciler.model.objects import find
 from reconciler.model.rows import Row
 from reconciler.pods import diagnosis, events
 from reconciler.pods.events import EventReport, Reports
-from reconciler.pods.model import ContainerState, ContainerStatus, MemberMetadata, Pod, PodStatus
+from reconciler.pods.model import (
+    ContainerState,
+    ContainerStatus,
+    MemberMetadata,
+    Pod,
+    PodSpec,
+    PodStatus,
+)
 from reconciler.pods.problems import PodProblem
 from reconciler.util.times import LONG_AGO
 
@@ -145,7 +152,8 @@ class NotebookEvidence(msgspec.Struct, gc=False):
             state = _NO_STATE  # Kubeflow 1.5 keeps how the pod before the stop ended
         container = ContainerStatus(self.notebook.metadata.name, False, 0, state, _NO_STATE)
         status = PodStatus(conditions=copy.conditions or (), container_statuses=(container,))
-        return Pod(_NO_METADATA, status=status)
+        # The copy doesn't say where a termination message came from, so it may be a log's.
+        return Pod(_NO_METADATA, spec=PodSpec(copies_logs=True), status=status)
 
     def this_start(self) -> datetime:
         created = self.pod.metadata.creation_timestamp if self.pod else None
