@@ -1,6 +1,7 @@
-"""Posts a Kubernetes Event on a run when it restarts or fails."""
+"""Posts a Kubernetes Event on any object that gets stuck, and on a run that restarts or fails."""
 
 from datetime import datetime
+from typing import Any
 
 from reconciler.kube.events import warning_on
 from reconciler.model.kinds import Kind
@@ -12,6 +13,24 @@ from reconciler.runs.details import RunDetails, restart_of
 from reconciler.runs.wording import tell_failure
 from reconciler.runtime.event_poster import EventPoster
 from reconciler.util.times import utcnow
+
+
+class StuckEvents(Listener[Any]):
+    def __init__(self, kind: Kind[Any], poster: EventPoster) -> None:
+        self._kind = kind
+        self._poster = poster
+
+    def changed(self, before: Row[Any] | None, after: Row[Any], at: datetime) -> None:
+        if (
+            after.stuck
+            and after.cause
+            and after.namespace  # we have no right to write about cluster-scoped objects
+            and not (before and before.stuck and before.cause == after.cause)
+        ):
+            occasion = f"stuck/{after.cause}/{after.details.cause_since}"
+            resource = self._kind.resource
+            message = f"stuck: {after.message}"
+            self._poster.post(warning_on(resource, after, occasion, after.cause, message, utcnow()))
 
 
 class RunEvents(Listener[RunDetails]):
@@ -54,4 +73,4 @@ def _blamed(row: Row[RunDetails]) -> str:
 
 def _corrects_announced_restart(before: Row[RunDetails], after: Row[RunDetails]) -> bool:
     last = [row.failures[-1].attempt + 1 for row in (before, after) if row.failures]
-    return last == [after.attempt] * 2 and _blamed(before) != _blamed(after)
+    return last == [after.attempt, after.attempt] and _blamed(before) != _blamed(after)

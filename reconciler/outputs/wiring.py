@@ -3,12 +3,12 @@
 from typing import Any
 
 from reconciler.kinds.notebook import NOTEBOOK
-from reconciler.outputs.events import RunEvents
+from reconciler.outputs.events import RunEvents, StuckEvents
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.outputs.log_fetcher import LogFetcher
 from reconciler.outputs.metrics.notebooks import NotebookMetrics
 from reconciler.outputs.metrics.runs import RunMetrics
-from reconciler.outputs.stuck import StuckReporter
+from reconciler.outputs.metrics.stuck import declare_stuck_gauge
 from reconciler.outputs.submarine.layouts import EXPERIMENTS, NOTEBOOKS
 from reconciler.outputs.submarine.mirror import TableMirror
 from reconciler.recording.controller import KindController
@@ -38,7 +38,8 @@ def attach_outputs(
     metrics = context.metrics
     poster = EventPoster(kind.name, context)
     parts: list[Part] = [poster]
-    listeners.append(StuckReporter(controller, poster, metrics))
+    declare_stuck_gauge(controller, metrics)
+    listeners.append(StuckEvents(kind, poster))
     if kind.is_run:
         listeners += [RunMetrics(controller, metrics), RunEvents(kind, poster)]
     if kind is NOTEBOOK:

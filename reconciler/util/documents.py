@@ -17,7 +17,7 @@ import yaml
 
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.json_values import BETWEEN_VALUES, CutOffError, json_values
-from reconciler.util.values import BadValueError, Found, too_deep
+from reconciler.util.values import BadValueError, ParsedValue, too_deep
 from reconciler.util.yaml_values import yaml_values
 
 # The largest public catalog, as one file, is about half of this.
@@ -115,7 +115,7 @@ def _chunks(file: IO[bytes], source: str) -> Iterator[str]:
         yield text
 
 
-def _values(chunks: Callable[[], Iterator[str]], split: bool) -> Iterator[Found]:
+def _values(chunks: Callable[[], Iterator[str]], split: bool) -> Iterator[ParsedValue]:
     start = next((text for text in chunks() if not BETWEEN_VALUES.fullmatch(text)), "")
     if start.lstrip().startswith(("```", "//", "/*")):
         raise BadValueError("remove the comment or Markdown fence that it begins with", 1)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from reconciler.util.values import MAX_DEPTH, BadValueError, Found, stands_alone, too_deep
+from reconciler.util.values import MAX_DEPTH, BadValueError, ParsedValue, stands_alone, too_deep
 
 # Files joined with `cat` have marks in the middle; RFC 7464 and DOS add the control characters.
 BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a\x1e]*")
@@ -18,7 +18,7 @@ class CutOffError(BadValueError):
     """The text ends within a value."""
 
 
-def json_values(chunks: Iterator[str], split: bool) -> Iterator[Found]:
+def json_values(chunks: Iterator[str], split: bool) -> Iterator[ParsedValue]:
     text = _Text(chunks)
     while first := text.peek():
         line = text.line
@@ -28,10 +28,10 @@ def json_values(chunks: Iterator[str], split: bool) -> Iterator[Found]:
             value = yield from _object(text, line)
         else:
             value = text.value()
-        yield Found(value, line)
+        yield ParsedValue(value, line)
 
 
-def _object(text: "_Text", line: int) -> Generator[Found, None, Any]:
+def _object(text: "_Text", line: int) -> Generator[ParsedValue, None, Any]:
     holder: dict[str, Any] = {}
     for _ in text.members("}"):
         if text.peek() != '"':
@@ -45,12 +45,14 @@ def _object(text: "_Text", line: int) -> Generator[Found, None, Any]:
     return holder
 
 
-def _items(text: "_Text", holder: dict[str, Any] | None, line: int) -> Generator[Found, None, Any]:
+def _items(
+    text: "_Text", holder: dict[str, Any] | None, line: int
+) -> Generator[ParsedValue, None, Any]:
     kept = []
     for number, _ in enumerate(text.members("]"), 1):
         item = text.value()
         if stands_alone(item, holder):
-            yield Found(item, line, number)
+            yield ParsedValue(item, line, number)
         else:
             kept.append(item)
     return kept

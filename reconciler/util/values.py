@@ -8,7 +8,7 @@ MAX_DEPTH = 200
 LONGEST_KIND = 100
 
 
-class Found(NamedTuple):
+class ParsedValue(NamedTuple):
     value: Any
     line: int
     # If the value was split off a list, this is its position there, from 1.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 from yaml import AliasEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
-from reconciler.util.values import MAX_DEPTH, BadValueError, Found, stands_alone, too_deep
+from reconciler.util.values import MAX_DEPTH, BadValueError, ParsedValue, stands_alone, too_deep
 
 # What the aliases of one YAML file may expand to, beyond what is written out.
 MAX_ALIASED_VALUES = 1_000_000
@@ -25,7 +25,7 @@ _SPECIAL = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "<<":
 _PLAIN_TAGS = (None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")
 
 
-def yaml_values(chunks: Iterator[str], split: bool) -> Iterator[Found]:
+def yaml_values(chunks: Iterator[str], split: bool) -> Iterator[ParsedValue]:
     parser = yaml.CSafeLoader(_JoinedFiles(chunks))
     try:
         yield from _Builder(parser).documents(split)
@@ -66,7 +66,7 @@ class _Builder:
         # The deepest level that has been reached within the innermost anchor.
         self._deepest = 0
 
-    def documents(self, split: bool) -> Iterator[Found]:
+    def documents(self, split: bool) -> Iterator[ParsedValue]:
         while event := self._next():
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors = {}
@@ -79,9 +79,9 @@ class _Builder:
                 else:
                     value = self._value(event, 1)
                 if value not in (None, ""):
-                    yield Found(value, line)
+                    yield ParsedValue(value, line)
 
-    def _holders(self, line: int) -> Generator[Found, None, tuple[Any, int]]:
+    def _holders(self, line: int) -> Generator[ParsedValue, None, tuple[Any, int]]:
         """Return the document's last object and its line, and yield all that comes before.
 
         `kubectl get -o yaml >> FILE` writes no `---`, so a key that comes again begins an object.
@@ -90,7 +90,7 @@ class _Builder:
         while type(event := self._next()) is not MappingEndEvent:
             key = self._key(event, 2)
             if key in holder and key is not _MERGE:
-                yield Found(_merged(holder, line), line)
+                yield ParsedValue(_merged(holder, line), line)
                 holder = {}
                 line = _line_of(event)
             start = self._next()
@@ -100,14 +100,14 @@ class _Builder:
                 holder[key] = self._value(start, 2)
         return _merged(holder, line), line
 
-    def _items(self, holder: dict[str, Any] | None, line: int) -> Generator[Found, None, Any]:
+    def _items(self, holder: dict[str, Any] | None, line: int) -> Generator[ParsedValue, None, Any]:
         kept = []
         number = 0
         while type(event := self._next()) is not SequenceEndEvent:
             item = self._value(event, 3)
             number += 1
             if stands_alone(item, holder):
-                yield Found(item, line, number)
+                yield ParsedValue(item, line, number)
             else:
                 kept.append(item)
         return kept

@@ -5,7 +5,7 @@ import hmac
 import json
 import threading
 
-from reconciler.outputs.notifications.sender import MOST_AT_ONCE
+from reconciler.outputs.notifications.webhook_sender import MOST_AT_ONCE
 from reconciler.sandbox.kubelet import Kubelet
 from reconciler.util.times import utcnow
 from tests.support.logs import complaint, log, own_error

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reconciler.outputs.notifications.delivery_status import DeliveryStatus
 from reconciler.outputs.notifications.endpoint import Endpoint
-from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.store.alerts import Alert
 from reconciler.util.times import utcnow
 

@@ -11,9 +11,9 @@ from reconciler.model.causes import CRASH_LOOPING
 from reconciler.model.rows import Row
 from reconciler.outputs.notifications import wording
 from reconciler.outputs.notifications.alert_sender import LAPSES_AFTER, AlertSender, Notice
+from reconciler.outputs.notifications.delivery_status import DeliveryStatus
 from reconciler.outputs.notifications.endpoint import Endpoint
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
-from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.recording.controller import KindController
 from reconciler.store import alerts
 from reconciler.store.alerts import Alert, AlertSubject

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from reconciler.outputs.notifications import signing
 from reconciler.outputs.notifications.alerter import Alerter
-from reconciler.outputs.notifications.collector import WebhookCollector
+from reconciler.outputs.notifications.delivery_status import DeliveryStatus
 from reconciler.outputs.notifications.endpoint import Endpoint
-from reconciler.outputs.notifications.sender import WebhookSender
-from reconciler.outputs.notifications.status import DeliveryStatus
-from reconciler.outputs.notifications.switch_off import WebhooksOff
+from reconciler.outputs.notifications.webhook_collector import WebhookCollector
+from reconciler.outputs.notifications.webhook_sender import WebhookSender
+from reconciler.outputs.notifications.webhooks_off import WebhooksOff
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context, Part
 from reconciler.runtime.probes import Check

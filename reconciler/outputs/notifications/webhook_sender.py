@@ -6,9 +6,9 @@ import time
 from typing import Any, NamedTuple
 
 from reconciler.outputs.notifications import cloud_events, signing
+from reconciler.outputs.notifications.delivery_status import DeliveryStatus
 from reconciler.outputs.notifications.endpoint import Endpoint, Problem
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
-from reconciler.outputs.notifications.status import DeliveryStatus
 from reconciler.recording.controller import KindController
 from reconciler.runtime.controller import Context
 from reconciler.store import webhook_queue

@@ -8,10 +8,10 @@ import msgspec
 
 from reconciler.model.rows import Row
 from reconciler.outputs.notifications.cloud_events import event_id
+from reconciler.outputs.notifications.delivery_status import DeliveryStatus
 from reconciler.outputs.notifications.follower import IDLE_SECONDS, Follower
 from reconciler.outputs.notifications.occasions import occasion_of
-from reconciler.outputs.notifications.sender import WebhookSender
-from reconciler.outputs.notifications.status import DeliveryStatus
+from reconciler.outputs.notifications.webhook_sender import WebhookSender
 from reconciler.recording.controller import KindController
 from reconciler.runtime.probes import Check
 from reconciler.settings import Settings

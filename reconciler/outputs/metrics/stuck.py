@@ -1,0 +1,24 @@
+"""Counts the stuck objects of any kind."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from reconciler.recording.controller import KindController
+from reconciler.telemetry.metrics import Metrics, Sample
+
+
+def declare_stuck_gauge(controller: KindController[Any], metrics: Metrics) -> None:
+    def count_stuck() -> Iterable[Sample]:
+        counts: Counter[tuple[str, str, str]] = Counter()
+        for (namespace, _, cause, *_), count in controller.counts():
+            if cause:
+                counts[namespace, controller.kind.title, cause] += count
+        return counts.items()
+
+    metrics.gauges(
+        "reconciler_stuck",
+        "Objects for which waiting is unlikely to help. Only the leader reports them.",
+        ["namespace", "kind", "cause"],
+        count_stuck,
+    )
