@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-# The default Lease's name depends on this list. If it grew, an upgrade would have two leaders.
-DEFAULT_CONTROLLERS = ("notebook", "jobset", "operator")
 INSTALLERS = ("auto", "bundledeployment", "clusterextension")
 # Apache Submarine makes objects of these kinds, so only they are filtered by their owner.
 _OF_SUBMARINE = ("notebook", "pytorchjob", "tfjob", "xgboostjob")
@@ -25,7 +23,9 @@ class Settings:
     # Part of every row's key, so that clusters can share a database.
     cluster_name: str = "default"
 
-    controllers: tuple[str, ...] = DEFAULT_CONTROLLERS
+    controllers: tuple[str, ...] = ()
+    # These run too, wherever we are allowed to list their objects.
+    optional_controllers: tuple[str, ...] = ()
     # Empty means all, which takes a ClusterRole.
     namespaces: tuple[str, ...] = ()
     # A label selector for each controller that has one, by the controller's name.
@@ -79,20 +79,26 @@ class Settings:
 
     def scope(self, controller: str) -> str:
         """Say what a controller watches. Rows belong to a scope, and so does the right to write."""
+        is_narrowed = controller == "job" and controller in self.optional_controllers
         parts = {
             "namespaces": ",".join(sorted(set(self.namespaces))),
             "selector": self.selectors.get(controller),
             "owner": self.owner_uid if controller in _OF_SUBMARINE else None,
+            "only": "accelerators" if is_narrowed else None,
         }
         return " ".join([controller, *(f"{key}={value}" for key, value in parts.items() if value)])
 
     @property
+    def all_controllers(self) -> set[str]:
+        return {*self.controllers, *self.optional_controllers}
+
+    @property
     def lease_name(self) -> str:
         """Replicas with the same flags share a Lease; instances that split the work don't."""
-        scopes = "\n".join([self.cluster_name, *map(self.scope, sorted(self.controllers))])
+        scopes = "\n".join([self.cluster_name, *map(self.scope, sorted(self.all_controllers))])
         digest = hashlib.sha256(scopes.encode()).hexdigest()
         return self.leader_election_id or f"reconciler-{digest[:10]}"
 
     @property
     def needs_database(self) -> bool:
-        return bool(set(self.controllers) - {"operator"})
+        return bool(self.all_controllers - {"operator"})

@@ -40,10 +40,14 @@ xgboostjob: {selector: ""}
 # An application's own table of PyTorchJobs, TFJobs and XGBoostJobs to keep current as well.
 experimentTable: ""
 
-# Batch Jobs that no JobSet owns. Most aren't training, so choose yours with the selector.
+# Batch Jobs that no JobSet owns. With no `enabled`, those that ask for accelerators are recorded
+# when jobset.enabled is on. `enabled: true` records all Jobs, and the selector narrows either.
 job:
-  enabled: false
   selector: ""
+
+# Every other owner of pods that ask for accelerators, such as a Deployment. It takes no right on
+# the owner. With no `enabled`, it follows jobset.enabled.
+other: {}
 
 logs:
   # Read the ends of pods' logs, to name the rank that really failed and to find silent hangs.

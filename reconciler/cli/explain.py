@@ -12,7 +12,8 @@ import click
 from reconciler.cli import options, saved_files, subjects
 from reconciler.cli.log_folder import LogFolder
 from reconciler.cli.output import as_json, warn
-from reconciler.cli.story import each_run_once, story
+from reconciler.cli.story import story
+from reconciler.explain.children import each_run_once
 from reconciler.explain.files.coverage import InputCoverage
 from reconciler.explain.files.judge import explain as explain_documents
 from reconciler.settings import Settings

@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from reconciler.cli import options
-from reconciler.kinds import KINDS
+from reconciler.kinds import RECORDED_KINDS
 from reconciler.util.text import plural, printable
 
 
@@ -26,4 +26,4 @@ async def _retire(url: str | None, name: str) -> int:
 
     async with Connection(parse_url(url)) as connection:
         await schema.migrate(connection)
-        return await retire(connection, name, KINDS)
+        return await retire(connection, name, RECORDED_KINDS)

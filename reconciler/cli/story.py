@@ -30,16 +30,6 @@ def story(item: ViewRow, now: datetime, *, whole: bool = False) -> str:
     return "\n".join([*lines, "", *_timeline(item, now, whole)])
 
 
-def each_run_once(items: list[ViewRow]) -> list[ViewRow]:
-    """Leave out each run whose parent is there to tell the same story."""
-    present = {(item["kind"], item["namespace"], item["name"]) for item in items}
-    return [
-        item
-        for item in items
-        if (item.get("parent_kind"), item["namespace"], item.get("parent_name")) not in present
-    ]
-
-
 def answer(item: ViewRow, now: datetime) -> str:
     """Give the state, its cause in one sentence, and the command that helps."""
     name = "/".join(filter(None, (item["namespace"], item["name"])))

@@ -9,7 +9,7 @@ import click
 
 from reconciler.cli import kubectl_flags, options, subjects
 from reconciler.cli.output import Table, as_json, warn
-from reconciler.cli.story import answer, each_run_once, story
+from reconciler.cli.story import answer, story
 from reconciler.explain.live import ask
 from reconciler.explain.other_pods import OtherPod, summary_of
 from reconciler.kinds import KINDS
@@ -68,7 +68,7 @@ def why(
         includes_other_pods=not words,
     )
     found = asyncio.run(ask.ask(Settings(**given), overrides, question))
-    items = each_run_once(found.items)
+    items = found.items
     if output == "json":
         click.echo(as_json(found.items))
     elif name:

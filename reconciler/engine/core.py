@@ -64,6 +64,7 @@ class Engine(Generic[D]):
         self.watches = kind.watches_for(settings)
         self._new_tracker = partial(kind.tracker, settings, is_visible)
         self.tracker = self._new_tracker()
+        self._inference = kind.inference and kind.inference()
         self.buffer: RowBuffer[D] = RowBuffer(self._new_tracker().tally)
         self.accounts = Accounts()
         self._lost_sight = lost_sight
@@ -87,6 +88,8 @@ class Engine(Generic[D]):
             entries = self.buffer.entries if self._teams.note_namespace(item) else {}
             return [u for u, e in entries.items() if e.record.row.namespace == item.metadata.name]
         if slot == 0:
+            if self._inference:
+                change, item = self._inference.infer(change, item)
             assert isinstance(item, LabelledObject)
             uids = self._observe_own(watch, change, item, now)
         else:
@@ -197,6 +200,7 @@ class Engine(Generic[D]):
     ) -> None:
         """The cluster has been restored. Gather the evidence anew, as a restart would."""
         self.tracker = self._new_tracker()
+        self._inference = self.kind.inference and self.kind.inference()
         self.versions = {}
         self._restored_at = now
         # No cache holds these objects, yet a stream that is behind may still bring their pods.

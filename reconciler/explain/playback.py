@@ -105,9 +105,8 @@ class Playback:
             uids = engine.observe(engine.watches[slot].name, change, item, now)
             for uid in uids:
                 self.pending[uid] = None
-        for slot, engine, _, item in events:
-            if slot == 0 and item.metadata.uid in engine.versions:
-                self.histories.setdefault(item.metadata.uid, History(engine.kind))
+                if slot == 0 and uid in engine.versions:
+                    self.histories.setdefault(uid, History(engine.kind))
 
     def judge_pending(self, now: datetime) -> None:
         self._now = now

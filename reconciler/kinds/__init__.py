@@ -7,7 +7,10 @@ from reconciler.kinds.job import JOB
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.kubeflow import KUBEFLOW_JOBS
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.kinds.other import OTHER
 from reconciler.kinds.trainjob import TRAINJOB
 from reconciler.model.kinds import Kind
 
 KINDS: tuple[Kind[Any], ...] = (NOTEBOOK, JOBSET, TRAINJOB, *KUBEFLOW_JOBS, JOB, EXTENSION)
+# Other owners have no resource of their own, so they are recorded but can't be asked for by kind.
+RECORDED_KINDS = (*KINDS, OTHER)

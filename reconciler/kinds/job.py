@@ -1,11 +1,14 @@
 """Batch Jobs that no JobSet owns, in the terms that all runs share."""
 
+from dataclasses import replace
+
 import msgspec
 
 from reconciler.cluster.owners import JOB_GROUP, JOB_NAME, JOBSET_NAME, number
 from reconciler.cluster.pods import pods_of
 from reconciler.model.kinds import Watch
 from reconciler.model.objects import Condition, LabelledObject, Resource, Slim, find
+from reconciler.pods.model import Pod
 from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.adapter import Group, Reported, Run, RunEnding
 from reconciler.runs.batch_jobs import BACKOFF_LIMIT, Count, JobSpec, JobStatus
@@ -115,8 +118,19 @@ def _ending(status: _Status) -> RunEnding | None:
     return RunEnding(condition=complete, succeeded=True) if complete else None
 
 
-JOB = run_kind(
+def _asks_for_devices(job: Job) -> bool:
+    template = job.spec.template.spec
+    return bool(template.gpus or template.resource_claims)
+
+
+def _is_of_job_with_devices(pod: Pod) -> bool:
+    return pod.metadata.place.owner_kind == "Job" and pod.spec.asks_for_devices
+
+
+_EVERY_JOB = run_kind(
     JobAdapter(),
     Watch("jobs", Resource("batch/v1", "Job", "jobs", Job, f"!{JOBSET_NAME}")),
     pods_of("Job", JOB_NAME),
 )
+# Most Jobs are chores such as backups, and a cluster may run thousands of them a day.
+JOB = replace(_EVERY_JOB, unless_named={"jobs": _asks_for_devices, "pods": _is_of_job_with_devices})

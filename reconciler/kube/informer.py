@@ -54,9 +54,8 @@ class Informer(Generic[T]):
         self.takers: set[Callable[[T], bool] | None] = {None} if handler else set()
         self.started = False
         self.ever_served = asyncio.Event()
-        self.streams = [
-            Stream(self, ListWatch(client, resource, ns), ns) for ns in namespaces or [""]
-        ]
+        self.namespaces = namespaces or [""]
+        self.streams = [Stream(self, ListWatch(client, resource, ns), ns) for ns in self.namespaces]
         self._progress = asyncio.Event()
         self._declare(metrics)
 

@@ -14,7 +14,7 @@ import structlog
 
 from reconciler.kube.client import JSON, Client
 from reconciler.kube.discovery import versions_serving
-from reconciler.kube.errors import ApiError, Status, UnreachableError
+from reconciler.kube.errors import ApiError, KubeError, Status, UnreachableError
 from reconciler.model.objects import Identity, Object, Resource, Slim
 from reconciler.util.decoding import Decoder, UndecodableError, convert, parse
 
@@ -323,3 +323,15 @@ async def look_up(client: Client, resource: Resource[T], namespace: str, name: s
     shape: Any = resource.shape
     body = await client.request("GET", resource.path(namespace), query=query)
     return next(iter(Decoder(_Page[shape]).decode(body).items), None)
+
+
+async def is_forbidden(client: Client, resource: Resource[T], namespaces: Sequence[str]) -> bool:
+    """Say whether a list is refused in every namespace. A watch will report any other fault."""
+    for namespace in namespaces:
+        try:
+            await client.request("GET", resource.path(namespace), query={"limit": "1"})
+        except KubeError as error:
+            if error.code == 403:
+                continue
+        return False
+    return True

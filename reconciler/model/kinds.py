@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, Protocol
 
-from reconciler.model.objects import LabelledObject, Object, Resource
+from reconciler.model.objects import Change, LabelledObject, Object, Resource
 from reconciler.model.rows import D, Row, Value
 from reconciler.model.usage import Activity, Holding
 from reconciler.settings import Settings
 
 # This view holds every kind of run, and has a column `kind`.
 RUNS_VIEW = "runs"
+# Objects of any kind that are inferred from their pods are stored under this title.
+INFERRED = "Other"
 
 # A row as a public view shows it, by column.
 ViewRow = dict[str, Any]
@@ -47,6 +49,12 @@ NAMESPACES = Watch(
     cluster_scoped=True,
     if_missing="the team of an object that lacks --team-label itself",
 )
+
+
+class Inference(Protocol):
+    """Works out the objects of a kind that can't be watched, from those of its first watch."""
+
+    def infer(self, change: Change, item: Object) -> tuple[Change, Object]: ...
 
 
 class Judgement(Value, Generic[D], frozen=True):
@@ -142,6 +150,11 @@ class Kind(Generic[D]):
     is_run: bool = False
     # The controller's name, where it isn't the kind's own in lower case.
     short_name: str = ""
+    inference: Callable[[], Inference] | None = None
+    # If the kind is run without having been named, only what these tests take is watched.
+    unless_named: Mapping[str, Callable[[Any], bool]] = dataclasses.field(
+        default_factory=dict, compare=False
+    )
 
     @property
     def cluster_scoped(self) -> bool:
@@ -153,8 +166,8 @@ class Kind(Generic[D]):
 
     @property
     def title(self) -> str:
-        """The Kubernetes kind, such as `JobSet`."""
-        return self.resource.kind
+        """The Kubernetes kind, such as `JobSet`. Rows and scopes are stored under it."""
+        return INFERRED if self.inference else self.resource.kind
 
     @property
     def name(self) -> str:
@@ -163,7 +176,11 @@ class Kind(Generic[D]):
 
     def watches_for(self, settings: Settings) -> tuple[Watch, ...]:
         """Return the watches, with the user's selector added to that of the kind itself."""
-        own, *evidence = self.watches
+        narrower = self.unless_named if self.name in settings.optional_controllers else {}
+        own, *evidence = (
+            dataclasses.replace(watch, takes=narrower.get(watch.name, watch.takes))
+            for watch in self.watches
+        )
         if settings.team_label and not self.cluster_scoped:
             evidence.append(NAMESPACES)
         selectors = (own.resource.label_selector, settings.selectors.get(self.name))

@@ -15,6 +15,7 @@ Version = tuple[int, ...]
 DELETED = "Deleted"
 VANISHED = "Vanished"  # it went while nobody watched
 UNWATCHED = "Unwatched"  # it may well exist, but no longer in our scope
+NO_PODS = "NoPods"  # it was inferred from its pods, and may have more of them later
 
 
 class Value(msgspec.Struct, frozen=True, gc=False):
@@ -93,13 +94,15 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
     last_failure_at: datetime | None = None
     created_at: datetime
     deleted_at: datetime | None = None
+    # The kind of an object that is inferred from its pods, such as `Deployment`.
+    owner_kind: str | None = None
     details: D
     failures: tuple[Failure, ...] = ()
 
     @property
     def has_ended(self) -> bool:
         """The object is gone for good."""
-        return self.deleted_at is not None and self.reason != UNWATCHED
+        return self.deleted_at is not None and self.reason not in (UNWATCHED, NO_PODS)
 
     @property
     def state(self) -> tuple[object, ...]:

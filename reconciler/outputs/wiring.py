@@ -7,8 +7,11 @@ from reconciler.outputs.events import RunEvents, StuckEvents
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.outputs.log_fetcher import LogFetcher
 from reconciler.outputs.metrics.notebooks import NotebookMetrics
+from reconciler.outputs.metrics.platform import PlatformMetrics
 from reconciler.outputs.metrics.runs import RunMetrics
 from reconciler.outputs.metrics.stuck import declare_stuck_gauge
+from reconciler.outputs.notifications.notifier import Notifier
+from reconciler.outputs.parents import Parents
 from reconciler.outputs.submarine.layouts import EXPERIMENTS, NOTEBOOKS
 from reconciler.outputs.submarine.mirror import TableMirror
 from reconciler.recording.controller import KindController
@@ -17,7 +20,21 @@ from reconciler.runtime.event_poster import EventPoster
 from reconciler.store.database import Database
 
 
-def attach_logs(
+def attach_outputs(
+    controllers: list[KindController[Any]], context: Context, database: Database
+) -> list[Part]:
+    """Add listeners to the controllers, and return the parts that must run for them."""
+    parents = Parents(controllers)
+    # We know too little of an inferred owner to write Events on it, or to wake anyone for it.
+    watched = [controller for controller in controllers if not controller.kind.inference]
+    parts = [part for each in watched for part in _attach_to_one(each, parents, context, database)]
+    parts += _attach_logs(watched, context, database)
+    parts.append(PlatformMetrics(controllers, parents, context, database))
+    parts.append(Notifier(watched, context, database))
+    return parts
+
+
+def _attach_logs(
     controllers: list[KindController[Any]], context: Context, database: Database
 ) -> list[Part]:
     writer = ExcerptWriter(context, database)
@@ -29,19 +46,18 @@ def attach_logs(
     return [fetcher, writer]
 
 
-def attach_outputs(
-    controller: KindController[Any], context: Context, database: Database
+def _attach_to_one(
+    controller: KindController[Any], parents: Parents, context: Context, database: Database
 ) -> list[Part]:
-    """Add the kind's listeners to its controller, and return the parts that must run for them."""
     kind = controller.kind
     listeners = controller.listeners
     metrics = context.metrics
     poster = EventPoster(kind.name, context)
     parts: list[Part] = [poster]
-    declare_stuck_gauge(controller, metrics)
+    declare_stuck_gauge(controller, parents, metrics)
     listeners.append(StuckEvents(kind, poster))
     if kind.is_run:
-        listeners += [RunMetrics(controller, metrics), RunEvents(kind, poster)]
+        listeners += [RunMetrics(controller, parents, metrics), RunEvents(kind, poster)]
     if kind is NOTEBOOK:
         listeners.append(NotebookMetrics(metrics))
     settings = context.settings

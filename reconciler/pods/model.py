@@ -9,7 +9,7 @@ from reconciler.model import limits
 from reconciler.model.objects import Condition, Identity, Object, Slim, Time, find
 from reconciler.model.usage import Amounts
 from reconciler.pods.placement import NOWHERE, Placement
-from reconciler.pods.template import ContainerTemplate, devices_of, in_slices
+from reconciler.pods.template import ContainerTemplate, Named, devices_of, in_slices
 from reconciler.pods.termination_messages import is_log_tail
 from reconciler.util.times import plausible
 
@@ -110,10 +110,6 @@ class PodStatus(Slim):
         for condition in self.conditions:
             condition.type = intern(condition.type)
             condition.status = intern(condition.status)
-
-
-class Named(Slim):
-    name: str = ""
 
 
 class PodContainer(ContainerTemplate):

@@ -33,6 +33,10 @@ class Resources(Slim):
         self.requests = None
 
 
+class Named(Slim):
+    name: str = ""
+
+
 class Container(Slim):
     name: str = ""
     restart_policy: str = ""
@@ -47,6 +51,7 @@ class TemplateSpec(Slim):
     containers: tuple[ContainerTemplate, ...] = ()
     init_containers: tuple[ContainerTemplate, ...] = ()
     restart_policy: str = ""
+    resource_claims: tuple[Named, ...] = ()
     # These two are worked out here. No object has fields of these names.
     gpus: int = msgspec.field(name="/gpus", default=0)
     slices: int = msgspec.field(name="/slices", default=0)
@@ -94,6 +99,10 @@ def in_slices(devices: tuple[tuple[str, int], ...]) -> Amounts:
         for name, count in devices
         if count <= limits.MOST_DEVICES_OF_A_POD
     )
+
+
+def devices_in(amounts: Amounts) -> int:
+    return sum(slices // max(1, _slices_of(name)) for name, slices in amounts)
 
 
 def _slices_of(resource: str) -> int:

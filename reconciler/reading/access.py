@@ -43,6 +43,7 @@ async def places_in_use(
         rows = f"reconciler.{kind.view} AS v WHERE v.cluster = $1"
         if kind.view == RUNS_VIEW:
             rows += f" AND v.kind = ${number}"
+        rows += " AND v.inferred" if kind.inference else ""
         parts.append(_NAMESPACES.format(rows=rows, kind=f"${number}"))
     titles = [kind.title for kind in kinds]
     return list(map(tuple, await connection.fetch(" UNION ALL ".join(parts), cluster, *titles)))

@@ -15,7 +15,7 @@ from reconciler.engine.buffer import Entry
 from reconciler.engine.core import Engine, Removal
 from reconciler.kube.errors import KubeError
 from reconciler.kube.shared import SharedInformers
-from reconciler.kube.watch import look_up
+from reconciler.kube.watch import is_forbidden, look_up
 from reconciler.model.kinds import Kind
 from reconciler.model.objects import Change, LabelledObject, Object
 from reconciler.model.rows import UNWATCHED, D
@@ -46,6 +46,7 @@ STANDBY_MEMORY = timedelta(minutes=5)
 EARLY_VERDICTS_A_SECOND = 1000
 _TIDY_SECONDS = 30
 _GONE_POLL_SECONDS = 1
+_REFUSED_POLL_SECONDS = 60
 _SWEEP_SECONDS = 600
 _SWEEP_PAUSE_SECONDS = 0.1
 
@@ -102,11 +103,15 @@ class KindController(Generic[D]):
         # For each object with events that no verdict has followed yet, when the first one came.
         self._heard_at: dict[str, float] = {}
         self._is_judging = False
+        self._is_optional = kind.name in settings.optional_controllers
+        # The kind is optional, and we aren't allowed to list it.
+        self.is_refused = False
         self._early_verdicts = (0, 0)  # a second of the clock, and how many it has had
         self._log = log.bind(controller=kind.name)
+        plural = "other_workloads" if kind.inference else kind.resource.plural
         metrics.gauges(
-            f"reconciler_{kind.resource.plural}",
-            f"Live {kind.title}s. Only the leader reports them.",
+            f"reconciler_{plural}",
+            f"Live {plural.replace('_', ' ')}. Only the leader reports them.",
             ["namespace", "phase"],
             self._count_by_phase,
         )
@@ -123,11 +128,15 @@ class KindController(Generic[D]):
 
     def readiness(self) -> Iterable[Check]:
         name = self.kind.name
+        if self.is_refused:
+            return
         yield from informer_checks(name, self._watches.informers.values())
         if self._own.ever_served.is_set():
             yield f"{name}/rows", None if self.sync.loaded.is_set() else "not read yet"
 
     async def run(self) -> None:
+        if self._is_optional:
+            await self._wait_until_allowed()
         await self._watches.start()
         await _first_of(self._own.ever_served.wait(), self._wait_for_rows_without_a_crd())
         await self._watches.fill()
@@ -150,6 +159,15 @@ class KindController(Generic[D]):
             await self._queue.drain()
             await self.sync.flush()
             await self.sync.sign_off()
+
+    async def _wait_until_allowed(self) -> None:
+        resource = self._own.resource
+        while await is_forbidden(self._context.client, resource, self._own.namespaces):
+            if not self.is_refused:
+                self._log.info("not recorded until we may list and watch it", what=resource.name)
+            self.is_refused = True
+            await asyncio.sleep(_REFUSED_POLL_SECONDS)
+        self.is_refused = False
 
     async def _finish_listing(self) -> None:
         """Only a whole list shows which stored rows have lost their objects."""

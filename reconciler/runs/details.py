@@ -60,6 +60,11 @@ class BlockedPod(Value, frozen=True):
     problem: PodProblem = msgspec.field(name="trouble")
     since: datetime
 
+    @property
+    def group(self) -> str:
+        """Where pods share a rank, this rank has the pod's name after that of its group."""
+        return self.rank[0].partition("/")[0]
+
 
 class FailedGroup(Value, frozen=True):
     """A job that has failed or, if there is no `reason`, one of whose pods has."""

@@ -127,7 +127,7 @@ def cannot_start(facts: RunFacts) -> RunVerdict | None:
             return None
         blocked = attempt.last_overdue[0]
         until = attempt.last_overdue[1] + STREAM_SKEW
-        if (group := facts.run.group(blocked.rank[0])) and group.spare:
+        if (group := facts.run.group(blocked.group)) and group.spare:
             return None
     problem = blocked.problem
     cause, _ = waiting.of_pods(facts)

@@ -19,7 +19,7 @@ from reconciler.sandbox.kubelet import Kubelet
 from reconciler.sandbox.postgres import Postgres
 from reconciler.sandbox.processes import free_port, scratch_folder, write_secret
 from reconciler.sandbox.programs import find_program, require_extra
-from reconciler.settings import DEFAULT_CONTROLLERS, Settings
+from reconciler.settings import Settings
 from reconciler.store.connection import Connection
 from reconciler.util.times import format_duration
 from reconciler.web import server
@@ -107,7 +107,7 @@ def start_sandbox() -> Iterator[DemoSandbox]:
         settings = Settings(
             kubeconfig=str(cluster.kubeconfig),
             database_url=postgres.url(),
-            controllers=(*DEFAULT_CONTROLLERS, "pytorchjob"),
+            controllers=("notebook", "jobset", "pytorchjob", "operator"),
             stuck_after=scenes.STUCK_AFTER,
             logs=True,
             team_label=scenes.TEAM_LABEL,

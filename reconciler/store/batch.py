@@ -29,6 +29,7 @@ _STEP = {
     "final": "bool",
     "cause": "text",
     "stuck": "bool",
+    "owner_kind": "text",
 }
 _ROW = _STEP | {
     "created_by": "text",
@@ -106,7 +107,8 @@ added AS (
     WHERE uid NOT IN (TABLE refused)
     ORDER BY seq
     ON CONFLICT DO NOTHING
-    RETURNING id, cluster, kind, namespace, name, uid, phase, reason, final
+    RETURNING id, cluster, coalesce(owner_kind, kind) AS kind, namespace, name, uid, phase, reason,
+        final
 ),
 -- The reason for a state may come a moment later, so a transition keeps its fullest message,
 -- or the one that corrects its blame.

@@ -33,6 +33,7 @@ pairs AS MATERIALIZED (
                  WHERE (kind, cluster, namespace, name)
                      = ('JobSet', parent.cluster, parent.namespace, parent.name) OFFSET 0) AS child
     WHERE parent.created_at < s.claimed_at AND child.details ->> 'parent_kind' = parent.kind
+        AND child.details ->> 'parent_name' = parent.name
         AND child.created_at BETWEEN parent.created_at AND coalesce(parent.deleted_at, 'infinity')
         AND NOT EXISTS (SELECT FROM reconciler.accounts
                         WHERE (uid, cluster) = (parent.uid, parent.cluster) OFFSET 0)

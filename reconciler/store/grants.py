@@ -10,6 +10,7 @@ VIEWS = (
     "jobsets",
     "jobset_failures",
     "runs",
+    "workloads",
     "run_failures",
     "extensions",
     "transitions",

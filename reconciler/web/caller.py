@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from reconciler.kinds import KINDS
+from reconciler.kinds import KINDS, RECORDED_KINDS
 from reconciler.kube.reviews import Right, User
 from reconciler.model import causes
 from reconciler.model.kinds import Kind, ViewRow
@@ -24,7 +24,7 @@ from reconciler.util.times import LONG_AGO, format_duration
 from reconciler.web.refusal import RefusalError
 from reconciler.web.rights import FRESH, USUAL_AGE, Rights
 
-KIND_OF = {kind.title: kind for kind in KINDS}
+KIND_OF = {kind.title: kind for kind in RECORDED_KINDS}
 
 # A run that keeps restarting has no end of transitions and failures. This many of each are read.
 MOST_OF_HISTORY = 2000

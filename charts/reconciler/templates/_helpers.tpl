@@ -70,13 +70,24 @@ written by hand may lack their rights, so with it they are off.
 */}}
 {{- define "reconciler.runs" -}}
 {{- $enabled := list }}
-{{- range list "jobset" "trainjob" "pytorchjob" "tfjob" "xgboostjob" "job" }}
+{{- range list "jobset" "trainjob" "pytorchjob" "tfjob" "xgboostjob" "job" "other" }}
 {{- $chosen := (get $.Values . | default dict).enabled }}
-{{- if kindIs "bool" $chosen | ternary $chosen (and $.Values.jobset.enabled $.Values.rbac.create (ne . "job")) }}
+{{- if kindIs "bool" $chosen | ternary $chosen (and $.Values.jobset.enabled $.Values.rbac.create (not (has . (list "job" "other")))) }}
 {{- $enabled = append $enabled . }}
 {{- end }}
 {{- end }}
 {{- join " " $enabled }}
+{{- end }}
+
+{{/* These two need no rights but those of jobset, so they follow it unless they are set. */}}
+{{- define "reconciler.optionalControllers" -}}
+{{- $enabled := list }}
+{{- range list "job" "other" }}
+{{- if and $.Values.jobset.enabled (not (kindIs "bool" (get $.Values . | default dict).enabled)) }}
+{{- $enabled = append $enabled . }}
+{{- end }}
+{{- end }}
+{{- join "," $enabled }}
 {{- end }}
 
 {{- define "reconciler.controllers" -}}

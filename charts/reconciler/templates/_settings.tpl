@@ -79,7 +79,9 @@ same database and cluster name.
 {{- end }}
 {{- end }}
 {{- $runs := include "reconciler.runs" . | splitList " " | compact }}
-{{- range $runs }}
+{{- $optional := include "reconciler.optionalControllers" . }}
+{{- $_ := set $flags "optional-controllers" $optional }}
+{{- range concat $runs (splitList "," $optional | compact) }}
 {{- $_ := set $flags (printf "%s-selector" .) (get $.Values . | default dict).selector }}
 {{- end }}
 {{- if or (has "pytorchjob" $runs) (has "tfjob" $runs) (has "xgboostjob" $runs) }}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconciler.cluster.nodes import NODES
+from reconciler.explain.children import uids_to_tell
 from reconciler.explain.live.cluster_reader import ClusterReader
 from reconciler.explain.live.crashes import BACK_OFFS, add_last_crashes, lost_its_culprit
 from reconciler.explain.live.earlier_attempts import recall_failures
@@ -95,7 +96,7 @@ async def _ask(reader: ClusterReader, settings: Settings, question: Question) ->
         # A request that is made for pods can't be selected by their job.
         on_demand.append(_queues(reader, subjects, narrow=bool(name) and not has_gated_pod))
     raw_objects += await _all(on_demand)
-    asked_for = {field_of(each.value, "metadata.uid") for each in subjects}
+    asked_for = uids_to_tell(subjects)
     playback = Playback(found, settings, reader.read.__contains__)
     now = utcnow()
     raw_objects = list(_once_each(raw_objects))

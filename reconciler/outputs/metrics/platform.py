@@ -12,12 +12,12 @@ import structlog
 from reconciler.engine.accounts import Account
 from reconciler.model.rows import Row
 from reconciler.model.usage import in_gpus
+from reconciler.outputs.parents import Parents
 from reconciler.reading.report.nodes import USUAL_PERIOD, nodes
 from reconciler.reading.report.periods import Coverage
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
-from reconciler.runtime.controller import Context
-from reconciler.runtime.probes import Check
+from reconciler.runtime.controller import Context, Part
 from reconciler.store.connection import Connection, DatabaseError
 from reconciler.store.database import Database
 from reconciler.telemetry.metrics import Sample
@@ -31,11 +31,16 @@ _REFRESH_SECONDS = 600
 _REST_FACTOR = 100
 
 
-class PlatformMetrics(Listener[Any]):
+class PlatformMetrics(Listener[Any], Part):
     def __init__(
-        self, controllers: Sequence[KindController[Any]], context: Context, database: Database
+        self,
+        controllers: Sequence[KindController[Any]],
+        parents: Parents,
+        context: Context,
+        database: Database,
     ) -> None:
         self._controllers = controllers
+        self._parents = parents
         self._context = context
         self._database = database
         self._suspects: list[str] = []
@@ -58,15 +63,6 @@ class PlatformMetrics(Listener[Any]):
 
     def claimed(self) -> None:
         self._stale.set()
-
-    def health(self) -> Iterable[Check]:
-        return ()
-
-    def readiness(self) -> Iterable[Check]:
-        return ()
-
-    async def drain(self) -> None:
-        """Gauges leave nothing to finish."""
 
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
@@ -116,32 +112,18 @@ class PlatformMetrics(Listener[Any]):
         return [([namespace], in_gpus(count)) for namespace, count in slices.items()]
 
     def _live_runs(self) -> Iterator[tuple[str, Row[Any]]]:
-        parents = self._parents()
+        children = self._parents.children()
         for controller in self._controllers:
             if controller.kind.is_run and controller.sync.leads:
                 for entry in controller.engine.buffer.entries.values():
                     row = entry.record.row
-                    if not row.deleted_at and not _is_child(row, parents):
+                    if not row.deleted_at and row.uid not in children:
                         yield controller.kind.title, row
 
     def _accounts(self) -> Iterator[Account]:
-        parents = self._parents()
+        children = self._parents.children()
         for controller in self._controllers:
             engine = controller.engine
             for uid, account in engine.accounts.by_uid.items() if controller.sync.leads else ():
-                entry = engine.buffer.entries.get(uid) if controller.kind.is_run else None
-                if account.namespace and not (entry and _is_child(entry.record.row, parents)):
+                if account.namespace and uid not in children:
                     yield account
-
-    def _parents(self) -> set[tuple[str, str, str]]:
-        """Return the TrainJobs, whose JobSets must not be counted a second time."""
-        return {
-            (controller.kind.title, entry.record.row.namespace, entry.record.row.name)
-            for controller in self._controllers
-            if controller.kind.name == "trainjob"
-            for entry in controller.engine.buffer.entries.values()
-        }
-
-
-def _is_child(row: Row[Any], parents: set[tuple[str, str, str]]) -> bool:
-    return (row.details.parent_kind, row.namespace, row.details.parent_name) in parents

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from reconciler.model.causes import SYSTEM, USER
 from reconciler.model.rows import Row
+from reconciler.outputs.parents import Parents
 from reconciler.recording.controller import KindController
 from reconciler.recording.listener import Listener
 from reconciler.runs.details import RunDetails, restart_of
@@ -24,9 +25,12 @@ _REASONS = {
 
 
 class RunMetrics(Listener[RunDetails]):
-    def __init__(self, controller: KindController[RunDetails], metrics: Metrics) -> None:
+    def __init__(
+        self, controller: KindController[RunDetails], parents: Parents, metrics: Metrics
+    ) -> None:
         kind = controller.kind
         self._counts = controller.counts
+        self._parents = parents
         self._queued = metrics.histogram(
             f"reconciler_{kind.name}_queued_seconds",
             f"From a {kind.title}'s creation to its start.",
@@ -75,7 +79,8 @@ class RunMetrics(Listener[RunDetails]):
             reason = failure.reason if failure.reason in _REASONS[error_kind] else "Other"
             self._failures.labels(reason, error_kind).inc()
             # A cause is one of our own words, whereas a reason may be anyone's.
-            self._causes.labels(self._kind, failure.cause or reason, error_kind).inc()
+            if not self._parents.stands_for(after):
+                self._causes.labels(self._kind, failure.cause or reason, error_kind).inc()
 
     def _count_near_budget(self) -> Iterable[Sample]:
         counts: Counter[tuple[str]] = Counter()

@@ -1,26 +1,28 @@
 """The queries behind a report. They read the public views alone."""
 
+from reconciler.model.kinds import INFERRED
 from reconciler.reading.report.periods import IN_CLUSTER, IS_COVERED
 
 GROUP_NAMES = {
     "namespace": "namespace",
     "team": "sums.team",
     "user": "created_by",
-    "kind": "kind",
+    "kind": "own_kind",
     "queue": "queue",
 }
 MOST_WASTERS = 10
 # This is `is_allowed` for a caller who may see only some objects. For others it is `true`.
 IS_ALLOWED = "(cluster, uid) IN (SELECT cluster, uid FROM objects)"
 
-_SHARED = "cluster, uid, namespace, name, created_by, labels, created_at"
 # The intervals are summed up in one pass, before their objects are looked up. A sum keeps its first
 # and last day and its time in the first, from which its time in every other day follows.
 # The condition on $6, a label's key, always holds. It gives $6 a type where no group uses it.
 REPORT = f"""
 WITH objects AS NOT MATERIALIZED (
-    SELECT * FROM (SELECT {_SHARED}, kind, queue FROM reconciler.runs UNION ALL
-                   SELECT {_SHARED}, 'Notebook', NULL FROM reconciler.notebooks) AS every_kind
+    SELECT * FROM (
+        SELECT cluster, uid, namespace, name, created_by, labels, created_at, queue,
+               kind AS own_kind, CASE WHEN inferred THEN '{INFERRED}' ELSE kind END AS kind
+        FROM reconciler.workloads) AS by_kind_of_access
     WHERE {IS_COVERED} AND coalesce($6::text <> '', true)),
 clipped AS (
     SELECT cluster, uid, attempt, state, cause, team, gpus,
@@ -76,7 +78,7 @@ SELECT json_build_object(
               FROM wasters JOIN lines USING (cluster, uid)
               WHERE wasters.team IS NOT DISTINCT FROM lines.team
               GROUP BY cluster, uid, wasters.team, wasted) AS w,
-            LATERAL (SELECT kind, namespace, name FROM objects AS o
+            LATERAL (SELECT own_kind AS kind, namespace, name FROM objects AS o
                      WHERE (o.cluster, o.uid) = (w.cluster, w.uid) OFFSET 0) AS o
         ORDER BY wasted DESC, uid),
     'with_claims', (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
+from reconciler.model.kinds import INFERRED
 from reconciler.reading.report.usage import UsageReport
 from reconciler.util.text import plural, printable
 
@@ -28,7 +29,9 @@ def omissions(report: UsageReport, clock: Callable[[datetime], str]) -> Iterator
         caveat = " Earlier time is partly or wholly missing." * (report.data_since > report.since)
         yield f"Data exists from {clock(report.data_since)}.{caveat}"
     for gap in report.unwatched[-_MOST_GAPS:]:
-        kinds = ", ".join(f"{kind}s" for kind in gap.kinds)
+        kinds = ", ".join(
+            "other workloads" if kind == INFERRED else f"{kind}s" for kind in gap.kinds
+        )
         where = f"in {', '.join(gap.namespaces)} of" if gap.namespaces else "in"
         yield printable(
             f"No controller watched {kinds} {where} the cluster {gap.cluster} "

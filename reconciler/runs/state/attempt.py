@@ -198,8 +198,8 @@ class Attempt:
         spare = {group.name: group.spare for group in run.groups if group.spare}
         if not spare:
             return self.blocked.first()
-        counts = Counter(each.rank[0] for each in self.blocked.values())
-        needed = (b for b in self.blocked.values() if counts[b.rank[0]] > spare.get(b.rank[0], 0))
+        counts = Counter(each.group for each in self.blocked.values())
+        needed = (b for b in self.blocked.values() if counts[b.group] > spare.get(b.group, 0))
         return min(needed, key=self.deadline, default=None)
 
     def why_blocked(self, pod: str, rank: Rank) -> str | None:

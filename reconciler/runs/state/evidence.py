@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from reconciler.cluster.nodes import Nodes
 from reconciler.model import causes
 from reconciler.model.causes import OF_LIVE_PODS
@@ -15,7 +17,7 @@ from reconciler.pods import diagnosis, starting, troubles
 from reconciler.pods.events import EventReport
 from reconciler.pods.model import Pod
 from reconciler.pods.placement import Placement
-from reconciler.runs.adapter import Run
+from reconciler.runs.adapter import Group, Run
 from reconciler.runs.batch_jobs import MemberJob
 from reconciler.runs.blame.collect import PeerCollector
 from reconciler.runs.blame.hangs import NO_PROGRESS, Silence
@@ -151,7 +153,7 @@ class RunEvidence:
         if run.ending and not run.ending.succeeded:
             self.causes.fail(self.number, blame_condition(run.ending.condition, None, now))
             self.replacements.blame_deletion(run)
-        if moved or before is None or before.groups != run.groups:
+        if moved or before is None or _are_read_differently(before.groups, run.groups):
             for uid in list(self.members.pods):  # how we read a pod depends on its run
                 self.look_again(uid, now)
 
@@ -365,3 +367,12 @@ class RunEvidence:
         if number not in self._attempts:
             self._attempts[number] = Attempt(self.shared.graces)
         return self._attempts[number]
+
+
+def _are_read_differently(before: tuple[Group, ...], after: tuple[Group, ...]) -> bool:
+    """A pod that works alone is read in the same way however many others there are."""
+
+    def sizeless(group: Group) -> Group:
+        return replace(group, pods=0, pods_not_due=0, spare=0) if group.works_alone else group
+
+    return before != after and list(map(sizeless, before)) != list(map(sizeless, after))

@@ -1,0 +1,133 @@
+"""Each pod has one owner, and an owner that we can't read is judged from its pods."""
+
+import pytest
+
+from reconciler.kinds import RECORDED_KINDS
+from reconciler.kinds.job import JOB
+from reconciler.kinds.jobset import JOBSET
+from reconciler.kinds.other import OTHER
+from tests.support import objects as make
+from tests.support.owned_pods import of_deployment, owned, reference
+from tests.support.playback import Player
+
+SUCCEEDED = make.pod_status(make.exited(0, 50, "Completed"), phase="Succeeded")
+FAILED = make.pod_status(make.exited(137, 50, "OOMKilled"), phase="Failed")
+WORKFLOW = reference("Workflow", "etl", "argoproj.io/v1alpha1")
+BATCH_JOB = reference("Job", "sweep", "batch/v1")
+PYTORCH = {
+    "training.kubeflow.org/operator-name": "pytorchjob-controller",
+    "training.kubeflow.org/job-name": "bert",
+}
+OWNERS = [
+    (owned("alone"), "Other", "Pod/alone"),
+    (of_deployment("serve-5d9c-a"), "Other", "Deployment/serve"),
+    (owned("p", reference("ReplicaSet", "plain")), "Other", "ReplicaSet/plain"),
+    (owned("p", WORKFLOW), "Other", "Workflow/etl"),
+    (owned("p", reference("Job", "gang", "batch.volcano.sh/v1alpha1")), "Other", "VolcanoJob/gang"),
+    (owned("p", reference("Job", "x", "example.com/v1")), "Other", "Job.example.com/x"),
+    (
+        owned("p", reference("StatefulSet", "llm-0"), {"leaderworkerset.sigs.k8s.io/name": "llm"}),
+        "Other",
+        "LeaderWorkerSet/llm",
+    ),
+    (owned("p", labels={"job-name": "mine"}), "Other", "Pod/p"),
+    (owned("p", WORKFLOW, {"job-name": "mine"}), "Other", "Workflow/etl"),
+    (owned("p", BATCH_JOB), "Job", None),
+    (owned("p", BATCH_JOB, {"notebook-name": "lab"}), "Job", None),
+    (owned("p", BATCH_JOB, {"jobset.sigs.k8s.io/jobset-name": "train"}), "JobSet TrainJob", None),
+    (owned("p", labels=PYTORCH | {"job-name": "bert"}), "PyTorchJob", None),
+    (owned("p", reference("StatefulSet", "lab"), {"notebook-name": "lab"}), "Notebook", None),
+    (owned("p", WORKFLOW, gpus=0), "", None),
+]
+
+
+@pytest.mark.parametrize(("pod", "takers", "inferred"), OWNERS)
+def test_a_pod_goes_to_one_owner(pod, takers, inferred):
+    players = {kind.title: Player(kind).see(pod) for kind in RECORDED_KINDS}
+    raw = players["Other"].cluster[pod["metadata"]["uid"]]
+    assert [title for title, each in players.items() if any(each.events_of(raw))] == takers.split()
+    rows = players["Other"].rows.values()
+    assert [f"{row.owner_kind}/{row.name}" for row in rows] == ([inferred] if inferred else [])
+
+
+def test_a_deployment_is_one_object_through_a_rollout():
+    old = [of_deployment(f"old-{n}", labels={"team": "nlp"}) for n in range(2)]
+    new = of_deployment("new-0", "77ab", {"team": "nlp"}, created=60)
+    player = Player(OTHER).see(*old)
+    assert (player.row.gpus, player.row.gpus_held, player.row.labels) == (4, 4, {"team": "nlp"})
+    player.see(new, seconds=60).delete(*old, seconds=70)
+    assert (len(player.rows), player.row.gpus_held, player.phases) == (1, 2, ["Running"])
+    assert player.restart(80).row.created_at == make.at(0)
+
+
+def test_an_owner_with_no_pod_is_closed_until_it_has_one_again():
+    player = Player(OTHER).see(of_deployment("a")).delete(of_deployment("a"), seconds=60)
+    assert (player.verdict, player.row.final) == (("Aborted", "NoPods"), False)
+    assert (player.row.deleted_at, player.row.gpus_held) == (make.at(60), 0)
+    player.see(of_deployment("b", created=90), seconds=90)
+    assert (player.verdict, player.row.deleted_at) == (("Running", "Running"), None)
+
+
+def test_an_evicted_pod_that_lingers_says_nothing_of_its_deployment():
+    evicted = of_deployment("a", status=make.pod_status(phase="Failed", reason="Evicted"))
+    player = Player(OTHER).see(evicted, of_deployment("b", created=5), seconds=3600)
+    assert (player.row.phase, player.row.cause, player.row.gpus) == ("Running", None, 2)
+    assert player.delete(of_deployment("b")).row.reason == "NoPods"
+
+
+def test_a_deployment_whose_pod_cannot_start_has_a_cause_and_never_fails():
+    status = make.pod_status(make.waiting("ImagePullBackOff", "manifest unknown"))
+    player = Player(OTHER).see(of_deployment("a", status=status)).judge(3600)
+    assert (player.row.phase, player.row.cause, player.row.stuck) == (
+        "Initializing",
+        "ImagePullBackOff",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict"),
+    [(SUCCEEDED, ("Success", "Completed")), (FAILED, ("RetryableFailure", "OOMKilled"))],
+)
+def test_a_bare_pod_ends_for_good_and_a_workflow_may_go_on(status, verdict):
+    bare = Player(OTHER).see(owned("p")).see(owned("p", status=status), seconds=51)
+    assert (bare.verdict, bare.row.final, bare.row.gpus_held) == (verdict, True, 0)
+    steps = Player(OTHER).see(owned("one", WORKFLOW, status=status), seconds=51)
+    assert (steps.verdict, steps.row.final) == (verdict, False)
+    steps.see(owned("two", WORKFLOW, created=60), seconds=60)
+    assert (steps.row.phase, steps.row.gpus_held) == ("Running", 2)
+    steps.see(owned("two", WORKFLOW, status=SUCCEEDED, created=60), seconds=90)
+    assert steps.verdict == ("Success", "Completed")
+
+
+def test_a_bare_pod_that_is_deleted_has_not_failed():
+    stopped = owned("p", status=FAILED)
+    stopped["metadata"]["deletionTimestamp"] = make.stamp(50)
+    player = Player(OTHER).see(owned("p")).delete(stopped, seconds=51)
+    assert (player.verdict, player.row.final) == (("Aborted", "Deleted"), True)
+
+
+@pytest.mark.parametrize(
+    "labels", [{}, {"jobset.sigs.k8s.io/restart-attempt": "7"}, {"notebook-name": "lab"}]
+)
+def test_a_relabelled_pod_stays_where_it_was(labels):
+    run = make.jobset(jobs=[make.replicated(pods=1)])
+    pod = make.worker(0, make.pod_status(make.running(), ready=True))
+    player = Player(JOBSET).see(run, pod)
+    kept = pod["metadata"]["labels"] if "jobset" in str(labels) else {}
+    relabelled = pod | {"metadata": pod["metadata"] | {"labels": kept | labels}}
+    assert player.see(relabelled, seconds=5).row.details.pods_running == 1
+    assert player.delete(relabelled, seconds=9).row.details.pods_running == 0
+
+
+@pytest.mark.parametrize(
+    ("optional", "names"), [((), ["chore", "sweep"]), (("job",), ["sweep"])], ids=["named", "not"]
+)
+def test_jobs_without_accelerators_are_recorded_only_if_the_kind_is_named(optional, names):
+    jobs = [
+        {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": make.template(gpus=gpus)}}
+        | {"metadata": {"name": name, "namespace": "team", "uid": name}}
+        for name, gpus in (("chore", 0), ("sweep", 1))
+    ]
+    player = Player(JOB, optional_controllers=optional).see(*jobs)
+    assert sorted(player.rows) == names
