@@ -7,6 +7,7 @@ from reconciler.cli.output import as_json, warn
 from reconciler.logs import diagnosis
 from reconciler.logs.model import Diagnosis, Ending, RankLog
 from reconciler.logs.parse.lines import TAIL_CHARACTERS
+from reconciler.model import causes
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import plural, printable
 
@@ -76,4 +77,5 @@ def _as_text(found: Diagnosis) -> str:
     lines = [f"{who}: {found.cause}{_WHOSE[found.error_kind]}", found.summary, "", found.why]
     if found.excerpt:
         lines += ["", *(f"    {line}" for line in found.excerpt.split("\n"))]
+    lines += ["", f"What to do: {causes.entry(found.cause).do}"]
     return "\n".join(lines)

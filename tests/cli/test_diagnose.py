@@ -33,6 +33,12 @@ def test_a_folder_and_its_files_give_the_same_answer(tmp_path):
     assert answer(*(tmp_path / name for name in LOGS)) == found
 
 
+def test_the_text_ends_with_what_to_do(tmp_path):
+    write(tmp_path, {"a.log": raised(OOM), "b.log": lost()})
+    last = cli("diagnose", tmp_path).stdout.splitlines()[-1]
+    assert last == "What to do: Use a smaller batch, or shard the model."
+
+
 def test_the_text_leads_with_the_answer_and_is_safe_on_a_terminal(tmp_path):
     error = "ValueError: \x1b]0;title\x07bad\x9b token=abc123"
     write(tmp_path, {"a\x1b.log": raised(error), "b.log": lost()})

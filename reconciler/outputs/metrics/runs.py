@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from reconciler.model.causes import SYSTEM, USER
+from reconciler.model.causes import CATALOGUE, SYSTEM, USER
 from reconciler.model.rows import Row
 from reconciler.outputs.parents import Parents
 from reconciler.recording.controller import KindController
@@ -15,12 +15,8 @@ from reconciler.telemetry.metrics import HUMAN_SECONDS, Metrics, Sample
 _UNKNOWN = "UNKNOWN"
 # These reasons are label values of the failure counter. Any other reason counts as Other.
 _REASONS = {
-    USER: (
-        *("OOMKilled", "ContainerFailed", "Evicted", "Other"),
-        *("BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy"),
-    ),
-    SYSTEM: ("Preempted", "Evicted", "HostMaintenance", "Other"),
-    _UNKNOWN: ("ContainerFailed", "BackoffLimitExceeded", "Other"),
+    kind or _UNKNOWN: [c.word for c in CATALOGUE.values() if kind in c.counted_under] + ["Other"]
+    for kind in (USER, SYSTEM, None)
 }
 
 

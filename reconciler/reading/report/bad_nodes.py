@@ -7,17 +7,13 @@ from datetime import datetime
 
 import msgspec
 
+from reconciler.model.causes import AgainstNode, entry
 from reconciler.util.text import plural
 
 # Where all nodes are sound, this is the most that the chance of accusing any of them can be.
 FALSE_ALARMS = 0.05
 # Fewer failures than this accuse nobody, however unlikely they are.
 _FEWEST = 3
-_HARDWARE = "GpuHardware"
-# A drain, a preemption and a refusal by some service say nothing about the node.
-_NOT_THE_NODES = ("Evicted", "Preempted", "RateLimited", "Storage")
-# A node that goes away takes all its runs with it, so these count once a day.
-_ALL_AT_ONCE = ("HostMaintenance",)
 
 
 class NodeFailure(msgspec.Struct, frozen=True):
@@ -75,7 +71,8 @@ def judge_nodes(
 
 
 def _hardware_evidence(blames: Sequence[NodeFailure]) -> str | None:
-    if not (found := [blame for blame in blames if blame.cause == _HARDWARE]):
+    found = [blame for blame in blames if entry(blame.cause).against_node is AgainstNode.PROOF]
+    if not found:
         return None
     runs = plural(len({blame.uid for blame in found}), "run")
     return f"its GPUs reported a hardware fault in {plural(len(found), 'attempt')} of {runs}"
@@ -89,9 +86,10 @@ class _Odds:
         user: dict[tuple[str, str], NodeFailure] = {}
         self._user_share: dict[str, float] = defaultdict(float)
         for blame in blames:
-            if {blame.reason, blame.cause} & {*_NOT_THE_NODES}:
+            against = {entry(blame.reason).against_node, entry(blame.cause).against_node}
+            if AgainstNode.NOTHING in against:
                 continue
-            if {blame.reason, blame.cause} & {*_ALL_AT_ONCE}:
+            if AgainstNode.ONCE_A_DAY in against:
                 system.add((blame.node, blame.failed_at.date()))
             elif blame.error_kind == "SYSTEM":
                 system.add((blame.node, blame.uid))

@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from datetime import timedelta
 
+from reconciler.model.causes import CATALOGUE, AgainstNode
 from reconciler.reading.report.bad_nodes import NodeFailure, NodeRecord, judge_nodes
 from reconciler.reading.report.periods import IS_COVERED, QUERY_SECONDS, Coverage
 from reconciler.reading.snapshots import FOR_SUMS, snapshot
@@ -18,6 +19,9 @@ FROM reconciler.node_attempts JOIN reconciler.runs USING (cluster, uid)
 WHERE last_at >= $1 AND first_at < $2 AND {IS_COVERED}
 GROUP BY cluster, node
 """
+_PROOFS = ", ".join(
+    f"'{cause.word}'" for cause in CATALOGUE.values() if cause.against_node is AgainstNode.PROOF
+)
 # Where no one rank is to blame, a hardware fault accuses a node only if there was no other.
 _BLAMES = f"""
 SELECT cluster, node, uid, coalesce(created_by, namespace), f.reason, f.cause, f.error_kind,
@@ -27,7 +31,7 @@ FROM reconciler.run_failures AS f JOIN reconciler.runs USING (cluster, kind, uid
         SELECT node FROM reconciler.node_attempts AS a
         WHERE (a.uid, a.cluster, a.attempt) = (f.uid, f.cluster, f.attempt)) AS among OFFSET 0) AS a
 WHERE failed_at >= $1 AND failed_at < $2 AND node IS NOT NULL AND {IS_COVERED}
-    AND (scope = 'one' OR f.cause = 'GpuHardware' AND among = ARRAY[node])
+    AND (scope = 'one' OR f.cause IN ({_PROOFS}) AND among = ARRAY[node])
 """
 
 
