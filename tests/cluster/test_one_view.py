@@ -141,5 +141,5 @@ def test_kinds_that_were_not_named_cost_a_line_if_they_are_not_allowed(
     account.allow(["list", "watch"], ["notebooks", "pods", "events"])
     flags = ("--controllers", "notebook", "--optional-controllers", "pytorchjob,job,other")
     running = start_unnamed(*flags, kubeconfig=account.kubeconfig).wait_ready()
-    scene.expect(scene.notebook(), phase="Running")
+    scene.expect(scene.notebook(), phase="running")
     assert running.output.count("not recorded until we may list") == 2
