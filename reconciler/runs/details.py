@@ -114,6 +114,9 @@ class RunDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
     # The end of the message, if that tells of pods which go on although the run has ended.
     leftovers: str = ""
 
+    # Whether it asks for no pod, and when that last changed.
+    is_paused: bool = False
+    pause_turned_at: datetime | None = None
     preemption: Preemption | None = None
     # When it was first seen to claim its name as an application's id.
     claimed_at: datetime | None = None

@@ -113,6 +113,8 @@ def _details(facts: RunFacts, verdict: RunVerdict, awaited: Awaited | None) -> R
         awaiting_since=awaited.since if awaited else None,
         open_blame=awaited.open_blame if awaited else None,
         leftovers=verdict.leftovers,
+        is_paused=run.is_paused,
+        pause_turned_at=evidence.pause_turned_at,
         preemption=preemption,
         claimed_at=evidence.claimed_at,
         last_trouble=storable(evidence.last_trouble) if run.suspended else "",

@@ -248,6 +248,21 @@ def test_a_job_with_no_parallelism_is_paused_and_never_stuck(counts):
     assert row.message.startswith("paused")
 
 
+@pytest.mark.parametrize("was_suspended", [False, True])
+@pytest.mark.parametrize("restarts", ["never", "before", "after"])
+def test_a_job_that_is_resumed_has_its_time_to_make_pods(restarts, was_suspended):
+    said = {"conditions": [condition("Suspended", "False", seconds=1)] if was_suspended else []}
+    story = Timeline.of_job(4, parallelism=0)
+    player = story.play().see(story.run | {"status": said}, seconds=1).judge(7199)
+    resumed = story.run | {"spec": story.spec | {"parallelism": 2}, "status": said}
+    player.see(resumed, seconds=7200, judge=restarts != "before")
+    if restarts != "never":
+        player.restart()
+    player.see(resumed, seconds=7260)
+    assert not any(step.row.stuck for step in player.transitions)
+    assert (player.judge(7801).row.cause, player.row.stuck) == ("NoPod", True)
+
+
 def test_the_history_tells_of_a_deadline_that_the_kubelet_names_after_the_kill():
     story = Timeline.of_job(1, backoffLimit=3).pods(0, up(), "main-0-a")
     story.pods(30, ended(137, 30), "main-0-a").says(30, failed=1)

@@ -88,8 +88,10 @@ class RunEvidence:
         self.start_noticed_at: datetime | None = None
         # The last restart after which all pods came up, in the form of `restart`.
         self._recovered = (0, 0)
-        # When it was last suspended or resumed, if ever.
+        # When it was last suspended, paused or resumed, if ever.
         self.turned_at: datetime | None = None
+        # The same for pauses alone, of which the run's conditions keep no time.
+        self.pause_turned_at: datetime | None = None
         self.preemption: Preemption | None = None
         self.claimed_at: datetime | None = None
         # The worst trouble among the pods that were last stopped, and its place in OF_LIVE_PODS.
@@ -147,6 +149,9 @@ class RunEvidence:
             self.causes.fail(self.number, blame_condition(run.restarting or _UNSEEN, None, now))
         self.claimed_at = (self.claimed_at or now) if run.claims_its_name else None
         self._note_suspension(before, run, now)
+        if before and before.is_paused != run.is_paused:
+            self.pause_turned_at = now.replace(microsecond=0)
+        self._note_pause()
         moved = self._move_to(run, now)
         for job, restarts in run.job_attempts:
             self.attempt.note_job_attempt(job, restarts)
@@ -248,6 +253,10 @@ class RunEvidence:
         self.stored = stored
         self.claimed_at = self.claimed_at and (stored.claimed_at or self.claimed_at)
         self.preemption = merged(stored.preemption, self.preemption)
+        if self.run and self.run.is_paused != stored.is_paused:  # perhaps while nobody watched
+            self.pause_turned_at = self.pause_turned_at or now.replace(microsecond=0)
+        self.pause_turned_at = self.pause_turned_at or stored.pause_turned_at
+        self._note_pause()
         if self.run and self.run.suspended:
             self.last_trouble = stored.last_trouble or self.last_trouble
         if row.cause == NO_PROGRESS and self.shared.settings.logs:
@@ -348,6 +357,10 @@ class RunEvidence:
         if turned and run.suspended:
             for troubled in self.members.worst_of_each(now):
                 self._remember(troubled, now)
+
+    def _note_pause(self) -> None:
+        if self.pause_turned_at:
+            self.turned_at = max(self.pause_turned_at, self.turned_at or LONG_AGO)
 
     def _move_to(self, run: Run, now: datetime) -> bool:
         if run.attempt == self.number:
