@@ -51,6 +51,7 @@ PACKAGES = {"model-registry": "True", "model-registy": "False"}
 NODE = "node-7"
 
 _NAMESPACE = "demo"
+_STAND_IN_LOG = "This pod's log was not recorded. Those of the JobSet bad-batch were.\n"
 _LONGEST_PAUSE_SECONDS = 1.5
 _LONGEST_PLAY_SECONDS = 30
 _BUNDLE_DEPLOYMENTS = "/apis/core.rukpak.io/v1alpha1/bundledeployments"
@@ -73,14 +74,18 @@ async def _play(api: ApiClient, kubelet: Kubelet, recording: str, names: list[st
     recorded = dict.fromkeys(each["metadata"]["name"] for each in objects if each["kind"] in titles)
     renames = dict(zip(recorded, names, strict=True))
     replay = await asyncio.to_thread(Replay, api, lines, _NAMESPACE, renames)
-    pods = (each["metadata"]["name"] for each in objects if each["kind"] == "Pod")
-    for pod, log in (dict.fromkeys(pods, "") | load_logs(recording)).items():
+    for pod, log in logs_of(recording, objects).items():
         kubelet.logs[replay.renamed(pod)] = replay.renamed(log)
     pauses = _pauses(lines, _LONGEST_PAUSE_SECONDS)
     pace = min(1, _LONGEST_PLAY_SECONDS / sum(pauses))
     for pause, line in zip(pauses, lines, strict=True):
         await asyncio.sleep(pause * pace)
         await asyncio.to_thread(replay.apply, line)
+
+
+def logs_of(recording: str, objects: list[Json]) -> dict[str, str]:
+    pods = (each["metadata"]["name"] for each in objects if each["kind"] == "Pod")
+    return dict.fromkeys(pods, _STAND_IN_LOG) | load_logs(recording)
 
 
 def _equip(item: Json, team: str, gpus: int) -> None:

@@ -11,6 +11,8 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
+from reconciler.sandbox import scenes
+from reconciler.sandbox.replay import load_recording
 from tests.support.process import COMMAND, cli, environment
 from tests.support.waiting import eventually
 
@@ -32,6 +34,7 @@ def test_once_ends_with_the_final_table():
     assert "JobSet preempted: Queued/Preempted" in progress
     assert "JobSet half-gang: Running/Unschedulable (stuck)" in progress
     assert "node/0/1 (pod bad-batch-node-0-1-5mwrr on node-7) failed" in table
+    assert "worker/1 (pod nan-loss-worker-1 on node-7) failed" in table
     assert [line.split()[1:4] for line in table.splitlines()[1:]] == [
         ["bad-batch", "RetryableFailure", "Exception"],
         ["half-gang", "Running", "Unschedulable"],
@@ -75,6 +78,14 @@ def test_nothing_outlives_it(ending, code, tmp_path_factory):
     eventually(lambda: [name for name in map(_name, family) if name], [])
     eventually(lambda: list(folder.iterdir()), [])
     assert b"Traceback" not in shown
+
+
+@pytest.mark.parametrize("recording", scenes.WORKLOADS)
+def test_every_pod_has_a_log_to_print(recording):
+    objects = [line["object"] for line in load_recording(recording)]
+    pods = {each["metadata"]["name"] for each in objects if each["kind"] == "Pod"}
+    logs = scenes.logs_of(recording, objects)
+    assert all(logs[pod] for pod in pods)
 
 
 def _name(process):
