@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from reconciler.model import causes
-from reconciler.model.causes import CATALOGUE, Group, Stuck
+from reconciler.model.causes import CATALOGUE, CauseGroup, Stuck
 
 PAGE = Path(__file__).parents[1] / "docs" / "causes.md"
 
@@ -22,7 +22,7 @@ def _with_rows(page, heading, rows):
 
 
 def _rows_of_causes():
-    for group in Group:
+    for group in CauseGroup:
         yield f"**{group.value}**", "", "", ""
         for cause in map(causes.entry, causes.words_of(group)):
             more = f" [More]({cause.see})." if cause.see else ""

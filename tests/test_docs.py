@@ -87,7 +87,8 @@ def test_views_and_queries(start, scene, api, db):
         columns = [set(db.rows(f"TABLE reconciler.{each}")[0]) for each in (view, like)]
         assert columns[0] == columns[1] | {"kind"}
     for view in {*VIEWS, "failure_logs"} - {"runs", "run_failures"}:
-        shared = listed["every object"] if view in ("notebooks", "jobsets", "extensions") else []
+        is_of_objects = view in ("notebooks", "jobsets", "extensions", "workloads")
+        shared = listed["every object"] if is_of_objects else []
         query = (
             "SELECT attname FROM pg_attribute WHERE attrelid = $1::text::regclass ORDER BY attnum"
         )
@@ -141,7 +142,7 @@ def test_the_page_of_causes_is_the_catalogue_word_for_word():
 
 
 def test_every_word_that_a_rule_gives_is_in_the_catalogue():
-    only_reasons = {"Suspended", "Requeued"}
+    only_reasons = {"Suspended", "Requeued", "NoPods"}
     given = {
         *(reason for reason, phase in SUBMARINE_PHASES.items() if phase == "failed"),
         *words_given_as_causes(),

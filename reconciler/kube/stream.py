@@ -47,7 +47,7 @@ class State(enum.Enum):
     OPTIONAL_REFUSED = enum.auto()
 
 
-class Owner(Protocol[T]):
+class StreamHost(Protocol[T]):
     """What a stream needs of the informer that it works for."""
 
     resource: Resource[T]
@@ -69,7 +69,7 @@ class Owner(Protocol[T]):
 class Stream(Generic[T]):
     """Lists, then watches from the list's version for as long as the server can resume."""
 
-    def __init__(self, informer: Owner[T], source: ListWatch[T], namespace: str) -> None:
+    def __init__(self, informer: StreamHost[T], source: ListWatch[T], namespace: str) -> None:
         self._informer = informer
         self._source = source
         self.namespace = namespace

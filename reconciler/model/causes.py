@@ -18,7 +18,7 @@ EITHER = "either"
 NOBODY = "nobody"
 
 
-class Group(Enum):
+class CauseGroup(Enum):
     """Of several causes in one of the first two groups, the earliest entry is the one shown.
 
     So a cause comes before those that it may bring about. For instance, ranks crash again and again
@@ -63,7 +63,7 @@ class Trait(Enum):
 @dataclass(frozen=True)
 class Cause:
     word: str
-    group: Group
+    group: CauseGroup
     means: str
     do: str
     whose: str = EITHER
@@ -87,16 +87,16 @@ class Cause:
 CATALOGUE: dict[str, Cause] = {}
 
 
-def _add(group: Group, word: str, **facts: Any) -> str:
+def _add(group: CauseGroup, word: str, **facts: Any) -> str:
     CATALOGUE[word] = Cause(word=word, group=group, **facts)
     return word
 
 
-_queue = partial(_add, Group.QUEUE)
-_pod = partial(_add, Group.POD)
-_ended = partial(_add, Group.ENDED)
-_log = partial(_add, Group.LOG)
-_extension = partial(_add, Group.EXTENSION)
+_queue = partial(_add, CauseGroup.QUEUE)
+_pod = partial(_add, CauseGroup.POD)
+_ended = partial(_add, CauseGroup.ENDED)
+_log = partial(_add, CauseGroup.LOG)
+_extension = partial(_add, CauseGroup.EXTENSION)
 
 _NODE = ("describe node {node}",)
 _CATALOGS = ("get clustercatalogs",)
@@ -574,7 +574,7 @@ ROLLING_OUT = _extension(
 )
 
 
-def words_of(group: Group) -> tuple[str, ...]:
+def words_of(group: CauseGroup) -> tuple[str, ...]:
     return tuple(cause.word for cause in CATALOGUE.values() if cause.group is group)
 
 
@@ -582,15 +582,15 @@ def words_with(trait: Trait) -> tuple[str, ...]:
     return tuple(cause.word for cause in CATALOGUE.values() if cause.trait is trait)
 
 
-OF_QUEUES = words_of(Group.QUEUE)
-OF_LIVE_PODS = words_of(Group.POD)
-OF_LOGS = words_of(Group.LOG)
+OF_QUEUES = words_of(CauseGroup.QUEUE)
+OF_LIVE_PODS = words_of(CauseGroup.POD)
+OF_LOGS = words_of(CauseGroup.LOG)
 CANNOT_START = words_with(Trait.CANNOT_START)
 UNPLACED = words_with(Trait.UNPLACED)
 CRASHES = words_with(Trait.CRASH)
 DISRUPTIONS = words_with(Trait.DISRUPTION)
 
-_UNLISTED = Cause(word="", group=Group.ENDED, means="", do="")
+_UNLISTED = Cause(word="", group=CauseGroup.ENDED, means="", do="")
 
 
 def entry(word: str | None) -> Cause:
@@ -618,8 +618,8 @@ def stuck_after(word: str, usual: timedelta) -> timedelta | None:
 
 
 _OF_GROUP = {
-    Group.QUEUE: ("describe {requests} -l {own_request}", "describe {requests}"),
-    Group.LOG: _READ_LOG,
+    CauseGroup.QUEUE: ("describe {requests} -l {own_request}", "describe {requests}"),
+    CauseGroup.LOG: _READ_LOG,
 }
 _OF_ANY = ("describe pod {pod}", "describe {kind} {name}")
 

@@ -134,8 +134,8 @@ class RunTracker:
         evidence = self._evidence.get(uid)
         if evidence is None or evidence.run is None:
             return ()
-        incidents = evidence.collector.by_attempt.values()
-        return (*incidents, evidence.silence) if evidence.may_be_silent else tuple(incidents)
+        of_failures = evidence.collector.by_attempt.values()
+        return (*of_failures, evidence.silence) if evidence.may_be_silent else tuple(of_failures)
 
     def note_logs_read(self, uid: str, now: datetime) -> None:
         if evidence := self._evidence.get(uid):

@@ -23,8 +23,8 @@ print(json.dumps([
 """
 _PRINT_NAMES = """
 from reconciler.settings import Settings
-settings = Settings(namespaces=("b", "a"), owner_uid="u")
-print(Settings().lease_name, settings.lease_name, settings.scope("notebook"))
+settings = Settings(controllers=("notebook", "jobset"), namespaces=("b", "a"), owner_uid="u")
+print(settings.lease_name, settings.scope("notebook"), settings.scope("job"))
 """
 
 
@@ -35,7 +35,8 @@ def ours(script):
 def test_flags_with_their_defaults_variables_and_choices(release):
     released = set(json.loads(release.python(_PRINT_FLAGS)))
     assert len(released) > 50
-    assert released - set(json.loads(ours(_PRINT_FLAGS))) == set()
+    [changed] = released - set(json.loads(ours(_PRINT_FLAGS)))
+    assert "'--controllers', 'notebook,jobset,operator'" in changed  # more kinds are on by default
 
 
 def test_the_names_of_leases_and_scopes(release):
@@ -84,6 +85,7 @@ def test_chart_values(release, helm):
 
     released = yaml.safe_load((release.source / "charts/reconciler/values.yaml").read_text())
     present = yaml.safe_load((CHART / "values.yaml").read_text())
-    assert set(paths(released)) - set(paths(present)) == set()
+    # Left unset, this value now records the Jobs with accelerators.
+    assert set(paths(released)) - set(paths(present)) <= {(("job", "enabled"), bool)}
     assert helm.render(released)
     assert helm.render(yaml.safe_load((release.source / "tests/chart/everything.yaml").read_text()))

@@ -47,7 +47,9 @@ class RunMetrics(Listener[RunDetails]):
         self._causes = metrics.counter(
             "reconciler_run_failures_total",
             "Attempts that failed, by their root cause.",
-            *("kind", "cause", "error_kind"),
+            "kind",
+            "cause",
+            "error_kind",
         )
         for error_kind, reasons in _REASONS.items():
             for reason in reasons:

@@ -20,10 +20,10 @@ WHERE NOT EXISTS (
         AND o.created_at BETWEEN parent.created_at AND coalesce(parent.deleted_at, 'infinity'));
 
 CREATE VIEW reconciler.workloads AS
-SELECT cluster, coalesce(owner_kind, kind) AS kind, uid, namespace, name, labels, created_by, image,
-       gpus, phase, reason, reconciler.as_allowed(message) AS message,
+SELECT cluster, uid, namespace, name, labels, created_by, image, gpus, phase, reason,
+       reconciler.as_allowed(message) AS message,
        since, final, last_failure_reason, last_failure_at, created_at, updated_at, deleted_at,
-       cause, stuck,
+       coalesce(owner_kind, kind) AS kind, cause, stuck,
        (details ->> 'cause_since')::timestamptz AS cause_since,
        details ->> 'troubled_pod' AS troubled_pod,
        details ->> 'queue' AS queue,
