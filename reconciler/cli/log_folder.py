@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
-from reconciler.cli.log_files import NotALogError, read_tail
+from reconciler.cli.log_files import NotALogError, read_log
 from reconciler.cli.output import warn
-from reconciler.logs.parse.lines import STAMP, TAIL_CHARACTERS
+from reconciler.logs.parse.lines import STAMP
 from reconciler.model.log_requests import FOLLOW_FOR, LogRequest
 from reconciler.util.times import LONG_AGO, parse_time
 
@@ -36,7 +36,7 @@ class LogFolder:
 def _lines_of(path: Path) -> tuple[list[str], list[datetime]] | None:
     """A line with no time of its own has that of the line before."""
     try:
-        lines = read_tail(path, TAIL_CHARACTERS).rstrip("\n").split("\n")
+        lines = read_log(path).rstrip("\n").split("\n")
     except NotALogError as error:
         warn(f"{error}; going on without it")
         return None

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from reconciler.logs.model import Ending, Role, Scope
 from reconciler.logs.one_process.deciding import cause_of_exit
+from reconciler.logs.one_process.likeness import are_alike
 from reconciler.logs.peer_names import Directory, is_numeric
 from reconciler.util.text import plural
 
@@ -26,13 +29,15 @@ class Comparison(NamedTuple):
     quoted: Ending  # The summary and the excerpt come from this ending.
     cause: str
     why: str
+    is_silent: bool = False  # The culprit printed no error, so a victim is quoted.
 
 
 def weigh(endings: Sequence[Ending], complete: bool) -> Comparison:
     """At least one of the endings must show an error."""
     ranks = _Ranks(endings, complete)
     return (
-        _by_mismatch(ranks)
+        _by_scheduler(ranks)
+        or _by_mismatch(ranks)
         or _by_own_error(ranks)
         or _by_name(ranks)
         or _by_silence(ranks)
@@ -119,6 +124,19 @@ def _odd_one(endings: Sequence[Ending]) -> Ending | None:
     return min(endings, key=lambda ending: counts[ending.collective])
 
 
+def _by_scheduler(ranks: _Ranks) -> Comparison | None:
+    """The ranks that a scheduler stops last complain of those that it stopped first."""
+    stopped = [each for each in ranks.having(Role.STOPPED) if each.by_scheduler]
+    has_reason = [each for each in stopped if " DUE TO " in each.summary]
+    others = [each for each in ranks.all if each.shows_error and each.role is not Role.STOPPED]
+    if not stopped or (others and not has_reason):
+        return None
+    if any(each.role is Role.FAULT or each.cause == "CollectiveTimeout" for each in others):
+        return None
+    why = "The scheduler stopped the job, and no rank had failed before that."
+    return Comparison("all", None, (has_reason or stopped)[0], "Terminated", why)
+
+
 def _by_mismatch(ranks: _Ranks) -> Comparison | None:
     """Whichever rank notices a mismatch reports it, so the report doesn't make it the culprit."""
     faults = ranks.having(Role.FAULT)
@@ -132,6 +150,7 @@ def _by_mismatch(ranks: _Ranks) -> Comparison | None:
 def _by_own_error(ranks: _Ranks) -> Comparison | None:
     failed = ranks.having(Role.FAULT)
     failed = [e for e in failed if e.cause != "CollectiveMismatch"] or ranks.having(Role.SUSPECT)
+    failed = [e for e in failed if e.is_sudden or e.by_scheduler] or failed
     if not failed:
         return None
     if ranks.named and ranks.named[0] not in failed and _came_later(failed, *ranks.named):
@@ -139,8 +158,13 @@ def _by_own_error(ranks: _Ranks) -> Comparison | None:
     if len(failed) == 1:
         return _only_error(failed[0], ranks)
     first = in_order(failed)[0]
-    alike = len({_gist(ending) for ending in failed}) == 1
-    if alike and not ranks.victims and 2 * len(failed) > len(ranks.all):
+    alike = all(are_alike(first, ending) for ending in failed)
+    hosts = {ending.host for ending in failed}
+    all_hosts = {ending.host for ending in ranks.all}
+    on_every_host = len(hosts) > 1 and hosts == all_hosts
+    if len(hosts) == 1 and first.host and all_hosts - {first.host, None}:
+        return _on_one_host(failed)
+    if alike and not ranks.victims and (2 * len(failed) > len(ranks.all) or on_every_host):
         if not ranks.complete and len(failed) < _SAMPLE_FOR_ALL:
             return _unknown(first, f"The {len(failed)} ranks that were read failed alike.")
         rest = "" if len(failed) == len(ranks.all) else ", and the rest were only stopped"
@@ -150,9 +174,20 @@ def _by_own_error(ranks: _Ranks) -> Comparison | None:
         return _one(broken[0], "Several ranks failed, but only this one reports broken hardware.")
     if not alike and ranks.named and ranks.named[0] in failed:
         return _one(ranks.named[0], "Several ranks failed, and the first complaint names this one.")
-    if (2 * len(failed) <= len(ranks.all) or not alike) and (earliest := _earliest(failed)):
+    # The processes of one host reach the same bug a few seconds apart.
+    may_differ = not alike or (2 * len(failed) <= len(ranks.all) and len(hosts - {None}) != 1)
+    if may_differ and (earliest := _earliest(failed)):
         return _one(earliest, f"{len(failed)} ranks had errors of their own; this was first.")
     return _unknown(first, f"{len(failed)} ranks had errors of their own, none clearly first.")
+
+
+def _on_one_host(failed: list[Ending]) -> Comparison:
+    """One host's output is in order, so an error unlike the later ones may have caused them."""
+    first, *later = sorted(failed, key=lambda ending: ending.line_number)
+    if any(are_alike(first, ending) for ending in later):
+        why = f"{len(failed)} ranks failed by themselves, all on this host."
+        return _one(replace(first, rank=None, local_rank=None), why)
+    return _one(first, f"{len(failed)} ranks on one host had errors of their own; this was first.")
 
 
 def _came_later(failed: list[Ending], named: Ending, victim: Ending) -> bool:
@@ -175,20 +210,13 @@ def _only_error(culprit: Ending, ranks: _Ranks) -> Comparison:
     if not ranks.complete and culprit.role is Role.SUSPECT and culprit.cause == "Unknown":
         return _unknown(culprit, "It exited without saying why, and some logs weren't read.")
     if not others:
-        subject = f"The process with {culprit.process}" if culprit.process else "It"
-        return _one(culprit, f"{subject} failed, and there is no other log to compare.")
+        return _one(culprit, "No other process shows an error.")
     rest = [
         f"{len(ranks.victims)} complained of a peer" if ranks.victims else "",
         f"{others - len(ranks.victims)} only stopped" if others > len(ranks.victims) else "",
     ]
     rest_said = " and ".join(filter(None, rest))
     return _one(culprit, f"Only this rank failed by itself; of the others, {rest_said}.")
-
-
-def _gist(ending: Ending) -> str:
-    if ending.cause not in ("Exception", "Unknown"):
-        return ending.cause
-    return re.sub(r"\S*[\d/]\S*", "", ending.summary)
 
 
 def _by_name(ranks: _Ranks) -> Comparison | None:
@@ -219,6 +247,8 @@ def _by_silence(ranks: _Ranks) -> Comparison | None:
         silent = erring
     if len(silent) != 1 or not ranks.complete or sum(v.doubtful for v in ranks.victims) == 1:
         return None
+    if silent[0].outlived_peer and all(v.cause != "CollectiveTimeout" for v in ranks.victims):
+        return None  # It was still there when the others lost a peer.
     if any(_points_elsewhere(witness, ranks) for witness in ranks.victims):
         return None
     others = plural(len(ranks.victims), "other rank")
@@ -259,7 +289,7 @@ def _blame(culprit: Ending, victim: Ending, why: str) -> Comparison:
             return _one(culprit, why)
         elif cause_of_exit(str(culprit.exit_code)) == "Killed" and not outlived:
             cause = "Killed"
-    return Comparison("one", culprit, victim, cause, why)
+    return Comparison("one", culprit, victim, cause, why, is_silent=True)
 
 
 def _by_collective(ranks: _Ranks) -> Comparison | None:
@@ -278,7 +308,7 @@ def _by_exit(ranks: _Ranks) -> Comparison | None:
     if len(quiet) == len(ranks.all) and all(ending.shows_error for ending in quiet):
         if len(quiet) == 1 and ranks.complete:
             return _one(quiet[0], "It failed, and there is no other rank's log to compare.")
-        if len({_gist(ending) for ending in quiet}) == 1 and ranks.complete:
+        if all(are_alike(quiet[0], ending) for ending in quiet) and ranks.complete:
             why = f"All {len(quiet)} ranks failed with the same error."
             return Comparison("all", None, quiet[0], "Unknown", why)
     exits = sorted((e.exited_at, e.name, e) for e in ranks.all if e.exited_at and e.exit_code)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from reconciler.logs.compare import Comparison, in_order, weigh
+from reconciler.logs.compare import TIE, Comparison, in_order
+from reconciler.logs.digest import read_ending
 from reconciler.logs.model import Diagnosis, Ending, Role
-from reconciler.logs.one_process.ending import read_ending
+from reconciler.logs.narrowing import compare_streams
 from reconciler.logs.peer_names import Directory, is_address, is_numeric
 from reconciler.model.causes import error_kind
+from reconciler.util.secrets import mask
 from reconciler.util.text import printable
 
 __all__ = ["diagnose", "named_peers", "read_ending"]
@@ -22,29 +24,65 @@ def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis |
     """Return None when no log shows a failure. `complete` says that every rank's log was read."""
     endings = _bounded(endings)
     complete = complete and not any(ending.may_lack_ranks for ending in endings)
-    ranks, holders = _ranks(endings)
-    if not any(rank.shows_error and rank.role is not Role.IDLE for rank in ranks):
+    streams, holders = _streams(endings)
+    streams = _without_survived(streams)
+    if not any(each.shows_error and each.role is not Role.IDLE for each in streams):
         return None
-    verdict = weigh(ranks, complete)
-    culprit = verdict.culprit.name if verdict.culprit else None
+    found, stream = compare_streams(streams, complete)
+    culprit = stream.name if stream else None
     label = None
     if culprit in holders:
-        culprit, label = holders[culprit], culprit
+        label = culprit
+        culprit = holders[label]
         if len(endings) > 1:
             who = label if is_numeric(label) else "A process"
             why = f"{who} failed, but nothing says which of the workers ran it."
-            verdict = verdict._replace(scope="unknown", why=why)
+            found = found._replace(scope="unknown", why=why)
             culprit = None
+    elif found.culprit and not stream and len(endings) == 1:
+        culprit = endings[0].name
+    elif found.culprit and not stream:
+        why = f"No log shows {found.culprit.name}, and every other rank complains of a peer."
+        found = found._replace(scope="unknown", culprit=None, why=why)
+    process = found.culprit or Ending("", Role.QUIET)
     return Diagnosis(
-        verdict.scope,
-        culprit,
-        verdict.cause,
-        error_kind(verdict.cause, verdict.scope),
-        _summary(verdict),
-        verdict.quoted.excerpt,
-        printable(verdict.why),
-        label,
+        scope=found.scope,
+        culprit=culprit,
+        cause=found.cause,
+        error_kind=error_kind(found.cause, found.scope),
+        summary=_summary(found),
+        excerpt=found.quoted.excerpt,
+        why=printable(found.why),
+        label=label,
+        global_rank=process.rank,
+        local_rank=process.local_rank,
+        host=process.host and mask(process.host),
+        is_silent=found.is_silent,
+        quote=found.quoted.summary,
     )
+
+
+def _without_survived(streams: list[Ending]) -> list[Ending]:
+    """Progress belongs to the run, so an error that any rank's progress follows was survived."""
+    progress_at = [each.progress_at for each in streams if each.progress_at]
+    is_over = any(each.has_finished for each in streams)
+    is_over &= not any(each.is_fatal and not each.victim for each in streams)
+
+    def was_survived(ending: Ending) -> bool:
+        if not ending.shows_error or ending.is_fatal or ending.exit_code:
+            return False
+        at = ending.failed_at or ending.printed_at
+        # A time that a program printed has a made-up year, so it can't be compared with a stamp.
+        later = [each for each in progress_at if at and each.year == at.year and each > at + TIE]
+        return ending.cause != "GpuHardware" and (bool(later) or (is_over and not has_victims))
+
+    has_victims = any(each.victim for each in streams)
+    return [
+        replace(each, role=Role.QUIET, cause="Unknown", shows_error=False, processes=())
+        if was_survived(each)
+        else each
+        for each in streams
+    ]
 
 
 def named_peers(endings: Sequence[Ending]) -> list[str]:
@@ -72,10 +110,10 @@ def _bounded(endings: Sequence[Ending]) -> Sequence[Ending]:
     ]
 
 
-def _ranks(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
+def _streams(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
     """Credit what a launcher relays to the worker that printed it.
 
-    Returns one ending for each rank. Where a worker has no log of its own, the ending is named by
+    Returns one ending for each stream. Where a worker has no log of its own, the ending is named by
     its label, and the dictionary gives the log that holds it.
     """
     workers = [e for e in endings if e.role in (Role.IDLE, Role.QUIET) and not e.relayed]
@@ -103,11 +141,19 @@ def _ranks(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
                 ranks.append(part)
             else:
                 ranks.append(_moved(part, ending))
-        ranks.append(ending)
+        ranks.append(replace(ending, role=Role.IDLE) if _only_repeats(ending) else ending)
     strongest: dict[str, Ending] = {}
     for rank in sorted(ranks, key=lambda rank: (rank.role, not rank.shows_error)):
         strongest.setdefault(rank.name, rank)
     return list(strongest.values()), holders
+
+
+def _only_repeats(launcher: Ending) -> bool:
+    """Say whether a launcher reports no more than that processes exited which show why."""
+    if not (launcher.relayed and launcher.victim and launcher.cause == "Unknown"):
+        return False
+    named = Directory(launcher.relayed).find_all(launcher.peers)
+    return all(each.shows_error for each in named or launcher.relayed[:1])
 
 
 def _moved(ending: Ending, to: Ending) -> Ending:
@@ -115,8 +161,8 @@ def _moved(ending: Ending, to: Ending) -> Ending:
     return replace(ending, name=to.name, aliases=aliases, name_is_quoted=False)
 
 
-def _summary(verdict: Comparison) -> str:
-    quoted = verdict.quoted
-    if verdict.culprit and verdict.culprit is not quoted:
+def _summary(found: Comparison) -> str:
+    quoted = found.quoted
+    if found.is_silent:
         return f"It printed no error. Another log says: {quoted.summary}"
     return quoted.summary or f"It exited with code {quoted.exit_code}, and printed no error."

@@ -34,8 +34,11 @@ class Role(IntEnum):
     IDLE = 6  # It is no rank's own output, as with an sshd that a launcher logs in to.
 
 
+OWN_FAILURES = (Role.FAULT, Role.SUSPECT)
+
+
 class Ending(Struct, frozen=True):
-    """The digest of one log. Its texts are masked, and hold no control characters."""
+    """The digest of one log, or of one process in it. Its texts are masked and printable."""
 
     name: str
     role: Role
@@ -44,9 +47,18 @@ class Ending(Struct, frozen=True):
     excerpt: str = ""
     shows_error: bool = False
     doubtful: bool = False  # Its complaint could also be an error of its own.
-    peers: tuple[str, ...] = ()  # These are the names in its first complaint; see `peer_names.py`.
+    peers: tuple[str, ...] = ()  # These are the names in its first complaint.
     aliases: tuple[str, ...] = ()  # These are its own names, both given and found in the log.
-    process: str = ""  # This is the process that failed, such as "rank 3", if the log says.
+    rank: int | None = None  # This is its rank in the whole run.
+    local_rank: int | None = None
+    host: str | None = None
+    line_number: int = 0  # This orders the errors of one stream.
+    is_fatal: bool = False  # The error is of a sort that a process doesn't get over.
+    is_sudden: bool = False  # A signal ended it that no peer's failure brings about.
+    by_scheduler: bool = False  # The summary is a scheduler's reason, such as a time limit.
+    outlived_peer: bool = False  # Its launcher found it alive when another had failed.
+    has_finished: bool = False  # It says that training is over.
+    progress_at: datetime | None = None
     collective: tuple[str, str] | None = None  # These are the position and the kind of operation.
     absent_share: float | None = None  # This share of the ranks missed the rendezvous.
     failed_at: datetime | None = None  # This is the kubelet's stamp on the error.
@@ -55,7 +67,10 @@ class Ending(Struct, frozen=True):
     exited_at: datetime | None = None
     exit_code: int | None = None
     running: bool = False
-    relayed: tuple["Ending", ...] = ()  # A launcher's log holds the output of these ranks.
+    relayed: tuple["Ending", ...] = ()  # These are the labelled or joined streams in the log.
+    processes: tuple["Ending", ...] = ()  # These write to its own stream.
+    world_size: int | None = None
+    is_one_node: bool = False  # The log shows that the run has no other node.
     may_lack_ranks: bool = False  # The log holds several ranks, and some may not have been found.
     name_is_quoted: bool = False  # Its name is a log's text, which not everyone may read.
 
@@ -81,3 +96,8 @@ class Diagnosis(Struct, frozen=True):
     excerpt: str
     why: str  # It quotes nothing of a log but numbers of ranks and IPs.
     label: str | None = None  # In a log that merges many ranks, this is the culprit's prefix.
+    global_rank: int | None = None
+    local_rank: int | None = None
+    host: str | None = None
+    quote: str = ""  # This is the line of a log that the summary holds, if it holds one.
+    is_silent: bool = False  # The culprit printed no error, so the quote is another's complaint.

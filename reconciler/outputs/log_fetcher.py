@@ -7,7 +7,7 @@ import structlog
 
 from reconciler.kube.errors import ApiError
 from reconciler.kube.pod_logs import read_log
-from reconciler.logs.one_process.ending import ScannedLog
+from reconciler.logs.digest import ScannedLog
 from reconciler.model.log_requests import LogPlan, LogRequest, ReadsLogs, due_requests
 from reconciler.outputs.excerpt_writer import ExcerptWriter
 from reconciler.recording.controller import KindController

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
+from reconciler.logs.digest import read_ending
 from reconciler.logs.model import RankLog
-from reconciler.logs.one_process.ending import read_ending
 
 # A longer message is a log's tail, as `terminationMessagePolicy: FallbackToLogsOnError` makes it.
 _OWN_LINES = 3

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from reconciler.cli.log_files import read_tail
-from tests.logs.samples import WRITTEN
+from reconciler.cli.log_files import read_log
+from reconciler.model.causes import entry
+from tests.logs.samples import LAUNCHED, WRITTEN
 from tests.logs.texts import OOM, STEPS, labelled, lost, raised, stamped
 from tests.support.process import cli
 
@@ -28,7 +29,17 @@ def answer(*arguments, **options):
 
 def test_a_folder_and_its_files_give_the_same_answer(tmp_path):
     found = answer(write(tmp_path, LOGS | {"config.yaml": "a: 1", ".hidden.log": "x"}))
-    assert list(found) == ["scope", "culprit", "cause", "error_kind", "summary", "excerpt", "why"]
+    assert list(found) == [
+        "scope",
+        "culprit",
+        "cause",
+        "error_kind",
+        "summary",
+        "excerpt",
+        "why",
+        "global_rank",
+        "host",
+    ]
     assert list(found.values())[:4] == ["one", "rank1.log", "GpuHardware", "SYSTEM"]
     assert answer(*(tmp_path / name for name in LOGS)) == found
 
@@ -72,10 +83,10 @@ def test_files_as_they_are_saved(tmp_path, logs, culprit):
     [
         ("[pod/train-{}-x7k2p/main] ", "train-1-x7k2p"),
         ("[pod/train-{}-x7k2p/main] 2026-03-02T10:00:00.000000000Z ", "train-1-x7k2p"),
-        (" {}: ", "rank 1"),
-        ("[1,{}]<stderr>:", "rank 1"),
-        ("[prterun-launcher-7@1,{}]<stderr>: ", "rank 1"),
-        ("Mon Mar  2 10:00:00 2026[{}]<stderr>:", "rank 1"),
+        (" {}: ", "task 1"),
+        ("[1,{}]<stderr>:", "task 1"),
+        ("[prterun-launcher-7@1,{}]<stderr>: ", "task 1"),
+        ("Mon Mar  2 10:00:00 2026[{}]<stderr>:", "task 1"),
         ("worker-{}: ", "worker-1"),
     ],
 )
@@ -95,12 +106,24 @@ def test_a_rank_that_only_srun_mentions():
     assert (found["culprit"], found["cause"]) == ("rank 3", "Killed")
 
 
-def test_only_the_end_of_a_huge_file_is_read(tmp_path):
+@pytest.mark.parametrize(("before", "code"), [(STEPS, 0), ("", 1)])
+def test_a_file_past_the_limit_is_refused_unless_its_end_holds_the_whole_failure(
+    tmp_path, before, code
+):
     with (tmp_path / "huge.log").open("wb") as file:
         file.seek(10**12)
-        file.write(raised(OOM).encode())
-    assert answer(tmp_path)["summary"] == OOM
+        file.write(f"\n{before}{raised(OOM)}".encode())
+    result = cli("diagnose", tmp_path)
     (tmp_path / "huge.log").unlink()
+    assert result.returncode == code
+    assert "limit of 4 GiB" in result.stderr if code else OOM in result.stdout
+
+
+def test_a_file_that_comes_alone_is_not_called_the_culprit(tmp_path):
+    lines = cli("diagnose", write(tmp_path, LAUNCHED["nodes-ecc"]["logs"])).stdout.splitlines()
+    assert lines[0].startswith("rank 21 on dgx-c19 (dgx-c19.log) is the culprit: GpuHardware")
+    assert lines[-1] == f"What to do: {entry('GpuHardware').do}"
+    assert cli("diagnose", "-", stdin=raised(OOM)).stdout.startswith("A process failed")
 
 
 def test_logs_with_no_failure(tmp_path):
@@ -142,8 +165,9 @@ def test_with_a_file_unread_silence_convicts_nobody(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.log", "a.log.gz"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("cut_short", [b"", b"\xe9"])
-def test_a_tail_keeps_its_encoding_and_no_part_of_a_word(tmp_path, name, encoding, cut_short):
-    data = f"\ufeffstart token={'s' * 500}\nthe end ü\n".encode(encoding) + cut_short
-    write(tmp_path, {name: gzip.compress(data) if name.endswith(".gz") else data})
-    assert read_tail(tmp_path / name, 100).rstrip("\ufffd") == "\nthe end ü\n"
+def test_a_long_log_keeps_its_encoding_and_no_part_of_a_line(tmp_path, name, encoding):
+    line = f"token={'s' * 5000} ü"
+    data = ("\ufeff" + f"{line}\n" * 2000).encode(encoding)
+    write(tmp_path, {name: gzip.compress(data, 1) if name.endswith(".gz") else data})
+    lines = read_log(tmp_path / name).splitlines()
+    assert set(lines) == {line} and len(lines) < 1000

@@ -2,6 +2,8 @@
 
 `written` holds failures that a model wrote after public bug reports, with model-labelled answers.
 `recorded` holds the attempts of real PyTorch runs, each with one planted fault.
+`launched` holds logs of many processes: real ones of seven launchers, and model-written ones,
+which have a `source`. `hung` holds the dumps of real runs that hang, as Latin-1.
 """
 
 import json
@@ -21,6 +23,8 @@ def _load(name):
 
 WRITTEN = _load("written")
 RECORDED = _load("recorded")
+LAUNCHED = _load("launched")
+HUNG = _load("hung")
 
 
 def judge(logs, complete=True):

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from reconciler.logs.digest import ScannedLog, read_ending
 from reconciler.logs.model import RankLog
-from reconciler.logs.one_process.ending import ScannedLog, read_ending
 from reconciler.model.log_requests import TAIL_BYTES
 from tests.logs.samples import RECORDED, as_files
 from tests.logs.texts import raised

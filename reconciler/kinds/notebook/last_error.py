@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from reconciler.logs.digest import read_ending
 from reconciler.logs.model import RankLog
-from reconciler.logs.one_process.ending import read_ending
 from reconciler.model import causes
 from reconciler.model.log_requests import LogRequest
 from reconciler.pods import diagnosis

@@ -28,6 +28,7 @@ _GPU_WORDS = re.compile(r"(?i)cuda|gpu|nccl|device|nvml|accelerator")
 # A warning explains an unclear error only this many lines on, and a crash only if it can cause one.
 _WARNING_LINES = 80
 _CRASH_CAUSES = ("GpuOutOfMemory", "SharedMemory", "DiskFull", "KernelFault")
+_SCHEDULERS_REASON = re.compile(r"oom[-_]kill event|CANCELLED AT \S+ (?!DUE TO NODE)")
 _FAILED_RANK = re.compile(r" *rank +: (\d+) \(local_rank")
 
 
@@ -52,11 +53,30 @@ def decide(findings: list[LoggedError], lines: list[LogLine]) -> DecidingError:
     """The first error of a process is its cause, and a process's own error outranks a complaint."""
     chains = {_telling(finding): finding for finding in findings}
     told = [finding for finding in chains if finding.marks is not Marks.NOTHING]
-    decision = _first_error(told, lines) or _without_error(told)
+    decision = _by_scheduler(told, _first_error(told, lines) or _without_error(told))
     if not decision.finding:
         return decision
     related = (*decision.related, decision.finding)
     return decision._replace(related=tuple(chains[finding] for finding in related))
+
+
+def is_schedulers_reason(finding: LoggedError) -> bool:
+    return finding.hit is not None and bool(_SCHEDULERS_REASON.search(finding.line.text))
+
+
+def _by_scheduler(findings: list[LoggedError], decision: DecidingError) -> DecidingError:
+    """A scheduler's own reason outranks the signal that carried it out, and what that broke."""
+    reasons = list(filter(is_schedulers_reason, findings))
+    if not reasons or decision.role is Role.FAULT:
+        return decision
+    if kill := next((each for each in reasons if _cause(each) == "Killed"), None):
+        return DecidingError(Role.SUSPECT, "Killed", kill)
+    reason = next((each for each in reasons if " DUE TO " in each.line.text), None)
+    if reason and decision.cause in ("Terminated", "PeerLost", "Unknown"):
+        return DecidingError(Role.STOPPED, "Terminated", reason)
+    if decision.role is Role.STOPPED:
+        return DecidingError(Role.STOPPED, "Terminated", reason or reasons[0])
+    return decision
 
 
 def _telling(last: LoggedError) -> LoggedError:
@@ -86,7 +106,7 @@ def _replaces(later: LoggedError, told: LoggedError) -> bool:
     return deliberate or bool(_EXPECTED.match(told.line.text))
 
 
-def _complains(finding: LoggedError) -> bool:
+def complains(finding: LoggedError) -> bool:
     """A bare connection error is a complaint when the collectives' own code raised it."""
     if finding.marks is not Marks.FAULT or (finding.hit and not finding.vague):
         return finding.marks is Marks.COMPLAINT
@@ -107,7 +127,7 @@ def _first_error(findings: list[LoggedError], lines: list[LogLine]) -> DecidingE
             continue
         if finding.marks is Marks.STOP and not own and not complaints:
             return None
-        if _complains(finding):
+        if complains(finding):
             complaints.append(finding)
         elif finding.marks in (Marks.FAULT, Marks.DEATH) and not any(
             _follows_from(finding, complaint) for complaint in complaints[:64]
@@ -156,7 +176,7 @@ def _own_error(own: list[LoggedError], findings: list[LoggedError]) -> DecidingE
 
 def _explanation(error: LoggedError, findings: list[LoggedError]) -> LoggedError | None:
     """Find a warning, or a later check of the hardware, that says what lay behind an error."""
-    complaint = _complains(error)
+    complaint = complains(error)
     unclear = error.vague or error.marks in (Marks.DEATH, Marks.EXIT)
     clues = [clue for clue in findings if clue is not error and clue.hit and not clue.vague]
     # Any report of the driver that a GPU is broken outweighs one that it has recovered.

@@ -8,7 +8,10 @@ from reconciler.logs.parse.lines import LineKind, LogLine
 from reconciler.logs.patterns.signature import Marks
 
 _MESSAGE_LINES = 60
-_ANY_EXCEPTION = re.compile(r"(?:\w{1,60}\.){0,12}(?:[A-Z]\w{0,60}|error|timeout|gaierror)(?::|$)")
+# "Failures:" is a heading of torchrun, which another node can print amid a traceback.
+_ANY_EXCEPTION = re.compile(
+    r"(?!Failures:)(?:\w{1,60}\.){0,12}(?:[A-Z]\w{0,60}|error|timeout|gaierror)(?::|$)"
+)
 _OUTERMOST = re.compile(r"in (?:<module>|_run_module_as_main)|in _wrap$")
 _IN_PASSING = re.compile(
     r"Exception ignored|Error in atexit|Exception in thread|--- Logging error"
@@ -142,7 +145,7 @@ def _add_exception(process: _Process, line: LogLine, findings: list[LoggedError]
         finding.warning = context.warning
         finding.before = context.before
         finding.uncaught |= context.uncaught
-        if context in findings:
+        if context in findings[-200:]:
             findings.remove(context)
     findings.append(finding)
     process.traceback = None

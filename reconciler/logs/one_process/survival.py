@@ -1,6 +1,7 @@
 """Tells the errors that a process got over from those that ended it."""
 
 import re
+from collections import Counter
 
 from reconciler.logs.one_process.errors import LoggedError
 from reconciler.logs.parse.lines import LineKind, LogLine
@@ -16,8 +17,15 @@ _CLEANING_UP = re.compile(r"(?i)kill|shut|clean|exit|upload|flush|destroy|clos|e
 _LASTING = ("GpuHardware", "KernelFault")
 # An error that was caught and logged has been survived after this many ordinary lines.
 _LINES_OF_RECOVERY = 8
-# Of a flood of errors, this many at its start and at its end are weighed.
+# Of a flood of errors, this many at its start and at its end are weighed, and the first of each
+# process in between.
 _MOST_FINDINGS = 64
+_NEAR_LINES = 300
+_FINISHED = re.compile(
+    r"(?:training|fine-?tuning) (?:is |has )?(?:complete|finished|done|ended|succeeded)"
+    r"|(?:finished|completed|done) training|successfully finished|fit` stopped"
+    r"|'train_runtime'|after training is done|status: succeeded|job '\S+' succeeded"
+)
 
 
 def unsurvived(
@@ -27,8 +35,9 @@ def unsurvived(
     begins = lines[progress - 1].number if progress else -1
     earlier = [finding for finding in findings if finding.line.number <= begins][-_MOST_FINDINGS:]
     recent = [finding for finding in findings if finding.line.number > begins]
-    if len(recent) > 2 * _MOST_FINDINGS:
-        recent = recent[:_MOST_FINDINGS] + recent[-_MOST_FINDINGS:]
+    if has_finished(lines[progress:]) and not any(map(_is_final, recent)) and not exit_code:
+        return []
+    recent = _without_flood(recent)
     findings = earlier + recent
     kept = [finding for finding in recent if not _was_handled(finding, recent, lines)]
     # A launcher that has reported an exit and is followed by progress has restarted its workers.
@@ -36,15 +45,42 @@ def unsurvived(
     raised = [found for found in findings[restart + 1 :] if found.raised and not found.warning]
     errors = [f for f in kept if f.marks in (Marks.FAULT, Marks.COMPLAINT) and not f.warning]
     exited = exit_code == 1 or any(f.hit and f.hit.code == "1" for f in kept)
+    is_kept = set(kept)
     fatal = [
         found
         for found in raised
-        if found not in kept
+        if found not in is_kept
         and found.marks is not Marks.NOTHING
         and not any(error.line.process == found.line.process for error in errors)
         and _ended_its_process(found, lines, exited and not errors, found in recent)
     ]
     return sorted(fatal + kept, key=lambda finding: finding.line.number)
+
+
+def has_finished(lines: list[LogLine]) -> bool:
+    return any(
+        _FINISHED.search(line.text[-200:].lower())
+        for line in lines[:_NEAR_LINES]
+        if line.form.kind is LineKind.TEXT and line.form.level in ("", "I")
+    )
+
+
+def _is_final(finding: LoggedError) -> bool:
+    """After training has finished, only a process that dies makes a failure."""
+    is_report = finding.marks in (Marks.EXIT, Marks.REPORT, Marks.DEATH, Marks.STOP)
+    return not finding.warning and (finding.uncaught or is_report)
+
+
+def _without_flood(findings: list[LoggedError]) -> list[LoggedError]:
+    if len(findings) <= 2 * _MOST_FINDINGS:
+        return findings
+    seen: Counter[tuple[str, Marks]] = Counter()
+    kept = findings[:_MOST_FINDINGS]
+    for finding in findings[_MOST_FINDINGS:-_MOST_FINDINGS]:
+        seen[finding.line.process, finding.marks] += 1
+        if seen[finding.line.process, finding.marks] <= 2:
+            kept.append(finding)
+    return kept + findings[-_MOST_FINDINGS:]
 
 
 def _ended_its_process(
@@ -108,4 +144,5 @@ def _is_said_to_be_handled(finding: LoggedError, after: list[LogLine]) -> bool:
 
 
 def _after(finding: LoggedError, lines: list[LogLine]) -> list[LogLine]:
-    return lines[finding.lines[-1].number - lines[0].number + 1 :]
+    start = finding.lines[-1].number - lines[0].number + 1
+    return lines[start : start + _NEAR_LINES]

@@ -26,7 +26,10 @@ _CLOCK = re.compile(
     r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)",
     re.ASCII,
 )
-_RANK = re.compile(r"(?m)^\[rank(\d{1,6})\]:")
+_ROOT_CAUSE = "Root Cause (first observed failure)"
+_END_OF_TABLE = re.compile(r"Root Cause \(first.*\n(?:.*\n){3,200}?.{0,40}={20}\n")
+_TABLE_RANK = re.compile(r"  rank +: (\d{1,6}) \(local_rank")
+_RANK = re.compile(r"\[rank(\d{1,6})\]:")
 _STEP = re.compile(r"\b(?:step|iter|iteration)\W{1,3}(\d{1,12})\b")
 _NUMBER = re.compile(r"\d+")
 
@@ -35,7 +38,17 @@ def split(text: str) -> list[str]:
     """Return the logs that the text is made of, or nothing if it shows no sign of being several."""
     if text.startswith("==> "):
         return _cut(text, [header.start() for header in _HEADER.finditer(text, 1)])
-    return _cut(text, list(_where_time_goes_back(text)))
+    return _after_reports(text) or _cut(text, list(_where_time_goes_back(text)))
+
+
+def _after_reports(text: str) -> list[str]:
+    """torchrun's table is its last word, so other ranks that follow it are another node's."""
+    if text.count(_ROOT_CAUSE) < 2:
+        return []
+    parts = _cut(text, [end.end() for end in _END_OF_TABLE.finditer(text)][:-1])
+    ranks = [rank for part in parts for rank in {*_RANK.findall(part), *_TABLE_RANK.findall(part)}]
+    is_whole = all(part.count(_LAUNCHERS_REPORT) == part.count(_ROOT_CAUSE) == 1 for part in parts)
+    return parts if is_whole and len(set(ranks)) == len(ranks) else []
 
 
 def is_stamped(text: str) -> bool:

@@ -1,48 +1,103 @@
-"""Splits a log in which a launcher or kubectl has put a label before each rank's lines."""
+"""Splits a log in which a launcher or kubectl has put a label before each line."""
 
 import re
 from collections import defaultdict
+from typing import NamedTuple
 
-from reconciler.logs.parse.lines import STAMP
+from reconciler.logs.parse.lines import STAMP, shows_progress
 
-_SAMPLE_CHARACTERS = 4000
+_SAMPLE_LINES = 24
 _MAX_LABELS = 20_000
-_LABELLED = re.compile(
+_PROGRESS_WITHIN_LINES = 3000
+# The name of each group is a style of label.
+LABEL = re.compile(
     rf"(?P<stamp>{STAMP} )?(?:"
     r"\[pod/(?P<pod>[\w.-]{1,253})/[\w-]{1,63}\] "  # kubectl logs --prefix
     # These are the tags of Open MPI and of Horovod, which may put the date first.
-    r"|(?:[\w :]{24})?\[(?:[^\s,\]]{1,300},)?(?P<mpi>\d{1,6})\] ?<std(?:out|err)>:"
+    r"|(?:[A-Z][a-z]{2} [\w :]{20})?(?:\[[\w.-]{1,253}:\d{1,9}\])?"
+    r"\[(?:\d{1,9},|(?P<job>[^\s,\]]{1,300}),)?(?P<mpi>\d{1,6})\](?:\[[\w.-]{1,253}:\d{1,9}\])? ?"
+    r"<std(?:out|err)>:(?(job) ?)"
+    r"|\((?P<sky>[\w-]{1,63}), rank=\d{1,6}, pid=\d{1,9}(?:, ip=(?P<ip>[\d.]{7,15}))?\) ?"
     r"|\[(?P<hydra>\d{1,6})\] "  # mpiexec -prepend-rank
-    r"| {0,5}(?P<srun>\d{1,6}):(?: |$)"  # srun --label
-    r"|(?P<host>(?=[a-z.-]{0,80}\d)[a-z\d][a-z\d.-]{2,252}):(?: |$)"  # pdsh, as DeepSpeed uses it
+    r"|(?:P\d )? {0,5}(?P<srun>\d{1,6}):(?: |$)"  # srun --label
+    r"|(?P<host>(?=[a-z.-]{0,80}\d|[a-z]{1,40}[\d-])[a-z\d][a-z\d.-]{2,252}):(?: |$)"  # pdsh
     r")"
 )
+_UNMISTAKABLE = ("pod", "mpi", "sky")
+_ORDINARY = ("srun", "host", "hydra")
+_FATAL = re.compile(r"in <module>|\[rank\d+\]: ?(?:Traceback|\[E)|what\(\):|Fatal |exitcode")
 
 
-def split(text: str) -> dict[str, str]:
-    """Return each label's lines, and the rest under "". A log that isn't merged gives nothing."""
+class LabelledText(NamedTuple):
+    style: str
+    label: str
+    text: str
+    host: str | None = None
+
+
+def split(text: str) -> tuple[str, list[LabelledText]]:
+    """Return the lines that have no label, and those of each label."""
     style = _style(text)
     if not style:
-        return {}
-    streams: dict[str, list[str]] = defaultdict(list)
-    for line in text.split("\n"):
-        match = _LABELLED.match(line)
+        return text, []
+    streams: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    hosts = {}
+    in_order = []
+    for number, line in enumerate(text.split("\n")):
+        match = LABEL.match(line)
+        label = ""
         if match and match[style] and len(streams) < _MAX_LABELS:
-            label = match[style] if style in ("pod", "host") else f"rank {int(match[style])}"
-            streams[label].append((match["stamp"] or "") + line[match.end() :])
-        else:
-            streams[""].append(line)
-    return {label: "\n".join(lines) for label, lines in streams.items()}
+            label = match[style]
+            hosts[label] = label if style == "host" else match["ip"]
+            line = (match["stamp"] or "") + line[match.end() :]
+        streams[label].append((number, line))
+        in_order.append(line)
+    # kubectl prints one pod after another, so there the order of the lines shows nothing.
+    progress = [] if style == "pod" else _last_progress(in_order)
+    rest = "\n".join(line for _, line in streams.pop("", []))
+    return rest, [
+        LabelledText(style, label, _with_progress(lines, progress), hosts[label])
+        for label, lines in sorted(streams.items())
+    ]
+
+
+def sample_of(text: str) -> list[str]:
+    """Return the starts of some lines from all over the text."""
+    step = len(text) // _SAMPLE_LINES + 1
+    starts = {text.find("\n", at) + 1 for at in range(0, len(text), step)} | {0}
+    lines = (text[start : start + 400].partition("\n")[0] for start in sorted(starts))
+    return [line for line in lines if line.strip()]
 
 
 def _style(text: str) -> str | None:
     """Ordinary lines can begin with a number or a word and a colon, but not so many of them."""
-    sample = [line for line in text[-_SAMPLE_CHARACTERS:].split("\n") if line.strip()]
-    if len(text) > _SAMPLE_CHARACTERS:
-        sample = sample[1:] + text[: _SAMPLE_CHARACTERS // 4].split("\n")[1:-1]
-    styles = [match.lastgroup for match in map(_LABELLED.match, sample) if match]
-    for style in ("pod", "mpi"):
-        if style in styles:
+    sample = sample_of(text) + text[-1000:].split("\n")[1:-1][-4:]
+    matches = list(filter(None, map(LABEL.match, sample)))
+    counts = {style: sum(bool(m[style]) for m in matches) for style in _UNMISTAKABLE + _ORDINARY}
+    for style in _UNMISTAKABLE:
+        if counts[style]:
             return style
-    common = max(("srun", "host", "hydra"), key=styles.count)
-    return common if styles.count(common) >= max(2, len(sample) / 3) else None
+    common = max(_ORDINARY, key=counts.__getitem__)
+    return common if counts[common] >= max(2, len(sample) / 3) else None
+
+
+def _last_progress(lines: list[str]) -> list[tuple[int, str]]:
+    found = []
+    for number in range(len(lines))[: -_PROGRESS_WITHIN_LINES - 1 : -1]:
+        if shows_progress(lines[number]):
+            found.append((number, lines[number]))
+            if len(found) == 2:
+                break
+    return found
+
+
+def _with_progress(lines: list[tuple[int, str]], progress: list[tuple[int, str]]) -> str:
+    """Progress belongs to the run, so a process that prints none has survived what precedes it.
+
+    A fatal error is the exception, since a peer's buffered output can follow it.
+    """
+    if progress:
+        earlier = "\n".join(line for number, line in lines if number < progress[0][0])
+        if ("Error" in earlier or "Traceback" in earlier) and not _FATAL.search(earlier):
+            lines = sorted({*lines, *progress})
+    return "\n".join(line for _, line in lines)

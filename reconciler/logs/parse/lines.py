@@ -12,20 +12,24 @@ from reconciler.util.secrets import mask
 from reconciler.util.text import without_escapes, without_invisibles
 from reconciler.util.times import parse_time
 
-TAIL_CHARACTERS = 2 * 2**20
+TAIL_CHARACTERS = 8 * 2**20
 LINE_CHARACTERS = 2000
-MAX_LINES = 3000
+# This many lines are judged, and in a long text as many as it would have at this length.
+_LEAST_LINES = 3000
+_SHORT_LINE = 80
 # Python flushes its buffered output on exit, so this much progress can follow a fatal traceback.
 _BUFFERED_CHARACTERS = 16 * 1024
 
 STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)"
-_AFTER_BAR = re.compile(r"(?:it/s|s/it)[^\]\n]{0,200}+\] *+(?=[^\s])")
+_REPEATED = re.compile(r" \[repeated \d+x across cluster\].*")
+_AFTER_BAR = re.compile(r"(?:it/s|s/it|examples/s)[^\]\n]{0,200}+\] *+(?=[^\s])")
 # A logger that writes JSON puts a whole traceback on one line.
 _JSON_ERROR = re.compile(r'(?im)^\S{0,40} ?\{.{0,300}?": ?"(?:error|critical|fatal)".*')
-_PREFIX = re.compile(
+PREFIX = re.compile(
     rf"(?:(?P<stamp>{STAMP})(?: (?:std(?:out|err) [FP] )?|$))?"
-    r"(?:\[(?P<local>[a-z]{3,12}\d{1,4})\]:(?=\[rank))?"
-    r"(?:\[(?P<process>[a-z]{3,12}\d{1,6})\]: ?|\((?P<actor>\w{1,60} pid=\d{1,9})[^)]{0,40}\) )?"
+    r"(?:\[[a-z]{3,12}\d{1,4}\]:(?=\[rank))?"
+    r"(?:\((?P<actor>\w{1,60} pid=\d{1,9}(?:, ip=[\d.]{7,15})?)[^)]{0,40}\) )?"
+    r"(?:\[(?P<process>[a-z]{3,12}\d{1,6})\]: ?)?"
 )
 _LEVEL = re.compile(
     r"\b(?P<word>INFO|DEBUG|WARN|ERROR|FATAL|CRITICAL)(?:ING)?\b|(?P<python>Warning|^warning):"
@@ -97,6 +101,8 @@ def tidy(text: str) -> str:
     text = without_escapes(text)
     if "\n" not in text:
         text = text.replace("\r", "\n")
+    if "x across cluster]" in text:
+        text = _REPEATED.sub("", text)
     return text.replace("\xa0", " ")
 
 
@@ -108,7 +114,7 @@ def break_lines(text: str) -> str:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\x00" in text:
         text = re.sub("\x00+", "\n", text)
-    if "it/s" in text or "s/it" in text:
+    if "it/s" in text or "s/it" in text or "examples/s" in text:
         text = _AFTER_BAR.sub("\\g<0>\n", text)
     return text
 
@@ -135,6 +141,12 @@ def last_lines(text: str) -> tuple[list[LogLine], int]:
     return lines[::-1], 0 if since_progress is None else len(lines) - since_progress
 
 
+def shows_progress(raw: str) -> bool:
+    """Say whether a line, taken by itself, is one of training's progress."""
+    shape = raw[-LINE_CHARACTERS:].rpartition("\r")[2].encode(errors="replace").translate(_ZEROS)
+    return _form(shape).kind is LineKind.PROGRESS
+
+
 def unfolded(line: LogLine) -> list[LogLine]:
     above = [frame for _, frame in _backwards(line.folded, fold=False)]
     return [*above[::-1], line]
@@ -142,7 +154,7 @@ def unfolded(line: LogLine) -> list[LogLine]:
 
 def _backwards(text: str, fold: bool = True) -> Iterator[tuple[int, LogLine]]:
     end = len(text)
-    number = MAX_LINES
+    number = max(_LEAST_LINES, len(text) // _SHORT_LINE)
     while end > 0 and number:
         start = text.rfind("\n", 0, end) + 1
         raw = text[start:end]
@@ -208,7 +220,7 @@ def _is_progress(line: LogLine, seen: dict[str, str]) -> bool:
 def _form(zeroed: bytes) -> LineForm:
     """Ranks print the same lines but for the numbers, so this is worked out once for them all."""
     shape = zeroed.decode()
-    prefix = _PREFIX.match(shape)
+    prefix = PREFIX.match(shape)
     assert prefix, "every part of the prefix is optional"
     body = shape[prefix.end() :].rstrip()
     level = ""

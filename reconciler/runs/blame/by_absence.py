@@ -1,63 +1,49 @@
-"""Pods that weren't there when their peers failed: they never started, or had lost their node."""
+"""Blames a failure on the pods that weren't there, for which the others waited in vain."""
 
-from datetime import datetime, timedelta
+from collections import Counter
 
-from reconciler.model import causes
-from reconciler.model.causes import SYSTEM, USER
-from reconciler.model.objects import Condition
-from reconciler.pods import diagnosis, events, starting, troubles
-from reconciler.pods.model import Pod
-from reconciler.pods.problems import PodProblem
+from msgspec.structs import replace
 
-NOT_STARTED = "NotStarted"
-
-# A silent node is marked NotReady after 40 s, or 50 s from Kubernetes 1.32. One that is marked
-# later than that was still working when the peers failed.
-_NODE_GRACE = timedelta(seconds=50)
-# A rank that failed sooner than this after its start can't have given up waiting for a peer.
-_SHORTEST_WAIT = timedelta(seconds=10)
+from reconciler.model.rows import Basis, Culprit
+from reconciler.pods.problems import PodProblem, quote
+from reconciler.runs.adapter import Run
+from reconciler.runs.blame.model import ONE, UNKNOWN, Blame, how_it_ended
+from reconciler.runs.blame.peers import PeerEvidence
+from reconciler.runs.blame.store import blame_pod
+from reconciler.util.text import storable
 
 
-def lost_node(pod: Pod, node_fault: Condition | None, failed_at: datetime) -> PodProblem | None:
-    if pod.status.phase in ("Succeeded", "Failed") or any(
-        status.state.terminated for status in diagnosis.relevant_statuses(pod)[-1:]
-    ):
+def weigh(collected: PeerEvidence, first: Culprit, run: Run) -> Blame | None:
+    absent = collected.lost or _awaited(collected, run)
+    if not absent:
         return None
-    trouble = troubles.node_down(pod, node_fault, failed_at)
-    said_so_itself = node_fault is not None and node_fault.status == "False"
-    if trouble is None or trouble.since > failed_at + _NODE_GRACE * (not said_so_itself):
-        return None
-    return PodProblem(
-        reason=causes.HOST_MAINTENANCE,
-        cause=trouble.cause,
-        message=trouble.message,
-        error_kind=SYSTEM,
+    peers = sorted((collected.peers[name] for name in absent), key=lambda peer: peer.place.rank)
+    problem = absent[peers[0].name]
+    # Several pods that were lost with one node have one cause between them.
+    one_node = bool(collected.lost) and len({peer.pod.spec.node_name for peer in peers}) == 1
+    what = "had lost its node" if collected.lost else "had not started"
+    if len(peers) == 1 or one_node:
+        culprit = blame_pod(peers[0].pod, peers[0].place, problem, first.failed_at)
+        why = f"It {what} when its peers failed, so they waited for it in vain."
+        return Blame(
+            culprit=culprit, scope=ONE, why=why, basis=Basis.CLUSTER, summary=problem.message
+        )
+    summary = storable(
+        f"{len(peers)} pods were missing, such as {peers[0].name}: {problem.message}"
     )
+    culprit = replace(
+        first,
+        cause=problem.cause or problem.reason,
+        error_kind=problem.error_kind,
+        message=quote(how_it_ended(first), summary),
+    )
+    why = "Several pods were missing when the others failed, so no one rank is to blame."
+    return Blame(culprit=culprit, scope=UNKNOWN, why=why, basis=Basis.CLUSTER, summary=summary)
 
 
-def never_started(
-    pod: Pod, reports: events.Reports, peer_started_at: datetime | None, failed_at: datetime
-) -> PodProblem | None:
-    created_at = pod.metadata.creation_timestamp or failed_at
-    waited = failed_at - max(created_at, peer_started_at or failed_at)
-    restarts = any(status.restart_count for status in pod.status.container_statuses)
-    if pod.status.phase != "Pending" or restarts or waited < _SHORTEST_WAIT:
-        return None
-    if problem := starting.cannot_start(pod, troubles.pull_error(reports)):
-        reason = problem.reason
-        words = problem.message
-        kind = problem.error_kind
-    elif trouble := troubles.unscheduled(pod, failed_at):
-        reason = trouble.cause
-        words = trouble.message
-        kind = SYSTEM
-    elif trouble := troubles.cannot_set_up(pod, reports):
-        reason = trouble.cause
-        words = trouble.message
-        kind = USER if "not found" in words else SYSTEM
-    else:
-        reason = NOT_STARTED
-        words = "it was still being set up"
-        kind = SYSTEM
-    message = f"it had not started when another rank exited; {words}"
-    return PodProblem(reason=reason, message=message, error_kind=kind)
+def _awaited(collected: PeerEvidence, run: Run) -> dict[str, PodProblem]:
+    """Return the pods that had not started, but for those that the run can do without."""
+    groups = {name: collected.peers[name].place.rank[0] for name in collected.unstarted}
+    missing = Counter(groups.values())
+    spare = {group.name for group in run.groups if missing[group.name] <= group.spare}
+    return {name: why for name, why in collected.unstarted.items() if groups[name] not in spare}

@@ -1,6 +1,4 @@
-"""Weighs an incident's evidence: first the cluster's word, and then the logs."""
-
-from collections import Counter
+"""Weighs the evidence of a failure: first the cluster's word, and then the logs."""
 
 from msgspec.structs import replace
 
@@ -8,12 +6,14 @@ from reconciler.logs.compare import TIE, is_about_peers
 from reconciler.logs.diagnosis import diagnose
 from reconciler.logs.marking import as_log_text
 from reconciler.logs.model import Diagnosis, Ending, Role
-from reconciler.model.causes import USER
+from reconciler.logs.peer_names import is_numeric, normal
+from reconciler.model.causes import USER, error_kind
 from reconciler.model.rows import Basis, Culprit
 from reconciler.pods.problems import PodProblem, quote
 from reconciler.runs.adapter import Run
+from reconciler.runs.blame import by_absence
 from reconciler.runs.blame.by_status import CRASH
-from reconciler.runs.blame.model import ONE, UNKNOWN, Blame
+from reconciler.runs.blame.model import ONE, UNKNOWN, Blame, how_it_ended
 from reconciler.runs.blame.peers import Peer, PeerEvidence
 from reconciler.runs.blame.store import blame_pod
 from reconciler.util.text import storable
@@ -24,39 +24,62 @@ def weigh(collected: PeerEvidence, first: Culprit, run: Run) -> Blame | None:
     if first.reason != CRASH or collected.first.cause:
         return None
     endings = _endings(collected)
-    absent = collected.lost or _awaited(collected, run)
+    absent = by_absence.weigh(collected, first, run)
     if absent and not _failed_by_itself(endings):
-        return _of_absence(collected, absent, first)
+        return absent
     ranks = max(run.ranks_beside(first.replicated_job or ""), len(collected.peers))
     found = diagnose(endings, complete=len(endings) >= ranks)
     if found and _is_bystander(collected, found.culprit, run):
         why = f"Only {found.culprit} made no complaint, but it may not be one of the ranks."
         quoted = next(each for each in endings if each.victim)
-        found = Diagnosis(UNKNOWN, None, quoted.cause, None, quoted.summary, quoted.excerpt, why)
+        found = replace(_quoting(quoted, why), error_kind=None)
     if found and found.scope == UNKNOWN and not collected.logs:
         found = _of_own_message(collected, first, found)
-    if found and _printed_for_another(collected, found, run):
+    if found and (worker := _on_its_host(collected, found)):
+        why = found.why if found.scope == ONE else "The launcher's log says where this rank ran."
+        kind = error_kind(found.cause, ONE)
+        found = replace(found, scope=ONE, culprit=worker.name, error_kind=kind, why=why)
+    elif found and _printed_for_another(collected, found, run):
         why = "The launcher prints for all ranks, and nothing says on which node this one ran."
         found = replace(found, scope=UNKNOWN, culprit=None, why=why)
     return _of_logs(collected, first, found) if found else None
 
 
-def _awaited(collected: PeerEvidence, run: Run) -> dict[str, PodProblem]:
-    """Return the pods that had not started, but for those that the run can do without."""
-    groups = {name: collected.peers[name].place.rank[0] for name in collected.unstarted}
-    missing = Counter(groups.values())
-    spare = {group.name for group in run.groups if missing[group.name] <= group.spare}
-    return {name: why for name, why in collected.unstarted.items() if groups[name] not in spare}
+def _quoting(ending: Ending, why: str) -> Diagnosis:
+    return Diagnosis(
+        scope=UNKNOWN,
+        culprit=None,
+        cause=ending.cause,
+        error_kind=ending.error_kind,
+        summary=ending.summary,
+        excerpt=ending.excerpt,
+        why=why,
+        quote=ending.summary,
+    )
+
+
+def _on_its_host(collected: PeerEvidence, found: Diagnosis) -> Peer | None:
+    """Return the one pod that has the culprit's host name or IP, whoever printed the error."""
+    if not found.host:
+        return None
+    host = normal(found.host)
+    peers = collected.peers.values()
+    named = [peer for peer in peers if host in peer.addresses]
+    # A pod on the host's network has its node's name.
+    named = named or [peer for peer in peers if host == normal(peer.pod.spec.node_name)]
+    return named[0] if len(named) == 1 else None
 
 
 def _printed_for_another(collected: PeerEvidence, found: Diagnosis, run: Run) -> bool:
     """A launcher prints the errors of all ranks, so one in its log need not be of its own node."""
     peer = collected.peers.get(found.culprit or "")
+    if peer and peer.pod.status.pod_ip and found.host and is_numeric(found.host):
+        return found.host != peer.pod.status.pod_ip
     group = peer and run.group(peer.place.rank[0])
     if not (peer and group and group.launches and run.ranks > group.pods):
         return False
     ending = (collected.messages | collected.logs).get(peer.name)
-    return found.error_kind != USER or bool(ending and (ending.process or ending.relayed))
+    return found.error_kind != USER or bool(ending and (ending.processes or ending.relayed))
 
 
 def _is_bystander(collected: PeerEvidence, name: str | None, run: Run) -> bool:
@@ -89,45 +112,20 @@ def _failed_by_itself(endings: list[Ending]) -> bool:
     )
 
 
-def _of_absence(collected: PeerEvidence, absent: dict[str, PodProblem], first: Culprit) -> Blame:
-    peers = sorted((collected.peers[name] for name in absent), key=lambda peer: peer.place.rank)
-    problem = absent[peers[0].name]
-    # Several pods that were lost with one node have one cause between them.
-    one_node = bool(collected.lost) and len({peer.pod.spec.node_name for peer in peers}) == 1
-    what = "had lost its node" if collected.lost else "had not started"
-    if len(peers) == 1 or one_node:
-        culprit = blame_pod(peers[0].pod, peers[0].place, problem, first.failed_at)
-        why = f"It {what} when its peers failed, so they waited for it in vain."
-        return Blame(
-            culprit=culprit, scope=ONE, why=why, basis=Basis.CLUSTER, summary=problem.message
-        )
-    summary = storable(
-        f"{len(peers)} pods were missing, such as {peers[0].name}: {problem.message}"
-    )
-    culprit = replace(
-        first,
-        cause=problem.cause or problem.reason,
-        error_kind=problem.error_kind,
-        message=quote(_how_it_ended(first), summary),
-    )
-    why = "Several pods were missing when the others failed, so no one rank is to blame."
-    return Blame(culprit=culprit, scope=UNKNOWN, why=why, basis=Basis.CLUSTER, summary=summary)
-
-
 def _of_own_message(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> Diagnosis | None:
     """Termination messages are too few to compare, but the first pod's may speak for itself."""
     if (own := collected.messages.get(first.pod or "")) is None:
         return None
     if own.role in (Role.FAULT, Role.SUSPECT) and _exited_alone(collected, first):
         why = "It was the first to exit, with an error of its own."
-        return Diagnosis(ONE, own.name, own.cause, own.error_kind, own.summary, own.excerpt, why)
+        return replace(_quoting(own, why), scope=ONE, culprit=own.name)
     return found
 
 
 def _of_logs(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> Blame:
     peer = collected.peers.get(found.culprit or "")
     culprit = _blame(peer, first) if peer and peer.name != first.pod else first
-    ended = _how_it_ended(culprit)
+    ended = how_it_ended(culprit)
     if found.scope == UNKNOWN and found.cause == "PeerLost":
         ended += " after losing a peer, so the fault lies elsewhere"
     elif found.scope == UNKNOWN and (other := _other_pod_quoted(collected, first, found)):
@@ -136,7 +134,7 @@ def _of_logs(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> Blame
     as_shown = as_log_text if collected.quotes_a_log else str
     culprit = replace(
         culprit,
-        message=quote(ended, as_shown(_after_a_colon(found.summary))),
+        message=quote(ended, _error_of(found, as_shown(found.quote))),
         cause=None if is_plain_exit else found.cause,
         error_kind=culprit.error_kind if is_plain_exit else found.error_kind,
     )
@@ -148,6 +146,12 @@ def _of_logs(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> Blame
         summary=as_shown(found.summary),
         excerpt=storable(found.excerpt),
     )
+
+
+def _error_of(found: Diagnosis, quoted: str) -> str:
+    if found.is_silent:
+        return f"it printed no error. Another log says: {quoted}"
+    return quoted or "it printed no error"
 
 
 def _other_pod_quoted(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> str | None:
@@ -167,13 +171,3 @@ def _blame(peer: Peer, first: Culprit) -> Culprit:
         reason=CRASH, message="", container=peer.container, exit_code=peer.exit_code
     )
     return blame_pod(peer.pod, peer.place, problem, first.failed_at)
-
-
-def _how_it_ended(culprit: Culprit) -> str:
-    if culprit.exit_code is None:
-        return f"container {culprit.container} outlived its peers"
-    return f"container {culprit.container} exited with code {culprit.exit_code}"
-
-
-def _after_a_colon(summary: str) -> str:
-    return f"it{summary[2:]}" if summary.startswith("It ") else summary

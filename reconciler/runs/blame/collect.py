@@ -1,4 +1,4 @@
-"""Follows up a run's failures: opens an incident for each, and hands on what it shows."""
+"""Follows up a run's failures: collects the evidence of each, and hands on what it shows."""
 
 from datetime import datetime, timedelta
 
@@ -36,7 +36,7 @@ class PeerCollector:
         self._members = members
         self._nodes = nodes
         self._causes = causes
-        # The attempt of the last incident that was opened, and the time of its first failure.
+        # The attempt of the last failure that was followed up, and the time of its first failure.
         self._last = -1, LONG_AGO
         # By this time the run has earned back all the reads that it has used.
         self._rested_at: datetime | None = None

@@ -195,7 +195,7 @@ class FailedPods:
         self._rank()
 
     def note_replacement(self, rank: str, uid: str, created_at: datetime) -> bool:
-        """Take in that a rank has a pod of this age. Return whether it replaces a suspect."""
+        """Take in that a rank has a pod of this age. Return whether it replaces a failed one."""
         replaced = [
             pod
             for pod in self._failed_pods

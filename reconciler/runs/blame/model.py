@@ -20,3 +20,9 @@ class Blame(Value, frozen=True, kw_only=True):
     basis: Basis
     summary: str | None = None
     excerpt: str = ""
+
+
+def how_it_ended(culprit: Culprit) -> str:
+    if culprit.exit_code is None:
+        return f"container {culprit.container} outlived its peers"
+    return f"container {culprit.container} exited with code {culprit.exit_code}"

@@ -19,7 +19,7 @@ from reconciler.pods.events import Reports
 from reconciler.pods.model import Pod, Terminated
 from reconciler.pods.placement import Placement
 from reconciler.pods.problems import PodProblem
-from reconciler.runs.blame import by_absence
+from reconciler.runs.blame import absent_pods
 from reconciler.runs.blame.failed_pods import ONE_COLLAPSE
 from reconciler.util.times import LONG_AGO
 
@@ -46,6 +46,12 @@ class Peer(msgspec.Struct, gc=False):
         return self.pod.metadata.name
 
     @property
+    def addresses(self) -> list[str]:
+        """A pod of an indexed Job has its name, less the random suffix, for its host name."""
+        names = (self.pod.status.pod_ip, self.name, self.name.rpartition("-")[0])
+        return [normal(name) for name in names if name]
+
+    @property
     def exit_code(self) -> int | None:
         """The code of the kill that ends a pod's teardown says nothing about the pod."""
         code = self.end.exit_code if self.end else None
@@ -64,7 +70,7 @@ class PeerEvidence:
         self.first = first
         self.opened_at = now
         self._has_logs = has_logs
-        # Logs are read only if this is set, since a crash loop has an incident at every turn.
+        # Logs are read only if this is set, since a crash loop fails anew at every turn.
         self.reads_logs = False
         self.skips_logs = False
         # The pods that have yet to say how they ended, by node. Such a node may prove to be lost.
@@ -156,9 +162,7 @@ class PeerEvidence:
             return
         self.logs[peer.name] = self._read(peer, text)
         self._by_address = self._by_address or {
-            normal(address): name
-            for name, each in self.peers.items()
-            for address in filter(None, (each.pod.status.pod_ip, name, name.rpartition("-")[0]))
+            address: name for name, each in self.peers.items() for address in each.addresses
         }
         names = map(self._by_address.get, named_peers(list(self.logs.values())))
         self.named = [self.peers[name] for name in names if name in self.peers]
@@ -211,11 +215,11 @@ class PeerEvidence:
         at = self.first.failed_at
         if peer.name in self.lost or peer.name == self.first.pod:
             return
-        if problem := by_absence.lost_node(pod, node, at):
+        if problem := absent_pods.lost_node(pod, node, at):
             self.lost[peer.name] = problem
             self.changed = True
         elif peer.name not in self.unstarted and (
-            problem := by_absence.never_started(pod, reports, self._started_at, at)
+            problem := absent_pods.never_started(pod, reports, self._started_at, at)
         ):
             self.unstarted[peer.name] = problem
             self.changed = True

@@ -30,7 +30,7 @@ class RootCauses:
         self._in_order: tuple[Failure, ...] = ()
         self._changed: set[int] = set()
         self._excerpts: dict[int, str] = {}
-        # The attempts that have a suspect, and have not failed.
+        # The attempts in which a pod has failed, and that have not failed themselves.
         self.going_on: set[int] = set()
 
     def root(self, attempt: int) -> Culprit | None:
@@ -63,9 +63,8 @@ class RootCauses:
         taken = []
         for attempt in [each for each in self._excerpts if self._failed_pods[each].failed]:
             text = self._excerpts.pop(attempt)
-            if found := self._failed_pods[
-                attempt
-            ].finding:  # else it is of a failure that was retried
+            # Without a finding, the excerpt is of a failure that was retried.
+            if found := self._failed_pods[attempt].finding:
                 taken.append(Excerpt(attempt, found.culprit.pod or "", text))
         return taken
 
@@ -76,11 +75,13 @@ class RootCauses:
         failed_pods = self._change(attempt)
         ends = (status.state.terminated for status in all_statuses(pod))
         ended_at = max((end.finished_at for end in ends if end and end.finished_at), default=None)
-        suspect = FailedPod(culprit, meta.uid, meta.creation_timestamp, retried, ended_at=ended_at)
+        failed_pod = FailedPod(
+            culprit, meta.uid, meta.creation_timestamp, retried, ended_at=ended_at
+        )
         if run:
             failed_pods.ranks = run.ranks_beside(culprit.replicated_job or "")
             failed_pods.replaces_at_once = run.replaces_at_once
-        failed_pods.note(suspect, by_kubelet=bool(pod.status.reason))
+        failed_pods.note(failed_pod, by_kubelet=bool(pod.status.reason))
 
     def note_finding(self, attempt: int, finding: Blame, *, keep_excerpt: bool) -> None:
         failed_pods = self._change(attempt)
@@ -116,9 +117,9 @@ class RootCauses:
         if failed_pods := self._failed_pods.get(attempt):
             failed_pods.clear_recovered(pod)
 
-    def restore(self, attempt: int, suspect: Culprit | None, failures: Iterable[Failure]) -> None:
-        if suspect:
-            self._change(attempt).restore([suspect], retried=True)
+    def restore(self, attempt: int, retried: Culprit | None, failures: Iterable[Failure]) -> None:
+        if retried:
+            self._change(attempt).restore([retried], retried=True)
         for failure in failures:
             root = Culprit(**{name: getattr(failure, name) for name in Culprit.__struct_fields__})
             failed_pods = self._change(failure.attempt)

@@ -1,0 +1,114 @@
+"""Narrows a failure down: first to a stream, such as a pod's log, and then to one process.
+
+Both steps use the rules of `compare.py`. Streams come first because a node on which every process
+hangs shows no process at all, and because peers name a host and not a rank.
+"""
+
+from msgspec.structs import replace
+
+from reconciler.logs.compare import Comparison, weigh
+from reconciler.logs.model import OWN_FAILURES, Ending, Role
+from reconciler.logs.peer_names import is_address, normal
+
+
+def compare_streams(streams: list[Ending], complete: bool) -> tuple[Comparison, Ending | None]:
+    """Return the comparison, and the stream that holds its culprit if any does."""
+    active = {each.name: each for each in streams if each.role is not Role.IDLE}
+    by_stream = weigh(streams + _unseen(list(active.values()), streams), complete)
+    name = by_stream.culprit and by_stream.culprit.name
+    blamed = next((each for each in streams if each.name == name), None)
+    if not any(each.processes for each in active.values()):
+        return by_stream, blamed
+    processes, holders = _all_processes(list(active.values()))
+    by_process = weigh(processes + _unseen(processes, streams), complete)
+    process = by_process.culprit
+    holder = holders.get(process.name) if process else None
+    if (len(active) == 1 and not (blamed and blamed.role is Role.IDLE)) or (
+        by_stream.scope == "unknown" and by_process.scope != "unknown"
+    ):
+        return by_process, holder
+    if not blamed:
+        return by_stream, None
+    if process and holder is blamed:
+        if process.role in OWN_FAILURES and len(blamed.processes) > 1:
+            return by_process, blamed
+        return by_stream._replace(culprit=_as_process(blamed, process)), blamed
+    failed = [each for each in blamed.processes if each.role in OWN_FAILURES]
+    if len(failed) == 1:
+        return by_stream._replace(culprit=_as_process(blamed, failed[0])), blamed
+    return by_stream, blamed
+
+
+def _all_processes(streams: list[Ending]) -> tuple[list[Ending], dict[str, Ending]]:
+    """Also return each one's stream, by its name. A stream may mention the ranks of others."""
+    holders = {}
+    processes = []
+    for stream in streams:
+        for process in _processes_of(stream, is_alone=len(streams) == 1):
+            holders[process.name] = stream
+            processes.append(process)
+    seen = {each.rank for each in processes if each.shows_error}
+    kept = [each for each in processes if each.shows_error or each.rank is None]
+    quiet = [each for each in processes if each.rank is not None and each.rank not in seen]
+    # Of the streams that mention a rank, its own is the one on its host.
+    quiet.sort(key=lambda each: each.host == holders[each.name].host)
+    return kept + list({each.rank: each for each in quiet}.values()), holders
+
+
+def _as_process(stream: Ending, process: Ending) -> Ending:
+    host = process.host or stream.host
+    return replace(stream, rank=process.rank, local_rank=process.local_rank, host=host)
+
+
+def _processes_of(stream: Ending, is_alone: bool) -> list[Ending]:
+    """Give each process a name of its own, and what is known of the stream that it writes to."""
+    own = list(stream.processes)
+    if not own or (stream.shows_error and not any(each.shows_error for each in own)):
+        return [stream]
+    addresses = () if is_alone else tuple(filter(is_address, stream.aliases))
+    named = []
+    for index, process in enumerate(own):
+        rank = process.rank
+        if rank is None and is_alone and stream.is_one_node:
+            rank = process.local_rank
+        label = f"process {index}" if rank is None else f"rank {rank}"
+        host = process.host or (None if is_alone else stream.host)
+        named.append(
+            replace(
+                process,
+                name=label if is_alone else f"{label} in {stream.name}",
+                name_is_quoted=stream.name_is_quoted,
+                rank=rank,
+                host=host,
+                aliases=(label, *addresses, *([normal(host)] if host else [])),
+                exited_at=stream.exited_at,
+                running=stream.running,
+            )
+        )
+    # A process that only its local rank identifies may also be known by its label.
+    strongest = {each.name: each for each in sorted(named, key=lambda each: -each.role)}
+    return list(strongest.values())
+
+
+def _unseen(known: list[Ending], streams: list[Ending]) -> list[Ending]:
+    """Return stand-ins for the ranks that printed nothing at all.
+
+    If just one is missing, it can be named. Two stand-ins say that silence singles out no rank.
+    """
+    ranks = {each.rank for each in known if each.rank is not None}
+    victims = [each for each in known if each.victim and not each.relayed]
+    if not ranks or not victims:
+        return []
+    unnamed = [Ending(f"unseen process {number}", Role.QUIET) for number in (1, 2)]
+    if any(each.rank is None for each in victims):
+        return unnamed
+    stated = max(each.world_size or 0 for each in streams)
+    missing = set(range(max(stated, max(ranks) + 1))) - ranks
+    unranked = sum(each.rank is None and not each.relayed for each in known)
+    if len(missing) <= unranked:
+        return []
+    timed_out = len(ranks) > 2 and any(each.cause == "CollectiveTimeout" for each in victims)
+    if len(missing) > 1 or not (stated or timed_out):
+        return unnamed
+    name = f"rank {min(missing)}"
+    return [Ending(name, Role.QUIET, rank=min(missing), aliases=(name,))]

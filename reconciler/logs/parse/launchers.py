@@ -1,0 +1,217 @@
+"""What launchers report of how their processes ended. Each launcher has one function."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from reconciler.logs.parse.layout import HOST, RunLayout, numbers_in, real_host
+from reconciler.logs.parse.lines import LogLine
+
+_CLOSING = re.compile(r"(?:[\d.:]+ +(\d+) \S+\] )?Sending process (\d{1,9}) closing signal")
+_FAILED = re.compile(
+    r"(?:[\d.:]+ +(\d+) \S+\] )?failed \(exitcode: (-?\d{1,3})\) "
+    r"local_rank: (\d{1,4}) \(pid: (\d{1,9})"
+)
+_TABLE_HOST = re.compile(rf" *host +: ({HOST})")
+_TABLE_RANK = re.compile(r" *rank +: (\d{1,6}) \(local_rank: (\d{1,4})\)")
+_TABLE_CODE = re.compile(r" *exitcode +: (-?\d{1,3}) \(pid: (\d{1,9})")
+_SPAWNED = re.compile(
+    r"[Pp]rocess (\d{1,4}) terminated with (?:the following|(?:signal|exit code) (\w{1,9}))"
+)
+_LIGHTNING = re.compile(r"\[rank: (\d{1,4})\] Child process with PID \d+ .{10,20} code (-?\d{1,3})")
+_KILLING = re.compile(r"(\d\d):(\d\d),(\d{3})\] .{0,60}Killing subprocess \d")
+_DEEPSPEED = re.compile(r"exits with return code = (-?\d{1,3})")
+_MPI_SIGNAL = re.compile(
+    rf"process rank (\d{{1,6}}) with PID \d+ on node ({HOST}) exited on (signal \d\d?)"
+)
+_MPI_FIRST = re.compile(r"Process name: \[(?:\[\d{1,9},\d\]|[^\s,]{1,300}),(\d{1,6})\]")
+_SRUN = re.compile(rf"srun: error: ({HOST}): tasks? ([\d,-]{{1,200}}): (\w[\w ]{{2,30}})")
+_RAY_TASK = re.compile(r"ray::\S{1,200} \(pid=(\d{1,9}), ip=([\d.]{7,15})")
+_RAY_RANKS = re.compile(r"\[Rank ([\d,]{1,2000})(?: Error Snippet)?\]:?$")
+_RAY_DEAD = re.compile(r"\s+(pid|ip): ([\d.]{1,15})$")
+_RAY_NODE = re.compile(r"Memory on the node \(IP: ([\d.]{7,15})")
+# The processes of one launcher start together, so their pids are this close.
+_SIBLING_PIDS = 64
+
+
+@dataclass
+class ProcessExit:
+    lines: list[LogLine] = field(default_factory=list)  # These are the launcher's words.
+    rank: int | None = None
+    local_rank: int | None = None
+    host: str | None = None
+    code: str = ""  # This is in the launcher's own form, such as `-9`, `signal 9` or `killed`.
+    was_stopped: bool = False  # Its launcher stopped it, because another had failed.
+    raised: bool = False  # The error that the launcher prints without a label is this process's.
+
+
+def read_exits(lines: list[LogLine], layout: RunLayout) -> list[ProcessExit]:
+    """Return the exits in the order of their reports."""
+    own = [line for line in lines if not line.process.startswith("rank")]
+    readers = (_torchrun, _spawn, _lightning, _deepspeed, _mpirun, _srun, _ray)
+    exits = [each for read in readers for each in read(own, layout)]
+    return sorted(exits, key=lambda each: each.lines[0].number)
+
+
+def _found(
+    lines: list[LogLine], words: str, pattern: re.Pattern[str]
+) -> list[tuple[LogLine, re.Match[str]]]:
+    telling = (line for line in lines if words in line.text)
+    return [(line, match) for line in telling if (match := pattern.search(line.text))]
+
+
+def _torchrun(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    """Each node's torchrun names the first failure that it saw, and later prints a table."""
+    table = list(_torchrun_table(lines))
+    closing: dict[str | None, set[int]] = defaultdict(set)
+    stopped: set[int] = set()
+    for line in lines:
+        if "closing signal" in line.text and (sent := _CLOSING.search(line.text)):
+            closing[sent[1]].add(int(sent[2]))
+            stopped.add(int(sent[2]))
+        elif "failed (exitcode" in line.text and (failed := _FAILED.search(line.text)):
+            agent, code, local_rank, pid = failed.groups()
+            siblings = {p for p in closing.pop(agent, ()) if abs(p - int(pid)) < _SIBLING_PIDS}
+            first = ProcessExit([line], local_rank=int(local_rank), code=code)
+            yield from _first_failure(first, int(pid), siblings, table)
+    for pid, row in table:
+        row.was_stopped = pid in stopped or row.code == "-15"
+        yield row
+
+
+def _first_failure(
+    first: ProcessExit, pid: int, siblings: set[int], table: list[tuple[int, ProcessExit]]
+) -> Iterator[ProcessExit]:
+    """Take the failure's row out of the table, and add the siblings that were stopped."""
+    rows = [
+        (row_pid, row)
+        for row_pid, row in table
+        if (row_pid, row.local_rank, row.code) == (pid, first.local_rank, first.code)
+    ]
+    if not rows:
+        yield first
+        return
+    table.remove(rows[0])
+    row = rows[0][1]
+    row.lines[:0] = first.lines
+    yield row
+    if row.rank is None or row.local_rank is None:
+        return
+    base = row.rank - row.local_rank
+    listed = {r.rank for _, r in table if (r.rank or 0) - (r.local_rank or 0) == base}
+    for local_rank in range(max(1 + len(siblings - {pid}), row.local_rank)):
+        rank = base + local_rank
+        if rank != row.rank and rank not in listed:
+            yield ProcessExit(first.lines, rank, local_rank, row.host, was_stopped=True)
+
+
+def _torchrun_table(lines: list[LogLine]) -> Iterator[tuple[int, ProcessExit]]:
+    """Where the tables of two nodes are interleaved, it isn't known which lines go together."""
+    local_ranks = {m[4]: int(m[3]) for _, m in _found(lines, "failed (exitcode", _FAILED)}
+    hosts: list[str] = []
+    ranks_seen = 0
+    open_rows: list[ProcessExit] = []
+    are_mixed = False
+    last = ProcessExit()
+    for line in lines:
+        if " : " not in line.text:
+            continue
+        if host := _TABLE_HOST.match(line.text):
+            hosts.append(host[1])
+        elif rank := _TABLE_RANK.match(line.text):
+            name = real_host(hosts[0]) if len(set(hosts)) == 1 else None
+            open_rows.append(ProcessExit([line], int(rank[1]), int(rank[2]), name))
+            ranks_seen += 1
+            if ranks_seen >= len(hosts):
+                hosts = []
+                ranks_seen = 0
+        elif open_rows and (code := _TABLE_CODE.match(line.text)):
+            rows = [row for row in open_rows if row.local_rank == local_ranks.get(code[2])]
+            rows = rows or open_rows
+            last = rows[0]
+            are_mixed |= len(rows) > 1
+            if not are_mixed:
+                last.code = code[1]
+                last.lines.append(line)
+            open_rows.remove(last)
+            are_mixed &= bool(open_rows)
+            yield int(code[2]), last
+        elif "traceback : Signal" in line.text:
+            last.lines.append(line)
+
+
+def _spawn(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    for line, match in _found(lines, " terminated with ", _SPAWNED):
+        code = (match[2] or "1").lower()
+        yield ProcessExit([line], local_rank=int(match[1]), code=code, raised=not match[2])
+
+
+def _lightning(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    for line, match in _found(lines, "Child process", _LIGHTNING):
+        yield ProcessExit([line], local_rank=int(match[1]), code=match[2])
+
+
+def _deepspeed(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    """The command in its last line is the last that it started, and not the one that failed.
+
+    But it waits for each process that it kills, in the order of their ranks, and so the one that
+    was dead already is the one that takes no time.
+    """
+    for line, match in _found(lines, "exits with return code", _DEEPSPEED):
+        killings = _found(lines, "Killing subprocess", _KILLING)
+        times = [(int(m[1]) * 60 + int(m[2])) * 1000 + int(m[3]) for _, m in killings]
+        if end := re.search(r"(\d\d):(\d\d),(\d{3})\]", line.text):
+            times.append((int(end[1]) * 60 + int(end[2])) * 1000 + int(end[3]))
+        waits = [later - earlier for earlier, later in pairwise(times)]
+        short = [index for index, wait in enumerate(waits) if wait < 20]
+        is_clear = len(short) == 1 and 0 <= waits[short[0]] <= 5 and len(waits) > 1
+        is_whole_run = layout.nodes == 1 and len(waits) == layout.world_size
+        rank = short[0] if is_clear and is_whole_run and match[1].startswith("-") else None
+        yield ProcessExit([line], rank=rank, code=match[1])
+
+
+def _mpirun(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    def rank_of(number: str) -> int | None:
+        return None if layout.has_node_launcher else int(number)
+
+    for line, match in _found(lines, "exited on signal", _MPI_SIGNAL):
+        yield ProcessExit([line], rank_of(match[1]), host=real_host(match[2]), code=match[3])
+    for line, match in _found(lines, "Process name: ", _MPI_FIRST):
+        yield ProcessExit([line], rank_of(match[1]), code="1")
+
+
+def _srun(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    """After the first task has ended, srun ends the others, so only an OOM kill says more."""
+    for index, (line, match) in enumerate(_found(lines, "srun: error: ", _SRUN)):
+        words = match[3].lower()
+        if index and not words.startswith("out of"):
+            continue
+        tasks = numbers_in(match[2])
+        rank = tasks[0] if len(tasks) == 1 and layout.tasks_are_ranks else None
+        code = words.removeprefix("exited with exit code ")
+        yield ProcessExit([line], rank, host=match[1], code=code, was_stopped=code == "terminated")
+
+
+def _ray(lines: list[LogLine], layout: RunLayout) -> Iterator[ProcessExit]:
+    """Ray's errors nest, and the innermost names the worker."""
+
+    def worker(line: LogLine, pid: str, ip: str, code: str = "1") -> ProcessExit:
+        rank = layout.rank_of_actor(pid, ip)
+        return ProcessExit([line], rank, host=real_host(ip), code=code, raised=True)
+
+    if nodes := _found(lines, "Memory on the node", _RAY_NODE):
+        yield worker(nodes[0][0], "", nodes[0][1][1])
+    elif _found(lines, "The actor died", re.compile("")):
+        fields = _found(lines, ": ", _RAY_DEAD)[:2]
+        values = {match[1]: match[2] for _, match in fields}
+        if "ip" in values:
+            yield worker(fields[0][0], values.get("pid", ""), values["ip"], code="died")
+    elif snippets := _found(lines, "[Rank ", _RAY_RANKS):
+        if len({match[1] for _, match in snippets}) == 1:
+            for rank in numbers_in(snippets[0][1][1]):
+                yield ProcessExit([snippets[0][0]], rank, code="1", raised=True)
+    elif tasks := _found(lines, "ray::", _RAY_TASK):
+        line, match = tasks[-1]
+        yield worker(line, match[1], match[2])

@@ -1,0 +1,145 @@
+"""What a log says of how the run is laid out: its size, and each rank's label and host."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from reconciler.logs.parse.lines import STAMP
+
+HOST = r"[A-Za-z0-9][\w.-]{0,252}"
+_MOST_LINES = 20_000
+_GPUS_IN_A_NODE = 8
+
+_RANK = re.compile(r"\[rank(\d{1,6})\]:")
+_ACTOR = r"\((\w{1,60} pid=\d{1,9}(?:, ip=[\d.]{7,15})?)[^)]{0,40}\) "
+_LABEL_AND_RANK = re.compile(
+    rf"(?:\[([a-z_]{{3,12}}\d{{1,4}})\]:|{_ACTOR})(?:\[rank(\d{{1,6}})\]:)"
+)
+# With `--tee --role rank`, torchrun's label of a local rank looks like PyTorch's of a global one.
+_TEE_AS_RANK = re.compile(r"\[rank\d{1,4}\]:(?:[^\s\[]|\[(?![IWEF][\d ]))")
+_FIRST_LABEL = re.compile(rf"(?m)^((?:{STAMP} )?\[)rank(?=\d{{1,4}}\]:)")
+_WORLD_SIZE = re.compile(r"(?i)(?<!local_)(?<![_ ][dtp]p_)world[ _]size\W{1,4}(\d{1,6})\b")
+_MEMBER = re.compile(r"MEMBER: \d+/(\d{1,6})")
+_NODES = re.compile(r"(?:nnodes|num_machines|num_nodes)\W{1,3}(\d{1,6})")
+_DEEPSPEED_HOST = re.compile(rf"'({HOST})': \[([\d, ]{{1,2000}})\]")
+_RAY_WORKER = re.compile(r"ip=([\d.]{7,15}), pid=(\d{1,9})\) world_rank=(\d{1,6})")
+_GREETING = re.compile(
+    r"(?i)(?<![_a-z])(?<!local )(?<!node )rank\W{1,2}(\d{1,6})\b.{0,40}?"
+    r"(?:(?:ready|running|started|starting|initialized) on (?:host |node )?|host(?:name)?[=:] ?)"
+    rf"(?!cuda|gpu\d\b|device)(?=[a-z.-]*\d)({HOST})"
+)
+_SRUN_TASKS = re.compile(rf"srun: error: ({HOST}): tasks? ([\d,-]{{1,200}}):")
+_LAUNCHERS_OF_CHILDREN = ("distributed/run.py", "elastic", "launch.py", "spawn.py", "Child process")
+
+
+@dataclass
+class RunLayout:
+    # Each rank that the log shows, with its host if that is known.
+    hosts: dict[int, str | None] = field(default_factory=dict)
+    # The ranks that have printed under a label such as `default3`, which every node uses.
+    labels: dict[str, set[int]] = field(default_factory=dict)
+    # Ray's workers, by pid and IP.
+    actors: dict[tuple[str, str], int] = field(default_factory=dict)
+    task_hosts: dict[int, str] = field(default_factory=dict)
+    world_size: int | None = None
+    nodes: int | None = None
+    # A launcher on the node starts the processes, so a task of Slurm or MPI is no rank.
+    has_node_launcher: bool = False
+
+    def rank_of(self, label: str) -> int | None:
+        if label.startswith("rank") and label[4:].isdecimal():
+            return int(label[4:])
+        ranks = self.labels.get(label, set())
+        if " pid=" in label and not ranks:
+            pid, _, ip = label.partition(" pid=")[2].partition(", ip=")
+            return self.rank_of_actor(pid, ip)
+        return min(ranks) if len(ranks) == 1 else None
+
+    def rank_of_actor(self, pid: str, ip: str) -> int | None:
+        """Ray leaves out the IP of the driver's own node."""
+        if (pid, ip) in self.actors:
+            return self.actors[pid, ip]
+        alike = [rank for (p, i), rank in self.actors.items() if p == pid and not (ip and i)]
+        return alike[0] if len(alike) == 1 else None
+
+    def place(self, rank: int, host: str | None) -> None:
+        self.hosts[rank] = real_host(host) or self.hosts.get(rank)
+
+    @property
+    def is_one_node(self) -> bool:
+        if self.nodes:
+            return self.nodes == 1
+        hosts = {*self.hosts.values(), *self.task_hosts.values()} - {None}
+        return 0 < (self.world_size or 0) <= _GPUS_IN_A_NODE and len(hosts) < 2
+
+    @property
+    def tasks_are_ranks(self) -> bool:
+        """Slurm's tasks are ranks if a node runs several, or there are as many as ranks."""
+        tasks = len(self.task_hosts)
+        several_a_node = tasks > len(set(self.task_hosts.values()))
+        return not self.has_node_launcher and (several_a_node or tasks == self.world_size)
+
+
+def real_host(host: str | None) -> str | None:
+    return None if not host or host == "localhost" or host.startswith("127.") else host
+
+
+def with_local_labels(text: str) -> str:
+    """Rename torchrun's labels where they could be taken for global ranks."""
+    return _FIRST_LABEL.sub(r"\1local", text) if _TEE_AS_RANK.search(text) else text
+
+
+def read_layout(text: str) -> RunLayout:
+    layout = RunLayout(has_node_launcher=any(words in text for words in _LAUNCHERS_OF_CHILDREN))
+    layout.hosts = dict.fromkeys(map(int, set(_RANK.findall(text))))
+    _read_size(text, layout)
+    if "]:[rank" in text or ") [rank" in text:
+        for local, actor, rank in set(_LABEL_AND_RANK.findall(text)):
+            layout.labels.setdefault(local or actor, set()).add(int(rank))
+            pid, _, ip = actor.partition(" pid=")[2].partition(", ip=")
+            if pid:
+                layout.actors[pid, ip] = int(rank)
+                layout.place(int(rank), ip)
+    for rank, host in _matches(text, _GREETING, " on ", "host=", "host: ", "hostname"):
+        layout.place(int(rank), host.rstrip("."))
+    for host, ranks in _matches(text, _DEEPSPEED_HOST, "global_rank_mapping="):
+        for rank in numbers_in(ranks):
+            layout.place(rank, host)
+    for ip, pid, rank in _matches(text, _RAY_WORKER, ") world_rank="):
+        layout.actors[pid, ip] = int(rank)
+        layout.place(int(rank), ip)
+    for host, tasks in _matches(text, _SRUN_TASKS, "srun: error: "):
+        layout.task_hosts |= dict.fromkeys(numbers_in(tasks), host)
+    if layout.tasks_are_ranks:
+        for task, host in layout.task_hosts.items():
+            layout.place(task, host)
+    return layout
+
+
+def numbers_in(ranges: str) -> list[int]:
+    """Read a list such as `0-3,8`."""
+    numbers: list[int] = []
+    for first, last in re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", ranges):
+        numbers += range(int(first), int(last or first) + 1)[: _GPUS_IN_A_NODE**2]
+    return numbers
+
+
+def _read_size(text: str, layout: RunLayout) -> None:
+    sizes = _matches(text, _WORLD_SIZE, "orld size", "orld_size", "WORLD_SIZE")
+    members = _matches(text, _MEMBER, "MEMBER: ")
+    layout.world_size = max((int(size) for (size,) in (*sizes, *members)), default=None)
+    nodes = _matches(text, _NODES, "nnodes", "num_machines", "num_nodes")
+    layout.nodes = max((int(count) for (count,) in nodes), default=None)
+
+
+def _matches(text: str, pattern: re.Pattern[str], *telling: str) -> Iterator[tuple[str, ...]]:
+    """Search only the lines that hold one of the telling words, which is many times faster."""
+    for words in telling:
+        end = 0
+        for _ in range(_MOST_LINES):
+            at = text.find(words, end)
+            if at < 0:
+                break
+            start = max(text.rfind("\n", end, at), at - 200, 0)
+            end = text.find("\n", at) % (len(text) + 1)
+            yield from (found.groups() for found in pattern.finditer(text, start, end))

@@ -1,0 +1,250 @@
+"""Says how each of the processes ended that write to one stream, such as a pod's log.
+
+An error with a rank's label is that rank's. One without goes to the process that its launcher
+reports, if only one fits, and otherwise to a process of which the rank isn't known.
+"""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from reconciler.logs.model import OWN_FAILURES, Ending, Role
+from reconciler.logs.one_process.deciding import cause_of_exit, complains
+from reconciler.logs.one_process.ending import ABORTS, ending_by_errors, ending_by_exit
+from reconciler.logs.one_process.errors import LoggedError
+from reconciler.logs.one_process.likeness import are_alike
+from reconciler.logs.parse.launchers import ProcessExit, read_exits
+from reconciler.logs.parse.layout import RunLayout, real_host
+from reconciler.logs.parse.lines import LineKind, LogLine
+from reconciler.logs.patterns.signature import Marks
+
+_MOST_COPIES = 64
+
+
+def endings_of_processes(
+    whole: Ending, errors: list[LoggedError], lines: list[LogLine], layout: RunLayout
+) -> list[Ending]:
+    """`whole` is the ending of the stream, were it one process's. `errors` weren't survived."""
+    if whole.role in (Role.STOPPED, Role.IDLE):
+        return []
+    return _Processes(whole, errors, lines, layout).endings()
+
+
+class _Processes:
+    def __init__(
+        self, whole: Ending, errors: list[LoggedError], lines: list[LogLine], layout: RunLayout
+    ) -> None:
+        self._whole = whole
+        self._lines = lines
+        self._layout = layout
+        self._exits = read_exits(lines, layout) if errors else []
+        self._unlabelled: list[LoggedError] = []
+        by_rank = defaultdict(list)
+        for error in errors:
+            rank = self._rank_of(error.line.process)
+            if rank is not None:
+                by_rank[rank].append(error)
+            elif error.marks not in (Marks.EXIT, Marks.REPORT):
+                self._unlabelled.append(error)
+        self._ranks = {rank: Ending("", Role.QUIET) for rank in layout.hosts}
+        for rank, own in by_rank.items():
+            is_quoted = any(error.line.number == whole.line_number for error in own)
+            self._ranks[rank] = ending_by_errors(own, lines, brief=not is_quoted)
+        self._unranked: list[Ending] = []
+
+    def endings(self) -> list[Ending]:
+        unlabelled = self._unlabelled_ending()
+        if raisers := [each for each in self._exits if each.raised]:
+            self._give_to_raisers(unlabelled, raisers)
+        elif unlabelled.role in OWN_FAILURES:
+            self._give_own_error(unlabelled)
+        self._share_with_hidden_ranks()
+        for each in self._exits:
+            if not self._is_explained(each):
+                self._give(each, self._by_exit(each, unlabelled))
+        if unlabelled.victim and not any(each.victim for each in self._all()):
+            self._unranked.append(unlabelled)
+        exits = {each.rank: each for each in reversed(self._exits) if each.host}
+        ranked = [
+            replace(
+                ending,
+                rank=rank,
+                host=exits[rank].host if rank in exits else self._layout.hosts.get(rank),
+                local_rank=exits[rank].local_rank if rank in exits else None,
+            )
+            for rank, ending in sorted(self._ranks.items())
+        ]
+        return ranked + self._unranked
+
+    def _all(self) -> list[Ending]:
+        return [*self._ranks.values(), *self._unranked]
+
+    def _rank_of(self, label: str) -> int | None:
+        rank = self._layout.rank_of(label) if label else None
+        local_rank = _local_rank(label)
+        if rank is not None or local_rank is None:
+            return rank
+        nodes = {(each.rank or 0) - (each.local_rank or 0) for each in self._with_both_ranks()}
+        return min(nodes) + local_rank if len(nodes) == 1 else None
+
+    def _with_both_ranks(self) -> list[ProcessExit]:
+        return [each for each in self._exits if None not in (each.rank, each.local_rank)]
+
+    def _unlabelled_ending(self) -> Ending:
+        numbers = {line.number for error in self._unlabelled for line in error.lines}
+        if self._whole.role in OWN_FAILURES and self._whole.line_number in numbers:
+            return self._whole
+        ending = ending_by_errors(self._unlabelled, self._lines, brief=False)
+        # An abort or a vague error without a label is the last act of a rank that has one.
+        is_echo = ending.role is Role.SUSPECT and any(each.shows_error for each in self._all())
+        return Ending("", Role.QUIET) if is_echo else ending
+
+    def _give(self, to: ProcessExit, ending: Ending) -> None:
+        if to.rank is None:
+            self._unranked.append(replace(ending, host=to.host, local_rank=to.local_rank))
+        else:
+            self._ranks[to.rank] = ending
+
+    def _give_to_raisers(self, ending: Ending, raisers: list[ProcessExit]) -> None:
+        """`mp.spawn` and Ray print a worker's error as their own, and say whose it is."""
+        for raiser in raisers:
+            known = self._ranks.get(-1 if raiser.rank is None else raiser.rank)
+            if known and (known.role is Role.FAULT or (known.victim and raiser.code == "died")):
+                continue
+            if raiser.code == "died" and ending.victim:
+                self._give(raiser, replace(ending, role=Role.SUSPECT, peers=()))
+            elif ending.shows_error and not (raiser.rank is None and self._has_like(ending)):
+                self._give(raiser, ending)
+
+    def _has_like(self, ending: Ending) -> bool:
+        return any(each.shows_error and are_alike(each, ending) for each in self._ranks.values())
+
+    def _give_own_error(self, ending: Ending) -> None:
+        failed = [rank for rank, each in self._ranks.items() if each.role in OWN_FAILURES]
+        error = next((e for e in self._unlabelled if e.line.number == ending.line_number), None)
+        copies = self._copies(ending)
+        if failed and copies <= len(failed):
+            # A warning of the driver or of NCCL has no label, and says more than the exception.
+            if len(failed) == 1 and error and not error.raised and ending.role is Role.FAULT:
+                self._ranks[failed[0]] = ending
+            return
+        complaints = [each for each in self._unlabelled if complains(each) and not each.warning]
+        silent = [each for each in self._exits if self._failed_silently(each)]
+        if error and (local_rank := _local_rank(error.line.process)) is not None:
+            silent = [each for each in silent if each.local_rank == local_rank]
+            complaints = [each for each in complaints if each.line.process == error.line.process]
+        fitting = _fitting(silent, ending, complaints)
+        if copies == 1 and len(fitting) == 1:
+            self._give(fitting[0], ending)
+            return
+        hosts = {each.host for each in fitting or silent if each.host}
+        host = hosts.pop() if len(hosts) == 1 else None
+        if error and " pid=" in error.line.process:
+            host = real_host(error.line.process.partition("ip=")[2])
+        self._unranked += [replace(ending, host=host)] * (copies - len(failed))
+        # The processes that the launcher reports are those that printed these errors.
+        self._exits = [each for each in self._exits if self._has_own_error(each.rank)]
+        self._ranks = {rank: each for rank, each in self._ranks.items() if each.shows_error}
+        if complaints and not any(each.victim for each in self._all()):
+            self._unranked.append(ending_by_errors(complaints, self._lines, brief=True))
+
+    def _copies(self, ending: Ending) -> int:
+        """Count the processes that ended in this error. Each has only one uncaught exception."""
+        raised = [e for e in self._unlabelled if e.raised and not e.warning and not complains(e)]
+        raised = [e for e in raised if e.marks is Marks.FAULT][:_MOST_COPIES]
+        alike = [
+            error
+            for error in raised
+            if are_alike(ending, ending_by_errors([error], self._lines, brief=True))
+        ]
+        in_python = [e for e in alike if not e.line.text.startswith(" ")]
+        labels = {
+            error.line.process for error in alike if _local_rank(error.line.process) is not None
+        }
+        at_once = _tracebacks_at_once(self._lines) if len(alike) > 1 else 0
+        if not any(map(complains, self._unlabelled)) and len(alike) > 1:
+            at_once = max(at_once, sum(self._failed_silently(e) for e in self._with_both_ranks()))
+        return max(1, sum(e.uncaught for e in in_python), len(labels), min(at_once, len(alike)))
+
+    def _share_with_hidden_ranks(self) -> None:
+        """torchrun can show one rank's output alone. Its siblings with the same exit are alike."""
+        shown = set(self._layout.labels)
+        if len(shown) != 1 or _local_rank(shown.pop()) is None:
+            return
+        exits = [each for each in self._with_both_ranks() if not each.was_stopped]
+        for told in [each for each in exits if self._has_own_error(each.rank)][:1]:
+            for each in exits:
+                if each.code == told.code and self._failed_silently(each):
+                    self._give(each, self._ranks[told.rank or 0])
+
+    def _has_own_error(self, rank: int | None) -> bool:
+        return rank in self._ranks and self._ranks[rank].shows_error
+
+    def _failed_silently(self, process: ProcessExit) -> bool:
+        return not (process.was_stopped or process.code == "0" or self._is_explained(process))
+
+    def _is_explained(self, process: ProcessExit) -> bool:
+        if process.rank is not None:
+            return self._has_own_error(process.rank)
+        if process.raised or process.was_stopped:
+            return True
+        # This report doesn't say which rank it means, so it may repeat what is known.
+        known = [each for each in self._all() if each.shows_error]
+        if _is_sudden(process.code):
+            return any(each.role in OWN_FAILURES for each in known) or any(
+                each.rank is not None and each.code and _is_sudden(each.code)
+                for each in self._exits
+                if not each.was_stopped
+            )
+        has_rows = any(not each.was_stopped for each in self._with_both_ranks())
+        return bool(known) or (has_rows and process.local_rank is None)
+
+    def _by_exit(self, process: ProcessExit, unlabelled: Ending) -> Ending:
+        if process.was_stopped or process.code in ("0", ""):
+            return Ending("", Role.QUIET, outlived_peer=process.was_stopped)
+        if not _is_sudden(process.code):
+            if unlabelled.victim:
+                return unlabelled
+            timed_out = (each for each in self._all() if each.cause == "CollectiveTimeout")
+            if process.code in ABORTS and (sibling := next(timed_out, None)):
+                return replace(sibling, collective=None)
+        return ending_by_exit(process, self._whole, self._lines)
+
+
+def _fitting(
+    silent: list[ProcessExit], ending: Ending, complaints: list[LoggedError]
+) -> list[ProcessExit]:
+    """Return the exits that can be this error's, and can't be those of a complaining process."""
+    if len(silent) > 1:
+        silent = [each for each in silent if each.rank is not None] or silent
+    if not complaints:
+        return silent
+    first = complaints[0].line.number
+    earlier = [each for each in silent if ending.line_number < each.lines[0].number < first]
+    # A complaint from C++ ends in an abort, and one from Python in a plain exit.
+    in_python = {not each.line.text.startswith((" ", "[")) for each in complaints}
+    unlike = [each for each in silent if in_python == {each.code in ABORTS}]
+    return earlier or [each for each in silent if _is_sudden(each.code)] or unlike
+
+
+def _is_sudden(code: str) -> bool:
+    """A victim exits or aborts. It isn't killed, and as a rule it doesn't crash."""
+    return code not in ABORTS and cause_of_exit(code) in ("Killed", "NativeCrash")
+
+
+def _local_rank(label: str) -> int | None:
+    name = label.rstrip("0123456789")
+    return int(label[len(name) :]) if name.isalpha() and name != "rank" else None
+
+
+def _tracebacks_at_once(lines: list[LogLine]) -> int:
+    """One process never begins a traceback while its last is unfinished."""
+    most = 0
+    unfinished = 0
+    for line in lines:
+        if line.form.kind is LineKind.TRACEBACK and not line.process:
+            unfinished += 1
+            most = max(most, unfinished)
+        elif line.form.kind is LineKind.EXCEPTION:
+            unfinished = 0
+    return most
