@@ -28,7 +28,7 @@ class LogFolder:
             return None
         lines, times = found
         # The log of a container that has ended is whole, whatever its node's clock said.
-        until = now + FOLLOW_FOR if request.follow else now if request.lines == 1 else None
+        until = now + FOLLOW_FOR if request.follow else now if request.for_times else None
         end = bisect_right(times, until) if until else len(lines)
         return "\n".join(lines[max(0, end - request.lines) : end])
 

@@ -147,6 +147,9 @@ class _Scan:
         are_sure = joined.is_stamped(text)
         if sum(part.shows_error for part in parts) < (1 if are_sure else 2):
             return []
+        ranks = [each.rank for part in parts for each in part.processes if each.shows_error]
+        if not are_sure and any(rank is not None and n > 1 for rank, n in Counter(ranks).items()):
+            return []
         self.may_lack_ranks = not are_sure and not all(part.host for part in parts)
         self.own = _Stream("")
         names = [_name_by_rank(part) for part in parts]
@@ -224,7 +227,8 @@ class _Stream:
         first = min((each.lines[0].number - lines[0].number for each in errors), default=len(lines))
         ending_lines = lines[min(first, self._progress) :]
         processes = endings_of_processes(whole, errors, ending_lines, self.layout)
-        hosts = {each.host for each in processes} - {None}
+        # A rank that has failed on an unknown host may be another node's.
+        hosts = {p.host for p in processes if p.host or (p.shows_error and p.rank is not None)}
         progress = lines[: self._progress][-1:]
         return replace(
             whole,

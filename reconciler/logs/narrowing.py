@@ -56,7 +56,7 @@ def _all_processes(streams: list[Ending]) -> tuple[list[Ending], dict[str, Endin
 
 
 def _as_process(stream: Ending, process: Ending) -> Ending:
-    host = process.host or stream.host
+    host = process.host or (stream.host if process.rank is None else None)
     return replace(stream, rank=process.rank, local_rank=process.local_rank, host=host)
 
 
@@ -72,7 +72,7 @@ def _processes_of(stream: Ending, is_alone: bool) -> list[Ending]:
         if rank is None and is_alone and stream.is_one_node:
             rank = process.local_rank
         label = f"process {index}" if rank is None else f"rank {rank}"
-        host = process.host or (None if is_alone else stream.host)
+        host = process.host or (stream.host if rank is None and not is_alone else None)
         named.append(
             replace(
                 process,

@@ -22,6 +22,8 @@ class LogRequest(Value, frozen=True):
     # It asks for what the container goes on to write, too.
     follow: bool = False
     lines: int = TAIL_LINES
+    # Only the times of the lines are wanted, to tell whether a run is silent.
+    for_times: bool = False
 
 
 class Excerpt(Value, frozen=True):

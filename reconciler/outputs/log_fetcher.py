@@ -63,8 +63,8 @@ class LogFetcher(Part):
         for plan, request in due_requests(reader, uid, utcnow()):
             self._asked += 1
             fetch = _Fetch(controller, uid, plan, request)
-            # A check for silence reads one line, and can wait. A failed pod's log may soon go.
-            can_wait = request.lines == 1
+            # A check for silence can wait. A failed pod's log may soon go.
+            can_wait = request.for_times
             self._waiting.put_nowait((can_wait, request.follow, self._asked, fetch))
         self._excerpts.offer(uid, reader.excerpts(uid))
 
@@ -75,7 +75,7 @@ class LogFetcher(Part):
 
     async def _scan_and_deliver(self, fetch: _Fetch, text: str | None) -> None:
         """Logs are scanned off the event loop, one at a time, so the loop gets its turns."""
-        if text and fetch.request.lines > 1:
+        if text and not fetch.request.for_times:
             async with self._scanning:
                 text = await asyncio.to_thread(ScannedLog, text)
         _deliver(fetch, text)

@@ -8,7 +8,7 @@ from reconciler.logs.parse.lines import STAMP
 
 HOST = r"[A-Za-z0-9][\w.-]{0,252}"
 _MOST_LINES = 20_000
-_GPUS_IN_A_NODE = 8
+_MOST_TASKS_IN_A_NODE = 64
 
 _RANK = re.compile(r"\[rank(\d{1,6})\]:")
 _ACTOR = r"\((\w{1,60} pid=\d{1,9}(?:, ip=[\d.]{7,15})?)[^)]{0,40}\) "
@@ -43,6 +43,7 @@ class RunLayout:
     task_hosts: dict[int, str] = field(default_factory=dict)
     world_size: int | None = None
     nodes: int | None = None
+    local_size: int = 0  # `mp.spawn` or Lightning has started at least this many processes.
     # A launcher on the node starts the processes, so a task of Slurm or MPI is no rank.
     has_node_launcher: bool = False
 
@@ -69,8 +70,7 @@ class RunLayout:
     def is_one_node(self) -> bool:
         if self.nodes:
             return self.nodes == 1
-        hosts = {*self.hosts.values(), *self.task_hosts.values()} - {None}
-        return 0 < (self.world_size or 0) <= _GPUS_IN_A_NODE and len(hosts) < 2
+        return self.local_size == self.world_size
 
     @property
     def tasks_are_ranks(self) -> bool:
@@ -120,7 +120,7 @@ def numbers_in(ranges: str) -> list[int]:
     """Read a list such as `0-3,8`."""
     numbers: list[int] = []
     for first, last in re.findall(r"(\d{1,6})(?:-(\d{1,6}))?", ranges):
-        numbers += range(int(first), int(last or first) + 1)[: _GPUS_IN_A_NODE**2]
+        numbers += range(int(first), int(last or first) + 1)[:_MOST_TASKS_IN_A_NODE]
     return numbers
 
 
@@ -128,6 +128,7 @@ def _read_size(text: str, layout: RunLayout) -> None:
     sizes = _matches(text, _WORLD_SIZE, "orld size", "orld_size", "WORLD_SIZE")
     members = _matches(text, _MEMBER, "MEMBER: ")
     layout.world_size = max((int(size) for (size,) in (*sizes, *members)), default=None)
+    layout.local_size = max(text.count("Terminating process") + 1, text.count("MEMBER: "))
     nodes = _matches(text, _NODES, "nnodes", "num_machines", "num_nodes")
     layout.nodes = max((int(count) for (count,) in nodes), default=None)
 

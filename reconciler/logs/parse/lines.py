@@ -271,10 +271,9 @@ def stamped_at(lines: list[LogLine]) -> datetime | None:
     return next((parse_time(line.stamp) for line in reversed(lines) if line.stamp), None)
 
 
-def last_stamp(text: str) -> datetime | None:
-    """Return the kubelet's time for the last line of a log."""
-    stamps = re.findall(rf"(?m)^{STAMP}", text)
-    return parse_time(stamps[-1]) if stamps else None
+def stamps_in(text: str) -> list[datetime]:
+    """Return the kubelet's time for each line of a log."""
+    return list(filter(None, map(parse_time, re.findall(rf"(?m)^{STAMP}", text))))
 
 
 def printed_at(lines: list[LogLine]) -> datetime | None:

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from reconciler.logs.parse.lines import last_stamp
+from reconciler.logs.parse.lines import stamps_in
 from reconciler.model.log_requests import LogRequest
 from reconciler.pods.model import Pod
+from reconciler.runs.blame.pace import SHORTEST_LIMIT, Pace
 from reconciler.runs.state.members import Placed
 from reconciler.util.times import LONG_AGO
 
 NO_PROGRESS = "NoProgress"
 
 _SAMPLE = 8
+_LINES_FOR_PACE = 300
 # A run whose sample has more containers than this is not looked at.
 _MOST_LOGS = 256
 _SECOND_LOOK_AFTER = timedelta(minutes=3)
@@ -20,12 +22,16 @@ _LONGEST_PAUSE = timedelta(minutes=5)
 
 
 class Silence:
-    def __init__(self, silent_after: timedelta, ranks: Callable[[], list[Placed]]) -> None:
-        """`ranks` gives the running pods, with rank 0 first."""
+    def __init__(self, silent_after: timedelta | None, ranks: Callable[[], list[Placed]]) -> None:
+        """`ranks` gives the running pods, with rank 0 first. With no limit, the pace sets one."""
         # If the run is silent, this is the time of its last line.
         self.since: datetime | None = None
         self.look_at = LONG_AGO
-        self._silent_after = silent_after
+        self._fixed_limit = silent_after
+        self._started_at: datetime | None = None
+        self._paces: dict[LogRequest, Pace] = {}
+        # This is the pace of the log that had the latest line.
+        self._pace = Pace()
         self._ranks = ranks
         # Rank 0's logs are read first, and the others only if those are silent.
         self._first: list[LogRequest] = []
@@ -40,11 +46,16 @@ class Silence:
         # Until this time, an empty log of the present look may only have rotated.
         self._in_doubt_until = LONG_AGO
 
+    @property
+    def _silent_after(self) -> timedelta:
+        return self._fixed_limit or self._pace.limit(self._started_at)
+
     def start_over(self, since: datetime) -> None:
         """A pod has started, so the run can't have been silent for long."""
         if self.since and since > self.since:
             self.since = None
-        self.look_at = max(self.look_at, since + self._silent_after)
+        self.look_at = max(self.look_at, since + (self._fixed_limit or SHORTEST_LIMIT))
+        self._started_at = max(since, self._started_at or since)
 
     def next_requests(self, now: datetime) -> list[LogRequest]:
         if now >= self.look_at and not (self._awaited or self._due):
@@ -56,10 +67,14 @@ class Silence:
 
     def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
         self._awaited -= 1
-        if stamp := last_stamp(text or ""):
+        if stamps := stamps_in(text or ""):
+            pace = self._paces.setdefault(request, Pace())
+            pace.note_lines(stamps)
+            if stamps[-1] >= (self._last_line or LONG_AGO):
+                self._pace = pace
             self._has_printed.add(request)
             self._empty_since.pop(request, None)
-            self._note_line(stamp)
+            self._note_line(stamps[-1])
         elif text is None or text.strip():
             self._unreadable = True
         else:
@@ -70,12 +85,14 @@ class Silence:
     def _begin_look(self, now: datetime) -> None:
         self.look_at = now + self._silent_after
         pods = _sample(self._ranks())
-        self._first = _requests_for(pods[:1])
-        self._others = _requests_for(pods[1:])
+        lines = 1 if self._fixed_limit else _LINES_FOR_PACE
+        self._first = _requests_for(pods[:1], lines)
+        self._others = _requests_for(pods[1:], lines)
         wanted = {*self._first, *self._others}
         if len(wanted) <= _MOST_LOGS:
             self._due = self._first
         self._has_printed &= wanted
+        self._paces = {log: pace for log, pace in self._paces.items() if log in wanted}
         self._empty_since = {log: at for log, at in self._empty_since.items() if log in wanted}
         self._last_line = None
         self._unreadable = False
@@ -98,7 +115,11 @@ class Silence:
         last = self._last_line
         if last and now - last < self._silent_after:
             self.since = None
-            self.look_at = min(last, now) + self._silent_after
+            # By the next look the pace may be known, and allow less than it does now.
+            soonest = min(last, now) + (self._fixed_limit or SHORTEST_LIMIT)
+            self.look_at = (
+                soonest if soonest > now else min(last + self._silent_after, now + SHORTEST_LIMIT)
+            )
         elif self._unreadable:
             self.look_at = now + self._pause(_LONGEST_PAUSE)
         elif self._others:
@@ -124,10 +145,12 @@ def _sample(ranks: list[Placed]) -> list[Pod]:
     return list({pod.metadata.uid: pod for pod in ends + spread}.values())
 
 
-def _requests_for(pods: list[Pod]) -> list[LogRequest]:
+def _requests_for(pods: list[Pod], lines: int) -> list[LogRequest]:
     """Nothing says which container trains, so all of them have to be silent."""
     return [
-        LogRequest(pod.metadata.namespace, pod.metadata.name, status.name, lines=1)
+        LogRequest(
+            pod.metadata.namespace, pod.metadata.name, status.name, lines=lines, for_times=True
+        )
         for pod in pods
         for status in pod.status.container_statuses
     ]
