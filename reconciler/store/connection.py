@@ -23,9 +23,8 @@ _CLOSE_SECONDS = 1
 _DEFAULT_PORT = 5432
 # SQLSTATE classes that blame the data: exceptions, constraints, limits and triggers.
 _DATA_FAULTS = ("21", "22", "23", "44", "54", "P0")
-# Those that blame the set-up: authorisation, a missing database or schema, rights and names, and
-# someone's own view on what a migration drops.
-_SETUP_FAULTS = ("28", "2B", "3D", "3F", "42")
+# Those that blame the set-up: authorisation, a missing database or schema, rights and names.
+_SETUP_FAULTS = ("28", "3D", "3F", "42")
 # These SQLSTATEs say that a lock wasn't granted in time, or would have been a deadlock.
 _LOCK_FAULTS = ("55P03", "40P01")
 
@@ -192,6 +191,8 @@ class Connection:
         # PgBouncer reports a wrong password as a protocol violation.
         if state.startswith("28") or "authentication failed" in text:
             return SetupError(text, "check the user and password in the database URL")
+        if state == "2BP01":  # someone's own view uses what a migration drops
+            return SetupError(text, "drop that view, and build it on the public views")
         if state.startswith(_SETUP_FAULTS):
             return SetupError(text)
         if isinstance(error, ssl.SSLCertVerificationError) or "rejected SSL upgrade" in text:

@@ -78,10 +78,10 @@ async def migrate(connection: Connection) -> int:
             if migration.number not in await _numbers_applied(connection):  # else another was first
                 raise
         except SetupError as error:
-            raise SetupError(
-                f"can't migrate the schema: {error}; "
-                "run `reconciler migrate --grant-write ROLE` as a role that may"
-            ) from None
+            remedy = (
+                error.remedy or "run `reconciler migrate --grant-write ROLE` as a role that may"
+            )
+            raise SetupError(f"can't migrate the schema: {error.cause}", remedy) from None
     return count
 
 

@@ -53,8 +53,7 @@ def test_view_columns_keep_their_places_and_types(release, db):
                 WHERE table_schema = 'reconciler'""")
         )
 
-    migrate = [*release.command, "migrate", "--database-url", db.url]
-    subprocess.run(migrate, env=environment(**release.env), check=True)
+    release.migrate(db)
     released = columns()
     assert cli("migrate", "--database-url", db.url).returncode == 0
     assert len(released) > 50 and released - columns() == set()

@@ -1,83 +1,188 @@
-"""A release's data opens whole in the present code, and the release then refuses to run."""
+"""What a release has stored keeps its meaning, and who may read it."""
 
+import json
 import subprocess
+import sys
 
+import pytest
+
+from reconciler.store.grants import LOG_VIEWS, VIEWS
 from reconciler.store.schema import known_migrations
+from tests.operators.catalogs import package
+from tests.operators.scene import Scene
 from tests.support.logs import traceback
-from tests.support.objects import (
-    condition,
-    copied,
-    crashed,
-    exited,
-    jobset,
-    pod_status,
-    replicated,
-    waiting,
-    worker,
-)
+from tests.support.objects import exited, jobset, pod_status, replicated, worker
 from tests.support.process import cli, environment
 from tests.support.waiting import eventually
 
-VIEWS = ("notebooks", "jobsets", "jobset_failures", "transitions")
-# These columns say how things stand now, so a newer program may put them better or add to them.
-REWORDED = {"message", "updated_at", "troubled_pod"}
+_DETAILS_OF_FORMAT_1 = """
+from reconciler.jobsets.model import Details as JobSet
+from reconciler.notebooks.model import Details as Notebook
+shapes = {"JobSet": JobSet, "Notebook": Notebook}
+"""
+_DETAILS = """
+from reconciler.kinds import KINDS
+shapes = {kind.title: kind.details for kind in KINDS}
+"""
+# It prints the path of every key, at any depth, with the types of its values.
+_PRINT_KEYS = """
+import json, msgspec.inspect
+
+def keys(shape, path):
+    if hasattr(shape, "types"):
+        for member in shape.types:
+            yield from keys(member, path)
+        return
+    yield path, type(shape).__name__
+    for field in getattr(shape, "fields", ()):
+        yield from keys(field.type, f"{path}.{field.encode_name}")
+        if field.required:
+            yield f"{path}.{field.encode_name}", "required"
+    for index, item in enumerate(getattr(shape, "item_types", ())):
+        yield from keys(item, f"{path}.{index}")
+
+print(json.dumps([
+    key for kind, shape in shapes.items() for key in keys(msgspec.inspect.type_info(shape), kind)
+]))
+"""
+_PRINT_WATCHES = """
+import json
+from reconciler.kinds import KINDS
+from reconciler.settings import Settings
+settings = Settings(team_label="team")
+print(json.dumps({kind.title: [w.name for w in kind.watches_for(settings)] for kind in KINDS}))
+"""
+_WATCHES_OF_FORMAT_1 = {
+    "Notebook": ["notebooks", "pods", "events"],
+    "JobSet": ["jobsets", "jobs", "pods"],
+}
+_INSERT_OBJECT = """
+INSERT INTO reconciler.objects
+    (cluster, uid, kind, namespace, name, labels, gpus, phase, reason, message, final, created_at,
+     details, since, changed_at, version, seq, revision, scope_id, updated_at)
+VALUES ('default', $1, $1, 'ns', 'name', '{}', 0, 'phase', 'Reason', '', false, now(),
+        '{}', now(), now(), $2, 1, 1, 1, now())
+"""
+# These are the writes of format 2 that no token fences, and that a process makes only rarely.
+_UNFENCED_WRITES = """
+import asyncio, datetime, sys, types
+from reconciler.model.rows import Failure
+from reconciler.store import culprits, excerpts
+from reconciler.store.connection import Connection, DatabaseError
+from reconciler.store.url import parse_url
+
+async def main():
+    now = datetime.datetime.now(datetime.UTC)
+    failure = Failure(attempt=0, pod="pod", reason="Reason", error_kind="USER", failed_at=now)
+    excerpt = types.SimpleNamespace(attempt=0, pod="pod", text="text")
+    async with Connection(parse_url(sys.argv[1])) as connection:
+        for write in (
+            culprits.add_missing(connection, "default", {"JobSet": [failure]}),
+            excerpts.save(connection, "default", [("JobSet", excerpt)]),
+            excerpts.sweep(connection, "default", datetime.timedelta()),
+        ):
+            try:
+                await write
+                print("committed")
+            except DatabaseError:
+                print("refused")
+
+asyncio.run(main())
+"""
 
 
-def contents(db):
-    return {view: db.rows(f"TABLE reconciler.{view}") for view in VIEWS}
+def ours(script):
+    return subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True)
 
 
-def assert_still_there(before, db):
-    for view, rows in before.items():
-        assert rows, view
-        columns = [key for key in rows[0] if view == "transitions" or key not in REWORDED]
-        present = db.rows(f"SELECT {', '.join(columns)} FROM reconciler.{view}")
-        for row in rows:
-            assert {key: row[key] for key in columns} in present
+def migrate(db, *flags):
+    done = cli("migrate", "--database-url", db.url, *flags)
+    assert done.returncode == 0, done.stderr
 
 
-def test_an_upgrade(release, start, scene, api, db):
-    old = start(command=release.command, env=release.env)
-    lab, gone = scene.notebook("lab"), scene.notebook("gone")
-    restarted = scene.create(jobset(max_restarts=1, name="restarted"))
-    failing = scene.create(jobset(name="failing"))
-    retrying = scene.create(jobset(name="retrying", jobs=[replicated(backoffLimit=1)]))
-    blocked = scene.create(jobset(name="blocked"))
-    culprits = [
-        scene.create(worker(2, crashed(137, reason="OOMKilled"), of=run, name=f"culprit-{number}"))
-        for number, run in enumerate((restarted, failing, retrying))
-    ]
-    scene.create(worker(0, of=retrying, name="healthy"))
-    scene.create(worker(1, pod_status(waiting("InvalidImageName")), of=blocked))
-    scene.expect(restarted, reason="Restarting")
-    api.set_status(restarted, {"restarts": 1, "restartsCountTowardsMax": 1})
-    scene.expect(restarted, attempt=1)
-    scene.expect(failing, phase="RetryableFailure", final=False)
-    eventually(lambda: "OOMKilled" in scene.row(retrying)["message"])
-    scene.expect(blocked, phase="PermanentFailure")
-    scene.expect(gone, phase="running")
-    api.delete(gone)
-    scene.expect(gone, phase="deleted")
-    assert old.stop() == 0
-    before = contents(db)
+def new_role(db, name):
+    role = f"{db.value('SELECT current_database()')}_{name}"
+    db.execute(f"CREATE ROLE {role}")
+    return role
 
-    # With the culprits gone, only the stored rows can tell what happened.
-    for pod in culprits:
-        api.delete(pod)
-    new = start()
-    scene.expect(scene.notebook("new"), phase="running")
-    scene.settle(new, "jobset")
-    assert db.value("SELECT count(*) FROM reconciler.migrations") == len(known_migrations())
-    assert_still_there(before, db)
-    assert "OOMKilled" in scene.row(retrying)["message"]
-    api.set_status(failing, {"conditions": [condition("Failed", "True", "FailedJobs")]})
-    scene.expect(failing, final=True, reason="OOMKilled", primary_pod="culprit-1")
-    api.set_status(lab, copied(exited(1)))
-    scene.expect(lab, phase="failed", cause="ContainerFailed")
-    assert new.stop() == 0
 
-    refused = start(command=release.command, env=release.env, wait=False)
-    eventually(lambda: "is too new for reconciler 0.1.0; upgrade to" in refused.output)
+def rights_of(db, role):
+    query = """SELECT table_name::text, privilege_type::text
+               FROM information_schema.table_privileges WHERE grantee = $1"""
+    return set(db.tuples(query, role))
+
+
+def test_every_key_of_details_is_still_read(release):
+    shapes = _DETAILS_OF_FORMAT_1 if release.format == 1 else _DETAILS
+    released = set(map(tuple, json.loads(release.python(shapes + _PRINT_KEYS))))
+    present = set(map(tuple, json.loads(ours(_DETAILS + _PRINT_KEYS))))
+    assert len(released) > 50
+    assert {(path, sort) for path, sort in released - present if sort != "required"} == set()
+    # A row that lacks a required key would lose all its details.
+    stored = {path for path, _ in released}
+    newly_required = {path for path, sort in present - released if sort == "required"}
+    assert {path for path in newly_required if path.rpartition(".")[0] in stored} == set()
+
+
+def test_each_number_of_a_version_gets_its_watchs_name(release, db):
+    is_first = release.format == 1
+    watches = _WATCHES_OF_FORMAT_1 if is_first else json.loads(release.python(_PRINT_WATCHES))
+    versions = {
+        kind: {name: number for number, name in enumerate(names, 1)}
+        for kind, names in watches.items()
+    }
+    release.migrate(db)
+    for kind, version in versions.items():
+        numbers = list(version.values())
+        db.execute(_INSERT_OBJECT, kind, numbers[:3])
+        if numbers[3:]:
+            query = "UPDATE reconciler.objects SET more_versions = $2 WHERE uid = $1"
+            db.execute(query, kind, numbers[3:])
+    migrate(db)
+    assert dict(db.tuples("SELECT kind, version FROM reconciler.objects")) == versions
+
+
+@pytest.mark.parametrize("release", ["3fdbc77"], indirect=True)
+def test_even_the_writes_that_no_token_fences_are_refused(release, db):
+    release.migrate(db)
+    db.execute(_INSERT_OBJECT, "JobSet", [])
+    db.execute("UPDATE reconciler.objects SET attempt = 1")
+    assert release.python(_UNFENCED_WRITES, db.url).split() == ["committed"] * 3
+    db.execute("DELETE FROM reconciler.failures")
+    migrate(db)
+    assert release.python(_UNFENCED_WRITES, db.url).split() == ["refused"] * 3
+
+
+def test_an_operator_goes_on_from_its_installers_annotations(release, stage, launch, tmp_path):
+    def launch_release(*flags):
+        return launch(*flags, command=release.command, env=release.env)
+
+    stage.clear()
+    stage.serve("operators", "v1alpha1")
+    before = Scene(stage, launch_release, tmp_path)
+    before.publish(package("db", "1.0.0", "1.1.0", "1.2.0"), package("queue", "1.0.0"))
+    before.start()
+    before.install("queue", "1.0.0")
+    before.install("db", "1.0.0")
+    before.edit("db", version="1.2.0")
+    eventually(lambda: before.asked_for("db"), "1.1.0")
+    before.expect("db", "Unknown")
+    assert before.running.stop() == 0
+    owned = {name: before.owned(name) for name in ("db", "queue")}
+
+    after = Scene(stage, launch, tmp_path)
+    after.start()
+    after.poke(after.operator("queue"))
+    after.expect("queue", "True")
+    for name, item in owned.items():
+        assert after.owned(name)["spec"] == item["spec"]
+        assert after.owned(name)["metadata"]["annotations"] == item["metadata"]["annotations"]
+    # Only the annotations say that 1.0.0 is installed, and that 1.1.0 is a step on the way.
+    assert after.record("db")["version"] == "1.0.0"
+    after.answer("db", "1.1.0")
+    after.answer("db", "1.2.0")
+    after.expect("db", "True")
+    assert after.record("db")["version"] == "1.2.0"
 
 
 def test_stored_lines_of_logs_reach_only_those_who_may_read_logs(release, start, scene, db):
@@ -87,10 +192,10 @@ def test_stored_lines_of_logs_reach_only_those_who_may_read_logs(release, start,
     scene.create(worker(0, pod_status(exited(1, message=tail), "Failed"), of=run))
     eventually(lambda: "4471923" in scene.row(run).get("message", ""))
     assert old.stop() == 0
-    before = {view: db.rows(f"TABLE reconciler.{view}") for view in VIEWS[1:]}
-    reader = db.value("SELECT current_database()") + "_reader"
-    db.execute(f"CREATE ROLE {reader}")
-    assert cli("migrate", "--database-url", db.url, "--grant-read", reader).returncode == 0
+    views = ("jobsets", "jobset_failures", "transitions")
+    before = {view: db.rows(f"TABLE reconciler.{view}") for view in views}
+    reader = new_role(db, "reader")
+    migrate(db, "--grant-read", reader)
     for view, rows in before.items():
         assert db.rows(f"SELECT {', '.join(rows[0])} FROM reconciler.{view} ORDER BY 1") == rows
     db.execute(f"SET ROLE {reader}")
@@ -100,16 +205,47 @@ def test_stored_lines_of_logs_reach_only_those_who_may_read_logs(release, start,
     db.execute("RESET ROLE")
 
 
-def test_a_reader_from_before_the_upgrade_may_read_the_views_of_runs(release, db):
-    reader = db.value("SELECT current_database()") + "_reader"
-    db.execute(f"CREATE ROLE {reader}")
-    command = [*release.command, "migrate", "--database-url", db.url, "--grant-read", reader]
-    subprocess.run(command, env=environment(**release.env), check=True)
-    assert cli("migrate", "--database-url", db.url).returncode == 0
-    for view in ("runs", "run_failures"):
-        assert db.value(
-            "SELECT has_table_privilege($1, $2, 'SELECT')", reader, f"reconciler.{view}"
-        )
+def test_roles_from_before_the_upgrade_need_no_new_grant(release, db):
+    sorts = ("read", "write") if release.format == 1 else ("read", "write", "logs")
+    old = {sort: new_role(db, f"old_{sort}") for sort in sorts}
+    new = {sort: new_role(db, f"new_{sort}") for sort in sorts}
+    release.migrate(db, *(f"--grant-{sort}={role}" for sort, role in old.items()))
+    migrate(db, *(f"--grant-{sort}={role}" for sort, role in new.items()))
+    for sort in sorts:
+        # A writer has the table of excerpts, and never reads the view.
+        unused = {("failure_logs", "SELECT")} if sort == "write" else set()
+        assert rights_of(db, old[sort]) - unused == rights_of(db, new[sort]) - unused, sort
+    assert rights_of(db, old["read"]) == {(view, "SELECT") for view in VIEWS}
+
+
+def test_users_own_views_and_grants_survive(release, db):
+    release.migrate(db)
+    analyst = new_role(db, "analyst")
+    query = "SELECT viewname FROM pg_views WHERE schemaname = 'reconciler' AND viewname = ANY($1)"
+    views = [view for (view,) in db.tuples(query, (*VIEWS, *LOG_VIEWS))]
+    for view in views:
+        db.execute(f"""CREATE VIEW public.my_{view} AS TABLE reconciler.{view};
+                       GRANT SELECT ON public.my_{view}, reconciler.{view} TO {analyst}""")
+    granted = rights_of(db, analyst)
+    migrate(db)
+    assert len(granted) >= 10 and granted <= rights_of(db, analyst)
+    db.execute(_INSERT_OBJECT, "JobSet", {})
+    db.execute(r"UPDATE reconciler.objects SET message = E'\x01KeyError\x02private\x03'")
+    db.execute(f"SET ROLE {analyst}")  # it has no right to the schema itself
+    seen = {view: db.rows(f"TABLE public.my_{view}") for view in views}
+    may_read_logs = "failure_logs" in views
+    assert seen["jobsets"][0]["message"] == ("private" if may_read_logs else "KeyError")
+
+
+@pytest.mark.parametrize("release", ["3fdbc77"], indirect=True)
+def test_a_users_view_on_a_dropped_column_is_named_and_nothing_is_lost(release, db):
+    release.migrate(db)
+    db.execute("CREATE VIEW public.everything AS TABLE reconciler.objects")
+    refused = cli("migrate", "--database-url", db.url)
+    assert refused.returncode == 1 and "view everything depends on" in refused.stderr
+    assert db.rows("TABLE everything") == db.rows("SELECT token FROM reconciler.scopes") == []
+    db.execute("DROP VIEW public.everything")
+    migrate(db)
 
 
 def test_released_migrations_are_never_edited(release):

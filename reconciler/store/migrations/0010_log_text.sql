@@ -20,14 +20,18 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
                 ELSE regexp_replace(message, '\x01([^\x02]*)\x02?[^\x03]*\x03?', '\1', 'g') END
 $$;
 
--- Within a view too, the rights that count here are those of the role that asks.
-CREATE OR REPLACE FUNCTION reconciler.as_allowed(message text) RETURNS text
+-- Within a view too, the rights that count here are those of the role that asks. That role may
+-- come through a user's own view, with no right to look names up in our schema. So the body names
+-- nothing of ours, and the tables are in a default, which is looked up now.
+CREATE OR REPLACE FUNCTION reconciler.as_allowed(
+    message text,
+    may_read_logs boolean DEFAULT has_table_privilege('reconciler.failure_logs'::regclass, 'SELECT')
+        OR has_table_privilege('reconciler.log_excerpts'::regclass, 'SELECT')
+) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT CASE WHEN strpos(message, E'\x01') = 0 THEN message
-                WHEN has_table_privilege('reconciler.failure_logs', 'SELECT')
-                    OR has_table_privilege('reconciler.log_excerpts', 'SELECT')
-                THEN reconciler.with_log(message)
-                ELSE reconciler.without_log(message) END
+                ELSE regexp_replace(message, '\x01([^\x02]*)\x02?([^\x03]*)\x03?',
+                                    CASE WHEN may_read_logs THEN '\2' ELSE '\1' END, 'g') END
 $$;
 
 -- A run that is deleted isn't judged again, so its wait for evidence also ends by the clock.
