@@ -9,7 +9,13 @@ import msgspec
 from reconciler.model.rows import UNWATCHED, Value
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
-from reconciler.store.findings import BLAME_IS_OPEN, BLAME_WAIT, IS_TOLD, LOG_WAIT, LOGS_HAVE_TOLD
+from reconciler.store.notification_conditions import (
+    BLAME_IS_OPEN,
+    BLAME_WAIT,
+    IS_TOLD,
+    LOG_WAIT,
+    LOGS_HAVE_TOLD,
+)
 from reconciler.store.scope import ABANDONED_AFTER
 
 # A run that has ended can't recover. Its alert ends before Alertmanager would repeat it.

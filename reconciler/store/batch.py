@@ -83,6 +83,7 @@ def _in_utc(instants: Iterable[datetime | None]) -> list[datetime | None]:
 LOCK_WAIT = "250ms"
 _REPLACE = "{0} = excluded.{0}"
 _DERIVED = ("scope_id", "updated_at")
+_UPDATED = [column for column in (*_DERIVED, *_OBJECT) if column != "uid"]
 # The statement returns whether it passed the fence, and the UIDs of the rows that it skipped
 # because they weren't at the revision that we expected.
 WRITE = f"""
@@ -96,7 +97,7 @@ written AS (
     INSERT INTO reconciler.objects AS old (cluster, kind, {listed(_DERIVED)}, {listed(_OBJECT)})
     SELECT cluster, kind, id, now(), batch.* FROM allowed, {unnest(_OBJECT, 3)}
     ON CONFLICT (cluster, uid) DO UPDATE
-        SET {listed([*_DERIVED, *(c for c in _OBJECT if c != "uid")], _REPLACE)}
+        SET {listed(_UPDATED, _REPLACE)}
         WHERE old.revision = excluded.revision - 1
     RETURNING uid
 ),

@@ -18,10 +18,28 @@ _URL = re.compile(
 # asyncpg sends whatever else it finds to the server as a setting, where it is refused.
 _UNDERSTOOD = frozenset(
     {
-        *("host", "port", "dbname", "database", "user", "password", "passfile", "service"),
-        *("sslmode", "sslcert", "sslkey", "sslrootcert", "sslcrl", "sslpassword"),
-        *("sslnegotiation", "ssl_min_protocol_version", "ssl_max_protocol_version"),
-        *("target_session_attrs", "krbsrvname", "gsslib", "application_name", "options"),
+        "host",
+        "port",
+        "dbname",
+        "database",
+        "user",
+        "password",
+        "passfile",
+        "service",
+        "sslmode",
+        "sslcert",
+        "sslkey",
+        "sslrootcert",
+        "sslcrl",
+        "sslpassword",
+        "sslnegotiation",
+        "ssl_min_protocol_version",
+        "ssl_max_protocol_version",
+        "target_session_attrs",
+        "krbsrvname",
+        "gsslib",
+        "application_name",
+        "options",
     }
 )
 _LIBPQ_VARIABLES = ("PGHOST", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")

@@ -10,7 +10,7 @@ import msgspec
 from reconciler.model.rows import Value
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
-from reconciler.store.findings import IS_TOLD
+from reconciler.store.notification_conditions import IS_TOLD
 
 PAGE_SIZE = 500
 # A failure or a restart is spread over fewer transitions than this.

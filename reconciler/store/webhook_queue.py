@@ -10,7 +10,12 @@ import msgspec
 from reconciler.model.rows import Value
 from reconciler.store.batch import FENCE
 from reconciler.store.connection import Connection
-from reconciler.store.findings import BLAME_IS_OPEN, BLAME_WAIT, LOG_WAIT, LOGS_HAVE_TOLD
+from reconciler.store.notification_conditions import (
+    BLAME_IS_OPEN,
+    BLAME_WAIT,
+    LOG_WAIT,
+    LOGS_HAVE_TOLD,
+)
 
 # A receiver that breaks on Friday evening and is mended on Monday misses nothing.
 KEPT_FOR = timedelta(days=3)
