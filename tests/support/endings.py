@@ -65,6 +65,57 @@ JOBSETS = {
     ),
 }
 
+# The phase and version of each ClusterExtension that is left, going by what OLM itself last wrote.
+EXTENSIONS = {
+    "account-flag-wrong": [("Installed", "2.0.0")],
+    "account-missing": [("Installed", "1.0.0")],
+    "adopt-range": [("Installed", "1.1.0")],
+    "bad-image": [("Installed", "1.0.0")],
+    "catalog-deleted": [("Installed", "1.1.0")],
+    "catalog-update": [("Degraded", "1.2.0")],
+    "catalogd-down": [("Installed", "1.1.0")],
+    "deleted-while-down": [("Installed", "1.1.0")],
+    "deprecated": [("Installed", "1.1.0")],
+    "direct": [("Installed", "1.0.0"), ("Failed", None)],
+    "discovery": [("Installed", "2.0.0")],
+    "edited": [("Degraded", "1.1.0")],
+    "edited-channel": [("Degraded", "1.0.0")],
+    "edited-while-down": [("Installed", "2.0.0")],
+    "experimental-own-namespace": [("Failed", None)],
+    "experimental-release": [("Installed", "1.0.0+2")],
+    "experimental-rollback": [("Degraded", "1.0.0")],
+    "experimental-upgrade": [("Degraded", "1.2.0")],
+    "extension-deleted": [("Installed", "1.1.0")],
+    "file-catalog": [],
+    "first-install": [("Installed", "2.0.0")],
+    "name-taken": [("Installed", "1.2.0")],
+    "name-taken-other": [("Installed", "1.0.0")],
+    "orphan": [("Installed", "1.0.0")],
+    "other-catalogs-bundle": [("Degraded", "1.0.0")],
+    "own-namespace": [("Failed", None)],
+    "pin-and-range": [("Installed", "1.1.0")],
+    "rebuild": [("Installed", "1.1.0")],
+    "rebuild-appears": [("Installed", "1.1.0")],
+    "requires": [("Failed", None)],
+    "restart-mid-upgrade": [("Installed", "2.0.0")],
+    "rights-missing": [("Installed", "2.0.0")],
+    "rights-revoked": [("Installed", "1.0.0")],
+    "same-package": [("Installed", "1.0.0"), ("Failed", None)],
+    "skips": [("Installed", "2.0.0")],
+    "two-catalogs": [("Installed", "1.2.0")],
+    "upgrade-crd-unsafe": [("Degraded", "1.0.0")],
+    "upgrade-pull-fails": [("Installed", "2.0.0")],
+    "upgrade-steps": [("Installed", "2.0.0")],
+}
+
+# These have logs. Each has its phase, and each failed attempt's completion index and error.
+WITH_LOGS = {
+    "jobset/pytorch/slow-exit": (
+        "RetryableFailure",
+        [(2, "KeyError: 'labels'"), (1, "mat1 and mat2 shapes cannot be multiplied")],
+    ),
+}
+
 
 def ending_of(item):
     culprits = [(f["completion_index"], f["exit_code"], f["reason"]) for f in item["failures"]]
