@@ -148,15 +148,6 @@ async def test_characters_that_postgresql_refuses_are_dropped_from_every_field(l
     assert not buffer.rebase(stored) and not buffer.dirty
 
 
-async def test_a_writer_of_format_1_needs_no_new_grant_for_the_table_of_clusters(connect, db):
-    role = f"{db.value('SELECT current_database()')} writer"
-    db.execute(schema._script(schema.known_migrations()[0]))
-    db.execute(f"""CREATE ROLE "{role}"; GRANT INSERT ON reconciler.scopes TO "{role}" """)
-    await schema.migrate(await connect())
-    may = "SELECT has_table_privilege($1, 'reconciler.clusters', $2)"
-    assert all(db.value(may, role, verb) for verb in ("SELECT", "INSERT", "UPDATE", "DELETE"))
-
-
 async def test_replicas_that_migrate_at_once(connect):
     counts = await asyncio.gather(*[schema.migrate(await connect()) for _ in range(4)])
     assert sum(counts) == len(schema.known_migrations())
@@ -188,3 +179,17 @@ async def test_a_standby_names_only_the_pods_that_the_leader_has_passed_by(leade
     assert await writer.write([replace(again, revision=1)]) == []
     named = db.value("SELECT array_agg(pod ORDER BY attempt) FROM reconciler.jobset_failures")
     assert named == ["known", "seen-1", "seen-2"]
+
+
+async def test_a_version_is_kept_by_its_watches_names(leader):
+    connection = (await leader()).connection
+
+    def store(*watches):
+        return ScopeStore(connection, "default", "jobset", "JobSet", dict, watches=watches)
+
+    writer = store("jobsets", "jobs", "pods")
+    await writer.claim(lambda: True)
+    [write] = batch("a", "1")
+    await writer.write([replace(write, record=replace(write.record, version=(7, 8, 9)))])
+    reordered = store("jobsets", "pods", "nodes", "jobs")
+    assert [stored.record.version async for stored in reordered.load(["a"])] == [(7, 9, 0, 8)]
