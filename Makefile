@@ -3,10 +3,10 @@ BIN := .venv/bin
 IMAGE ?= reconciler:0.2.0
 
 .DEFAULT_GOAL := help
-.PHONY: help run test lint format bench chaos image e2e lock
+.PHONY: help run test test-unit lint format bench chaos image e2e lock
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "  %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
 
 run: .venv/run ## Watch the controller work on private servers, and browse its pages
 	$(BIN)/reconciler demo $(ARGS)
@@ -14,6 +14,10 @@ run: .venv/run ## Watch the controller work on private servers, and browse its p
 test: .venv/dev ## Run the tests, on real servers
 	@$(BIN)/python -m compileall -q reconciler # hundreds of processes start, so they share this work
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+test-unit: .venv/dev ## Run the tests that need no server
+	@$(BIN)/python -m compileall -q reconciler
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not server" $(ARGS)
 
 lint: .venv/dev ## Check style, types and imports
 	$(BIN)/ruff check .

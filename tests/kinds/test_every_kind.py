@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -161,28 +162,30 @@ def test_a_standby_with_a_late_stream_takes_over_and_doubles_no_transition(kind,
     events = events_of(lines)
     end = events[-1].time + SETTLING
 
-    def states(*replicas):
-        steps = (step for replica in replicas for step in replica.transitions)
-        return [(step.row.uid, step.row.state) for step in steps]
+    def states(replica):
+        return [(step.row.uid, step.row.state) for step in replica.transitions]
 
-    def alone(events):
+    def states_alone(events):
         replica = Replica(kind, leads=True).follow(events)
-        return outcomes(replica, end), states(replica)
+        outcomes(replica, end)
+        return Counter(states(replica))
 
-    expected, undisturbed = alone(events)
+    # The leader is played once, and what it has stored is noted after each event.
+    leader = Replica(kind, leads=True)
+    stored = [(leader.follow([event]).stored, states(leader)) for event in events]
+    expected = outcomes(leader, end)
+    undisturbed = Counter(states(leader))
     for slow in streams_of(lines):
         late = events_of(delayed(lines, {slow: 2}))
-        _, as_the_standby_sees_it = alone(late)
-        for cut in chance.sample(range(1, len(events) + 1), min(4, len(events))):
-            time = events[cut - 1].time
-            leader = Replica(kind, leads=True).follow(events[:cut])
+        for cut in chance.sample(range(len(events)), min(4, len(events))):
+            time = events[cut].time
+            rows, leaders_states = stored[cut]
             standby = Replica(kind, leads=False).follow(e for e in late if e.time <= time)
-            standby.take_over(leader.stored, time).follow(e for e in late if e.time > time)
+            standby.take_over(rows, time).follow(e for e in late if e.time > time)
             assert outcomes(standby, end) == expected, (slow, cut)
-            history = states(leader, standby)
-            for state in history:
-                most = max(undisturbed.count(state), as_the_standby_sees_it.count(state))
-                assert history.count(state) <= most, f"{slow} {cut} {[s for _, s in history]}"
+            history = Counter(leaders_states + states(standby))
+            if history - undisturbed:
+                assert not history - (undisturbed | states_alone(late)), (slow, cut)
 
 
 @each_kind

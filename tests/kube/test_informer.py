@@ -113,7 +113,7 @@ class Scene:
 
 
 @pytest.fixture
-async def scene(tmp_path, monkeypatch):
+async def scene(tmp_path, monkeypatch, starts_servers):
     monkeypatch.setattr(recovery, "BACKOFF", Backoff(0.02, 1))
     monkeypatch.setattr(recovery, "ABSENT_POLL_SECONDS", 0.02)
     scene = Scene()

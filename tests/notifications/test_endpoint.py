@@ -54,6 +54,7 @@ async def test_no_answer(fault, receiver, monkeypatch):
     assert pause and not problem.is_permanent
 
 
+@pytest.mark.server
 async def test_a_certificate_is_checked():
     tls, port = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), free_port()
     trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)

@@ -80,7 +80,7 @@ def olm(stage, launch, tmp_path, serve):
 
 
 @pytest.fixture
-def serve(tmp_path):
+def serve(tmp_path, starts_servers):
     """`serve(content)` starts a catalog server. With `tls`, its `ca` names a private CA's file."""
     servers = []
 

@@ -1,21 +1,42 @@
 """Drives `explain`'s playback event by event, with restarts and takeovers in between."""
 
 import itertools
+import pickle
+from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import cache
 
 import msgspec
 
 from reconciler.engine.core import Engine
+from reconciler.explain import raw_objects
 from reconciler.explain.files import judge
 from reconciler.explain.playback import History, Playback
 from reconciler.explain.raw_objects import RawObject
 from reconciler.model.objects import Change
 from reconciler.model.rows import Stored
 from reconciler.settings import Settings
+from reconciler.util.decoding import convert
 from reconciler.util.documents import Document
 from tests.support.objects import T0, at
 
 
+@cache
+def converted(pickled, shape):
+    return convert(pickle.loads(pickled), shape)
+
+
+@contextmanager
+def _decoding_once():
+    """A test plays one recording dozens of times, and would spend a third of its time decoding."""
+    raw_objects.convert = lambda value, shape: converted(pickle.dumps(value), shape)
+    try:
+        yield
+    finally:
+        raw_objects.convert = convert
+
+
+@_decoding_once()
 def explain(lines, when=None, **settings):
     documents = [Document(line, "recording", number) for number, line in enumerate(lines, 1)]
     return judge.explain(documents, Settings(**settings), T0, when)[0]
@@ -79,6 +100,10 @@ class Player(Playback):
     @property
     def phases(self):
         return [phase for phase, _ in itertools.groupby(t.row.phase for t in self.transitions)]
+
+    @_decoding_once()
+    def observe(self, events, now):
+        super().observe(events, now)
 
     def commit(self, engine, now):
         self.writes += len(engine.buffer.dirty)
