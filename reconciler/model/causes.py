@@ -264,7 +264,8 @@ PROBE_FAILED = _pod(
 CRASH_LOOPING = _pod(
     "CrashLooping",
     means="A container has failed at least twice in a row, and is restarted in place. Or three "
-    "attempts, or three pods of one rank, have each failed within ten minutes of the last.",
+    "attempts in a row, or three pods that replaced one another, have each failed within ten "
+    "minutes of starting.",
     do="Read `kubectl logs --previous`, or the last failure's log.",
     whose=USER,
     commands=("logs {pod} --all-containers --previous --ignore-errors",),

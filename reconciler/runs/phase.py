@@ -280,9 +280,13 @@ def _with_cause(verdict: RunVerdict, facts: RunFacts) -> RunVerdict:
         if cause is None or (
             cause.word != causes.CRASH_LOOPING and yields_at and facts.now < yields_at
         ):
-            cause, over_at = loop
-            recheck_at = soonest(facts.now, recheck_at, over_at, yields_at)
-            return _replace(verdict, message=cause.message, cause=cause, recheck_at=recheck_at)
+            return _replace(
+                verdict,
+                message=loop.cause.message,
+                error_kind=loop.error_kind,
+                cause=loop.cause,
+                recheck_at=soonest(facts.now, recheck_at, loop.over_at, yields_at),
+            )
     cause = cause or _no_progress(facts)
     parts = [cause.message] if cause else []
     failed_pods = facts.evidence.causes.of(facts.evidence.number)

@@ -57,7 +57,7 @@ def closed_row(row: Row[RunDetails], reason: str, at: datetime) -> Row[RunDetail
     message = row.message.removesuffix(row.details.leftovers)
     if row.phase not in FAILURES:
         row = replace(row, cause=None)
-        details = replace(details, cause_since=None, troubled_node=None)
+        details = replace(details, cause_since=None, troubled_node=None, error_kind=None)
     row = replace(row, stuck=False, details=details, message=message)
     if row.final:
         return replace(row, deleted_at=at)

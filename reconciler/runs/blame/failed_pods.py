@@ -6,14 +6,17 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.model.causes import DISRUPTIONS
+from reconciler.model.causes import DISRUPTIONS, USER
 from reconciler.model.rows import Basis, Culprit, Failure
+from reconciler.pods.crash_loops import HEALTHY_RUN
 from reconciler.runs.blame.by_status import CRASH, OOM, by_exits, weight
-from reconciler.runs.blame.model import ONE, UNKNOWN, Blame
+from reconciler.runs.blame.model import LOGS_SKIPPED, ONE, UNKNOWN, Blame
 from reconciler.util.times import LONG_AGO
 
 MOST_OTHERS = 10
 _MOST_KEPT = 2 * (MOST_OTHERS + 1)
+# One restart is what a budget is for, and two may be bad luck.
+FEWEST_IN_A_LOOP = 3
 
 # Ranks that take each other down fail within this time. A failure before that was survived.
 ONE_COLLAPSE = timedelta(minutes=2)
@@ -34,6 +37,8 @@ class FailedPod(msgspec.Struct, gc=False):
     retried: bool = False
     # Another pod has taken its place.
     replaced: bool = False
+    # When its first container started, if any did.
+    started_at: datetime | None = None
     # When the pod's last container ended. A sidecar may keep a job from counting it until then.
     ended_at: datetime | None = None
     # How many earlier crashes of this pod we have seen, and the time of the last of them.
@@ -111,9 +116,13 @@ class FailedPods:
 
     @property
     def crash_times(self) -> list[datetime]:
-        """When each pod of the rank that failed last did so, unless it was only disrupted."""
-        crashes = [s.culprit for s in self._failed_pods if s.culprit.reason not in DISRUPTIONS]
-        return sorted(each.failed_at for each in crashes if each.rank == crashes[-1].rank)
+        """When each pod failed that is part of the latest series of quick failures."""
+        return [each.culprit.failed_at for each in _quick_failures(self._failed_pods)]
+
+    def last_read(self, attempt: int) -> Failure | None:
+        """Return what logs last showed, though that may be some pods ago."""
+        found = self._finding
+        return self._as_failure(found, attempt, []) if found and found.basis is Basis.LOGS else None
 
     def failure(self, attempt: int) -> Failure | None:
         """Return the blame as it stands, whether or not the attempt has failed."""
@@ -123,10 +132,15 @@ class FailedPods:
         # While a run goes on, its ranks may have done anything but give up on a missing peer.
         if found is None or (found.basis is Basis.CLUSTER and not self.failed):
             failed = [each.culprit for each in self._ranked] or [self.by_status]
+            if self.logs == LOGS_SKIPPED:
+                failed[0] = _without_a_guess(failed[0])
             found = by_exits(failed, self.ranks, self.logs)
             others = failed[1:]
         else:
             others = [s.culprit for s in self._ranked if s.culprit.pod != found.culprit.pod]
+        return self._as_failure(found, attempt, others)
+
+    def _as_failure(self, found: Blame, attempt: int, others: list[Culprit]) -> Failure:
         needs_logs = found.basis is Basis.EXITS and found.scope == UNKNOWN
         return Failure(
             **msgspec.structs.asdict(found.culprit),
@@ -190,6 +204,7 @@ class FailedPods:
             known.culprit = _merge(known.culprit, pod.culprit, by_kubelet, again)
             known.uid = pod.uid or known.uid
             known.created_at = pod.created_at
+            known.started_at = pod.started_at or known.started_at
             known.retried = pod.retried
             known.ended_at = pod.ended_at
         self._rank()
@@ -245,9 +260,11 @@ class FailedPods:
         self._ranked = ranked or standing[-1:]
         self._put_late_oom_kill_first()
         if len(self._failed_pods) > _MOST_KEPT:
-            kept = self._ranked[: MOST_OTHERS + 1]
-            others = [each for each in self._failed_pods if not any(each is one for one in kept)]
-            self._failed_pods = sorted((*kept, *others[-MOST_OTHERS:]), key=_order)
+            kept = {id(each) for each in self._ranked[: MOST_OTHERS + 1]}
+            others = [each for each in self._failed_pods if id(each) not in kept]
+            kept.update(map(id, others[-MOST_OTHERS:]))
+            kept.update(map(id, _quick_failures(self._failed_pods)[-FEWEST_IN_A_LOOP:]))
+            self._failed_pods = [each for each in self._failed_pods if id(each) in kept]
 
     def _put_late_oom_kill_first(self) -> None:
         first = self._ranked[0].culprit if self._ranked else None
@@ -279,6 +296,35 @@ class FailedPods:
             return (pod.ended_at or culprit.failed_at) < end.failed_at - _COUNTED_WITHIN
         unlike = (culprit.reason, culprit.exit_code) != (named.reason, named.exit_code)
         return unlike and culprit.failed_at <= named.failed_at
+
+
+def _quick_failures(failed_pods: list[FailedPod]) -> list[FailedPod]:
+    """Return the last series of one rank's pods that each followed the one before, and soon failed.
+
+    The pods of a Job without indexes share a rank, so only their times tell which followed which.
+    """
+    crashes = [each for each in failed_pods if each.culprit.reason not in DISRUPTIONS]
+    series: list[FailedPod] = []
+    for pod in crashes:
+        failed_at = pod.culprit.failed_at
+        created_at = pod.created_at or failed_at
+        started_at = pod.started_at or failed_at
+        last_at = series[-1].culprit.failed_at if series else LONG_AGO
+        if pod.culprit.rank != crashes[-1].culprit.rank or created_at < last_at:
+            continue
+        if failed_at - started_at >= HEALTHY_RUN:
+            series = []
+        elif started_at - last_at >= HEALTHY_RUN:
+            series = [pod]
+        else:
+            series.append(pod)
+    return series
+
+
+def _without_a_guess(culprit: Culprit) -> Culprit:
+    """A plain crash counts as the user's, but the logs that were skipped might have denied that."""
+    is_guess = culprit.reason == CRASH and not culprit.cause and culprit.error_kind == USER
+    return msgspec.structs.replace(culprit, error_kind=None) if is_guess else culprit
 
 
 def _telling(fallback: Culprit) -> tuple[bool, bool]:

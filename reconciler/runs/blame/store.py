@@ -76,7 +76,12 @@ class RootCauses:
         ends = (status.state.terminated for status in all_statuses(pod))
         ended_at = max((end.finished_at for end in ends if end and end.finished_at), default=None)
         failed_pod = FailedPod(
-            culprit, meta.uid, meta.creation_timestamp, retried, ended_at=ended_at
+            culprit=culprit,
+            uid=meta.uid,
+            created_at=meta.creation_timestamp,
+            retried=retried,
+            started_at=pod.running_since,
+            ended_at=ended_at,
         )
         if run:
             failed_pods.ranks = run.ranks_beside(culprit.replicated_job or "")
