@@ -118,6 +118,16 @@ def test_exiting_first_counts_only_with_a_signal_that_no_victim_gets(exits, scop
     assert bool(row.details.troubled_node) == (scope == "one")
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0)], ids=str)
+def test_a_log_with_no_error_does_not_hide_its_pods_termination_message(order):
+    statuses = [died(message="RuntimeError: loss is NaN"), UP, UP]
+    player = fail([statuses[n] for n in order], Logs(log(), log(), log()))
+    failure = player.row.failures[0]
+    assert (failure.scope, failure.completion_index) == ("one", order.index(0))
+    assert failure.cause == "NonFiniteLoss"
+    assert "2 only stopped" in failure.why
+
+
 def keep_failing(times, every, logs=None, pods=2, status=died):
     def run(attempt):
         return jobset({"restarts": attempt}, 100, jobs=[replicated(pods=pods)])

@@ -78,13 +78,13 @@ def _printed_for_another(collected: PeerEvidence, found: Diagnosis, run: Run) ->
     group = peer and run.group(peer.place.rank[0])
     if not (peer and group and group.launches and run.ranks > group.pods):
         return False
-    ending = (collected.messages | collected.logs).get(peer.name)
+    ending = collected.endings.get(peer.name)
     return found.error_kind != USER or bool(ending and (ending.processes or ending.relayed))
 
 
 def _is_bystander(collected: PeerEvidence, name: str | None, run: Run) -> bool:
     """A pod such as a TensorBoard never complains, so its silence is no evidence."""
-    endings = collected.messages | collected.logs
+    endings = collected.endings
     peers = collected.peers
     if name not in endings or endings[name].shows_error or peers[name] in collected.named:
         return False
@@ -96,7 +96,7 @@ def _is_bystander(collected: PeerEvidence, name: str | None, run: Run) -> bool:
 def _endings(collected: PeerEvidence) -> list[Ending]:
     """A log is read while its pod may still run, so we add how the pod has ended since."""
     endings = []
-    for name, ending in (collected.messages | collected.logs).items():
+    for name, ending in collected.endings.items():
         peer = collected.peers[name]
         exited_at = peer.end.finished_at if peer.end else None
         endings.append(
@@ -155,7 +155,7 @@ def _error_of(found: Diagnosis, quoted: str) -> str:
 
 
 def _other_pod_quoted(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> str | None:
-    endings = collected.messages | collected.logs
+    endings = collected.endings
     quoted = [name for name, each in endings.items() if each.summary == found.summary]
     return min(quoted) if found.summary and quoted and first.pod not in quoted else None
 

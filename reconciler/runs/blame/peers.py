@@ -106,6 +106,12 @@ class PeerEvidence:
         return self._has_logs and self.reads_logs and (has_yet_to_ask or bool(self._unanswered))
 
     @property
+    def endings(self) -> dict[str, Ending]:
+        """A pod's log tells more than its termination message, unless it shows no error."""
+        with_errors = {name: log for name, log in self.logs.items() if log.shows_error}
+        return self.logs | self.messages | with_errors
+
+    @property
     def quotes_a_log(self) -> bool:
         """Its evidence has text of a log, and not only messages that pods published as such."""
         ends = (self.peers[name].end for name in self.messages)
