@@ -22,7 +22,7 @@ from tests.support.objects import (
     waiting,
     worker,
 )
-from tests.support.playback import Player, events_of, explain
+from tests.support.playback import Player, converted, events_of, explain
 
 PULL = 'failed to pull and unpack image "registry.example.com/train:v503": '
 FAILED = {"conditions": [condition("Failed", reason="FailedJobs", seconds=62)]}
@@ -310,6 +310,7 @@ def test_nobody_is_said_to_have_given_up_while_the_run_goes_on():
 
 def test_the_work_for_a_run_grows_only_as_its_restarts_do():
     def calls(restarts):
+        converted.cache_clear()  # both runs must decode their own objects
         with cProfile.Profile() as profile:
             keep_failing(restarts, 10, pods=1)
         return pstats.Stats(profile).total_calls
