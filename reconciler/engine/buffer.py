@@ -254,7 +254,8 @@ class RowBuffer(Generic[D]):
                 transitions.append(step)
                 state = step.row.state
         failures = _not_among(record.row.failures, stored.record.row.failures if stored else ())
-        seq, revision = (stored.seq, stored.revision) if stored else (0, 0)
+        seq = stored.seq if stored else 0
+        revision = stored.revision if stored else 0
         has_a_reason = bool(record.row.cause) or record.row.reason == "Restarting"
         has_new_message = entry.has_new_message and has_a_reason and not transitions
         return Write(record, transitions, failures, seq, revision, has_new_message)

@@ -21,7 +21,8 @@ _UNPLACED = (causes.UNSCHEDULABLE, causes.SCHEDULING_GATED, events.REFUSED)
 def activity_of(row: Row[RunDetails], run: Run, evidence: RunEvidence) -> Activity:
     state, cause, start = _state_of(row, run, evidence)
     is_waiting = row.phase == "Queued" and not row.deleted_at
-    present = Period(start or LONG_AGO, state, cause, evidence.number, run.slices * is_waiting)
+    queued = run.slices if is_waiting else 0
+    present = Period(start or LONG_AGO, state, cause, evidence.number, queued)
     return Activity(present, _earlier(row, run, evidence, present.start))
 
 

@@ -104,11 +104,10 @@ async def sweep(
         if count:
             await connection.fetch(_MOVE_START_OF_DATA, token, limit)
         yield count
-    for step in (
-        *(_sweep_by_time(connection, token, limit, names) for names in _BY_TIME),
-        _sweep_objects(connection, token, limit),
-        _sweep_by_time(connection, token, limit, _TRANSITIONS),
-    ):
+    steps = [_sweep_by_time(connection, token, limit, names) for names in _BY_TIME]
+    steps.append(_sweep_objects(connection, token, limit))
+    steps.append(_sweep_by_time(connection, token, limit, _TRANSITIONS))
+    for step in steps:
         async for count in step:
             yield count
 

@@ -152,13 +152,12 @@ SELECT stay::text FROM fence, unnest($2::text[], $3::text[]) AS chosen(uid, pod_
         'shares', ARRAY(SELECT to_json(shares) FROM shares ORDER BY start)) AS stay
     FROM spans ORDER BY start DESC LIMIT 1) AS found
 """
-# A standby reports a pod that isn't stored, or whose stored end is estimated or too late.
+# A standby reports a pod unless an end as good as its own is stored.
 _REPORT_PODS = f"""
 INSERT INTO reconciler.reported_pods (scope_id, uid, pod_uid, holding)
 SELECT s.id, batch.uid, batch.pod_uid, holding
 FROM reconciler.scopes AS s, {unnest(_REPORTED, 3)}, LATERAL (
-    SELECT bool_and(ended_at IS NOT NULL)
-        AND (bool_or(is_estimate) OR max(ended_at) > until + interval '1 s') AS is_worse
+    SELECT bool_or(is_estimate OR ended_at IS NULL OR ended_at > until + interval '1 s') AS is_worse
     FROM reconciler.intervals
     WHERE (uid, cluster, pod_uid) = (batch.uid, s.cluster, batch.pod_uid)) AS stored
 WHERE (s.cluster, s.scope) = ($1, $2) AND coalesce(is_worse, since < until)
@@ -166,10 +165,12 @@ WHERE (s.cluster, s.scope) = ($1, $2) AND coalesce(is_worse, since < until)
                 WHERE (o.cluster, o.uid, o.scope_id) = (s.cluster, batch.uid, s.id) OFFSET 0)
 ON CONFLICT DO NOTHING
 """
+# A report stays for a minute, in case the leader dies before it has written the pod.
 _TAKE_REPORTED = f"""
-WITH {FENCE}
-DELETE FROM reconciler.reported_pods USING fence WHERE scope_id = fence.id
-RETURNING uid, holding::text
+WITH {FENCE},
+old AS (DELETE FROM reconciler.reported_pods USING fence
+        WHERE scope_id = fence.id AND reported_at < now() - interval '1 min')
+SELECT uid, holding::text FROM fence JOIN reconciler.reported_pods ON scope_id = fence.id
 """
 _NOTE_GAP = f"""
 WITH {FENCE}

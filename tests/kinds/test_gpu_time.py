@@ -2,11 +2,13 @@
 
 import pytest
 
+from reconciler.engine.core import Engine
 from reconciler.engine.stays import Absence
 from reconciler.kinds import KINDS
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.kubeflow import PYTORCHJOB, TFJOB
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.model.objects import Change
 from reconciler.model.usage import STATES, StoredAccount
 from reconciler.sandbox.replay import load_recording
 from tests.kinds import timeline
@@ -225,6 +227,53 @@ def test_pods_that_were_replaced_while_we_were_away_dont_count_beside_the_new_on
     restarted = gang(max_restarts=1, status={"restarts": 1})
     pending = ranks({"phase": "Pending"}, attempt=1, scheduled=200)
     assert away(player, 100, 1000, restarted, *pending)["held"] == 4 * (90 + 800)
+
+
+class BrokenWatches(Player):
+    """Its watches last delivered at 50 s, and were found broken at 60 s."""
+
+    def new_engine(self, kind):
+        return Engine(kind, self.settings, lost_sight=lambda *_: (at(50), at(60)))
+
+
+@pytest.mark.parametrize("pods_first", [True, False])
+@pytest.mark.parametrize(
+    ("run", "change", "end"),
+    [
+        (gang(status={"conditions": [condition("Completed", seconds=55)]}), Change.SEEN, 55),
+        (gang(status={"conditions": [condition("Completed", seconds=200)]}), Change.SEEN, 200),
+        (gang(status={"conditions": [condition("Failed", seconds=200)]}), Change.SEEN, 200),
+        (gang(), Change.SEEN, 60),
+        (gang(), Change.VANISHED, 60),
+    ],
+    ids=["completed early", "completed", "failed", "no word", "gone too"],
+)
+def test_pods_that_went_while_a_watch_was_broken(run, change, end, pods_first):
+    player = BrokenWatches(JOBSET).see(gang(), *ranks(up(10)), seconds=11)
+    lists = [(ranks(up(10)), Change.VANISHED), ([run], change)]
+    for delay, (items, how) in enumerate(lists if pods_first else reversed(lists)):
+        player.see(*items, change=how, seconds=900 + delay)
+    assert figures(player, 1000)["held"] == 4 * (end - 10)
+
+
+@pytest.mark.parametrize(("heard_at", "end"), [(80, 51), (50, 80)], ids=["late", "slow to go"])
+def test_a_deletion_that_is_heard_of_late_is_dated_by_the_pod(heard_at, end):
+    pods = ranks(up(10))
+    player = Player(JOBSET).see(gang(), *pods, seconds=11)
+    deleting = [
+        pod | {"metadata": pod["metadata"] | {"deletionTimestamp": stamp(50)}} for pod in pods
+    ]
+    player.see(*deleting, seconds=heard_at).delete(*deleting, seconds=80)
+    assert figures(player, 100)["held"] == 4 * (end - 10)
+
+
+@pytest.mark.parametrize("was_judged", [True, False])
+def test_a_restore_loses_no_pod_of_a_run_that_has_just_come_and_gone(was_judged):
+    player = Player(JOBSET).see(gang(), seconds=9, judge=was_judged)
+    player.delete(gang(), seconds=12, judge=was_judged)
+    player.engine.start_over([], [], at(12))
+    player.see(*ranks(up(10)), seconds=12).delete(*ranks(up(10)), seconds=12)
+    assert figures(player, 100)["held"] == 4 * 2
 
 
 def test_a_start_that_we_missed_is_no_leftover_of_the_stop_before_it():

@@ -36,8 +36,8 @@ RECORDINGS = ("pods-ready-timeout", "jobset-fails", "preempted-cohort")
 class Process(Playback):
     """A replica whose clock is the recording's, and whose writes the test calls for."""
 
-    def __init__(self, connection, cluster):
-        super().__init__([JOBSET], Settings())
+    def __init__(self, connection, cluster, **settings):
+        super().__init__([JOBSET], Settings(**settings))
         self.engine: Engine = self.engines["jobset"]
         self.store = ScopeStore(
             connection,
@@ -233,6 +233,122 @@ async def test_a_leader_that_missed_a_pods_end_keeps_the_stored_one(
     await standby.write(at(100))
     ends = db.tuples("SELECT count(*) - count(ended_at), max(ended_at) FROM reconciler.intervals")
     assert ends == [(0, at(20))]
+
+
+def on_node(product):
+    node = objects.node()
+    node["metadata"]["labels"] = {"nvidia.com/gpu.product": product}
+    return node
+
+
+@pytest.mark.parametrize("change", [Change.SEEN, Change.DELETED], ids=["relabelled", "deleted"])
+async def test_a_finished_pod_keeps_its_share_after_we_have_let_go_of_it(change, connection, db):
+    pod = objects.worker(0, objects.crashed(1, 20)) | objects.template(gpus=1, nodeName="node-1")
+    leader = Process(connection, "default")
+    for item in (on_node("A100-MIG-1g.5gb"), objects.jobset(), pod):
+        leader.step(*event(item, 30))
+    await leader.lead(at(30), at(30))
+    await leader.write(at(30))
+    before = db.tuples("SELECT product, gpus, started_at, ended_at FROM reconciler.intervals")
+    leader.step(*event(on_node("H100"), 500, change))
+    leader.step(*event(pod, 600, Change.DELETED))
+    await leader.write(at(600))
+    after = db.tuples("SELECT product, gpus, started_at, ended_at FROM reconciler.intervals")
+    assert after == before == [("A100-MIG-1g.5gb", 1 / 7, at(0), at(20))]
+
+
+async def test_time_stays_with_its_team_through_takeovers_and_restarts(connection, db, monkeypatch):
+    def process_that_sees(team, seconds):
+        process = Process(connection, "default", team_label="team")
+        for item in (objects.jobset(labels={"team": team}), pod):
+            process.step(*event(item, seconds))
+        return process
+
+    async def lead_at(process, seconds):
+        monkeypatch.setattr(writing, "utcnow", lambda: at(seconds))
+        await process.lead(at(seconds), at(seconds))
+        await process.write(at(seconds))
+
+    pod = objects.worker(0) | objects.template(gpus=1, nodeName="node-1")
+    leader = process_that_sees("a", 1)
+    standby = process_that_sees("a", 1)
+    await lead_at(leader, 1)
+    standby.step(*event(objects.jobset(labels={"team": "b"}), 100))
+    await lead_at(standby, 110)
+    await lead_at(process_that_sees("b", 200), 200)
+    await lead_at(process_that_sees("c", 300), 300)
+    starts = db.tuples(
+        "SELECT team, min(started_at) FROM reconciler.intervals GROUP BY 1 ORDER BY 2"
+    )
+    assert starts == [("a", at(0)), ("b", at(100)), ("c", at(300))]
+    assert list(faults_in(db.rows("TABLE reconciler.intervals"))) == []
+
+
+async def test_the_migration_gives_stored_time_its_objects_team(db, monkeypatch):
+    migrations = schema.known_migrations()
+    async with Connection(parse_url(db.url)) as connection:
+        monkeypatch.setattr(schema, "known_migrations", lambda: migrations[:10])
+        await schema.migrate(connection)
+        db.execute("""
+            INSERT INTO reconciler.objects (cluster, uid, kind, namespace, name, team, labels,
+                details, gpus, phase, reason, message, final, created_at, since, changed_at,
+                updated_at, version, seq, revision, scope_id)
+            VALUES ('default', 'u', 'Notebook', 'n', 'lab', 'nlp', '{}', '{}', 1, 'running', '', '',
+                false, now(), now(), now(), now(), '{}', 1, 1, 1);
+            INSERT INTO reconciler.accounts VALUES ('default', 'u', '[]', 1);
+            INSERT INTO reconciler.intervals
+                (cluster, uid, pod_uid, resource, gpus, attempt, state, started_at)
+            VALUES ('default', 'u', 'p', 'nvidia.com/gpu', 1, 0, 'running', now())""")
+        monkeypatch.undo()
+        await schema.migrate(connection)
+    db.execute("UPDATE reconciler.objects SET team = 'vision'")
+    assert db.tuples("SELECT team FROM reconciler.gpu_usage") == [("nlp",)]
+    assert db.value("SELECT teams -> 0 ->> 'name' FROM reconciler.accounts") == "nlp"
+
+
+async def test_a_standby_gives_the_leader_what_its_broken_watch_missed(connection, db, monkeypatch):
+    monkeypatch.setattr(writing, "utcnow", lambda: at(100))
+    known, missed = (
+        objects.worker(rank, name=name) | objects.template(gpus=1, nodeName="node-1")
+        for rank, name in enumerate(("known", "missed"))
+    )
+    leader, standby = Process(connection, "default"), Process(connection, "default")
+    leader.engine._lost_sight = lambda *_: (at(5), at(10))
+    for process, item in product((leader, standby), (objects.jobset(), known)):
+        process.step(*event(item, 1))
+    await leader.lead(at(1), at(1))
+    await leader.write(at(1))
+    for pod in (known, missed):
+        standby.step(*event(pod, 20, Change.DELETED))
+    leader.step(*event(known, 90, Change.VANISHED))
+    await leader.write(at(90))
+    ends = "SELECT pod, max(ended_at), bool_or(is_estimate) FROM reconciler.intervals GROUP BY 1"
+    assert db.tuples(ends) == [("known", at(10), True)]
+    assert db.tuples("SELECT started_at, ended_at FROM reconciler.gaps") == [(at(5), at(90))]
+
+    pods = list(standby.engine.accounts.seen_to_end())
+    await standby.store.report_pods(connection, pods)
+    await leader.writer.beat(at(0))
+    await leader.write(at(100))
+    assert sorted(db.tuples(ends)) == [("known", at(20), False), ("missed", at(20), False)]
+    db.execute("UPDATE reconciler.reported_pods SET reported_at = now() - interval '2 min'")
+    await leader.writer.beat(at(0))
+    await standby.store.report_pods(connection, pods)
+    assert db.tuples("TABLE reconciler.reported_pods") == []
+
+
+async def test_a_pod_that_our_first_list_lacked_ends_by_then(connection, db, monkeypatch):
+    pod = objects.worker(0) | objects.template(gpus=1, nodeName="node-1")
+    monkeypatch.setattr(writing, "utcnow", lambda: at(20))
+    behind, newcomer = Process(connection, "default"), Process(connection, "default")
+    for item in (objects.jobset(), pod):
+        behind.step(*event(item, 1))
+    await behind.lead(at(1), at(1))
+    await behind.write(at(1))
+    monkeypatch.setattr(writing, "utcnow", lambda: at(90))
+    await newcomer.lead(at(80), at(90))
+    await newcomer.write(at(90))
+    assert db.value("SELECT max(ended_at) FROM reconciler.intervals") == at(20)
 
 
 async def test_retention_removes_intervals_that_have_ended(connection, db, monkeypatch):

@@ -35,7 +35,7 @@ def activity_of(row: Row[NotebookDetails], evidence: NotebookEvidence, now: date
         present = Period(at or LONG_AGO, usage.LEFTOVER)
     elif row.cause and (is_waiting or row.cause not in _PASSING):
         slices = notebook.spec.template.spec.slices
-        present = Period(since, usage.STUCK, row.cause, queued=slices * is_waiting)
+        present = Period(since, usage.STUCK, row.cause, queued=slices if is_waiting else 0)
     elif row.phase == "running" and idle_at and idle_at <= now:
         present = Period(idle_at, usage.IDLE)
     elif row.phase == "running":

@@ -141,18 +141,19 @@ async def _read(connection: Connection, coverage: Coverage, by: str) -> UsageRep
         groups.setdefault(name or NO_NAME, UsageGroup(name=name or NO_NAME)).add(*figure)
         total.add(*figure)
     data_since = await connection.value(usage_sql.DATA_SINCE, coverage.cluster)
-    recorded = max(coverage.since, data_since or utcnow()), min(coverage.until, utcnow())
+    since = max(coverage.since, data_since or utcnow())
+    until = min(coverage.until, utcnow())
     return UsageReport(
         since=coverage.since,
         until=coverage.until,
         by=by,
         cluster=coverage.cluster,
         data_since=data_since,
-        unwatched=await _gaps(connection, coverage, *recorded),
+        unwatched=await _gaps(connection, coverage, since, until),
         objects_with_claims=found["with_claims"],
         total=total,
         groups=sorted(groups.values(), key=lambda group: (-group.held, -group.queued, group.name)),
-        days=_days(found["days"], *recorded),
+        days=_days(found["days"], since, until),
         causes=_costs(found["failures"], found["costs"]),
         runs=list(map(_waster, found["wasters"])),
         nodes=await read_nodes(connection, coverage),

@@ -26,7 +26,8 @@ def omissions(report: UsageReport, clock: Callable[[datetime], str]) -> Iterator
         where = f" for the cluster {report.cluster}" if report.cluster else ""
         yield printable(f"No controller has recorded GPU time{where} yet.")
     else:
-        caveat = " Earlier time is partly or wholly missing." * (report.data_since > report.since)
+        is_late = report.data_since > report.since
+        caveat = " Earlier time is partly or wholly missing." if is_late else ""
         yield f"Data exists from {clock(report.data_since)}.{caveat}"
     for gap in report.unwatched[-_MOST_GAPS:]:
         kinds = ", ".join(

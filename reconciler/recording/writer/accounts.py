@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ import structlog
 
 from reconciler.engine.core import Engine
 from reconciler.engine.stays import Absence
-from reconciler.model.usage import AccountWrite, StoredAccount, Watched
+from reconciler.model.usage import AccountWrite, Holding, StoredAccount, Watched
 from reconciler.store import usage
 from reconciler.store.connection import LockedError, RejectedError
 from reconciler.store.scope import BATCH_SIZE, FencedError, ScopeStore
@@ -25,6 +25,8 @@ GATHER_SECONDS = 0.25
 _PAUSE_SECONDS = 0.005
 # A batch takes no further account once it has this many intervals.
 _ENOUGH_INTERVALS = 1000
+# This soon after our start, we have let go of no pod that we saw.
+_JUST_STARTED = timedelta(minutes=2)
 _NOTHING_STORED = StoredAccount()
 
 
@@ -147,16 +149,22 @@ class AccountWriter:
         now = utcnow()
         for uid in pods.keys() & known.keys():
             stored = found.get(uid, _NOTHING_STORED)
-            absence = self._absence_after(stored.watched or self.watched, now)
+            watched = stored.watched or self.watched
             if uid in unread:
-                accounts.recall(uid, stored, absence, now)
+                accounts.recall(uid, stored, self._absence_after(watched, None, now), now)
             for pod in pods[uid]:
-                accounts.recall_pod(uid, pod, holdings.get(pod), absence, now)
+                holding = holdings.get(pod)
+                absence = self._absence_after(watched, holding, now)
+                accounts.recall_pod(uid, pod, holding, absence, now)
 
-    def _absence_after(self, watched: Watched, now: datetime) -> Absence:
-        """A pod that we never saw was gone when we started, unless the writer outlived that."""
-        found_at = self._started_at if self._started_at > watched.surely_until else now
-        return Absence(watched.surely_until, min(watched.maybe_until, found_at), found_at)
+    def _absence_after(self, watched: Watched, pod: Holding | None, now: datetime) -> Absence:
+        """Say when a stored pod went, if it is one that we never saw."""
+        started_at = self._started_at
+        if watched.surely_until < started_at:
+            return Absence(watched.surely_until, min(watched.maybe_until, started_at), started_at)
+        if pod and pod.since < started_at and now - started_at < _JUST_STARTED:
+            return Absence(pod.since, started_at, started_at)  # the writer had fallen behind
+        return Absence(watched.surely_until, min(watched.maybe_until, now), now)
 
     async def _note_breaks(self, batch: list[AccountWrite]) -> None:
         """A watch that has missed the end of a pod may have missed whole pods, too."""

@@ -15,12 +15,13 @@ UPDATE reconciler.accounts AS a SET teams = jsonb_set(teams, '{0,name}', to_json
 FROM reconciler.objects AS o
 WHERE (o.cluster, o.uid) = (a.cluster, a.uid) AND o.team IS NOT NULL;
 
--- The pods that a standby saw end while the leader's watch was broken, until the leader takes them.
+-- The pods that a standby saw end and that the leader hadn't stored so, until it has read them.
 CREATE TABLE reconciler.reported_pods (
-    scope_id integer NOT NULL,
-    uid      text NOT NULL,
-    pod_uid  text NOT NULL,
-    holding  jsonb NOT NULL,
+    reported_at timestamptz NOT NULL DEFAULT now(),
+    scope_id    integer NOT NULL,
+    uid         text NOT NULL,
+    pod_uid     text NOT NULL,
+    holding     jsonb NOT NULL,
     PRIMARY KEY (scope_id, uid, pod_uid)
 );
 
