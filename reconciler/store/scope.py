@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from reconciler import __version__
 from reconciler.model.rows import D, Row, Stored, Write
-from reconciler.model.usage import AccountWrite, Holding, StoredAccount
+from reconciler.model.usage import AccountWrite, Holding, StoredAccount, Watched
 from reconciler.store import children, usage
 from reconciler.store.batch import FENCE, TABLE_FILE, WRITE, arguments, listed
 from reconciler.store.connection import Connection
@@ -198,6 +198,21 @@ class ScopeStore(Generic[D]):
             await children.adopt_past(self.connection, self.token, new)
             found |= await usage.load(self.connection, self.token, new)
         return found
+
+    async def load_pods(self, pods: Sequence[tuple[str, str]]) -> dict[str, Holding]:
+        return await usage.load_pods(self.connection, self.token, pods)
+
+    async def last_watched(self) -> Watched:
+        if (watched := await usage.last_watched(self.connection, self.token)) is None:
+            raise FencedError
+        return watched
+
+    async def note_gap(self, since: datetime, until: datetime) -> None:
+        if since < until:
+            await usage.note_gap(self.connection, self.token, since, until)
+
+    async def reported_pods(self) -> list[tuple[str, Holding]]:
+        return await usage.take_reported(self.connection, self.token)
 
     async def report_pods(
         self, connection: Connection, pods: Sequence[tuple[str, Holding]]

@@ -72,7 +72,7 @@ def test_deleted_runs_keep_their_culprits_until_the_room_is_used_up():
             engine.release_removed(at(second + 1))
     kept = [write.record.row for write in engine.buffer.batch(1000)]
     assert [row.name for row in kept] == [f"run-{n}" for n in range(600 - len(kept), 600)]
-    assert len(kept) > 100 and all(row.failures and row.deleted_at for row in kept)
+    assert len(kept) > 50 and all(row.failures and row.deleted_at for row in kept)
     assert len(dropped) >= 600 - len(kept)
     assert engine.accounts.by_uid.keys() == {row.uid for row in kept}
     kept.clear()

@@ -10,6 +10,7 @@ from reconciler.kinds.notebook import NOTEBOOK
 from reconciler.kinds.notebook.model import Notebook
 from reconciler.model.objects import Change
 from reconciler.model.rows import Stored
+from reconciler.model.usage import Watched
 from reconciler.recording.listener import Listener
 from reconciler.recording.writer.sync import HEARTBEAT_SECONDS, DatabaseSync
 from reconciler.runtime.leadership import Leadership
@@ -57,6 +58,15 @@ class MemoryStore:
         return entitled()
 
     async def open_accounts(self):
+        return []
+
+    async def last_watched(self):
+        return Watched(utcnow(), utcnow())
+
+    async def note_gap(self, since, until):
+        return None
+
+    async def reported_pods(self):
         return []
 
     async def heartbeat(self, watching_for):

@@ -12,9 +12,8 @@ import structlog
 from reconciler.engine.core import Engine
 from reconciler.engine.stays import Absence
 from reconciler.model.usage import AccountWrite, Holding, StoredAccount, Watched
-from reconciler.store import usage
 from reconciler.store.connection import LockedError, RejectedError
-from reconciler.store.scope import BATCH_SIZE, FencedError, ScopeStore
+from reconciler.store.scope import BATCH_SIZE, ScopeStore
 from reconciler.util.times import LONG_AGO, utcnow
 
 log = structlog.get_logger()
@@ -63,20 +62,17 @@ class AccountWriter:
         self._is_behind = True
 
     async def doubt_all(self) -> None:
-        store = self._store
-        if (watched := await usage.last_watched(store.connection, store.token)) is None:
-            raise FencedError
-        self.watched = watched
+        self.watched = await self._store.last_watched()
         self._is_first_beat = True
-        self._accounts.doubt_all(await store.open_accounts())
+        self._accounts.doubt_all(await self._store.open_accounts())
 
     async def beat(self, watching_since: datetime) -> None:
         """Name the time since the last writer, however short, and take the standbys' reports."""
         store = self._store
         if self._is_first_beat:
-            await self._note_gap(self.watched.surely_until, watching_since)
+            await store.note_gap(self.watched.surely_until, watching_since)
             self._is_first_beat = False
-        for uid, holding in await usage.take_reported(store.connection, store.token):
+        for uid, holding in await store.reported_pods():
             self._accounts.note_reported(uid, holding, utcnow())
         self._failed &= self._accounts.dirty.keys()
         for uid in list(filter(self._is_ready, self._failed)):
@@ -145,7 +141,7 @@ class AccountWriter:
             if uid in known
         }
         asked = [(uid, pod) for uid in pods.keys() - (unread - found.keys()) for pod in pods[uid]]
-        holdings = await usage.load_pods(store.connection, store.token, asked) if asked else {}
+        holdings = await store.load_pods(asked) if asked else {}
         now = utcnow()
         for uid in pods.keys() & known.keys():
             stored = found.get(uid, _NOTHING_STORED)
@@ -172,8 +168,4 @@ class AccountWriter:
         absences = {each for account in accounts for each in (account.absences or {}).values()}
         for absence in absences:
             if absence.is_break:
-                await self._note_gap(absence.heard_at, absence.found_at)
-
-    async def _note_gap(self, since: datetime, until: datetime) -> None:
-        if since < until:
-            await usage.note_gap(self._store.connection, self._store.token, since, until)
+                await self._store.note_gap(absence.heard_at, absence.found_at)
