@@ -246,7 +246,8 @@ class Trial(Faults):
         return problems
 
     def _await_webhooks(self, began_at):
-        deadline = max(time.monotonic(), self._last_timeout) + GRACE_SECONDS
+        # A failure's webhook waits for up to a minute while its blame is open.
+        deadline = max(time.monotonic(), self._last_timeout) + 60 + GRACE_SECONDS
         while True:
             events = self.receiver.taken
             problems = list(checks.lost_webhooks(self.db, events, began_at))
