@@ -75,7 +75,8 @@ def _status(item, kind):
 
 def wrong_history(workload, db):
     history = defaultdict(list)
-    query = "SELECT uid, phase, reason, attempt, final FROM reconciler.transitions ORDER BY id"
+    query = """SELECT uid, phase, reason, attempt, final, cause, stuck FROM reconciler.transitions
+               ORDER BY id"""
     for uid, *state in db.tuples(query):
         history[uid].append(tuple(state))
     for kind, subjects in workload.subjects.items():
@@ -89,8 +90,10 @@ def wrong_history(workload, db):
             else:
                 true = iter(["Initializing", *subject.phases, *["Aborted"] * subject.deleted])
             attempts = [step[2] or 0 for step in steps]
-            # Within an attempt it may restart, run, and be due to restart again.
-            runs = [step[2] for step in steps if step[1] == "Running"]
+            # Within an attempt it may restart, run, and be due to restart again. Meanwhile it may
+            # be found to be in a crash loop, or to have left one.
+            stages = [stage for stage, _ in groupby(step[:4] for step in steps)]
+            runs = [stage[2] for stage in stages if stage[1] == "Running"]
             reran = len(runs) > len(set(runs)) and not subject.undone
             if reran or any(earlier == later for earlier, later in pairwise(steps)):
                 yield f"{meta['name']} has a doubled transition: {steps}"
