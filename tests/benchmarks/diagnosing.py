@@ -1,10 +1,14 @@
-"""The cost of diagnosing: many ranks, a huge file, and lines of a megabyte."""
+"""The cost of diagnosing: many ranks, a gigabyte of Slurm output, a huge file, and lines of a megabyte."""
 
+import json
+import os
 import random
+import subprocess
 import time
 
 from tests.logs.samples import WRITTEN, judge
-from tests.support.process import cli
+from tests.support.process import COMMAND, cli, environment
+from tests.logs.texts import OOM, raised, timed_out, torchrun
 
 RANKS = 1000
 TAIL = 64 * 1024
@@ -55,8 +59,47 @@ def _cpu_seconds(logs):
     return time.process_time() - began, found
 
 
+def _write_slurm_log(path):
+    """Half is the progress of 1,024 ranks. One of them fails, and the rest is victims."""
+    rng = random.Random(1)
+    ranks = range(1024)
+    victims = [rank for rank in ranks if rank != CULPRIT]
+
+    def labelled(rank, text):
+        return "".join(f"{rank // 8:3}: {line}\n" for line in text.splitlines())
+
+    def step(rank):
+        return f"INFO [rank {rank}] step {rng.randrange(10**5)} loss {rng.random():.4f} lr 2e-4"
+
+    steps = "".join(labelled(rank, step(rank)) for _ in range(20) for rank in ranks)
+    complaints = "".join(labelled(rank, timed_out(rank)) for rank in victims)
+    report = torchrun(1, rank=CULPRIT, host="gpu-77").replace("local_rank: 0", "local_rank: 1")
+    with path.open("w") as file:
+        file.writelines([steps] * (2**29 // len(steps)))
+        file.write(labelled(CULPRIT, raised(OOM, CULPRIT) + report))
+        file.writelines([complaints] * (2**29 // len(complaints)))
+
+
+def _time_slurm_log(path, figures):
+    began = time.monotonic()
+    command = [*COMMAND, "diagnose", str(path), "-o", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as process:
+        found = json.load(process.stdout)
+        *_, usage = os.wait4(process.pid, 0)
+    figures.add("1 GB of 1,024 ranks, s", time.monotonic() - began)
+    figures.add("1 GB of 1,024 ranks, MiB", usage.ru_maxrss / 1024)
+    assert (found["global_rank"], found["host"]) == (CULPRIT, "gpu-77"), found
+
+
 def run(folder, _, figures, runs):
     print("diagnosing")
+    # This comes first, since a child's peak memory includes its parent's at the fork.
+    slurm = folder / "slurm.out"
+    _write_slurm_log(slurm)
+    for _ in range(runs):
+        _time_slurm_log(slurm, figures)
+    slurm.unlink()
+
     for name, filling in (("progress", _steps), ("tracebacks", _tracebacks)):
         logs = dict(_tails(filling))
         for _ in range(runs):
@@ -86,6 +129,8 @@ def run(folder, _, figures, runs):
 def targets(m):
     for name in ("progress", "tracebacks"):
         yield f"1000 tails of {name}, CPU s", m(f"1000 tails of {name}, CPU s"), 2
+    yield "1 GB of 1,024 ranks, s", m("1 GB of 1,024 ranks, s"), 10
+    yield "1 GB of 1,024 ranks, MiB", m("1 GB of 1,024 ranks, MiB"), 200
     yield "a 10 GB file, s", m("a 10 GB file, s"), 1
     growth = m("a line of 1000000 bytes, CPU s") / m("a line of 100000 bytes, CPU s")
     # Linear time gives 10 and quadratic time 100. Such short times vary by half between runs.
