@@ -49,7 +49,10 @@ class _Processes:
         self._ranks = {rank: Ending("", Role.QUIET) for rank in layout.hosts}
         for rank, own in by_rank.items():
             is_quoted = any(error.line.number == whole.line_number for error in own)
-            self._ranks[rank] = ending_by_errors(own, lines, brief=not is_quoted)
+            is_whole = is_quoted and len(by_rank) == 1 and whole.role in (Role.FAULT, Role.VICTIM)
+            self._ranks[rank] = (
+                whole if is_whole else ending_by_errors(own, lines, brief=not is_quoted)
+            )
         self._unranked: list[Ending] = []
 
     def endings(self) -> list[Ending]:

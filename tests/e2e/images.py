@@ -1,6 +1,7 @@
 """Builds every image that the node runs, so that none is pulled."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from reconciler import __version__
@@ -50,7 +51,9 @@ def build_images(folder):
         {shutil.which("busybox"): "/bin/busybox"},
         '--entrypoint=["busybox", "sleep", "inf"]',
     )
-    assemble(PYTORCH, {_debian("python3-torch"): "/"})
+    tools = folder / "tools"
+    run(sys.executable, "-m", "pip", "install", f"--target={tools}", "py-spy==0.4.1")
+    assemble(PYTORCH, {_debian("python3-torch"): "/", tools / "bin/py-spy": "/usr/bin/py-spy"})
     for number, name in enumerate((RECONCILER, POSTGRES, BUSYBOX, PYTORCH)):
         run(*buildah, "push", name, f"docker-archive:{folder}/image-{number}.tar:{name}")
     shutil.rmtree(storage)

@@ -1,4 +1,4 @@
-"""One rank of a small DDP run, in which rank 1 meets the fault that the argument names."""
+"""One rank of a small DDP run, in which one rank meets the fault that the argument names."""
 
 import atexit
 import os
@@ -12,25 +12,32 @@ from datetime import timedelta
 import torch
 from torch import distributed
 
-fault, rank = sys.argv[1], int(os.environ["RANK"])
-distributed.init_process_group("gloo", f"file:///shared/{fault}", rank=rank, world_size=3)
+fault = sys.argv[1]
+culprit = int(sys.argv[2])
+world_size = int(sys.argv[3])
+rank = int(os.environ["RANK"])
+distributed.init_process_group("gloo", f"file:///shared/{fault}", rank=rank, world_size=world_size)
 # The ranks may start far apart, so only the group that trains has a short timeout.
-group = distributed.new_group(timeout=timedelta(seconds=15))
+group = distributed.new_group(timeout=timedelta(seconds=3600 if fault == "silence" else 15))
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 2), process_group=group)
 
 
 def train():
     for step in range(1000):
         labels = torch.zeros(4, dtype=torch.long)
-        if (rank, step) == (2, 2):
+        if (rank, step) == (world_size - 1, 2):
             survive_an_error()
-        if (rank, step) == (1, 5):
-            if fault == "hang":
-                time.sleep(3600)
+        if (rank, step) == (culprit, 5):
+            if fault in ("hang", "silence"):
+                read_shard()
             labels[0] = 17
         loss = torch.nn.functional.cross_entropy(model(torch.randn(4, 8)), labels)
         loss.backward()
         print(f"step {step} loss {loss.item():.4f}")
+
+
+def read_shard():
+    time.sleep(3600)
 
 
 def survive_an_error():
@@ -48,6 +55,6 @@ def clean_up_slowly():
     time.sleep(3600)
 
 
-if (rank, fault) == (1, "slow-exit"):
+if (rank, fault) == (culprit, "slow-exit"):
     atexit.register(clean_up_slowly)
 train()

@@ -5,7 +5,17 @@ import json
 import pytest
 
 from tests.logs.samples import judge
-from tests.logs.texts import OOM, STEPS, caught, labelled, lost, raised, timed_out, torchrun
+from tests.logs.texts import (
+    OOM,
+    STEPS,
+    caught,
+    labelled,
+    lost,
+    raised,
+    stamped,
+    timed_out,
+    torchrun,
+)
 
 BUG = "ValueError: bad batch"
 TIME_LIMIT = (
@@ -142,7 +152,7 @@ def test_one_log(text, expected):
         {"a": STEPS + "Training finished\n" + caught("OSError: [Errno 9] Bad file descriptor")},
         {"a": STEPS + "Training finished\n", "b": caught("OSError: x")},
         {"a": tasks("", caught("OSError: x")) + tasks(STEPS)},
-        {"a": "2026-03-02 10:05:00 " + STEPS, "b": "2026-03-02 10:00:00 ERROR OSError: x\n"},
+        {"a": stamped(9, STEPS), "b": stamped(1, caught("OSError: x"))},
         {"a": STEPS + "Training finished\n" + labelled("[rank1]: ", "INFO bye"), "b": ""},
         {"a": STEPS + "Training finished\nException ignored in: <f>\n" + caught("OSError: x")},
     ],

@@ -68,6 +68,10 @@ def _where_time_goes_back(text: str) -> Iterator[int]:
     Libraries may log in different time zones, so a line must also precede one of its own format.
     Unless the kubelet dated it, it must also read like one of the first lines.
     """
+    if is_stamped(text):
+        seconds = [line[:19] for line in text.split("\n") if line]
+        if seconds == sorted(seconds):
+            return
     openings = {_opening(clock) for clock in islice(_CLOCK.finditer(text), _OPENING_LINES)}
     start: int | None = None
     latest: dict[bool, int] = {}

@@ -68,9 +68,13 @@ class _Middle:
         self._before_progress = 0  # This many of the pieces may have been survived.
 
     def take(self, block: bytes) -> None:
+        shapes = block.translate(None, b"0123456789").split(b"\n")
+        distinct = list(dict.fromkeys(shapes))
+        errors = self._new_errors(block, shapes, distinct)
         spans = [(0, _AFTER_ERROR)] if self._owed else []
-        spans += [(at - _BEFORE_ERROR, at + _AFTER_ERROR) for at in self._new_errors(block)]
-        spans += [(at - _AROUND_REPORT, at + _AROUND_REPORT) for at in _reports(block)]
+        spans += [(at - _BEFORE_ERROR, at + _AFTER_ERROR) for at in errors]
+        if _reports(b"\n".join(distinct)):
+            spans += [(at - _AROUND_REPORT, at + _AROUND_REPORT) for at in _reports(block)]
         if spans and min(spans)[0] < 0 and not self._owed:
             self._keep(_lines_between(self._previous, len(self._previous) + min(spans)[0], None))
         done = 0
@@ -89,11 +93,8 @@ class _Middle:
             self._before_progress = len(self.pieces)
             self._keep(b"\n".join(progress[-2:]) + b"\n")
 
-    def _new_errors(self, block: bytes) -> list[int]:
-        if not any(word in block for word in _ERROR_WORDS):
-            return []
-        shapes = block.translate(None, b"0123456789").split(b"\n")
-        new = [shape for shape in dict.fromkeys(shapes) if hash(shape) not in self._seen]
+    def _new_errors(self, block: bytes, shapes: list[bytes], distinct: list[bytes]) -> list[int]:
+        new = [shape for shape in distinct if hash(shape) not in self._seen]
         if len(self._seen) < _MOST_SHAPES:
             self._seen.update(map(hash, new))
         text = b"\n".join(new)
