@@ -45,8 +45,8 @@ class Settings:
     stuck_after: timedelta = timedelta(minutes=10)
     # Logs hold secrets, so reading them takes a right that a site has to choose to give.
     logs: bool = False
-    # This is PyTorch's longest default timeout of a collective. Zero never calls a run silent.
-    silent_after: timedelta = timedelta(minutes=30)
+    # With None, each run's own pace sets the limit. Zero never calls a run silent.
+    silent_after: timedelta | None = None
     # Excerpts may hold secrets that we failed to mask, so they go sooner than the rest.
     logs_retention: timedelta = timedelta(days=30)
     # A year and a month, so that any month can be compared with the year before. Zero keeps all.

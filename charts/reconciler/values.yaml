@@ -53,7 +53,8 @@ logs:
   # Read the ends of pods' logs, to name the rank that really failed and to find silent hangs.
   # This grants `get` on pods/log wherever the controller watches, and logs can hold secrets.
   enabled: false
-  # How long all ranks may print nothing before a run is stuck. Empty means 30m; "0" turns it off.
+  # How long all ranks may print nothing before a run is stuck. Empty goes by each run's own pace;
+  # "0" turns it off.
   silentAfter: ""
   # How long excerpts are kept. Empty means 30d.
   retention: ""

@@ -288,7 +288,8 @@ NO_POD = _pod(
 NO_PROGRESS = _pod(
     "NoProgress",
     means="All ranks run, but they have stopped printing.",
-    do="Take a stack dump of each rank, then restart the run.",
+    do="Give a stack dump of each rank to `reconciler diagnose`, and see what holds up the rank "
+    "that it names. Then restart the run.",
     stuck=Stuck.AT_ONCE,
     see="logs.md#a-silent-hang",
 )

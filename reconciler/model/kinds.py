@@ -132,8 +132,8 @@ class Presentation(Generic[D]):
     view_columns: Callable[[Row[D]], ViewRow]
     # Gives the labelled facts that `describe` adds.
     facts: Callable[[ViewRow], Iterable[tuple[str, object]]]
-    # Gives the arguments of the kubectl command that helps most, less the namespace.
-    next_command: Callable[[ViewRow], list[str] | None]
+    # Gives the arguments of the kubectl command that helps most, less the namespace, or a pipeline.
+    next_command: Callable[[ViewRow], list[str] | str | None]
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,9 @@ class Failure(Culprit, frozen=True, kw_only=True):
     basis: Basis = Basis.EXITS
     # Whether logs were read or skipped, if that matters because the exits leave the culprit open.
     logs: str | None = None
+    # The failed process's rank in the whole run, and its GPU within its pod, if its log says.
+    global_rank: int | None = None
+    gpu_index: int | None = None
 
 
 class Row(Value, Generic[D], frozen=True, kw_only=True):

@@ -20,6 +20,8 @@ def kubectl_line(presentation: Presentation[Any], item: ViewRow) -> str | None:
     """Return the command that helps most with an object, quoted for a shell."""
     if item["deleted_at"] or not (arguments := presentation.next_command(item)):
         return None
+    if isinstance(arguments, str):  # It is a whole pipeline, and is quoted already.
+        return arguments
     verb, *rest = arguments
     where = ["-n", item["namespace"]] if item["namespace"] and rest[0] != "node" else []
     return shlex.join(["kubectl", verb, *where, *rest])

@@ -29,7 +29,7 @@ def transition_view(record: Record[Any]) -> dict[str, Any]:
 
 def failure_view(failure: Failure) -> dict[str, Any]:
     view = msgspec.structs.asdict(failure)
-    del view["basis"], view["logs"]
+    del view["basis"], view["logs"], view["gpu_index"]
     return view | {
         "others": msgspec.to_builtins(failure.others),
         "cause": failure.cause or failure.reason,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from reconciler.model import causes
 from reconciler.model.kinds import Column, Presentation, ViewRow
 from reconciler.model.rows import Row
+from reconciler.runs.blame.stacks_command import command_for_stacks
 from reconciler.runs.details import RunDetails
 from reconciler.runs.phase import FAILURES
 from reconciler.schedulers import known as schedulers
@@ -74,12 +75,14 @@ def _is_well(item: ViewRow) -> bool:
     return item["reason"] in ("Running", "Completed") and not is_troubled
 
 
-def _next_command(item: ViewRow) -> list[str] | None:
+def _next_command(item: ViewRow) -> list[str] | str | None:
     cause = item["cause"]
     pod = item["troubled_pod"]
     queue = item["queue"]
     if cause is None:  # deleting a run that has succeeded also removes the pods that it left
         return ["delete", item["kind"].lower(), item["name"]] if item["has_leftovers"] else None
+    if cause == causes.NO_PROGRESS:
+        return command_for_stacks(item["kind"], item["namespace"], item["name"])
     if item["reason"] in ("Suspended", "Requeued") and not pod:
         owner_is_queued = item["parent_kind"] is not None
         job_uid = None if owner_is_queued else item["uid"]

@@ -14,8 +14,12 @@ def tell_failure(failure: Failure) -> str:
     if not failure.pod:
         cause = ": ".join(filter(None, (failure.reason, failure.message)))
         return f"Job {failure.rank} failed: {cause}" if failure.replicated_job else cause
+    node = f" on {failure.node}" if failure.node else ""
+    if failure.scope == ONE and failure.global_rank is not None:
+        gpu = "" if failure.gpu_index is None else f", GPU {failure.gpu_index}"
+        who = f"rank {failure.global_rank} ({failure.rank}{gpu}{node})"
+        return f"{who} failed in pod {failure.pod}: {failure.message}"
     if failure.scope == ONE:
-        node = f" on {failure.node}" if failure.node else ""
         return f"{failure.rank} (pod {failure.pod}{node}) failed: {failure.message}".lstrip()
     who = f"{failure.rank} (pod {failure.pod})".lstrip()
     if failure.scope == ALL:

@@ -65,6 +65,7 @@ _FAILURE = {
     "attempt": _WHOLE,
     "failed_at": _TIME,
     "exit_code": _maybe(_WHOLE),
+    "global_rank": _maybe(_WHOLE),
     **dict.fromkeys(("cause", "reason", "message"), _TEXT),
     "error_kind": _maybe(_TEXT),
     **dict.fromkeys(("rank", "pod", "container", "node", "summary", "why"), _maybe(_TEXT)),

@@ -1,4 +1,4 @@
-"""The cost of diagnosing: many ranks, a gigabyte of Slurm output, a huge file, and lines of a megabyte."""
+"""The cost of diagnosing: many ranks, huge files, and lines of a megabyte."""
 
 import json
 import os
@@ -7,8 +7,8 @@ import subprocess
 import time
 
 from tests.logs.samples import WRITTEN, judge
-from tests.support.process import COMMAND, cli, environment
 from tests.logs.texts import OOM, raised, timed_out, torchrun
+from tests.support.process import COMMAND, cli, environment
 
 RANKS = 1000
 TAIL = 64 * 1024

@@ -10,7 +10,9 @@ import pytest
 from reconciler.cli.log_folder import LogFolder
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.notebook import NOTEBOOK
+from reconciler.runs.wording import tell_failure
 from reconciler.util.log_marks import with_log, without_log
+from tests.logs.texts import labelled, lost, torchrun
 from tests.support.logs import complaint, log, own_error, traceback
 from tests.support.objects import (
     at,
@@ -157,6 +159,29 @@ def test_the_evidence_is_weighed_in_order(statuses, logs, expected):
     assert answer(player) == expected
     player.read_log, before = None, player.row.failures
     assert player.restart(without=[worker(n) for n in range(len(statuses))]).row.failures == before
+
+
+def test_a_pod_with_eight_processes_gives_the_global_rank():
+    own = labelled("[rank13]: ", traceback("KeyError: 'x'"))
+    report = torchrun(1, rank=13).replace("local_rank: 0", "local_rank: 5")
+    player = fail([died(), died()], Logs(complaint(), log(lost(rank=8), own, report)))
+    failure = player.row.failures[-1]
+    assert (failure.scope, failure.completion_index, failure.global_rank) == ("one", 1, 13)
+    assert tell_failure(failure).startswith(f"rank 13 ({failure.rank}, GPU 5 on {failure.node})")
+    player.read_log = None
+    assert player.restart().row.failures[-1] == failure
+
+
+@pytest.mark.parametrize(
+    ("ip", "expected"), [("10.0.0.2", ("one", 2, "SYSTEM")), ("10.9.9.9", ("unknown", 0, "SYSTEM"))]
+)
+def test_an_error_that_a_pod_prints_for_a_worker_is_put_on_that_worker_or_on_none(ip, expected):
+    task = f"ray.exceptions.RayTaskError(RuntimeError): ray::W.f() (pid=7, ip={ip}, repr=W)"
+    error = traceback("RuntimeError: CUDA error: uncorrectable ECC error encountered")
+    workers = [UP | {"podIP": f"10.0.0.{n}"} for n in (1, 2)]
+    player = fail([died(ip="10.0.0.7"), *workers], Logs(log(traceback(task), error), "", ""))
+    failure = player.row.failures[-1]
+    assert (failure.scope, failure.completion_index, failure.error_kind) == expected
 
 
 def test_a_restart_reads_no_log_whose_answer_is_stored():

@@ -1,8 +1,11 @@
 """Whose logs are read before a run is called silent, and what an empty one shows."""
 
+from collections import defaultdict
+
 import pytest
 
 from reconciler.kinds.jobset import JOBSET
+from reconciler.reading.telling import kubectl_line
 from tests.support.objects import (
     READY_POD,
     at,
@@ -50,6 +53,20 @@ def test_one_group_that_prints_speaks_for_the_run(size, printer):
     assert not was_silent(player, 2 * HOUR + 29 * MINUTE)
     assert was_silent(player, 2 * HOUR + 31 * MINUTE)
     assert player.row.details.cause_since == at(2 * HOUR)
+
+
+def test_a_run_that_printed_often_is_stuck_sooner_and_the_command_selects_its_pods():
+    def read(group, index, name, now):
+        end = int(min(now, HOUR))
+        return "".join(map(line, range(max(0, end - 1000), end + 1, 5)))
+
+    player = play({"w": 2}, read)
+    assert not was_silent(player, HOUR + 14 * MINUTE)
+    assert was_silent(player, HOUR + 16 * MINUTE)
+    item = defaultdict(bool, kind="JobSet", namespace="a", name="b;c", cause="NoProgress")
+    command = kubectl_line(JOBSET.presentation, item)
+    assert "-n a -l 'jobset.sigs.k8s.io/jobset-name=b;c'" in command
+    assert command.endswith("| reconciler diagnose -")
 
 
 def test_any_container_that_prints_speaks_for_the_run():

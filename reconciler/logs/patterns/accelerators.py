@@ -109,7 +109,6 @@ ACCELERATORS = (
         unexpected error from cudagetdevicecount
         cuda unknown error
         cuda driver initialization failed
-        : invalid device ordinal
         no kernel image is available for execution
         provided ptx was compiled with an unsupported toolchain
         torch not compiled with cuda enabled

@@ -41,6 +41,7 @@ COMPLAINTS = (
         gloo connectfullmesh failed
         gloo .{0,30}failed:
         application timeout caused pair closure
+        nccl warn connect to \S{1,80} failed
         socket\w{0,30} ?: connect.{0,200}(?:refused|failed|timed out|abort|retr)
         call to (?:recv|send|write|connect)\b.{0,80}failed
         timed out after \d{1,9} seconds waiting for clients

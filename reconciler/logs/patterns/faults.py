@@ -3,6 +3,14 @@
 from reconciler.logs.patterns.signature import Marks, Signature
 
 FAULTS = (
+    # The launch has started more processes than the pod has GPUs, so the node is not at fault.
+    Signature(
+        "Exception",
+        Marks.FAULT,
+        r"""
+        invalid device ordinal
+        """,
+    ),
     Signature(
         "SharedMemory",
         Marks.FAULT,
@@ -264,11 +272,20 @@ VAGUE_FAULTS = (
         """,
         vague=True,
     ),
+    # A GPU that has crashed under a running program shows as no more than this.
+    Signature(
+        "GpuUnavailable",
+        Marks.FAULT,
+        r"""
+        cuda (?:error:|failure)(?: \d{1,3})? '?unknown error
+        """,
+        vague=True,
+    ),
     Signature(
         "Unknown",
         Marks.FAULT,
         r"""
-        cuda (?:error:|failure)(?: \d{1,3})? '?(?:unknown error|initialization error)
+        cuda (?:error:|failure)(?: \d{1,3})? '?initialization error
         """,
         vague=True,
     ),

@@ -145,6 +145,9 @@ def _of_logs(collected: PeerEvidence, first: Culprit, found: Diagnosis) -> Blame
         basis=Basis.LOGS if collected.logs else Basis.TERMINATION_MESSAGES,
         summary=as_shown(found.summary),
         excerpt=storable(found.excerpt),
+        global_rank=found.global_rank if peer else None,
+        # A launcher gives each process the GPU that has the number of its local rank.
+        gpu_index=found.local_rank if peer and peer.pod.spec.asks_for_devices else None,
     )
 
 

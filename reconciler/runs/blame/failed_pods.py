@@ -150,6 +150,8 @@ class FailedPods:
             summary=found.summary,
             why=found.why,
             basis=found.basis,
+            global_rank=found.global_rank,
+            gpu_index=found.gpu_index,
             logs=self.logs if needs_logs else None,
         )
 
@@ -182,6 +184,8 @@ class FailedPods:
                 why=stored.why,
                 basis=stored.basis,
                 summary=stored.summary,
+                global_rank=stored.global_rank,
+                gpu_index=stored.gpu_index,
             )
 
     def note_fallback(self, culprit: Culprit) -> None:

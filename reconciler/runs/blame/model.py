@@ -20,6 +20,8 @@ class Blame(Value, frozen=True, kw_only=True):
     basis: Basis
     summary: str | None = None
     excerpt: str = ""
+    global_rank: int | None = None
+    gpu_index: int | None = None
 
 
 def how_it_ended(culprit: Culprit) -> str:

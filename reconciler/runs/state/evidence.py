@@ -133,7 +133,8 @@ class RunEvidence:
         """We look for silence in a run whose ranks all run."""
         run = self.run
         settings = self.shared.settings
-        if not (settings.logs and settings.silent_after and run) or run.ending or self.gone:
+        is_wanted = settings.logs and settings.silent_after != timedelta()
+        if not (is_wanted and run) or run.ending or self.gone:
             return False
         return self.members.count(self.number, run.groups, RUNNING) >= max(1, run.ranks)
 
