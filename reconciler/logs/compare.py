@@ -20,6 +20,8 @@ TIE = timedelta(seconds=1)
 _SAMPLE_FOR_ALL = 16
 # An error in words that no table knows may be a complaint if it has one of these.
 _OF_PEERS = re.compile(r"(?i)connect|peer|remote|timed? ?out|nccl|gloo|collective|signal")
+# Slurm also cancels a step, with no reason given, when one of its tasks has failed.
+_OF_THE_WHOLE_JOB = re.compile(r" DUE TO |\*\*\* JOB ")
 _NO_CONNECTION = re.compile(r"client socket has (?:timed out|failed to connect)|host not found")
 
 
@@ -127,7 +129,7 @@ def _odd_one(endings: Sequence[Ending]) -> Ending | None:
 def _by_scheduler(ranks: _Ranks) -> Comparison | None:
     """The ranks that a scheduler stops last complain of those that it stopped first."""
     stopped = [each for each in ranks.having(Role.STOPPED) if each.by_scheduler]
-    has_reason = [each for each in stopped if " DUE TO " in each.summary]
+    has_reason = [each for each in stopped if _OF_THE_WHOLE_JOB.search(each.summary)]
     others = [each for each in ranks.all if each.shows_error and each.role is not Role.STOPPED]
     if not stopped or (others and not has_reason):
         return None
@@ -162,9 +164,16 @@ def _by_own_error(ranks: _Ranks) -> Comparison | None:
     hosts = {ending.host for ending in failed}
     all_hosts = {ending.host for ending in ranks.all}
     on_every_host = len(hosts) > 1 and hosts == all_hosts
-    if len(hosts) == 1 and first.host and all_hosts - {first.host, None}:
+    has_other_hosts = bool(all_hosts - {first.host, None})
+    if (
+        len(hosts) == 1
+        and first.host
+        and (has_other_hosts or (alike and first.cause == "GpuHardware"))
+    ):
         return _on_one_host(failed)
-    if alike and not ranks.victims and (2 * len(failed) > len(ranks.all) or on_every_host):
+    # A launcher stops its processes at the first failure, before all have met the same bug.
+    counted = sum(not ending.outlived_peer for ending in ranks.all)
+    if alike and not ranks.victims and (2 * len(failed) > counted or on_every_host):
         if not ranks.complete and len(failed) < _SAMPLE_FOR_ALL:
             return _unknown(first, f"The {len(failed)} ranks that were read failed alike.")
         rest = "" if len(failed) == len(ranks.all) else ", and the rest were only stopped"
@@ -247,7 +256,8 @@ def _by_silence(ranks: _Ranks) -> Comparison | None:
         silent = erring
     if len(silent) != 1 or not ranks.complete or sum(v.doubtful for v in ranks.victims) == 1:
         return None
-    if silent[0].outlived_peer and all(v.cause != "CollectiveTimeout" for v in ranks.victims):
+    was_alive = silent[0].outlived_peer or silent[0].by_scheduler
+    if was_alive and all(v.cause != "CollectiveTimeout" for v in ranks.victims):
         return None  # It was still there when the others lost a peer.
     if any(_points_elsewhere(witness, ranks) for witness in ranks.victims):
         return None

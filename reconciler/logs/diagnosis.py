@@ -39,10 +39,10 @@ def diagnose(endings: Sequence[Ending], *, complete: bool = True) -> Diagnosis |
             why = f"{who} failed, but nothing says which of the workers ran it."
             found = found._replace(scope="unknown", why=why)
             culprit = None
-    elif found.culprit and not stream and len(endings) == 1:
+    elif found.culprit and not stream and len(endings) == 1 and complete:
         culprit = endings[0].name
     elif found.culprit and not stream:
-        why = f"No log shows {found.culprit.name}, and every other rank complains of a peer."
+        why = f"No log shows {found.culprit.public_name}, for which the others seem to wait."
         found = found._replace(scope="unknown", culprit=None, why=why)
     process = found.culprit or Ending("", Role.QUIET)
     return Diagnosis(

@@ -12,6 +12,7 @@ from reconciler.logs.one_process.errors import LoggedError, find
 from reconciler.logs.one_process.survival import has_finished, unsurvived
 from reconciler.logs.parse import joined, labels, wrappers
 from reconciler.logs.parse.continuations import with_owners
+from reconciler.logs.parse.launchers import exit_codes_by_name
 from reconciler.logs.parse.layout import RunLayout, read_layout, real_host, with_local_labels
 from reconciler.logs.parse.lines import (
     TAIL_CHARACTERS,
@@ -77,7 +78,7 @@ class _Scan:
         text, labelled = _split(text) if depth < _DEEPEST_LABELS else (text, [])
         self.own = _Stream(text)
         if labelled:
-            relayed = self._labelled(labelled, depth)
+            relayed = self._labelled(labelled, exit_codes_by_name(text), depth)
         else:
             relayed = [] if depth else self._joined(text)
         self.relayed = tuple(sorted(relayed, key=lambda part: (part.victim, part.role)))
@@ -98,13 +99,16 @@ class _Scan:
             may_lack_ranks=self.may_lack_ranks,
         )
 
-    def _labelled(self, texts: list[labels.LabelledText], depth: int) -> list[Ending]:
+    def _labelled(
+        self, texts: list[labels.LabelledText], exit_codes: dict[str, int], depth: int
+    ) -> list[Ending]:
         style = texts[0].style
         if style in _NUMBERED_STYLES:
             return self._numbered({int(each.label): each.text for each in texts}, style)
         endings = []
         for each in texts:
-            log = RankLog(mask(each.label), "", tuple(filter(None, (each.label, each.host))))
+            aliases = tuple(filter(None, (each.label, each.host)))
+            log = RankLog(mask(each.label), "", aliases, exit_code=exit_codes.get(each.label))
             ending = _Scan(each.text, depth + 1).ending(log)
             ending = _on_host(ending, real_host(each.host))
             endings += [replace(ending, name_is_quoted=True, relayed=()), *ending.relayed]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from reconciler.logs.compare import Comparison, weigh
 from reconciler.logs.model import OWN_FAILURES, Ending, Role
-from reconciler.logs.peer_names import is_address, normal
+from reconciler.logs.peer_names import is_address, is_numeric, normal
 
 
 def compare_streams(streams: list[Ending], complete: bool) -> tuple[Comparison, Ending | None]:
@@ -90,6 +90,24 @@ def _processes_of(stream: Ending, is_alone: bool) -> list[Ending]:
     return list(strongest.values())
 
 
+def _only_named(known: list[Ending], victims: list[Ending]) -> Ending | None:
+    """Return the one rank or host that the victims name, if it can't be a victim too."""
+    names = {name for each in victims for name in each.peers}
+    if len(names) != 1 or any(each.rank is None and not each.victim for each in known):
+        return None
+    name = names.pop()
+    if any(name in each.aliases for each in known):
+        return None
+    if name.startswith("rank ") and all(each.rank is not None for each in victims):
+        return Ending(name, Role.QUIET, rank=int(name.removeprefix("rank ")), aliases=(name,))
+    # A log from one host may be that of a late victim, which names an earlier one.
+    hosts = {each.host for each in victims}
+    are_others = len(hosts) > 1 and all(h and is_numeric(h) == is_numeric(name) for h in hosts)
+    if is_address(name) and (are_others or any("Node failure on" in v.summary for v in victims)):
+        return Ending(name, Role.QUIET, host=name, aliases=(name,), name_is_quoted=True)
+    return None
+
+
 def _unseen(known: list[Ending], streams: list[Ending]) -> list[Ending]:
     """Return stand-ins for the ranks that printed nothing at all.
 
@@ -97,6 +115,8 @@ def _unseen(known: list[Ending], streams: list[Ending]) -> list[Ending]:
     """
     ranks = {each.rank for each in known if each.rank is not None}
     victims = [each for each in known if each.victim and not each.relayed]
+    if named := _only_named(known, victims):
+        return [named]
     if not ranks or not victims:
         return []
     unnamed = [Ending(f"unseen process {number}", Role.QUIET) for number in (1, 2)]

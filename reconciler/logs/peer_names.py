@@ -18,7 +18,8 @@ _PEER_HOSTS = re.compile(
     rf"|(?:peer|[Cc]onnect to|recv from) {_ADDRESS}<\d"
     rf"|(?:connect to|addresses of) \({_ADDRESS}, \d"
     rf"|(?:Remote daemon.{{0,60}} on node|with PID \d{{1,9}} on(?: node)?|RUNNING AT) {_HOST}"
-    rf"|(?:ssh: connect to host|resolve hostname|[Nn]ode failure on|srun: error:) {_HOST}"
+    rf"|(?:ssh: connect to host|resolve hostname|[Nn]ode failure on) {_HOST}"
+    rf"|srun: error: {_HOST}: task"
     rf"|pdsh@\S{{1,253}} {_HOST}: ssh"
 )
 _PEER_RANKS = re.compile(
@@ -66,6 +67,12 @@ def peers_in(complaint: str) -> tuple[str, ...]:
         tasks = _PEER_TASKS.findall(_NOT_BLAMED.sub("", complaint))
         names += (f"task {job}-{index}" for job, index in tasks if job != "localhost")
     return tuple(dict.fromkeys(names))[:_MAX_PEERS]
+
+
+def printed_on(line: str) -> str | None:
+    """NCCL begins its lines with the host's name."""
+    found = _NCCL_HOST.match(line)
+    return found[1] if found and found[1] != "localhost" else None
 
 
 def own_names(text: str, processes: Iterable[str]) -> list[str]:

@@ -25,7 +25,8 @@ def endings_of_processes(
     whole: Ending, errors: list[LoggedError], lines: list[LogLine], layout: RunLayout
 ) -> list[Ending]:
     """`whole` is the ending of the stream, were it one process's. `errors` weren't survived."""
-    if whole.role in (Role.STOPPED, Role.IDLE):
+    was_told_to_stop = whole.role is Role.STOPPED and any(e.marks is Marks.STOP for e in errors)
+    if was_told_to_stop or whole.role is Role.IDLE:
         return []
     return _Processes(whole, errors, lines, layout).endings()
 
@@ -65,14 +66,16 @@ class _Processes:
         for each in self._exits:
             if not self._is_explained(each):
                 self._give(each, self._by_exit(each, unlabelled))
-        if unlabelled.victim and not any(each.victim for each in self._all()):
+        if unlabelled.victim and not raisers and not any(each.victim for each in self._all()):
             self._unranked.append(unlabelled)
         exits = {each.rank: each for each in reversed(self._exits) if each.host}
         ranked = [
             replace(
                 ending,
                 rank=rank,
-                host=exits[rank].host if rank in exits else self._layout.hosts.get(rank),
+                host=exits[rank].host
+                if rank in exits
+                else self._layout.hosts.get(rank) or ending.host,
                 local_rank=exits[rank].local_rank if rank in exits else None,
             )
             for rank, ending in sorted(self._ranks.items())
@@ -104,7 +107,9 @@ class _Processes:
 
     def _give(self, to: ProcessExit, ending: Ending) -> None:
         if to.rank is None:
-            self._unranked.append(replace(ending, host=to.host, local_rank=to.local_rank))
+            self._unranked.append(
+                replace(ending, host=to.host or ending.host, local_rank=to.local_rank)
+            )
         else:
             self._ranks[to.rank] = ending
 
@@ -144,7 +149,7 @@ class _Processes:
         host = hosts.pop() if len(hosts) == 1 else None
         if error and " pid=" in error.line.process:
             host = real_host(error.line.process.partition("ip=")[2])
-        self._unranked += [replace(ending, host=host)] * (copies - len(failed))
+        self._unranked += [replace(ending, host=host or ending.host)] * (copies - len(failed))
         # The processes that the launcher reports are those that printed these errors.
         self._exits = [each for each in self._exits if self._has_own_error(each.rank)]
         self._ranks = {rank: each for rank, each in self._ranks.items() if each.shows_error}

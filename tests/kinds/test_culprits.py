@@ -164,7 +164,9 @@ def test_the_evidence_is_weighed_in_order(statuses, logs, expected):
 def test_a_pod_with_eight_processes_gives_the_global_rank():
     own = labelled("[rank13]: ", traceback("KeyError: 'x'"))
     report = torchrun(1, rank=13).replace("local_rank: 0", "local_rank: 5")
-    player = fail([died(), died()], Logs(complaint(), log(lost(rank=8), own, report)))
+    player = Player(JOBSET, Logs(complaint(), log(lost(rank=8), own, report)))
+    player.see(jobset(jobs=[replicated(pods=2)]))
+    player.see(worker(0, died(), gpus=8), worker(1, died(), gpus=8), seconds=61)
     failure = player.row.failures[-1]
     assert (failure.scope, failure.completion_index, failure.global_rank) == ("one", 1, 13)
     assert tell_failure(failure).startswith(f"rank 13 ({failure.rank}, GPU 5 on {failure.node})")

@@ -131,6 +131,29 @@ LOGS = {
         tasks(STEPS + lost(), STEPS + raised(BUG) + torchrun(1, 8, "n2"), label="w-{} main "),
         (8, "n2", "Exception"),
     ),
+    "a cancelled step's first task": (
+        tasks(
+            STEPS + TIME_LIMIT.replace("JOB", "STEP").replace("DUE TO TIME LIMIT ", ""),
+            lost(rank=1),
+        ),
+        ("unknown", "PeerLost"),
+    ),
+    "a node that Slurm lost": (
+        STEPS + "srun: error: Node failure on n7\n",
+        (None, "n7", "PeerLost"),
+    ),
+    "a rank that only a victim names": (
+        raised("RuntimeError: [Rank 0]: Rank 2 failed to pass monitoredBarrier in 2000 ms", 0),
+        (2, None, "CollectiveTimeout"),
+    ),
+    "a host that one host names": (
+        raised("RuntimeError: Connection closed by remote peer n7<4000>", 0) + torchrun(1, 0, "n1"),
+        ("unknown", "PeerLost"),
+    ),
+    "a container that compose saw killed": (
+        tasks(STEPS + lost(), STEPS, label="w-{}  | ") + "w-1 exited with code 137\n",
+        (None, None, "Killed"),
+    ),
     "records in JSON": (as_records(raised(BUG, 3) + lost(rank=0)), (3, None, "Exception")),
     "a crash after training": (
         STEPS + "Training completed.\n" + raised(BUG, 0),

@@ -96,6 +96,7 @@ def _with_error(
         shows_error=True,
         doubtful=ending.victim and told.vague and ending.cause != "PeerLost",
         is_fatal=told.marks is not Marks.FAULT or any(each.uncaught for each in findings),
+        host=None if ending.victim else peer_names.printed_on(key.text),
         by_scheduler=is_schedulers_reason(told),
         line_number=key.number,
         failed_at=stamped_at(lines[: position + 1]) if lines[0].stamp or key.stamp else None,

@@ -28,6 +28,7 @@ _MPI_SIGNAL = re.compile(
 )
 _MPI_FIRST = re.compile(r"Process name: \[(?:\[\d{1,9},\d\]|[^\s,]{1,300}),(\d{1,6})\]")
 _SRUN = re.compile(rf"srun: error: ({HOST}): tasks? ([\d,-]{{1,200}}): (\w[\w ]{{2,30}})")
+_COMPOSE = re.compile(r"(?m)^([\w.-]{1,253}) exited with code (\d{1,3})$")
 _RAY_TASK = re.compile(r"ray::\S{1,200} \(pid=(\d{1,9}), ip=([\d.]{7,15})")
 _RAY_RANKS = re.compile(r"\[Rank ([\d,]{1,2000})(?: Error Snippet)?\]:?$")
 _RAY_DEAD = re.compile(r"\s+(pid|ip): ([\d.]{1,15})$")
@@ -53,6 +54,11 @@ def read_exits(lines: list[LogLine], layout: RunLayout) -> list[ProcessExit]:
     readers = (_torchrun, _spawn, _lightning, _deepspeed, _mpirun, _srun, _ray)
     exits = [each for read in readers for each in read(own, layout)]
     return sorted(exits, key=lambda each: each.lines[0].number)
+
+
+def exit_codes_by_name(text: str) -> dict[str, int]:
+    """docker compose reports each container's exit under the name that labels its lines."""
+    return {name: int(code) for name, code in _COMPOSE.findall(text)}
 
 
 def _found(

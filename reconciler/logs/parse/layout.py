@@ -74,10 +74,11 @@ class RunLayout:
 
     @property
     def tasks_are_ranks(self) -> bool:
-        """Slurm's tasks are ranks if a node runs several, or there are as many as ranks."""
+        """Slurm's tasks are ranks if a node runs several, or if the two agree in their numbers."""
         tasks = len(self.task_hosts)
         several_a_node = tasks > len(set(self.task_hosts.values()))
-        return not self.has_node_launcher and (several_a_node or tasks == self.world_size)
+        agree = any(self.hosts) and set(self.hosts) <= set(self.task_hosts)
+        return not self.has_node_launcher and (several_a_node or agree or tasks == self.world_size)
 
 
 def real_host(host: str | None) -> str | None:
