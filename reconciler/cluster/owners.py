@@ -22,6 +22,8 @@ JOB_NAME = "job-name"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # A Job's pods have no name as a group. This is Kueue's name for them.
 JOB_GROUP = "main"
+# A pod that nothing owns is its own owner, of this kind.
+BARE_POD = "Pod"
 
 _KUBEFLOW_KINDS = {
     "pytorchjob-controller": "PyTorchJob",
@@ -35,7 +37,7 @@ _KINDS_BY_LABEL = {
 }
 # These kinds have rules of their own. Another API group's kind of the same name has not.
 KNOWN_KINDS = frozenset({"JobSet", "Job", "Notebook", *_KUBEFLOW_KINDS.values()})
-_RESERVED_KINDS = KNOWN_KINDS | {"TrainJob", "ClusterExtension", "Operator", "Other"}
+_RESERVED_KINDS = KNOWN_KINDS | {"TrainJob", "ClusterExtension", "Operator", "Other", BARE_POD}
 
 Labels = Mapping[str, str]
 
@@ -59,7 +61,7 @@ def known_owner(labels: Labels, controller: OwnerReference | None, index: str) -
     job_rank = (JOB_GROUP, -1, number(index, -1))
     if controller and controller.kind == "Job" and controller.group in ("", "batch"):
         return _place("Job", controller.name, controller.uid, job_rank)
-    if NOTEBOOK_NAME in labels:
+    if NOTEBOOK_NAME in labels and (controller is None or controller.kind == "StatefulSet"):
         return _place("Notebook", labels[NOTEBOOK_NAME], "", ("", -1, -1))
     if controller is None and JOB_NAME in labels and "controller-uid" in labels:
         return _place("Job", labels[JOB_NAME], labels["controller-uid"], job_rank)
@@ -67,36 +69,43 @@ def known_owner(labels: Labels, controller: OwnerReference | None, index: str) -
 
 
 def other_owner(
-    pod: Identity, labels: Labels, controller: OwnerReference | None, group: str
+    pod: Identity, labels: Labels, controller: OwnerReference | None, prefix: str, group: str
 ) -> Placement:
-    """Place any other pod. One that nothing controls is its own owner."""
+    """Place any other pod. `prefix` is what its name was generated from."""
     rank = (_name(group), -1, -1)
+    if (owner := _top_owner(labels, controller, prefix)) is None:
+        return _place(BARE_POD, pod.name, pod.uid, rank)
+    kind, name = owner
+    # A reference's UID won't do. Anyone may forge one, its owner may have pods in many namespaces,
+    # and it changes when pods are orphaned and adopted.
+    uid = uuid.uuid5(uuid.NAMESPACE_URL, f"{kind}/{pod.namespace}/{name}")
+    return _place(kind, name, str(uid), rank)
+
+
+def _top_owner(
+    labels: Labels, controller: OwnerReference | None, prefix: str
+) -> tuple[str, str] | None:
     for label, kind in _KINDS_BY_LABEL.items():
         if name := labels.get(label):
-            return _place(kind, name, _made_uid(pod, kind, name), rank)
-    if controller is None or not controller.uid:
-        return _place("Pod", pod.name, pod.uid, rank)
+            return kind, name
+    # A pod that has been orphaned or relabelled still has the name that its owner gave it.
+    maker = controller.name if controller else prefix.removesuffix("-")
+    kind = controller.kind if controller else ""
     revision = f"-{labels.get('pod-template-hash')}"
-    if controller.kind == "ReplicaSet" and controller.name.endswith(revision):
-        name = controller.name.removesuffix(revision)
-        return _place("Deployment", name, _made_uid(pod, "Deployment", name), rank)
-    return _place(_distinct_kind(controller), controller.name, controller.uid, rank)
+    if kind in ("ReplicaSet", "") and maker.endswith(revision):
+        return "Deployment", maker.removesuffix(revision)
+    if not kind and maker and "statefulset.kubernetes.io/pod-name" in labels:
+        return "StatefulSet", maker
+    if controller is None or kind in ("", "Node"):  # a Node owns the mirrors of its static pods
+        return None
+    if (controller.group, kind) == ("batch.volcano.sh", "Job"):
+        return "VolcanoJob", maker
+    return f"{kind}.{controller.group}" if kind in _RESERVED_KINDS else kind, maker
 
 
 def number(label: str, default: int = 0) -> int:
     """Read a label as a number. Anyone can write a label, so it may be none."""
     return int(label) if label.isdecimal() and len(label) < 10 else default
-
-
-def _distinct_kind(owner: OwnerReference) -> str:
-    if (owner.group, owner.kind) == ("batch.volcano.sh", "Job"):
-        return "VolcanoJob"
-    return f"{owner.kind}.{owner.group}" if owner.kind in _RESERVED_KINDS else owner.kind or "Pod"
-
-
-def _made_uid(pod: Identity, kind: str, name: str) -> str:
-    """Pods don't carry this owner's UID, so every replica makes the same one from its name."""
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{kind}/{pod.namespace}/{name}"))
 
 
 def _uid_of(owner: OwnerReference | None) -> str:

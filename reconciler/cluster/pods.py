@@ -19,6 +19,7 @@ class _Annotations(Slim):
 class PlacedMetadata(MemberMetadata):
     """Labels and references are let go once they are read, as they would be half of a pod."""
 
+    generate_name: str = ""
     labels: dict[str, str] | None = None
     annotations: _Annotations | None = None
     owner_references: tuple[OwnerReference, ...] = ()
@@ -35,6 +36,7 @@ class PlacedMetadata(MemberMetadata):
     def settle(self, place: Placement | None, labels: dict[str, str] | None = None) -> None:
         self.place = place or NOWHERE
         self.default_container = self.annotations.default_container if self.annotations else ""
+        self.generate_name = ""
         self.labels = labels
         self.annotations = None
         self.owner_references = ()
@@ -54,7 +56,7 @@ class ClusterPod(Pod):
             # We never see this pod's owner, so the pod's labels and images have to stand for it.
             labels = meta.labels or {}
             group = self.spec.containers[0].name if self.spec.containers else ""
-            place = owners.other_owner(meta, labels, meta.controller, group)
+            place = owners.other_owner(meta, labels, meta.controller, meta.generate_name, group)
             meta.settle(place, limits.bounded_labels(labels))
         else:
             # No kind takes this pod, so it isn't worth cleaning, unless it turns out to have been

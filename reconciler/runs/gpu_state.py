@@ -45,6 +45,8 @@ def _state_of(
     is_unplaced = row.cause in _UNPLACED or row.cause in causes.OF_QUEUES
     if is_unplaced and _works_without_unplaced_pods(run, evidence):
         return usage.RUNNING, None, evidence.members.last_start
+    if row.cause and _most_work_alone_and_well(run, evidence):
+        return usage.RUNNING, None, evidence.members.last_start
     if row.cause == CRASH_LOOPING and not details.troubled_pod:  # whole attempts fail, one by one
         if row.stuck:
             return usage.STUCK, row.cause, None
@@ -108,6 +110,16 @@ def _works_without_unplaced_pods(run: Run, evidence: RunEvidence) -> bool:
 
     is_working = members.count(number, run.groups, RUNNING) and all(map(has_enough, run.groups))
     return bool(is_working) and members.is_troubled_only_by(_UNPLACED)
+
+
+def _most_work_alone_and_well(run: Run, evidence: RunEvidence) -> bool:
+    """All of an object's pods share one state, and one bad replica holds up none of the others."""
+    members = evidence.members
+    if not (_takes_turns(run) and members.troubled_pods):
+        return False
+    running = members.count(evidence.number, run.groups, RUNNING)
+    pods = running + members.count(evidence.number, run.groups, PENDING)
+    return running > 0 and pods >= 2 * members.troubled_pods
 
 
 def _was_up_by(failed_at: datetime, run: Run, evidence: RunEvidence) -> bool:

@@ -207,6 +207,9 @@ class ScopeStore(Generic[D]):
             raise FencedError
         return watched
 
+    async def drop_under_former_owners(self, since: datetime) -> None:
+        await usage.drop_under_former_owners(self.connection, self.token, since)
+
     async def note_gap(self, since: datetime, until: datetime) -> None:
         if since < until:
             await usage.note_gap(self.connection, self.token, since, until)

@@ -178,6 +178,19 @@ INSERT INTO reconciler.gaps (cluster, kind, started_at, ended_at, scope)
 SELECT s.cluster, s.kind, $2, $3, scope FROM fence JOIN reconciler.scopes AS s USING (id)
 ON CONFLICT DO NOTHING
 """
+# If a pod has changed owners since the last writer's time $2, we have counted its whole life anew.
+_DROP_UNDER_FORMER_OWNERS = f"""
+WITH {FENCE},
+recent AS MATERIALIZED (
+    SELECT DISTINCT uid, pod_uid, is_estimate, scope_id = fence.id AS is_ours
+    FROM fence JOIN reconciler.intervals USING (cluster)
+        JOIN reconciler.accounts USING (cluster, uid)
+    WHERE (ended_at IS NULL OR ended_at >= $2) AND pod_uid <> '')
+DELETE FROM reconciler.intervals AS i USING fence, recent AS former, recent AS present
+WHERE former.is_estimate AND present.is_ours AND NOT present.is_estimate
+    AND former.pod_uid = present.pod_uid AND former.uid <> present.uid
+    AND (i.uid, i.cluster, i.pod_uid) = (former.uid, fence.cluster, former.pod_uid)
+"""
 _OPEN = f"""
 WITH {FENCE}
 SELECT DISTINCT uid, namespace FROM fence JOIN reconciler.intervals USING (cluster)
@@ -250,6 +263,12 @@ async def note_gap(
     connection: Connection, token: uuid.UUID | None, since: datetime, until: datetime
 ) -> None:
     await connection.fetch(_NOTE_GAP, token, since, until)
+
+
+async def drop_under_former_owners(
+    connection: Connection, token: uuid.UUID | None, since: datetime
+) -> None:
+    await connection.fetch(_DROP_UNDER_FORMER_OWNERS, token, since)
 
 
 async def write(

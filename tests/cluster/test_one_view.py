@@ -143,3 +143,15 @@ def test_kinds_that_were_not_named_cost_a_line_if_they_are_not_allowed(
     running = start_unnamed(*flags, kubeconfig=account.kubeconfig).wait_ready()
     scene.expect(scene.notebook(), phase="running")
     assert running.output.count("not recorded until we may list") == 2
+
+
+def test_a_pod_that_has_changed_owners_by_a_restart_counts_once(start, scene, api, db):
+    running = start("--controllers", "other")
+    pod = scene.create(holding(owned("p", reference("Pool", "old")), ago(3600)))
+    eventually(lambda: db.tuples(HELD), [("Pool", "old", 2)])
+    assert running.stop() == 0
+    api.patch(pod, {"metadata": {"ownerReferences": [reference("Pool", "new")]}})
+    start("--controllers", "other")
+    eventually(
+        lambda: db.tuples("SELECT DISTINCT name FROM reconciler.gpu_usage"), [("new",)], seconds=90
+    )

@@ -7,7 +7,7 @@ from reconciler.kinds.job import JOB
 from reconciler.kinds.jobset import JOBSET
 from reconciler.kinds.other import OTHER
 from tests.support import objects as make
-from tests.support.owned_pods import of_deployment, owned, reference
+from tests.support.owned_pods import of_deployment, orphan, owned, reference
 from tests.support.playback import Player
 
 SUCCEEDED = make.pod_status(make.exited(0, 50, "Completed"), phase="Succeeded")
@@ -32,6 +32,10 @@ OWNERS = [
     ),
     (owned("p", labels={"job-name": "mine"}), "Other", "Pod/p"),
     (owned("p", WORKFLOW, {"job-name": "mine"}), "Other", "Workflow/etl"),
+    (owned("p", WORKFLOW, {"notebook-name": "lab"}), "Other", "Workflow/etl"),
+    (owned("static", reference("Node", "node-1", "v1")), "Other", "Pod/static"),
+    (orphan("serve-5d9c-", {"pod-template-hash": "5d9c"}), "Other", "Deployment/serve"),
+    (orphan("db-", {"statefulset.kubernetes.io/pod-name": "db-0"}), "Other", "StatefulSet/db"),
     (owned("p", BATCH_JOB), "Job", None),
     (owned("p", BATCH_JOB, {"notebook-name": "lab"}), "Job", None),
     (owned("p", BATCH_JOB, {"jobset.sigs.k8s.io/jobset-name": "train"}), "JobSet TrainJob", None),
@@ -62,7 +66,7 @@ def test_a_deployment_is_one_object_through_a_rollout():
 
 def test_an_owner_with_no_pod_is_closed_until_it_has_one_again():
     player = Player(OTHER).see(of_deployment("a")).delete(of_deployment("a"), seconds=60)
-    assert (player.verdict, player.row.final) == (("Aborted", "NoPods"), False)
+    assert (player.verdict, player.row.final) == (("Ended", "NoPods"), False)
     assert (player.row.deleted_at, player.row.gpus_held) == (make.at(60), 0)
     player.see(of_deployment("b", created=90), seconds=90)
     assert (player.verdict, player.row.deleted_at) == (("Running", "Running"), None)
@@ -131,3 +135,67 @@ def test_jobs_without_accelerators_are_recorded_only_if_the_kind_is_named(option
     ]
     player = Player(JOB, optional_controllers=optional).see(*jobs)
     assert sorted(player.rows) == names
+
+
+def test_an_owner_of_pods_in_two_namespaces_is_one_object_in_each():
+    pods = [owned(name, reference("Pool", "shared"), gpus=n) for name, n in (("a", 8), ("b", 1))]
+    pods[1]["metadata"]["namespace"] = "elsewhere"
+    rows = Player(OTHER).see(*pods).rows.values()
+    assert [(row.namespace == "elsewhere", row.gpus_held) for row in rows] == [
+        (False, 8),
+        (True, 1),
+    ]
+
+
+@pytest.mark.parametrize(("well", "state"), [(0, "stuck"), (1, "running"), (10, "running")])
+def test_one_bad_replica_does_not_make_the_others_count_as_waste(well, state):
+    bad = of_deployment("bad", status=make.pod_status(make.waiting("ImagePullBackOff")))
+    player = Player(OTHER).see(bad, *(of_deployment(f"p{n}") for n in range(well))).judge(3600)
+    [item] = player.report()
+    assert item["gpu_seconds"][state] == item["gpu_seconds"]["held"] == (well + 1) * 2 * 3600
+
+
+def test_a_rollout_that_is_undone_leaves_no_trace_in_the_row():
+    large = of_deployment("large", "77ab", {"team": "cv"}, gpus=8, created=60)
+    player = Player(OTHER).see(*(of_deployment(name, labels={"team": "nlp"}) for name in "ab"))
+    assert player.see(large, seconds=60).row.gpus == 12
+    row = player.delete(large, seconds=90).row
+    assert (row.gpus, row.labels) == (4, {"team": "nlp"})
+
+
+def test_a_failure_among_pods_that_ran_together_decides_and_outlasts_their_deletion():
+    failed = owned("a", WORKFLOW, status=FAILED)
+    fine = owned("b", WORKFLOW, status=SUCCEEDED, created=1)
+    player = Player(OTHER).see(failed, fine, seconds=60).delete(failed).delete(fine)
+    assert (player.phases, player.row.reason) == (["RetryableFailure"], "NoPods")
+    assert player.row.cause == "OOMKilled"
+
+
+def test_a_retry_that_succeeded_outlasts_its_pod_and_a_restart():
+    done = make.pod_status(make.exited(0, 90, "Completed"), phase="Succeeded")
+    done["conditions"] = [make.condition("Ready", "False", seconds=90)]
+    failed = owned("a", WORKFLOW, status=FAILED)
+    retry = owned("b", WORKFLOW, status=done, created=60)
+    player = Player(OTHER).see(failed, retry, seconds=100).delete(retry).restart(200)
+    assert player.delete(failed).phases == ["Success"]
+
+
+@pytest.mark.parametrize("pod", [owned("p"), of_deployment("p")], ids=["bare", "deployment"])
+def test_the_preemption_of_the_only_pod_is_told(pod):
+    marked = make.condition("DisruptionTarget", reason="PreemptionByScheduler", seconds=50)
+    preempted = pod | {"metadata": pod["metadata"] | {"deletionTimestamp": make.stamp(80)}}
+    preempted["status"] = make.pod_status(make.running(), conditions=[marked])
+    player = Player(OTHER).see(pod).see(preempted, seconds=50).delete(preempted, seconds=55)
+    row = player.row
+    assert (row.phase, row.cause, row.details.error_kind) == (
+        "RetryableFailure",
+        "Preempted",
+        "SYSTEM",
+    )
+
+
+def test_a_name_that_is_used_again_inherits_no_failure():
+    failed = owned("a", WORKFLOW, status=FAILED)
+    player = Player(OTHER).see(failed, seconds=60).delete(failed, seconds=70)
+    row = player.see(owned("b", WORKFLOW, created=80), seconds=80).row
+    assert (row.phase, row.message, row.failures) == ("Running", "running", ())

@@ -25,3 +25,9 @@ def of_deployment(name, revision="5d9c", labels=(), **options):
     labels = {"pod-template-hash": revision, **dict(labels)}
     owner = reference("ReplicaSet", f"serve-{revision}")
     return owned(name, owner, labels, restart="Always", **options)
+
+
+def orphan(prefix, labels):
+    pod = owned(f"{prefix}0", labels=labels)
+    pod["metadata"]["generateName"] = prefix
+    return pod

@@ -1,13 +1,13 @@
 """Turns each event on a pod into an event on its owner, which exists while it has pods."""
 
-from collections import Counter
 from datetime import datetime
 
+from reconciler.cluster.owners import BARE_POD
 from reconciler.cluster.pods import ClusterPod
-from reconciler.model.objects import Change, LabelledObject, Metadata, Object
+from reconciler.model.objects import Change, LabelledObject, Metadata, Object, find
+from reconciler.pods.template import devices_in
 from reconciler.util.times import LONG_AGO
 
-BARE_POD = "Pod"
 _ENDED = ("Succeeded", "Failed")
 # These labels tell one pod or one revision from the next, and say nothing of the owner.
 _OF_ONE_POD = frozenset(
@@ -25,6 +25,8 @@ class Owner(LabelledObject, kw_only=True):
     kind: str
     # The newest pod of each group, and how many of the group's pods have yet to end.
     groups: tuple[tuple[ClusterPod, int], ...]
+    # What those pods ask for in all. During a rollout, those of one group may differ.
+    devices: int
     # Once all its pods have ended, this is the one that says how.
     last_pod: ClusterPod | None
 
@@ -42,7 +44,7 @@ class OwnersOfPods:
         uid = item.metadata.place.owner_uid
         owned = self._owned.pop(uid, None) or _OwnedPods(item)
         is_gone = change is not Change.SEEN
-        owned.note(item, is_gone=is_gone or _is_replaced(item))
+        owned.note(item, is_gone=is_gone)
         if not owned.pods:
             return change if is_gone else Change.DELETED, owned.owner()
         self._owned[uid] = owned
@@ -52,27 +54,46 @@ class OwnersOfPods:
 class _OwnedPods:
     def __init__(self, first: ClusterPod) -> None:
         self.pods: dict[str, ClusterPod] = {}
-        self._newest = first
+        # The pods that have yet to end, and the newest of them, by group.
+        self._unfinished: dict[str, dict[str, ClusterPod]] = {}
         self._newest_of_group: dict[str, ClusterPod] = {}
-        self._unfinished: Counter[str] = Counter()
+        self._devices = 0
         self._created_at = _created(first)[0]
+        # These three stay when their pods are deleted, since a clean-up changes no outcome.
+        self._newest = first
+        self._failed: ClusterPod | None = None
+        self._succeeded: ClusterPod | None = None
 
     def note(self, pod: ClusterPod, *, is_gone: bool) -> None:
-        group = pod.metadata.place.rank[0]
-        if before := self.pods.pop(pod.metadata.uid, None):
-            self._unfinished[group] -= before.status.phase not in _ENDED
-        if not is_gone:
-            self.pods[pod.metadata.uid] = pod
-            self._unfinished[group] += pod.status.phase not in _ENDED
+        uid = pod.metadata.uid
+        self.pods[uid] = pod
+        if is_gone or _is_replaced(pod):
+            del self.pods[uid]
         self._created_at = min(self._created_at, _created(pod)[0])
         self._newest = max(pod, self._newest, key=_created)
-        self._newest_of_group[group] = max(pod, self._newest_of_group.get(group, pod), key=_created)
+        was_unfinished = uid in self._unfinished.get(pod.metadata.place.rank[0], ())
+        is_unfinished = not is_gone and pod.status.phase not in _ENDED
+        self._count(pod, is_unfinished=is_unfinished)
+        if is_unfinished:
+            return
+        if was_unfinished and (pod.deleting or pod.status.phase not in _ENDED):
+            self._succeeded = None  # it was stopped, and how it then exits says nothing
+            if find(pod.status.conditions, "DisruptionTarget", "True"):
+                self._failed = pod
+        elif pod.status.phase == "Failed" and not pod.deleting:
+            self._failed = max(pod, self._failed or pod, key=end_of)
+        elif pod.status.phase == "Succeeded" and not pod.deleting:
+            self._succeeded = pod
 
     def owner(self) -> Owner:
-        meta = self._newest.metadata
+        newest = max(self._newest_of_group.values(), key=_created, default=self._newest)
+        meta = newest.metadata
         place = meta.place
-        is_bare = place.owner_kind == BARE_POD
         labels = meta.labels or {}
+        groups = tuple(
+            (self._newest_of_group[name], len(pods))
+            for name, pods in sorted(self._unfinished.items())
+        )
         return Owner(
             kind=place.owner_kind,
             metadata=Metadata(
@@ -80,29 +101,52 @@ class _OwnedPods:
                 namespace=meta.namespace,
                 uid=place.owner_uid,
                 creation_timestamp=self._created_at,
-                deletion_timestamp=meta.deletion_timestamp if is_bare else None,
+                deletion_timestamp=_deleted_at(newest),
                 labels={key: value for key, value in labels.items() if key not in _OF_ONE_POD},
             ),
-            groups=self._groups(),
-            last_pod=self._last_pod(),
+            # An owner with no unfinished pod keeps the size of its newest one.
+            groups=groups or ((newest, 1),),
+            devices=self._devices if groups else devices_in(newest.spec.gpus),
+            last_pod=None if groups else self._last_pod(),
         )
 
-    def _groups(self) -> tuple[tuple[ClusterPod, int], ...]:
-        """An owner with no unfinished pod keeps the size of its newest one."""
-        groups = sorted(group for group, count in self._unfinished.items() if count)
-        found = tuple((self._newest_of_group[group], self._unfinished[group]) for group in groups)
-        return found or ((self._newest, 1),)
+    def _count(self, pod: ClusterPod, *, is_unfinished: bool) -> None:
+        uid = pod.metadata.uid
+        group = pod.metadata.place.rank[0]
+        pods = self._unfinished.pop(group, {})
+        newest = self._newest_of_group.pop(group, pod)
+        if before := pods.pop(uid, None):
+            self._devices -= devices_in(before.spec.gpus)
+        if is_unfinished:
+            pods[uid] = pod
+            self._devices += devices_in(pod.spec.gpus)
+            newest = max(pod, newest, key=_created)
+        elif pods and newest.metadata.uid == uid:
+            newest = max(pods.values(), key=_created)
+        if pods:
+            self._unfinished[group] = pods
+            self._newest_of_group[group] = newest
 
     def _last_pod(self) -> ClusterPod | None:
-        """Of the pods that were created last, one that failed says more than one that didn't."""
-        if self._unfinished.total():
-            return None
-        if self._newest.metadata.place.owner_kind == BARE_POD:
-            # A pod that is stopped by its deletion ends as failed, though nothing went wrong.
-            has_ended = self._newest.status.phase in _ENDED and not self._newest.deleting
-            return self._newest if has_ended else None
-        ended = (pod for pod in self.pods.values() if not pod.deleting)
-        return max(ended, key=lambda p: (_created(p)[0], p.status.phase == "Failed"), default=None)
+        """A pod that failed decides, unless another was created after that to try again."""
+        if failed := self._failed:
+            is_last = failed.metadata.uid == self._newest.metadata.uid
+            if is_last or _created(self._newest)[0] < end_of(failed):
+                return failed
+        return self._succeeded
+
+
+def _deleted_at(pod: ClusterPod) -> datetime | None:
+    """Only a bare pod's deletion is its owner's, and not if it is the pod's eviction."""
+    is_evicted = find(pod.status.conditions, "DisruptionTarget", "True")
+    is_bare = pod.metadata.place.owner_kind == BARE_POD
+    return pod.metadata.deletion_timestamp if is_bare and not is_evicted else None
+
+
+def end_of(pod: ClusterPod) -> datetime:
+    ends = (status.state.terminated for status in pod.status.container_statuses)
+    times = [end.finished_at for end in ends if end]
+    return max(filter(None, [*times, pod.changed_at]), default=LONG_AGO)
 
 
 def _is_replaced(pod: ClusterPod) -> bool:

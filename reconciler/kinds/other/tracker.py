@@ -1,14 +1,16 @@
 """Judges an inferred owner as a run whose pods work alone, and claims no more than they show."""
 
 import dataclasses
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from reconciler.cluster.owners import BARE_POD
 from reconciler.cluster.pods import ClusterPod
-from reconciler.kinds.other.inference import BARE_POD, Owner
+from reconciler.kinds.other.inference import Owner, end_of
 from reconciler.model.kinds import IsVisible, Judgement
-from reconciler.model.objects import Condition
+from reconciler.model.objects import Condition, Object
 from reconciler.model.rows import NO_PODS, UNWATCHED, Row
 from reconciler.pods.template import TemplateSpec, devices_in
 from reconciler.runs.adapter import Group, Reported, Run, RunAdapter, RunEnding
@@ -16,6 +18,8 @@ from reconciler.runs.budget import Budget
 from reconciler.runs.details import RunDetails
 from reconciler.runs.tracker import RunTracker
 from reconciler.settings import Settings
+
+_UNKNOWN_END = "Ended"
 
 
 class OtherAdapter:
@@ -53,7 +57,7 @@ def _ending(pod: ClusterPod) -> RunEnding:
     condition = Condition(
         reason=status.reason or status.phase,
         message=status.message,
-        last_transition_time=status.changed_at,
+        last_transition_time=end_of(pod),
     )
     return RunEnding(condition=condition, succeeded=status.phase == "Succeeded")
 
@@ -64,17 +68,39 @@ class OtherTracker(RunTracker):
     ) -> None:
         # A server may rightly print nothing for hours, so no log is read.
         super().__init__(adapter, dataclasses.replace(settings, logs=False), is_visible)
+        self._devices: dict[str, int] = {}
+
+    def observe(self, watch: str, item: Object, gone: bool, now: datetime) -> Iterable[str]:
+        if isinstance(item, Owner):
+            uid = item.metadata.uid
+            if not gone and uid in self._evidence and self._evidence[uid].gone:
+                self.forget(uid)  # it may be a new object of the same name
+            self._devices[uid] = item.devices
+        return super().observe(watch, item, gone, now)
+
+    def restore(self, row: Row[RunDetails], now: datetime) -> None:
+        if row.reason != NO_PODS or self._evidence[row.uid].gone:
+            super().restore(row, now)
+
+    def forget(self, uid: str) -> None:
+        del self._devices[uid]
+        super().forget(uid)
 
     def judge(
         self, uid: str, previous: Row[RunDetails] | None, now: datetime
     ) -> Judgement[RunDetails]:
-        judgement = super().judge(uid, previous, now)
+        is_reopened = previous and previous.reason == NO_PODS and not self._evidence[uid].gone
+        judgement = super().judge(uid, None if is_reopened else previous, now)
         run = self._evidence[uid].run
         assert run is not None
         row = judgement.row
+        ended_at = row.details.finished_at
+        if previous and ended_at and ended_at < (previous.details.finished_at or ended_at):
+            row = previous  # the pod that ended last was cleaned up before we started
         row = replace(
             row,
             owner_kind=run.kind,
+            gpus=self._devices[uid],
             # Any other owner may yet make more pods.
             final=row.final and run.kind == BARE_POD,
             created_at=min(row.created_at, (previous or row).created_at),
@@ -84,7 +110,8 @@ class OtherTracker(RunTracker):
     def close(self, row: Row[RunDetails], reason: str, at: datetime) -> Row[RunDetails]:
         if row.owner_kind == BARE_POD or reason == UNWATCHED:
             return super().close(row, reason, at)
-        has_ended = row.details.finished_at is not None
-        closed = super().close(replace(row, final=has_ended), reason, at)
-        message = row.message if has_ended else "it has no pod that asks for accelerators any more"
-        return replace(closed, reason=NO_PODS, message=message, final=False)
+        closed = super().close(replace(row, final=True), reason, at)
+        if row.details.finished_at is None:
+            message = "it has no pod that asks for accelerators, and none showed how it ended"
+            closed = replace(closed, phase=_UNKNOWN_END, cause=None, message=message)
+        return replace(closed, reason=NO_PODS, final=False)

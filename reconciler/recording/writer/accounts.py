@@ -39,7 +39,7 @@ class AccountWriter:
         self._in_contact = in_contact
         self._clock = asyncio.get_running_loop().time
         self._next_at = 0.0
-        self._started_at = utcnow()
+        self._started_at = self._claimed_at = utcnow()
         # How long our scope was watched before our claim.
         self.watched = Watched(LONG_AGO, LONG_AGO)
         self._is_first_beat = True
@@ -64,6 +64,7 @@ class AccountWriter:
     async def doubt_all(self) -> None:
         self.watched = await self._store.last_watched()
         self._is_first_beat = True
+        self._claimed_at = utcnow()
         self._accounts.doubt_all(await self._store.open_accounts())
 
     async def beat(self, watching_since: datetime) -> None:
@@ -72,6 +73,8 @@ class AccountWriter:
         if self._is_first_beat:
             await store.note_gap(self.watched.surely_until, watching_since)
             self._is_first_beat = False
+        if self._engine.kind.inference and utcnow() - self._claimed_at < _JUST_STARTED:
+            await store.drop_under_former_owners(self.watched.surely_until)
         for uid, holding in await store.reported_pods():
             self._accounts.note_reported(uid, holding, utcnow())
         self._failed &= self._accounts.dirty.keys()

@@ -149,6 +149,10 @@ class Members:
         return bool(self._troubled or self._refusals)
 
     @property
+    def troubled_pods(self) -> int:
+        return len(self._trouble_of)
+
+    @property
     def is_unready(self) -> bool:
         """A pod runs but isn't ready, though maybe not for long enough to call that a trouble."""
         return (causes.NOT_READY, False) in self._troubled
