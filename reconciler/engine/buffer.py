@@ -19,6 +19,8 @@ BACKLOG_BYTES = 52 * 2**20
 _TRANSITIONS_A_ROW = 5
 # Objects' timestamps are whole seconds, so our own clock is better unless we were this late.
 _LATE = timedelta(seconds=10)
+# The message that a state has after this time is taken to be the one that lasts.
+_MESSAGE_SETTLES = timedelta(minutes=1)
 _TICK = timedelta(microseconds=1)
 
 
@@ -35,6 +37,10 @@ class Entry(msgspec.Struct, Generic[D], gc=False):
     first_version: Version | None = None
     # We have seen the message change since our last write. A new program's wording is no change.
     has_new_message: bool = False
+    # The change also outdates the message of the state's transition.
+    corrects_message: bool = False
+    # The state has had only passing messages so far.
+    awaits_message: bool = False
 
     @property
     def transition(self) -> Record[D]:
@@ -75,12 +81,13 @@ class RowBuffer(Generic[D]):
             is_news = entry is None or clean != entry.record.row
         if entry is None:
             entry = self.entries[row.uid] = Entry(Record(row, at, at, version))
+            entry.awaits_message = row.is_passing
             self._count(row, 1)
         elif is_news or row.uid in self.undone:
             if entry.unread and entry.stored and row.state != entry.record.row.state:
                 # We made our last verdict before reading the stored row, so we take it back.
                 self._replace(entry, self._pop_backlog(entry) or entry.stored.record)
-            entry.has_new_message |= not entry.unread and row.message != entry.record.row.message
+            _note_message(entry, row, now)
             # `began` says when the phase began, so it doesn't date a later change within the phase.
             is_new_phase = row.phase != entry.record.row.phase or row.final
             is_dated = is_new_phase and at > entry.record.changed_at
@@ -117,6 +124,7 @@ class RowBuffer(Generic[D]):
             if entry.record is record:  # a restore may have been noticed while the statement ran
                 self.undone.discard(record.row.uid)
                 entry.has_new_message = False
+                entry.corrects_message = False
             seq = write.seq + len(write.transitions)
             entry.stored = Stored(record, seq, write.revision + 1, ours=True)
             if entry.backlog:
@@ -257,8 +265,16 @@ class RowBuffer(Generic[D]):
         seq = stored.seq if stored else 0
         revision = stored.revision if stored else 0
         has_a_reason = bool(record.row.cause) or record.row.reason == "Restarting"
-        has_new_message = entry.has_new_message and has_a_reason and not transitions
-        return Write(record, transitions, failures, seq, revision, has_new_message)
+        rewords = entry.corrects_message or (entry.has_new_message and has_a_reason)
+        return Write(
+            record,
+            transitions,
+            failures,
+            seq,
+            revision,
+            has_new_message=rewords and not transitions,
+            corrects_message=entry.corrects_message or bool(failures),
+        )
 
     def _differs(self, entry: Entry[D]) -> bool:
         stored = entry.stored
@@ -296,6 +312,18 @@ class RowBuffer(Generic[D]):
             self.counts[key] += step
             if not self.counts[key]:
                 del self.counts[key]
+
+
+def _note_message(entry: Entry[D], row: Row[D], now: datetime) -> None:
+    """Note whether the message of a row that is about to be taken belongs in the history."""
+    old = entry.record
+    if row.state != old.row.state:
+        entry.awaits_message = row.is_passing
+    elif row.message != old.row.message and not entry.unread:
+        is_early = now - old.changed_at < _MESSAGE_SETTLES
+        entry.has_new_message = True
+        entry.corrects_message = entry.awaits_message or (is_early and not row.is_passing)
+        entry.awaits_message &= row.is_passing
 
 
 def _not_among(failures: tuple[Failure, ...], known: tuple[Failure, ...]) -> list[Failure]:

@@ -127,7 +127,7 @@ class Playback:
                 for step in write.transitions
             )
             if write.has_new_message and history.transitions:
-                history.reword(write.record.row.message, corrects=bool(write.failures))
+                history.reword(write.record.row.message, corrects=write.corrects_message)
             history.updated_at = now
 
     def log_reader(self, uid: str) -> ReadsLogs | None:

@@ -108,6 +108,11 @@ class Row(Value, Generic[D], frozen=True, kw_only=True):
         return self.deleted_at is not None and self.reason not in (UNWATCHED, NO_PODS)
 
     @property
+    def is_passing(self) -> bool:
+        """The message tells of a moment, such as a start. A kind's details may say so."""
+        return getattr(self.details, "is_passing", False)
+
+    @property
     def state(self) -> tuple[object, ...]:
         """A change to this is a transition. A kind's details may add a `milestone` to it."""
         state = self.phase, self.reason, self.attempt, self.final, self.cause, self.stuck
@@ -141,3 +146,5 @@ class Write(Value, Generic[D], frozen=True):
     revision: int
     # The message has changed within the state of the last stored transition.
     has_new_message: bool = False
+    # It replaces that transition's message even if it is shorter.
+    corrects_message: bool = False

@@ -29,6 +29,7 @@ class RunCause(Value, frozen=True, kw_only=True):
     node: str | None = None
     report: EventReport | None = None
     setback: str = ""
+    is_passing: bool = False
     # The words of another component that the message quotes.
     quoted: str = ""
 
@@ -107,6 +108,8 @@ class RunDetails(Value, frozen=True, kw_only=True, omit_defaults=True):
 
     # A change to this is a transition, although the cause stays.
     milestone: str = ""
+    # The message tells of a moment in a state that may be long, so the history won't keep it.
+    is_passing: bool = False
     # Since this time, more evidence on the last failure may still come.
     awaiting_since: datetime | None = None
     # The attempt whose blame that evidence is likely to change, so that notifications wait.

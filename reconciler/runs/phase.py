@@ -42,6 +42,8 @@ class RunVerdict(Value, frozen=True):
     recheck_at: datetime | None = None
     # The row's message ends with these words, if pods go on although the run has ended.
     leftovers: str = ""
+    # The message tells of ranks that are starting, or of a failure that has had no effect yet.
+    is_passing: bool = False
 
 
 def judge(facts: RunFacts) -> RunVerdict:
@@ -190,7 +192,8 @@ def running(facts: RunFacts) -> RunVerdict | None:
         used = facts.budget.used
         message = f"running after {plural(used, 'restart')}" if used else "running"
     still_starting = facts.count(PENDING) or not facts.count(RUNNING, SUCCEEDED, FAILED)
-    if evidence.turned_at and evidence.sees_pods and still_starting:
+    is_passing = bool(evidence.turned_at and evidence.sees_pods and still_starting)
+    if is_passing:
         message = f"starting: {facts.count(RUNNING)} of {plural(facts.run.ranks, 'rank')} running"
     if failed_indexes := retries.tell_failed_indexes(facts):
         message += f"; {failed_indexes}"
@@ -200,10 +203,12 @@ def running(facts: RunFacts) -> RunVerdict | None:
         and (blame := facts.blame)
         and not (failed_pods.is_history and not still_starting)
     ):
+        is_passing = True
         undecided = facts.outcome is Outcome.UNKNOWN
         message += f"; waiting for the {facts.run.kind}'s failure policy" if undecided else ""
         message += f"; {tell_failure(blame)}"
-    return RunVerdict("Running", "Running", message, began=_running_since(facts))
+    began = _running_since(facts)
+    return RunVerdict("Running", "Running", message, began=began, is_passing=is_passing)
 
 
 def unschedulable(facts: RunFacts) -> RunVerdict | None:

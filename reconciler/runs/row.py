@@ -110,6 +110,7 @@ def _details(facts: RunFacts, verdict: RunVerdict, awaited: Awaited | None) -> R
         culprit=None if has_failed else evidence.culprit,
         report=events.lasting(cause.report, stored_report) if cause else None,
         milestone=cause.setback if cause else "",
+        is_passing=cause.is_passing if cause else verdict.is_passing,
         awaiting_since=awaited.since if awaited else None,
         open_blame=awaited.open_blame if awaited else None,
         leftovers=verdict.leftovers,

@@ -63,6 +63,7 @@ def _cause_of(hold: Hold, message: str, pod: str | None = None) -> RunCause:
         message=message,
         since=hold.since,
         stuck_after=hold.stuck_after,
+        is_passing=hold.is_passing,
         pod=pod,
         setback=hold.setback,
     )

@@ -24,6 +24,8 @@ class Hold(Value, frozen=True, kw_only=True):
     stuck_after: timedelta | None = None
     # A setback within the hold, such as a retry. It gets a transition of its own.
     setback: str = ""
+    # The hold is all but over, so its message says little about the wait.
+    is_passing: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -112,7 +112,7 @@ added AS (
         final
 ),
 -- The reason for a state may come a moment later, so a transition keeps its fullest message,
--- or the one that corrects its blame.
+-- or the one that corrects it.
 reworded AS (
     UPDATE reconciler.history AS h SET message = batch.message
     FROM allowed, {unnest(_REWORDING, 3 + len(_OBJECT) + len(_TRANSITION))}
@@ -148,7 +148,7 @@ def arguments(batch: Sequence[Write[D]], watches: Sequence[str]) -> list[object]
             steps.append((*_step_values(step.row), step.changed_at, seq))
         row = record.row
         if write.has_new_message:
-            rewordings.append((row.uid, seq, row.message, bool(write.failures)))
+            rewordings.append((row.uid, seq, row.message, write.corrects_message))
         version = {watch: n for watch, n in zip(watches, record.version, strict=False) if n}
         stamps = (record.since, record.changed_at, seq, write.revision + 1)
         objects.append((*_row_values(row), row.labels, row.details, version, *stamps))

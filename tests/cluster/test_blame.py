@@ -112,17 +112,17 @@ def test_why_takes_the_controllers_word_once_the_pod_is_gone(start, scene, api, 
     assert item["failures"][0]["rank"] == "workers/0/1"
 
 
-def test_the_history_keeps_a_states_fullest_message(start, scene, api, db):
+def test_the_history_keeps_the_newest_message_of_a_states_first_minute(start, scene, api, db):
     start()
     run = scene.create(jobset(jobs=[replicated(pods=1)]))
 
     def unplaced(words):
-        refusal = condition("PodScheduled", "False", "Unschedulable", 0, words)
+        refusal = condition("PodScheduled", "False", "Unschedulable", just_now(), words)
         return {"phase": "Pending", "conditions": [refusal]}
 
     pod = scene.create(worker(0, unplaced("no"), of=run))
     scene.expect(run, cause="Unschedulable")
-    for words in ("Insufficient nvidia.com/gpu", "soon"):
+    for words in ("0/1 nodes are available, for reasons to come", "Insufficient nvidia.com/gpu"):
         api.set_status(pod, unplaced(words))
         eventually(lambda words=words: scene.row(run)["message"].endswith(words))
     query = "SELECT message FROM reconciler.transitions WHERE cause = 'Unschedulable'"

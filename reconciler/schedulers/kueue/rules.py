@@ -146,7 +146,8 @@ def admission_check(wait: Wait) -> Hold:
         message = quote(what, "" if check.message.startswith("Reset to Pending") else check.message)
     has_checks = bool(wait.workload.status.admission_checks)
     word = causes.ADMISSION_CHECK if has_checks else causes.WAITING_FOR_QUOTA
-    return wait.hold(word, message, since=wait.since(reserved), setback=setback)
+    hold = wait.hold(word, message, since=wait.since(reserved), setback=setback)
+    return replace(hold, is_passing=not checks)
 
 
 def unavailable(wait: Wait) -> Hold | None:
