@@ -95,6 +95,9 @@ class Stream(Generic[T]):
         # The resourceVersion up to which everything has been delivered.
         self.position = 0
         self._mute_watches = 0
+        # When the stream last delivered, and when its connection was last known to be whole.
+        self.delivered_at = LONG_AGO
+        self.connected_until = LONG_AGO
         # The cluster's newest version, and when we asked for it.
         self._newest = (0, LONG_AGO)
 
@@ -296,6 +299,7 @@ class Stream(Generic[T]):
                 await asyncio.sleep(0)
         self._version = version or None
         self.position = after
+        self.delivered_at = self.connected_until = now
         self._continuity.note_verified()
         self._informer.note_listed()
         if restored:
@@ -365,6 +369,8 @@ class Stream(Generic[T]):
         if overdue:
             self._mute_watches += quiet
         else:
+            if not self.is_in_doubt:
+                self.connected_until = utcnow()
             self._continuity.note_watch_ended(quiet)
             if seconds >= _IDLE_CUT_SECONDS:
                 self._mute_watches = 0
@@ -422,6 +428,8 @@ class Stream(Generic[T]):
             )
 
     def _note_working(self, accepted_at: float) -> None:
+        if not self._continuity.check:
+            self.delivered_at = self.connected_until = utcnow()
         self.contact_at = self._clock()
         self._mute_watches = 0
         self._continuity.note_delivery(accepted_at)

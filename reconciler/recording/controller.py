@@ -63,7 +63,9 @@ class KindController(Generic[D]):
         self.after_judging: list[Callable[[str], None]] = []
         self._watches = watches = KindWatches(kind.watches_for(settings), informers, self._hear)
         self.listed = watches.listed
-        self.engine = Engine(kind, settings, watches.is_visible, watches.has_caught_up)
+        self.engine = Engine(
+            kind, settings, watches.is_visible, watches.has_caught_up, watches.lost_sight
+        )
         self._context = context
         self._database = database
         self._own = watches.own

@@ -111,6 +111,10 @@ class KindWatches:
         # A quiet stream may never reach the version, so time counts too.
         return stream.has_delivered_all_before(since)
 
+    def lost_sight(self, watch: str, namespace: str) -> tuple[datetime, datetime] | None:
+        stream = self.informers[watch].stream_of(namespace)
+        return (stream.delivered_at, stream.connected_until) if stream else None
+
     async def was_undone(self, namespace: str, version: Version, known_at: datetime) -> bool:
         """Say whether the cluster has been restored to a time before a stored row's evidence."""
         for informer, number in zip(self.informers.values(), version, strict=False):

@@ -8,17 +8,22 @@ from tests.support.gpu_time import faults_in
 # A standby remembers a pod for five minutes after its end.
 _MEMORY = timedelta(minutes=4)
 
+# The cluster's times are whole seconds.
+_SECOND = timedelta(seconds=1)
+# The time on record may be this far from the truth, in all.
+_TOLERANCE = 0.01
+
 RIGHT = "on record with the right end"
-ESTIMATED = "on record, with an end that no writer saw"
-UNSEEN = "missing, and no writer saw its end"
+ESTIMATED = "on record, with an end that no witness saw"
+UNSEEN = "missing, and no witness saw its end"
 UNDONE = "changed by a restore of etcd"
 
 
-def judge(stays, db, everyone, patience):
+def judge(stays, db, survivors, everyone, patience):
     """Return figures, and what is wrong.
 
-    A writer is a replica that wrote rows of the pod's kind `patience` or more after it was sent the
-    pod's end and its owner, and while it still had to remember them.
+    A witness is a replica that was sent a pod's end and its owner. It is excused if it was killed,
+    unless it wrote rows of the pod's kind `patience` or more later, while it had to remember them.
     """
     intervals = db.rows(
         "SELECT * FROM reconciler.intervals WHERE pod_uid <> '' ORDER BY started_at"
@@ -30,21 +35,26 @@ def judge(stays, db, everyone, patience):
     for who, kind, at in db.tuples(f"{query} WHERE what = 'transition'"):
         writes[who, kind].append(at)
 
-    def saw_its_end_and_wrote(replica, stay):
+    with_rows = {uid for (uid,) in db.tuples("SELECT uid FROM reconciler.objects")}
+
+    def is_witness(replica, stay):
         times = replica.end_sent.get(stay.uid), replica.first_sent.get(stay.owner)
-        return (stay.until and all(times)) and any(
-            max(times) + patience < at < stay.until + _MEMORY
-            for at in writes[replica.name, stay.kind]
-        )
+        if not (stay.until and all(times)):
+            return False
+        # A standby can add to a row, but not make one.
+        if replica in survivors and stay.owner in with_rows:
+            return True
+        due = max(times) + patience
+        return any(due < at < stay.until + _MEMORY for at in writes[replica.name, stay.kind])
 
     problems, now = list(faults_in(intervals)), datetime.now(UTC)
     fates, seconds = Counter(), Counter()
     problems += [f"{by_pod[uid][0]['pod']} never existed" for uid in by_pod.keys() - stays.keys()]
     for stay in stays.values():
         own = by_pod[stay.uid]
-        end_was_seen = any(saw_its_end_and_wrote(replica, stay) for replica in everyone)
-        latest = max(r.end_last_sent.get(stay.uid, stay.since) for r in everyone) + patience
-        if problem := _problem_of(stay, own, latest if end_was_seen else None):
+        witnesses = [replica for replica in everyone if is_witness(replica, stay)]
+        end_was_seen = bool(witnesses)
+        if problem := _problem_of(stay, own, _latest_end(stay, witnesses, patience)):
             sent = {
                 replica.name: [
                     _clock(t.get(stay.uid)) for t in (replica.first_sent, replica.end_sent)
@@ -59,16 +69,35 @@ def judge(stays, db, everyone, patience):
             continue
         is_known = end_was_seen or not stay.until or stay.until == stay.since
         fates[RIGHT if is_known else ESTIMATED if own else UNSEEN] += 1
-        seconds["held"] += stay.gpus * ((stay.until or now) - stay.since).total_seconds()
-        for each in own:
-            lasted = (each["ended_at"] or now) - each["started_at"]
-            seconds["on record"] += each["gpus"] * lasted.total_seconds()
+        held = stay.gpus * ((stay.until or now) - stay.since).total_seconds()
+        on_record = sum(
+            each["gpus"] * ((each["ended_at"] or now) - each["started_at"]).total_seconds()
+            for each in own
+        )
+        seconds["held"] += held
+        seconds["on record"] += on_record
+        seconds["too many" if on_record > held else "too few"] += abs(on_record - held)
+    if abs(seconds["on record"] - seconds["held"]) > _TOLERANCE * seconds["held"]:
+        problems.append(
+            f"{seconds['on record'] / seconds['held']:.1%} of the GPU time is on record"
+        )
     rounded = {name: round(value) for name, value in seconds.items()}
     return {"pods with GPUs": dict(fates), "GPU-seconds": rounded}, problems
 
 
+def _latest_end(stay, witnesses, patience):
+    """A deletion is dated to the second, unless its two events reached every witness far apart."""
+    if not witnesses:
+        return None
+    for replica in witnesses:
+        asked_at = replica.deletion_sent.get(stay.uid)
+        if asked_at and replica.end_last_sent[stay.uid] - asked_at < _SECOND / 2:
+            return stay.gone_by.replace(microsecond=0) + _SECOND
+    return min(replica.end_last_sent[stay.uid] for replica in witnesses) + patience
+
+
 def _problem_of(stay, own, latest_end):
-    """`latest_end` is None unless a writer saw the pod end."""
+    """`latest_end` is None unless a witness saw the pod end."""
     if not own:
         is_due = latest_end and not stay.undone and stay.until != stay.since
         return "was lost" if not stay.until or is_due else None

@@ -27,6 +27,8 @@ class Replica(Running):
         self.first_sent, self.end_sent = {}, {}
         # A replica that was frozen drops its connections unread, and is sent an end again.
         self.end_last_sent = {}
+        # When it was first sent each pod as being deleted.
+        self.deletion_sent = {}
         cluster, postgres = trial.cluster, trial.postgres
         tls = ssl.create_default_context(cafile=cluster.ca)
         self.api_proxy = Proxy(cluster.port, tls, self._overhear)
@@ -93,6 +95,8 @@ class Replica(Running):
             for item in value.get("items") or [value.get("object", {})]:
                 meta, status = item.get("metadata", {}), item.get("status", {})
                 self.first_sent.setdefault(meta.get("uid"), now)
+                if "deletionTimestamp" in meta:
+                    self.deletion_sent.setdefault(meta["uid"], now)
                 if value.get("type") == "DELETED" or status.get("phase") == "Failed":
                     self.end_sent.setdefault(meta.get("uid"), now)
                     self.end_last_sent[meta.get("uid")] = now

@@ -234,10 +234,11 @@ class Trial(Faults):
         return [f"the culprit of {attempt} was lost" for attempt in fates[checks.LOST]]
 
     def _await_gpu_time(self):
-        deadline = time.monotonic() + GRACE_SECONDS / 3
+        """A standby reports at one heartbeat, and the leader takes that at the next."""
+        deadline = time.monotonic() + (10 if "quick" in self.changes else 70)
         while True:
             figures, problems = gpu_checks.judge(
-                self.workload.stays, self.db, self._everyone, self._patience
+                self.workload.stays, self.db, self.replicas, self._everyone, self._patience
             )
             if not problems or time.monotonic() > deadline:
                 break

@@ -49,6 +49,8 @@ class Stay:
     until: datetime | None = None
     # If its container is down, this is the end that its own status gives.
     exited_at: datetime | None = None
+    # The API server had answered its deletion by this time.
+    gone_by: datetime | None = None
     undone: bool = False
 
 
@@ -203,7 +205,11 @@ class Workload:
         pod = self._scene.create(pod | objects.template(gpus=gpus, nodeName="node-1"))
         meta, owner = pod["metadata"], subject.item
         self.stays[meta["uid"]] = Stay(
-            *(meta["uid"], meta["name"], owner["kind"].lower(), owner["metadata"]["uid"], gpus),
+            uid=meta["uid"],
+            name=meta["name"],
+            kind=owner["kind"].lower(),
+            owner=owner["metadata"]["uid"],
+            gpus=gpus,
             since=datetime.fromisoformat(meta["creationTimestamp"]),
         )
         return pod
@@ -213,6 +219,7 @@ class Workload:
             stay = self.stays[pod["metadata"]["uid"]]
             stay.until = stay.exited_at or datetime.now(UTC)
             self._api.delete(pod)
+            stay.gone_by = datetime.now(UTC)
 
     def _change_installer(self):
         package, roll = self._random.choice(PACKAGES), self._random.random()
