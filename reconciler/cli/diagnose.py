@@ -1,5 +1,6 @@
 """`reconciler diagnose`."""
 
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -125,7 +126,7 @@ def _as_text(found: Diagnosis, files: _Files) -> str:
         who = "Can't tell which rank hangs" if is_hang else "Can't tell which rank failed first"
     lines = [f"{who}: {found.cause}{_WHOSE[found.error_kind]}", found.summary, "", found.why]
     if found.excerpt:
-        lines += ["", *(f"    {line}" for line in found.excerpt.split("\n"))]
+        lines += ["", textwrap.indent(found.excerpt, "    ")]
     return "\n".join([*lines, "", f"What to do: {causes.entry(found.cause).do}"])
 
 

@@ -151,7 +151,7 @@ def _by_mismatch(ranks: _Ranks) -> Comparison | None:
 
 def _by_own_error(ranks: _Ranks) -> Comparison | None:
     failed = ranks.having(Role.FAULT)
-    failed = [e for e in failed if e.cause != "CollectiveMismatch"] or ranks.having(Role.SUSPECT)
+    failed = [e for e in failed if e.cause != "CollectiveMismatch"] or ranks.having(Role.DIED)
     failed = [e for e in failed if e.is_sudden or e.by_scheduler] or failed
     if not failed:
         return None
@@ -201,12 +201,12 @@ def _on_one_host(failed: list[Ending]) -> Comparison:
 
 def _came_later(failed: list[Ending], named: Ending, victim: Ending) -> bool:
     """Say whether these errors only followed the loss of the rank that a victim names."""
-    if named.role is Role.SUSPECT:
+    if named.role is Role.DIED:
         return all(_earliest([named, ending]) is named for ending in failed)
     if named.role is Role.STOPPED:
         return False
     return all(
-        (ending.role is Role.SUSPECT and ending.cause not in ("NativeCrash", "Killed"))
+        (ending.role is Role.DIED and ending.cause not in ("NativeCrash", "Killed"))
         or (ending.failed_at and _earliest([victim, ending]) is victim)
         for ending in failed
     )
@@ -216,7 +216,7 @@ def _only_error(culprit: Ending, ranks: _Ranks) -> Comparison:
     others = len(ranks.all) - 1
     if not ranks.complete and not ranks.victims and culprit.cause != "GpuHardware":
         return _unknown(culprit, "The ranks whose logs weren't read may have failed the same way.")
-    if not ranks.complete and culprit.role is Role.SUSPECT and culprit.cause == "Unknown":
+    if not ranks.complete and culprit.role is Role.DIED and culprit.cause == "Unknown":
         return _unknown(culprit, "It exited without saying why, and some logs weren't read.")
     if not others:
         return _one(culprit, "No other process shows an error.")
@@ -285,7 +285,7 @@ def _points_elsewhere(victim: Ending, ranks: _Ranks) -> bool:
 
 def _blame(culprit: Ending, victim: Ending, why: str) -> Comparison:
     """The culprit has no complaint, and if it has no error either, a victim's is quoted."""
-    if culprit.role in (Role.FAULT, Role.SUSPECT, Role.STALLED):
+    if culprit.role in (Role.FAULT, Role.DIED, Role.STALLED):
         return _one(culprit, why)
     cause = victim.cause
     if cause in ("PeerLost", "Network", "Unknown") and not culprit.running:

@@ -122,7 +122,7 @@ def _streams(endings: Sequence[Ending]) -> tuple[list[Ending], dict[str, str]]:
     holders: dict[str, str] = {}
     ranks: list[Ending] = []
     for ending in endings:
-        if ending.role in (Role.FAULT, Role.SUSPECT) and ending.peers and workers:
+        if ending.role in (Role.FAULT, Role.DIED) and ending.peers and workers:
             # The launcher relayed this error without a label, and then said whose it was.
             named = directory.find_all(filter(is_address, ending.peers))
             if len(named) == 1:

@@ -31,9 +31,9 @@ _ADVICE = re.compile(
 _NO_WORDS = re.compile(r"[ ~^=*-]*$")
 
 
-def summary(finding: LoggedError) -> str:
-    text = _ADVICE.sub("", _LOG_HEADER.sub("", finding.line.text.strip()))
-    later = [line for line in finding.message if line.number > finding.line.number]
+def summary(error: LoggedError) -> str:
+    text = _ADVICE.sub("", _LOG_HEADER.sub("", error.line.text.strip()))
+    later = [line for line in error.message if line.number > error.line.number]
     if text.endswith(":") and later:
         # TensorFlow first says where the failed operation was defined, and then what went wrong.
         node = next((i for i, line in enumerate(later[:-1]) if line.text.startswith("Node:")), -1)
@@ -41,7 +41,7 @@ def summary(finding: LoggedError) -> str:
     elif detail := [b for a, b in pairwise(later) if _gives_last_error(a, b)]:
         text = f"{text} {detail[0].text}"
     elif text == "AssertionError":
-        source = [line.text.strip() for line in finding.lines if " assert " in line.text]
+        source = [line.text.strip() for line in error.lines if " assert " in line.text]
         text = ": ".join([text, *source[-1:]])
     return one_line(text)
 

@@ -26,7 +26,7 @@ class Role(IntEnum):
     """What a log's ending says about its rank. A lower role is stronger evidence."""
 
     FAULT = 0  # It ends in an error of its own.
-    SUSPECT = 1  # It died, but of something that a peer's failure can also bring about.
+    DIED = 1  # It died, but of something that a peer's failure can also bring about.
     VICTIM = 2  # It complains of a peer.
     STALLED = 3  # It says that it wasn't taking part in the collective that its peers waited in.
     STOPPED = 4  # It was told to stop.
@@ -34,7 +34,7 @@ class Role(IntEnum):
     IDLE = 6  # It is no rank's own output, as with an sshd that a launcher logs in to.
 
 
-OWN_FAILURES = (Role.FAULT, Role.SUSPECT)
+OWN_FAILURES = (Role.FAULT, Role.DIED)
 
 
 class Ending(Struct, frozen=True):

@@ -80,7 +80,7 @@ def _processes_of(stream: Ending, is_alone: bool) -> list[Ending]:
                 name_is_quoted=stream.name_is_quoted,
                 rank=rank,
                 host=host,
-                aliases=(label, *addresses, *([normal(host)] if host else [])),
+                aliases=(label, *addresses, normal(host)) if host else (label, *addresses),
                 exited_at=stream.exited_at,
                 running=stream.running,
             )

@@ -102,7 +102,7 @@ class _Processes:
             return self._whole
         ending = ending_by_errors(self._unlabelled, self._lines, brief=False)
         # An abort or a vague error without a label is the last act of a rank that has one.
-        is_echo = ending.role is Role.SUSPECT and any(each.shows_error for each in self._all())
+        is_echo = ending.role is Role.DIED and any(each.shows_error for each in self._all())
         return Ending("", Role.QUIET) if is_echo else ending
 
     def _give(self, to: ProcessExit, ending: Ending) -> None:
@@ -120,7 +120,7 @@ class _Processes:
             if known and (known.role is Role.FAULT or (known.victim and raiser.code == "died")):
                 continue
             if raiser.code == "died" and ending.victim:
-                self._give(raiser, replace(ending, role=Role.SUSPECT, peers=()))
+                self._give(raiser, replace(ending, role=Role.DIED, peers=()))
             elif ending.shows_error and not (raiser.rank is None and self._has_like(ending)):
                 self._give(raiser, ending)
 

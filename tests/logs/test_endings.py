@@ -135,7 +135,7 @@ def test_endings(text, expected):
     if expected.isupper():
         assert ending.role.name == expected
     else:
-        assert ending.role.name in ("FAULT", "SUSPECT") and expected in ending.summary
+        assert ending.role.name in ("FAULT", "DIED") and expected in ending.summary
 
 
 def test_an_excerpt_keeps_the_end_of_a_deep_traceback_within_its_limits():

@@ -70,7 +70,7 @@ def _by_scheduler(findings: list[LoggedError], decision: DecidingError) -> Decid
     if not reasons or decision.role is Role.FAULT:
         return decision
     if kill := next((each for each in reasons if _cause(each) == "Killed"), None):
-        return DecidingError(Role.SUSPECT, "Killed", kill)
+        return DecidingError(Role.DIED, "Killed", kill)
     reason = next((each for each in reasons if " DUE TO " in each.line.text), None)
     if reason and decision.cause in ("Terminated", "PeerLost", "Unknown"):
         return DecidingError(Role.STOPPED, "Terminated", reason)
@@ -171,7 +171,7 @@ def _own_error(own: list[LoggedError], findings: list[LoggedError]) -> DecidingE
         if complaint := next((f for f in earlier if f.marks is Marks.COMPLAINT), None):
             return _victim(complaint, findings)
     certain = not first.vague and first.marks is Marks.FAULT and (first.hit or first.raised)
-    return DecidingError(Role.FAULT if certain else Role.SUSPECT, _cause(first), first, related)
+    return DecidingError(Role.FAULT if certain else Role.DIED, _cause(first), first, related)
 
 
 def _explanation(error: LoggedError, findings: list[LoggedError]) -> LoggedError | None:
@@ -248,7 +248,7 @@ def _siblings_death(
         died_silently = f"rank{ranks[-1]}" not in complaining
     else:
         died_silently = _cause(death) == "Killed" and _cause(complaints[0]) != "CollectiveTimeout"
-    return DecidingError(Role.SUSPECT, _cause(death), death) if died_silently else None
+    return DecidingError(Role.DIED, _cause(death), death) if died_silently else None
 
 
 def _without_error(findings: list[LoggedError]) -> DecidingError:
@@ -263,14 +263,14 @@ def _without_error(findings: list[LoggedError]) -> DecidingError:
         complaint = None
     # A rank whose device has failed often hangs, with no more than a warning to show for it.
     if (alarm := next(filter(_is_alarm, findings), None)) and not (child or complaint):
-        return DecidingError(Role.SUSPECT, _cause(alarm), alarm)
+        return DecidingError(Role.DIED, _cause(alarm), alarm)
     if stall := first(Marks.STALL):
         return DecidingError(Role.STALLED, _cause(stall), stall)
     if child and _cause(child) != "Terminated" and not (stop and stop.line < child.line):
         if clue := _explanation(child, findings):
             return DecidingError(Role.FAULT, _cause(clue), clue, (child,))
         if not complaint or _cause(child) == "Killed":
-            return DecidingError(Role.SUSPECT, _cause(child), child)
+            return DecidingError(Role.DIED, _cause(child), child)
     if complaint:
         if clue := _explanation(complaint, findings):
             return DecidingError(Role.FAULT, _cause(clue), clue, (complaint,))

@@ -52,7 +52,7 @@ def ending_by_exit(process: ProcessExit, whole: Ending, lines: list[LogLine]) ->
         summary = whole.summary
     return Ending(
         name="",
-        role=Role.SUSPECT,
+        role=Role.DIED,
         cause=cause,
         summary=summary,
         excerpt=excerpts.excerpt(before + process.lines, key),
@@ -106,7 +106,8 @@ def _with_error(
     if joined := _JOINED.search(key.text):
         ending = replace(ending, absent_share=1 - int(joined[1]) / int(joined[2]))
     if ending.victim and told.marks is not Marks.REPORT:
-        naming = [told, *(f for f in findings if f.marks is Marks.COMPLAINT)][:4]
+        complaints = [f for f in findings if f.marks is Marks.COMPLAINT]
+        naming = [told, *complaints[:3]]
     else:
         naming = sorted((f for f in findings if f.marks is Marks.REPORT), key=lambda f: f.vague)
     return replace(ending, peers=next(filter(None, map(_peers, naming)), ()))
@@ -114,7 +115,7 @@ def _with_error(
 
 def without_error(ending: Ending, lines: list[LogLine], progress: int) -> Ending:
     if cause_of_exit(str(ending.exit_code)) == "NativeCrash":
-        return replace(ending, role=Role.SUSPECT, cause="NativeCrash", shows_error=True)
+        return replace(ending, role=Role.DIED, cause="NativeCrash", shows_error=True)
     recent = [line for line in lines[progress:] if line.text]
     error = _last_error(recent[-_LAST_LINES if ending.exit_code else -1 :])
     if error and ending.exit_code != 0:

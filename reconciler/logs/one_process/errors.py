@@ -1,4 +1,4 @@
-"""Gathers a log's lines into findings: tracebacks with their messages, and known errors."""
+"""Gathers a log's lines into errors: tracebacks with their messages, and known messages."""
 
 import re
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class LoggedError:
     line: LogLine  # This line says best what happened.
     lines: list[LogLine]
     hit: Hit | None = None
-    raised: LogLine | None = None  # This line names the exception, if the finding is one.
+    raised: LogLine | None = None  # This line names the exception, if the error is one.
     before: LogLine | None = None  # This line comes before the traceback, and may announce it.
     uncaught: bool = False
     warning: bool = False  # The process went on after it.
@@ -59,8 +59,8 @@ class _Process:
 
 
 def find(lines: list[LogLine]) -> list[LoggedError]:
-    """Return the findings in order. Of chained exceptions, the last stands for them all."""
-    findings: list[LoggedError] = []
+    """Return the errors in order. Of chained exceptions, the last stands for them all."""
+    errors: list[LoggedError] = []
     processes: dict[str, _Process] = {}
     for line in lines:
         process = processes.get(line.process) or processes.setdefault(line.process, _Process())
@@ -75,25 +75,25 @@ def find(lines: list[LogLine]) -> list[LoggedError]:
         elif kind is LineKind.FRAME:
             _add_frame(process, line)
         elif kind is LineKind.EXCEPTION or _ends_traceback(process, line):
-            _add_exception(process, line, findings)
+            _add_exception(process, line, errors)
         elif process.traceback and line.text.startswith((" ", "╰")) and not line.form.logged:
             process.traceback.lines.append(line)
         else:
-            _add_text(process, line, findings)
+            _add_text(process, line, errors)
         process.previous = line
-    return findings
+    return errors
 
 
 def _begin_traceback(process: _Process, line: LogLine) -> None:
-    finding = LoggedError(line, [line], before=process.previous)
+    error = LoggedError(line, [line], before=process.previous)
     # PyTorch's hook for uncaught exceptions is what writes this prefix.
-    finding.uncaught = line.process.startswith("rank")
-    finding.warning = bool(process.previous and _IN_PASSING.search(process.previous.text))
+    error.uncaught = line.process.startswith("rank")
+    error.warning = bool(process.previous and _IN_PASSING.search(process.previous.text))
     if process.link or line.text.startswith("Original Traceback"):
-        finding.context = process.last_raised
-        finding.wraps = not (process.link and "During" in process.link.text)
-        finding.lines[:0] = [process.link] if process.link else []
-    process.traceback = finding
+        error.context = process.last_raised
+        error.wraps = not (process.link and "During" in process.link.text)
+        error.lines[:0] = [process.link] if process.link else []
+    process.traceback = error
     process.open = None
     process.link = None
 
@@ -128,32 +128,32 @@ def _ends_traceback(process: _Process, line: LogLine) -> bool:
     )
 
 
-def _add_exception(process: _Process, line: LogLine, findings: list[LoggedError]) -> None:
+def _add_exception(process: _Process, line: LogLine, errors: list[LoggedError]) -> None:
     hit = best_hit(line.text, line.form.patterns) if line.form.patterns else None
     if hit and hit.signature.marks is not Marks.STOP and _QUOTES_DATA.match(line.text):
         hit = None
     if not process.traceback and process.open and line.text.startswith("nccl"):
         _continue(process.open, line, hit)
         return
-    finding = process.traceback or LoggedError(line, [], before=process.previous)
-    finding.line = line
-    finding.raised = line
-    finding.hit = hit
-    finding.lines.append(line)
-    finding.uncaught |= line.text.lstrip().startswith("what():")
-    if context := finding.context:
-        finding.warning = context.warning
-        finding.before = context.before
-        finding.uncaught |= context.uncaught
-        if context in findings[-200:]:
-            findings.remove(context)
-    findings.append(finding)
+    error = process.traceback or LoggedError(line, [], before=process.previous)
+    error.line = line
+    error.raised = line
+    error.hit = hit
+    error.lines.append(line)
+    error.uncaught |= line.text.lstrip().startswith("what():")
+    if context := error.context:
+        error.warning = context.warning
+        error.before = context.before
+        error.uncaught |= context.uncaught
+        if context in errors[-200:]:
+            errors.remove(context)
+    errors.append(error)
     process.traceback = None
-    process.open = finding
-    process.last_raised = finding
+    process.open = error
+    process.last_raised = error
 
 
-def _add_text(process: _Process, line: LogLine, findings: list[LoggedError]) -> None:
+def _add_text(process: _Process, line: LogLine, errors: list[LoggedError]) -> None:
     form = line.form
     hit = best_hit(line.text, form.patterns) if form.patterns else None
     marks = hit.signature.marks if hit else None
@@ -173,29 +173,29 @@ def _add_text(process: _Process, line: LogLine, findings: list[LoggedError]) -> 
         if form.level not in ("E", "F") and _QUOTED.search(line.text, 0, hit.start):
             return
         warning = form.level in ("I", "W") and marks in (Marks.FAULT, Marks.COMPLAINT, Marks.DEATH)
-        findings.append(LoggedError(line, [line], hit, warning=warning, before=process.previous))
-        process.open = process.open if warning else findings[-1]
+        errors.append(LoggedError(line, [line], hit, warning=warning, before=process.previous))
+        process.open = process.open if warning else errors[-1]
     elif form.level == "F" and not hit:
-        findings.append(LoggedError(line, [line]))
-        process.open = findings[-1]
+        errors.append(LoggedError(line, [line]))
+        process.open = errors[-1]
 
 
-def _is_unfinished(finding: LoggedError) -> bool:
+def _is_unfinished(error: LoggedError) -> bool:
     """Another thread can log in the middle of a message whose substance is still to come."""
-    return len(finding.message) < _MESSAGE_LINES and (
-        finding.marks is Marks.REPORT or finding.line.text.endswith(":") or finding.vague
+    return len(error.message) < _MESSAGE_LINES and (
+        error.marks is Marks.REPORT or error.line.text.endswith(":") or error.vague
     )
 
 
-def _continue(finding: LoggedError, line: LogLine, hit: Hit | None) -> None:
+def _continue(error: LoggedError, line: LogLine, hit: Hit | None) -> None:
     """A message of many lines often says what happened only in a later one."""
-    finding.lines.append(line)
-    finding.message.append(line)
+    error.lines.append(line)
+    error.message.append(line)
     if (
         hit
         and hit.signature.marks is not Marks.NOTHING
-        and finding.marks in (Marks.FAULT, Marks.COMPLAINT)
-        and (not finding.hit or hit.rank < finding.hit.rank)
+        and error.marks in (Marks.FAULT, Marks.COMPLAINT)
+        and (not error.hit or hit.rank < error.hit.rank)
     ):
-        finding.line = line
-        finding.hit = hit
+        error.line = line
+        error.hit = hit

@@ -83,9 +83,8 @@ class _Middle:
             done = end
         self._owed = done > len(block)
         self._previous = block
-        last = block[max(done, len(block) - _AFTER_ERROR) :].split(b"\n")[1:][
-            -_PROGRESS_WITHIN_LINES:
-        ]
+        unkept = _lines_between(block, max(done, len(block) - _AFTER_ERROR), None)
+        last = unkept.split(b"\n")[-_PROGRESS_WITHIN_LINES:]
         progress = [line for line in last if shows_progress(line.decode(errors="replace"))]
         if len(progress) > 1:
             # The run went on, so an error that comes again is new again.

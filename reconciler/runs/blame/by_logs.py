@@ -89,7 +89,7 @@ def _is_bystander(collected: PeerEvidence, name: str | None, run: Run) -> bool:
     if name not in endings or endings[name].shows_error or peers[name] in collected.named:
         return False
     complaining = {peers[each].place.rank[0] for each, ending in endings.items() if ending.victim}
-    training = {run.rank_zero[0], *complaining, *(each.name for each in run.groups if each.trains)}
+    training = {run.rank_zero[0]} | complaining | {each.name for each in run.groups if each.trains}
     return bool(complaining) and peers[name].place.rank[0] not in training
 
 
@@ -116,7 +116,7 @@ def _of_own_message(collected: PeerEvidence, first: Culprit, found: Diagnosis) -
     """Termination messages are too few to compare, but the first pod's may speak for itself."""
     if (own := collected.messages.get(first.pod or "")) is None:
         return None
-    if own.role in (Role.FAULT, Role.SUSPECT) and _exited_alone(collected, first):
+    if own.role in (Role.FAULT, Role.DIED) and _exited_alone(collected, first):
         why = "It was the first to exit, with an error of its own."
         return replace(_quoting(own, why), scope=ONE, culprit=own.name)
     return found
