@@ -10,8 +10,8 @@ from reconciler.pods.crash_loops import HEALTHY_RUN, patience_after
 from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.failed_pods import FEWEST_IN_A_LOOP
 from reconciler.runs.details import RunCause
+from reconciler.runs.members import RUNNING
 from reconciler.runs.state.facts import RunFacts
-from reconciler.runs.state.members import RUNNING
 from reconciler.runs.waiting import stuck_after
 from reconciler.runs.wording import tell_failure, tell_gpus
 from reconciler.util.times import LONG_AGO, format_time

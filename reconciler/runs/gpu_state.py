@@ -9,9 +9,9 @@ from reconciler.model.usage import Activity, Period
 from reconciler.pods import events
 from reconciler.runs.adapter import Group, Run
 from reconciler.runs.details import RunDetails
+from reconciler.runs.members import PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.phase import FAILURES
 from reconciler.runs.state.evidence import RunEvidence
-from reconciler.runs.state.members import PENDING, RUNNING, SUCCEEDED
 from reconciler.util.times import LONG_AGO
 
 # A pod with one of these troubles has no node, and so holds no GPU.

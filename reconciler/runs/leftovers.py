@@ -4,8 +4,8 @@ import heapq
 from datetime import datetime
 
 from reconciler.pods.model import STREAM_SKEW, Pod
+from reconciler.runs.members import FAILED, RUNNING, SUCCEEDED
 from reconciler.runs.state.facts import RunFacts
-from reconciler.runs.state.members import FAILED, RUNNING, SUCCEEDED
 from reconciler.runs.wording import tell_gpus
 from reconciler.util.text import plural
 

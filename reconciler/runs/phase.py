@@ -13,8 +13,8 @@ from reconciler.runs.blame.model import ONE
 from reconciler.runs.budget import Outcome
 from reconciler.runs.crash_loop import find_restart_loop
 from reconciler.runs.details import BlockedPod, RunCause, RunDetails
+from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.state.facts import RunFacts
-from reconciler.runs.state.members import FAILED, PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.wording import tell_failure, tell_gpus
 from reconciler.util.log_marks import with_log
 from reconciler.util.text import plural

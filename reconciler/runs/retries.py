@@ -3,8 +3,8 @@
 from reconciler.model import causes
 from reconciler.pods.template import LARGEST_INTEGER
 from reconciler.runs.batch_jobs import BACKOFF_LIMIT
+from reconciler.runs.members import CRASHED, FAILED, PENDING, RUNNING, SUCCEEDED
 from reconciler.runs.state.facts import RunFacts
-from reconciler.runs.state.members import CRASHED, FAILED, PENDING, RUNNING, SUCCEEDED
 from reconciler.util.times import LONG_AGO
 
 _MOST_NAMED = 5

@@ -8,10 +8,10 @@ from reconciler.model.rows import UNWATCHED, VANISHED, Row
 from reconciler.pods import events
 from reconciler.runs.adapter import Run
 from reconciler.runs.details import FailedGroup, Member, RunDetails
+from reconciler.runs.members import RUNNING
 from reconciler.runs.phase import FAILURES, RunVerdict
 from reconciler.runs.settling import Awaited
 from reconciler.runs.state.facts import RunFacts
-from reconciler.runs.state.members import RUNNING
 from reconciler.util.text import MESSAGE_LIMIT, NAME_LIMIT, storable
 
 _PRIMARY_CONTAINER = "flyte.org/primary-container"

@@ -3,11 +3,11 @@
 from datetime import datetime, timedelta
 
 from reconciler.model import causes
+from reconciler.runs import members
 from reconciler.runs.adapter import Group
 from reconciler.runs.details import RunCause
-from reconciler.runs.state import members
+from reconciler.runs.members import FAILED, PENDING, RUNNING, SUCCEEDED, TroubledPod
 from reconciler.runs.state.facts import RunFacts
-from reconciler.runs.state.members import FAILED, PENDING, RUNNING, SUCCEEDED, TroubledPod
 from reconciler.runs.wording import tell_gpus
 from reconciler.schedulers.protocol import Hold
 from reconciler.util.text import plural

@@ -14,6 +14,7 @@ from reconciler.logs.one_process.deciding import (
     is_schedulers_reason,
 )
 from reconciler.logs.one_process.errors import LoggedError
+from reconciler.logs.one_process.summary import summary_of
 from reconciler.logs.parse.launchers import ProcessExit
 from reconciler.logs.parse.lines import LineKind, LogLine, printed_at, stamped_at
 from reconciler.logs.patterns.signature import Marks
@@ -47,7 +48,7 @@ def ending_by_exit(process: ProcessExit, whole: Ending, lines: list[LogLine]) ->
     before = last_lines_of(lines[:position])
     cause = cause_of_exit(process.code)
     error = _last_error(before) if cause == "Unknown" else None
-    summary = excerpts.summary(LoggedError(error or key, [key]))
+    summary = summary_of(LoggedError(error or key, [key]))
     if whole.by_scheduler and whole.cause == cause:
         summary = whole.summary
     return Ending(
@@ -81,7 +82,7 @@ def _with_error(
     position = key.number - lines[0].number
     quoted = [line for finding in decision.related for line in _chain_lines(finding)]
     later = lines[position : position + _NEAR_LINES]
-    summary = excerpts.summary(told)
+    summary = summary_of(told)
     if told.marks in (Marks.EXIT, Marks.STALL, Marks.STOP, Marks.DEATH):
         # These say only that it ended, so what it was doing just before is worth reading.
         first = min(quoted).number - lines[0].number

@@ -3,13 +3,11 @@
 from datetime import datetime, timedelta
 
 from reconciler.model import causes
-from reconciler.model.causes import SYSTEM, USER
+from reconciler.model.causes import NOT_STARTED, SYSTEM, USER
 from reconciler.model.objects import Condition
 from reconciler.pods import diagnosis, events, starting, troubles
 from reconciler.pods.model import Pod
 from reconciler.pods.problems import PodProblem
-
-NOT_STARTED = "NotStarted"
 
 # A silent node is marked NotReady after 40 s, or 50 s from Kubernetes 1.32. One that is marked
 # later than that was still working when the peers failed.
@@ -54,7 +52,7 @@ def never_started(
     elif trouble := troubles.cannot_set_up(pod, reports):
         reason = trouble.cause
         words = trouble.message
-        kind = USER if "not found" in words else SYSTEM
+        kind = USER if trouble.report and "not found" in trouble.report.words else SYSTEM
     else:
         reason = NOT_STARTED
         words = "it was still being set up"

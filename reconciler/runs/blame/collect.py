@@ -13,7 +13,7 @@ from reconciler.runs.blame.failed_pods import ONE_COLLAPSE
 from reconciler.runs.blame.model import LOGS_READ, LOGS_SKIPPED, UNKNOWN
 from reconciler.runs.blame.peers import PeerEvidence
 from reconciler.runs.blame.store import RootCauses
-from reconciler.runs.state.members import Members, placed
+from reconciler.runs.members import Members, placed
 from reconciler.util.times import LONG_AGO
 
 # By this time the logs have been read, and a lost node has been marked.

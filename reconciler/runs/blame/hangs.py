@@ -7,10 +7,8 @@ from reconciler.logs.parse.lines import stamps_in
 from reconciler.model.log_requests import LogRequest
 from reconciler.pods.model import Pod
 from reconciler.runs.blame.pace import SHORTEST_LIMIT, Pace
-from reconciler.runs.state.members import Placed
+from reconciler.runs.members import Placed
 from reconciler.util.times import LONG_AGO
-
-NO_PROGRESS = "NoProgress"
 
 _SAMPLE = 8
 _LINES_FOR_PACE = 300

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from reconciler.cluster.nodes import Nodes
 from reconciler.model import causes
-from reconciler.model.causes import OF_LIVE_PODS
+from reconciler.model.causes import NO_PROGRESS, OF_LIVE_PODS
 from reconciler.model.kinds import IsVisible
 from reconciler.model.objects import Condition
 from reconciler.model.rows import Culprit, Row
@@ -20,11 +20,10 @@ from reconciler.pods.placement import Placement
 from reconciler.runs.adapter import Group, Run
 from reconciler.runs.batch_jobs import MemberJob
 from reconciler.runs.blame.collect import PeerCollector
-from reconciler.runs.blame.hangs import NO_PROGRESS, Silence
+from reconciler.runs.blame.hangs import Silence
 from reconciler.runs.blame.store import RootCauses, blame_condition, blame_pod
 from reconciler.runs.details import FailedGroup, RunDetails
-from reconciler.runs.state.attempt import Attempt
-from reconciler.runs.state.members import (
+from reconciler.runs.members import (
     RUNNING,
     Members,
     Placed,
@@ -32,6 +31,7 @@ from reconciler.runs.state.members import (
     is_due,
     placed,
 )
+from reconciler.runs.state.attempt import Attempt
 from reconciler.runs.state.replacements import Replacements
 from reconciler.schedulers.preemptions import Preemption, merged
 from reconciler.schedulers.protocol import Scheduler

@@ -12,8 +12,8 @@ from reconciler.runs.adapter import Run
 from reconciler.runs.batch_jobs import BACKOFF_LIMIT
 from reconciler.runs.budget import Budget, Outcome
 from reconciler.runs.details import RunDetails
+from reconciler.runs.members import RUNNING
 from reconciler.runs.state.evidence import RunEvidence
-from reconciler.runs.state.members import RUNNING
 from reconciler.schedulers.preemptions import Preemption
 from reconciler.schedulers.protocol import Scheduler, Waiter
 

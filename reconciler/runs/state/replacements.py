@@ -11,7 +11,7 @@ from reconciler.runs.adapter import Run
 from reconciler.runs.batch_jobs import DEADLINE
 from reconciler.runs.blame.store import RootCauses, blame_pod
 from reconciler.runs.details import RunDetails, tell_rank
-from reconciler.runs.state.members import FAILED, SUCCEEDED, Members, placed
+from reconciler.runs.members import FAILED, SUCCEEDED, Members, placed
 from reconciler.util.times import LONG_AGO
 
 _DELETED = PodProblem(
