@@ -15,9 +15,9 @@ test: .venv/dev ## Run the tests, on real servers
 	@$(BIN)/python -m compileall -q reconciler # hundreds of processes start, so they share this work
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-test-unit: .venv/dev ## Run the tests that need no server
+test-unit: .venv/dev ## Run the quick tests that need no server
 	@$(BIN)/python -m compileall -q reconciler
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not server" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not (server or slow)" $(ARGS)
 
 lint: .venv/dev ## Check style, types and imports
 	$(BIN)/ruff check .

@@ -47,7 +47,9 @@ def test_flags_and_their_defaults():
     for option in run.params:
         if isinstance(option.default, str | int) and not option.is_flag:
             assert documented[option.opts[0]] == f"`{option.default}`"
-    assert tuple(re.findall(r"^\| `([a-z][a-z-]*)[ `]", page("configuration"), re.M)) == COMMANDS
+    assert tuple(re.findall(r"^\| `([a-z][a-z-]*)[ `]", page("configuration"), re.M)) == tuple(
+        COMMANDS
+    )
 
 
 def test_metrics(start, db, receiver):
@@ -57,7 +59,7 @@ def test_metrics(start, db, receiver):
                                       running_time timestamp, finished_time timestamp)""")
     tables = ("--notebook-table", "app", "--experiment-table", "trial")
     outputs = (*tables, "--logs", "--webhook-url", receiver.url)
-    running = start("--controllers", "notebook,jobset,tfjob,operator,extension", *outputs)
+    running = start("--controllers", "notebook,jobset,tfjob,operator,extension,other", *outputs)
     families = text_string_to_metric_families(running.http("/metrics")[1])
     served = {
         f.name + "_total" * (f.type == "counter") for f in families if "process_" not in f.name[:8]

@@ -87,6 +87,7 @@ def assert_shows(shown, printed):
 
 
 @pytest.mark.parametrize(("command", "shown"), SESSIONS)
+@pytest.mark.slow
 def test_the_output_is_real(command, shown, tmp_path):
     assert_shows(shown, OUTPUTS[command](tmp_path))
 

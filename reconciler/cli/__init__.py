@@ -24,7 +24,7 @@ COMMANDS = {
     "serve": "Serve the web pages and the JSON API.",
     "why": "Ask the live cluster why something waits, is stuck or has failed.",
     "explain": "Judge saved objects or watch events, with no cluster and no database.",
-    "diagnose": "Name the rank that really failed, from its log and those of its peers.",
+    "diagnose": "Name the rank that really failed or hangs, from the logs or dumps of a run.",
     "resolve": "Show what an Operator for PACKAGE would install, and why.",
     "migrate": "Bring the schema up to date, for sites where `run` may not do DDL.",
     "rename-cluster": "Move a cluster's rows to a new name.",

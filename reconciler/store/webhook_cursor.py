@@ -163,7 +163,8 @@ def _news(condition: str) -> str:
         WITH {FENCE}
         SELECT h.id, jsonb_build_object(
             'created_at', o.created_at, 'is_first', h.seq = 1,
-            'data', to_jsonb(h) - '{{xid,seq}}'::text[] || jsonb_build_object('team', o.team),
+            'data', to_jsonb(h) - '{{xid,seq,owner_kind}}'::text[]
+                || jsonb_build_object('team', o.team),
             'earlier', ARRAY(
                 SELECT to_jsonb(earlier) FROM (
                     SELECT phase, reason, attempt, cause, stuck FROM reconciler.history

@@ -70,7 +70,7 @@ def no_relist():
     async def skip_ahead(self):
         if not self.synced:
             return await first_list(self)
-        _, self._version = await self._source.list_all(lambda _: None)
+        _, self._version = await self._source.list_all(lambda _: ())
         return None
 
     async def trust(self, _version):

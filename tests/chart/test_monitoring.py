@@ -26,6 +26,7 @@ RULES = rules_of(yaml.safe_load((CHART / "files/alerts.yaml").read_text()))
 ALERTS = {rule["alert"] for rule in RULES}
 
 
+@pytest.mark.slow
 def test_the_alerts_fire_when_they_should(helm, promtool, tmp_path):
     helm.release, helm.namespace = "prod", "platform"
     items = helm.render({"metrics": {"prometheusRule": {"enabled": True}}})

@@ -88,6 +88,7 @@ def test_the_crd_is_the_programs_own():
         ({"metrics": {"prometheusRule": ON | {"disabled": ["Typo"]}}}, "no alert Typo"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_are_refused(helm, values, words):
     with pytest.raises(HelmError, match=words):
         helm.render(values)

@@ -14,7 +14,8 @@ from functools import cache
 import yaml
 
 from reconciler.cli.output import as_json
-from reconciler.cli.story import each_run_once, story
+from reconciler.cli.story import story
+from reconciler.explain.children import each_run_once
 from reconciler.explain.files import judge as files
 from reconciler.sandbox.replay import load_recording
 from reconciler.settings import Settings

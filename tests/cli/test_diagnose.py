@@ -73,6 +73,7 @@ def test_the_text_leads_with_the_answer_and_is_safe_on_a_terminal(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_files_as_they_are_saved(tmp_path, logs, culprit):
     found = answer(write(tmp_path, logs))
     assert (found["culprit"], found["summary"]) == (culprit, OOM)
@@ -90,6 +91,7 @@ def test_files_as_they_are_saved(tmp_path, logs, culprit):
         ("worker-{}: ", "worker-1"),
     ],
 )
+@pytest.mark.slow
 def test_one_merged_log(label, culprit):
     ranks = [
         labelled(label.format(n), text).splitlines(True) for n, text in enumerate(LOGS.values())
@@ -145,6 +147,7 @@ def test_logs_with_no_failure(tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_what_is_no_log_is_refused(tmp_path, name, data, message):
     result = cli("diagnose", write(tmp_path, {name: data}))
     assert (result.returncode, result.stdout) == (1, "")

@@ -63,6 +63,7 @@ def verdicts(result):
         "kubectl's watch events",
     ],
 )
+@pytest.mark.slow
 def test_files_as_they_are_saved(data, tmp_path):
     (tmp_path / "saved").write_bytes(data)
     assert verdicts(cli("explain", "-o", "json", tmp_path / "saved")) == [
@@ -93,6 +94,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("text", BROKEN, ids=BROKEN.values())
+@pytest.mark.slow
 def test_broken_input_gets_one_line_with_the_place(text):
     result = cli("explain", "-", stdin=text)
     [line] = result.stderr.splitlines()
@@ -149,6 +151,7 @@ def test_help_lists_a_command_by_its_own_first_sentence(name):
     assert COMMANDS[name] == commands.get_command(None, name).get_short_help_str(limit=200)
 
 
+@pytest.mark.slow
 def test_a_long_history_is_summed_up_unless_all_is_asked_for():
     def line(item, seconds):
         return json.dumps({"time": stamp(seconds), "type": "MODIFIED", "object": item})

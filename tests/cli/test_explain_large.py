@@ -9,6 +9,7 @@ from tests.support.playback import explain
 
 
 @pytest.mark.parametrize("suffix", ["yaml", "json"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_what_is_not_read(suffix, tmp_path):
     _, plain = cost(write_pods(tmp_path / f"plain.{suffix}", 200))
     _, padded = cost(write_pods(tmp_path / f"padded.{suffix}", 200, padding=150_000))

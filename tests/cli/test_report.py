@@ -141,6 +141,7 @@ def test_get_and_describe_show_the_gpus_held_and_the_team(db):
         ("--by label:", "or label:KEY"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_read_is_refused(flags, words):
     answer = cli("report", *flags.split())
     assert answer.returncode == 2 and words in answer.stderr and not answer.stdout

@@ -102,6 +102,6 @@ async def test_large_objects_are_listed_in_smaller_pages(scene, cluster, monkeyp
     pages = []
     async with Client(str(cluster.kubeconfig), None, Metrics()) as client:
         lister = watch.ListWatch(client, JOBSET.resource, scene.namespace)
-        items, _ = await lister.list_all(lambda page: pages.append(len(page)))
+        items, _ = await lister.list_all(lambda page: pages.append(len(page)) or page)
     assert [item.metadata.name for item in items] == [f"large-{n:02}" for n in range(12)]
     assert max(pages) <= 4

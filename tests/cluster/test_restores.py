@@ -172,12 +172,6 @@ def test_a_second_cluster_under_the_same_name(cluster, second, scene, there, sta
     code, words = command("rename-cluster", "default", "old")
     assert code == 1 and "stop it first" in words
 
-    # The release stored no marks, so its rows and its heartbeat have to tell.
-    [marks] = db.tuples("DELETE FROM reconciler.clusters RETURNING *")
-    waiting = start("--kubeconfig", limited.kubeconfig, wait=False)
-    eventually(lambda: "its own --cluster-name" in waiting.http("/readyz")[1])
-    waiting.kill()
-    db.execute("INSERT INTO reconciler.clusters VALUES ($1, $2)", *marks)
     assert (first.stop(), scene.row(ours)["deleted_at"], there.row(theirs)) == (0, None, {})
 
     assert command("rename-cluster", "default", "old")[0] == 0

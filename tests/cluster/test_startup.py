@@ -31,6 +31,7 @@ def refused(result, code, words):
         (("--metrics-bind-address", "8080x"), 2, "is not an address"),
     ],
 )
+@pytest.mark.slow
 def test_bad_flags(flags, code, words):
     refused(cli("run", *QUIET, *flags), code, words)
 

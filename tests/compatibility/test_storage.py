@@ -248,6 +248,7 @@ def test_a_users_view_on_a_dropped_column_is_named_and_nothing_is_lost(release, 
     migrate(db)
 
 
+@pytest.mark.slow
 def test_released_migrations_are_never_edited(release):
     released = sorted((release.source / "reconciler/store/migrations").glob("*.sql"))
     ours = [migration.sql for migration in known_migrations()]

@@ -50,6 +50,7 @@ def counting_engine(kind):
 
 
 @pytest.mark.parametrize("message", ["x" * 2000, "😀" + "x" * 2000, ""], ids=["long", "wide", "no"])
+@pytest.mark.slow
 def test_the_backlog_is_bounded_in_bytes(message):
     engine, dropped = counting_engine(NOTEBOOK)
     for second in range(2600):
@@ -59,6 +60,7 @@ def test_the_backlog_is_bounded_in_bytes(message):
     assert freed_by(vars(engine).clear) < 1.15 * BOUND
 
 
+@pytest.mark.slow
 def test_deleted_runs_keep_their_culprits_until_the_room_is_used_up():
     engine, dropped = counting_engine(JOBSET)
     for second in range(600):

@@ -87,6 +87,7 @@ def test_a_victims_word_does_not_say_whose_fault_it_is(logs, whose):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_exits_alone_never_blame_a_victim_among_ranks_that_all_crashed(name):
     player = Player(JOBSET)
     for event in events_of(RUNS[name]["lines"]):
@@ -308,6 +309,7 @@ def test_nobody_is_said_to_have_given_up_while_the_run_goes_on():
     assert "had not started" not in with_log(row.message)
 
 
+@pytest.mark.slow
 def test_the_work_for_a_run_grows_only_as_its_restarts_do():
     def calls(restarts):
         converted.cache_clear()  # both runs must decode their own objects

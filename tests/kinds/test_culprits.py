@@ -51,6 +51,7 @@ def play(name, folder, lines=None, **settings):
 
 @pytest.mark.parametrize("late", [{}, {"Pod": 2}, {"Job": 2, "JobSet": 2}], ids=str)
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_every_attempt_of_a_real_run_has_its_true_pod_and_cause(name, late, tmp_path):
     player = play(name, tmp_path, delayed(RUNS[name]["lines"], late))
     for found, planted in zip(player.row.failures, RUNS[name]["failures"], strict=True):
@@ -275,6 +276,7 @@ def test_no_secret_of_a_log_or_a_termination_message_is_stored():
 
 
 @pytest.mark.parametrize("named", [True, False])
+@pytest.mark.slow
 def test_of_a_thousand_ranks_few_logs_are_read(named):
     """The culprit is found by its name in a complaint, or by being the last to run."""
     logs = Logs(*[complaint("10.0.2.188" if named else "10.9.9.9")] * 1000)

@@ -60,6 +60,7 @@ def test_it_has_recordings(kind):
 
 
 @each_recording
+@pytest.mark.slow
 def test_it_ends_the_same_when_a_stream_is_two_seconds_late(kind, name):
     lines = lines_for(kind, name)
     events = events_of(lines)
@@ -71,6 +72,7 @@ def test_it_ends_the_same_when_a_stream_is_two_seconds_late(kind, name):
 
 
 @each_recording
+@pytest.mark.slow
 def test_it_ends_the_same_when_the_queue_collapses_events(kind, name):
     events, chance = events_of(lines_for(kind, name)), random.Random(name)
     end = events[-1].time + SETTLING
@@ -81,6 +83,7 @@ def test_it_ends_the_same_when_the_queue_collapses_events(kind, name):
 
 
 @each_recording
+@pytest.mark.slow
 def test_judging_changes_no_evidence(kind, name):
     """After any event, a tracker that has judged all along says what one that never has says."""
     events = events_of(lines_for(kind, name))
@@ -98,6 +101,7 @@ def test_judging_changes_no_evidence(kind, name):
 
 
 @each_recording
+@pytest.mark.slow
 def test_a_restart_after_any_event_changes_no_verdict_and_loses_no_cause(kind, name):
     events, player = events_of(lines_for(kind, name)), Player(kind)
     for count, event in enumerate(events, 1):
@@ -157,6 +161,7 @@ def test_a_trainjob_that_is_listed_last_gets_its_own_pods_and_not_an_earlier_one
 
 
 @each_recording
+@pytest.mark.slow
 def test_a_standby_with_a_late_stream_takes_over_and_doubles_no_transition(kind, name):
     lines, chance = lines_for(kind, name), random.Random(name)
     events = events_of(lines)

@@ -14,6 +14,7 @@ def test_every_recording_has_an_ending():
 
 
 @pytest.mark.parametrize("name", JOBSETS)
+@pytest.mark.slow
 def test_ends_right_with_the_streams_up_to_two_seconds_apart(name):
     """Each line is judged, so the transitions hold the phase after every one."""
     for lines in skewed(load_recording(f"jobset/{name}"), ("JobSet", "Job", "Pod")):

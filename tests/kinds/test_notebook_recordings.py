@@ -10,6 +10,7 @@ def test_every_recording_has_an_ending():
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.slow
 def test_ends_right_with_the_streams_up_to_two_seconds_apart(name):
     for lines in skewed(load_recording(f"notebook/{name}"), ("Notebook", "Pod", "Event")):
         [item] = explain(lines)

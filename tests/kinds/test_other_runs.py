@@ -45,6 +45,7 @@ def replica(group, status=READY_POD, **meta):
 
 
 @pytest.mark.parametrize("name", JOB_STORIES)
+@pytest.mark.slow
 def test_a_recording_tells_its_story_with_any_two_streams_late(name):
     lines = load_recording(name)
     streams = sorted({line["object"]["kind"] for line in lines} - {"LocalQueue", "ClusterQueue"})

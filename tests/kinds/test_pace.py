@@ -81,6 +81,7 @@ def simulate(runs, until=12 * HOUR):
     return results
 
 
+@pytest.mark.slow
 def test_the_pace_raises_fewer_false_alarms_than_a_fixed_limit_and_notices_sooner():
     results = simulate(40)
     assert results["pace"][0] < results["fixed"][0] / 2

@@ -77,6 +77,7 @@ def test_a_reported_fault(name):
 
 
 @pytest.mark.parametrize("name", STORIES)
+@pytest.mark.slow
 def test_a_recording_tells_its_story_with_any_stream_two_seconds_late(name):
     lines = load_recording(f"jobset/{name}")
     for slow in (None, *sorted({line["object"]["kind"] for line in lines})):

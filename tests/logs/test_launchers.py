@@ -111,6 +111,7 @@ def test_renumbering_ranks_renumbers_the_answer(name):
     assert answer(swapped) == (scope, None if rank is None else rank ^ 2, host, cause)
 
 
+@pytest.mark.slow
 def test_the_first_failure_is_found_in_the_middle_of_a_long_log():
     text = LAUNCHED["rank-oom-on-last-node"]["logs"]["job.log"]
     steps = "".join(f"INFO step {step} loss 2.{step}\n" for step in range(20_000))

@@ -80,6 +80,7 @@ def test_more_victims_change_nothing(name):
     assert answer(logs | more) == before
 
 
+@pytest.mark.slow
 def test_any_text_gives_an_answer_within_the_limits():
     rng = random.Random(7)
     texts = [text for logs in RUNS.values() for text in logs.values()]

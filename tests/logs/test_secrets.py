@@ -89,6 +89,7 @@ PLACES = (
 
 
 @pytest.mark.parametrize("form", SECRETS)
+@pytest.mark.slow
 def test_no_secret_survives(form):
     rng = random.Random(form)
     for place in PLACES * 3:

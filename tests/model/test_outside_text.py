@@ -29,6 +29,7 @@ def test_no_field_of_a_decoded_object_holds_a_secret(shape):
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+@pytest.mark.slow
 def test_no_row_or_transition_of_a_recording_holds_a_secret(kind):
     shapes = {watch.resource.kind: watch.resource.shape for watch in kind.watches}
     rng = random.Random(kind.name)

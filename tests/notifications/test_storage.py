@@ -194,7 +194,9 @@ async def test_the_wait_for_logs_that_never_come_ends(leader, db):
 async def test_a_trainjob_speaks_for_its_jobset(leader):
     jobsets, trainjobs = await leader(), await leader(scope="trainjob", kind="TrainJob")
     await trainjobs.write("t", "Failed")
-    await jobsets.write("j", "Failed", details={"parent_kind": "TrainJob", "parent_name": "t"})
+    await jobsets.write(
+        "j", "Failed", name="t", details={"parent_kind": "TrainJob", "parent_name": "t"}
+    )
     assert (await jobsets.told(), await trainjobs.told()) == ([], ["tFailed"])
     assert await alerts.troubled(*jobsets.access, ["Failed"], "") == []
 

@@ -58,6 +58,7 @@ def test_a_url(serve):
         (["db", "--catalog", DEMO, "--installed", "1.2"], 2, "'1.2' is not a version like 1.2.3"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_is_one_line(tmp_path, arguments, code, words):
     (tmp_path / "bomb").write_text(ALIAS_BOMB)
     result = cli("resolve", *(argument.format(tmp_path) for argument in arguments))
@@ -75,6 +76,7 @@ def test_catalog_text_cannot_drive_the_terminal_and_a_bad_neighbour_is_a_warning
     assert result.stderr.startswith(f"warning: skipped {tmp_path}/README, line 1: not a catalog")
 
 
+@pytest.mark.slow
 def test_every_real_package(monkeypatch):
     root = upstream("catalog")
     monkeypatch.setattr(parsing, "read_path", functools.cache(parsing.read_path))

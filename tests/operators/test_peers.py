@@ -156,6 +156,7 @@ CHANGES = st.tuples(st.sampled_from("123456"), ACTIONS, WITH_APIS, WITH_APIS)
 
 @settings(max_examples=300)
 @given(st.lists(st.lists(CHANGES, min_size=1, max_size=3), min_size=3, max_size=8))
+@pytest.mark.slow
 def test_rechecking_only_what_a_change_affects_gives_the_same_obstacles(rounds):
     claims, current, before = Claims(), {}, {}
     for changes in rounds:

@@ -117,16 +117,16 @@ def test_filters_pages_and_refusals(serve, rows, db):
 
 
 def test_naming_one_more_kind_never_finds_less(serve, rows):
-    rows.object("parent", kind="TrainJob", created_at=ago(days=1))
-    rows.object("child", details={"parent_kind": "TrainJob", "parent_name": "parent"})
+    rows.object("train", kind="TrainJob", uid="parent", created_at=ago(days=1))
+    rows.object("train", details={"parent_kind": "TrainJob", "parent_name": "train"})
     rows.object("job", kind="Job")
     site = serve()
     for kinds, names in {
-        "jobsets": ["child"],
-        "jobsets,jobs": ["child", "job"],
-        "jobsets&kind=trainjobs": ["child", "parent"],
-        "runs": ["job", "parent"],
-        "runs,jobsets": ["child", "job", "parent"],
+        "jobsets": ["train"],
+        "jobsets,jobs": ["job", "train"],
+        "jobsets&kind=trainjobs": ["train", "train"],
+        "runs": ["job", "train"],
+        "runs,jobsets": ["job", "train", "train"],
     }.items():
         assert site.get(f"/api/v1/objects?kind={kinds}").names == names
         assert site.get(f"/?show=all&kind={kinds}").text.count('class="name"') == len(names)
