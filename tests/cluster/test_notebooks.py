@@ -99,7 +99,7 @@ def test_a_controller_idles_until_its_crd_appears_and_after_it_goes(new_cluster,
         scene.expect(item, phase="running")
         cluster.api.delete(crds.NOTEBOOK)
         scene.expect(item, reason="Deleted")
-        eventually(lambda: len(running.logs("idle until")), 4)
+        eventually(lambda: len(running.logs("idle until")), 9)
         assert running.http("/readyz")[0] == 200
 
 

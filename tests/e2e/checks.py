@@ -48,7 +48,8 @@ def install(release):
     release.wait_ready()
     assert {pod["spec"]["serviceAccountName"] for pod in release.pods().values()} == {NAME}
     writers = "SELECT scope, version FROM reconciler.writers ORDER BY scope"
-    expected = [("jobset", __version__), ("notebook", __version__)]
+    scopes = ("job only=accelerators", "jobset", "notebook", "other")
+    expected = [(scope, __version__) for scope in scopes]
     eventually(lambda: release.db.tuples(writers), expected)
     assert release.restarts() == 0, "it should wait for its database, not crash"
 

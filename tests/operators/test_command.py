@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from reconciler.cli.resolve import resolve
-from reconciler.operators.catalogs import parsing
+from reconciler.operators.catalogs import loader
 from tests.operators.catalogs import ALIAS_BOMB, as_json, image, package
 from tests.support.process import cli
 from tests.support.upstream import upstream
@@ -79,7 +79,7 @@ def test_catalog_text_cannot_drive_the_terminal_and_a_bad_neighbour_is_a_warning
 @pytest.mark.slow
 def test_every_real_package(monkeypatch):
     root = upstream("catalog")
-    monkeypatch.setattr(parsing, "read_path", functools.cache(parsing.read_path))
+    monkeypatch.setattr(loader, "read_path", functools.cache(loader.read_path))
     answers = {folder.name: answer(folder.name, "--catalog", root) for folder in root.iterdir()}
     assert len(answers) == 29
     assert all(found["image"] and not found["notes"] for found in answers.values())
