@@ -33,7 +33,7 @@ def test_once_ends_with_the_final_table():
     assert "JobSet urgent: Queued/WaitingForQuota" in progress
     assert "JobSet preempted: Queued/Preempted" in progress
     assert "JobSet half-gang: Running/Unschedulable (stuck)" in progress
-    assert "rank 1 (node/0/1 on node-7) failed in pod bad-batch-node-0-1-5mwrr" in table
+    assert "rank 1 (node/0/1, GPU 0 on node-7) failed in pod bad-batch-node-0-1-5mwrr" in table
     assert "worker/1 (pod nan-loss-worker-1 on node-7) failed" in table
     assert [line.split()[1:4] for line in table.splitlines()[1:]] == [
         ["bad-batch", "RetryableFailure", "Exception"],
