@@ -100,7 +100,7 @@ def _expect_stacks_to_name_the_rank(release, shared):
 
     def verdict():
         """A run is also silent while it imports PyTorch, so we wait for its last step."""
-        has_trained = "step 4 " in release.kubectl("logs", names[0])
+        has_trained = "step 4 " in release.node.kubectl("logs", "-n", NAMESPACE, names[0])
         said = cli("why", "jobset/silence", "-n", NAMESPACE, "--silent-after=10s", env=env).stdout
         return has_trained and "(NoProgress)" in said and said
 
