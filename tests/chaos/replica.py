@@ -76,9 +76,12 @@ class Replica(Running):
 
     def usage(self):
         process = psutil.Process(self.process.pid)
+        sockets = process.net_connections()
+        to_api = sum(bool(s.raddr) and s.raddr.port == self.api_proxy.port for s in sockets)
         return {
             "tasks": self.metric("reconciler_event_loop_tasks"),
-            "sockets": len(process.net_connections()),
+            "sockets to the API server": to_api,
+            "other sockets": len(sockets) - to_api,
             "MiB": process.memory_info().rss // 2**20,
         }
 

@@ -211,12 +211,18 @@ class RecordedPlatform:
             return {(str(sorted(each["labels"].items())), each["startsAt"]) for each in alerts}
 
         last_raised = {each["labels"]["name"]: each for each in self.alerts_posted}
-        lasting = identities(last_raised[name] for name in ("broken", "failing", "blocked"))
+        names = ("broken", "failing", "blocked")
+        lasting = identities(last_raised[name] for name in names)
         eventually(lambda: lasting - identities(posted_since(is_firing=True)), set())
-        assert not lasting & identities(posted_since(is_firing=False))
+
+        def ended():
+            """An alert that ends within seconds is dated back, so only its labels identify it."""
+            resolved = [each["labels"] for each in posted_since(is_firing=False)]
+            return {name for name in names if last_raised[name]["labels"] in resolved}
+
+        assert ended() == set()
         self.api.set_status(self.broken, READY)
-        ended = identities([last_raised["broken"]])
-        eventually(lambda: lasting & identities(posted_since(is_firing=False)), ended)
+        eventually(ended, {"broken"})
 
     def _check_no_transition_is_doubled(self):
         steps = self.db.tuples("""
