@@ -22,6 +22,7 @@ CHANGES_A_SECOND = 100
 # The chart turns these on unless it is told otherwise.
 CHART_DEFAULTS = (
     *("--controllers", "notebook,jobset,trainjob,pytorchjob,tfjob,xgboostjob,extension"),
+    "--optional-controllers=job,other",
     "--leader-elect",
 )
 # This is far cheaper to poll than a count, which would take a core from what is measured.

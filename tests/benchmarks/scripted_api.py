@@ -22,8 +22,6 @@ from tests.benchmarks import failing_runs, scripts, subjects
 _PAGE_SIZE = 500
 _EVENTS_A_WRITE = 100
 _ALWAYS_SERVED = {"notebooks", "jobsets", "jobs", "pods", "events", "nodes"}
-# Pods come in three streams, which these words in their labels and selectors tell apart.
-_POD_STREAMS = ("notebook-name", "jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/")
 
 encode = msgspec.json.encode
 
@@ -34,8 +32,8 @@ def _stream_of(item):
 
 
 def _stream(resource, labels, fields):
-    if resource == "pods":
-        return resource, next(words for words in _POD_STREAMS if words in labels)
+    if resource == "jobs":  # ours all belong to JobSets, so the watch of the others stays empty
+        return resource, not labels.startswith("!")
     return resource, resource != "events" or "type=Warning" in fields
 
 
