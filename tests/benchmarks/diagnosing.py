@@ -119,7 +119,8 @@ def run(folder, _, figures, runs):
     huge.unlink()
 
     for size in (100_000, 1_000_000) * runs:
-        lines = (f"ValueError: {filler * (size // len(filler))}" for filler in FILLERS)
+        frames = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n'
+        lines = (f"{frames}ValueError: {filler * (size // len(filler))}" for filler in FILLERS)
         timed = [_cpu_seconds({"rank0": line}) for line in lines]
         assert all(found.summary.startswith("ValueError") for _, found in timed)
         slowest = max(seconds for seconds, _ in timed)
