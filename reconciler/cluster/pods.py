@@ -5,7 +5,7 @@ from typing import Self
 from reconciler.cluster import owners
 from reconciler.model import limits
 from reconciler.model.kinds import Watch
-from reconciler.model.objects import OwnerReference, Resource, Slim
+from reconciler.model.objects import OwnerReference, Resource, Slim, controller_among
 from reconciler.pods.model import MemberMetadata, Pod, text_field
 from reconciler.pods.placement import NOWHERE, Placement
 
@@ -26,7 +26,7 @@ class PlacedMetadata(MemberMetadata):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        return controller_among(self.owner_references)
 
     def known_place(self) -> Placement | None:
         labels = self.labels or {}

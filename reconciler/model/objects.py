@@ -46,6 +46,10 @@ class OwnerReference(Slim):
         return self.api_version.rpartition("/")[0]
 
 
+def controller_among(owners: tuple[OwnerReference, ...]) -> OwnerReference | None:
+    return next((owner for owner in owners if owner.controller), None)
+
+
 class Metadata(Identity):
     generation: int = 0
     labels: dict[str, str] = msgspec.field(default_factory=dict)
@@ -59,7 +63,7 @@ class Metadata(Identity):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        return controller_among(self.owner_references)
 
     def has_owner(self, uid: str) -> bool:
         return any(owner.uid == uid for owner in self.owner_references)

@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from reconciler.model import causes
+from reconciler.model.causes import CONTAINER_FAILED
 from reconciler.model.rows import Basis, Failure
 from reconciler.pods.crash_loops import HEALTHY_RUN, patience_after
-from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.failed_pods import FEWEST_IN_A_LOOP
 from reconciler.runs.details import RunCause
 from reconciler.runs.members import RUNNING
@@ -44,7 +44,9 @@ def find_restart_loop(facts: RunFacts) -> RestartLoop | None:
     gpus = facts.evidence.gpus_held
     held = f", and holds {tell_gpus(gpus)}" if gpus else ""
     what = f"it has kept failing soon after each start since {format_time(since)}{held}"
-    is_unexplained = last.basis is Basis.EXITS and last.reason == CRASH and not last.cause
+    is_unexplained = (
+        last.basis is Basis.EXITS and last.reason == CONTAINER_FAILED and not last.cause
+    )
     read = _last_read(facts, since) if is_unexplained else None
     when = "when its logs last showed why" if read else "last time"
     quoted = read or last

@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
+from reconciler.model.causes import CONTAINER_FAILED
 from reconciler.model.rows import Basis, Failure, Value
 from reconciler.pods.model import STREAM_SKEW
-from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.model import UNKNOWN
 from reconciler.runs.blame.peers import PeerEvidence
 from reconciler.runs.state.facts import RunFacts
@@ -28,7 +28,7 @@ def awaited(facts: RunFacts, *, ends_in_failure: bool) -> Awaited | None:
         return None
     failure = facts.failures[-1]
     collected = facts.evidence.collector.by_attempt.get(failure.attempt)
-    if failure.reason != CRASH or failure.basis is Basis.CLUSTER:
+    if failure.reason != CONTAINER_FAILED or failure.basis is Basis.CLUSTER:
         collected = None  # neither a log nor a lost node outranks what the cluster has said
     since = _awaited_since(facts, failure, collected, ends_in_failure)
     if since is None:

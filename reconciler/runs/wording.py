@@ -1,7 +1,7 @@
 """Tells of a failure in words that claim no more than its evidence shows."""
 
+from reconciler.model.causes import CONTAINER_FAILED
 from reconciler.model.rows import Basis, Failure
-from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.model import ALL, LOGS_READ, LOGS_SKIPPED, ONE
 from reconciler.util.text import number
 
@@ -24,7 +24,7 @@ def tell_failure(failure: Failure) -> str:
     who = f"{failure.rank} (pod {failure.pod})".lstrip()
     if failure.scope == ALL:
         return f"all ranks failed alike, such as {who}: {failure.message}"
-    if failure.reason != CRASH:
+    if failure.reason != CONTAINER_FAILED:
         return f"several pods failed at once, such as {who}: {failure.message}"
     first = f"the first to exit was {who}: {failure.message}"
     if failure.basis is Basis.CLUSTER:

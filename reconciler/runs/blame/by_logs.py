@@ -7,12 +7,11 @@ from reconciler.logs.diagnosis import diagnose
 from reconciler.logs.marking import as_log_text
 from reconciler.logs.model import Diagnosis, Ending, Role
 from reconciler.logs.peer_names import is_numeric, normal
-from reconciler.model.causes import USER, error_kind
+from reconciler.model.causes import CONTAINER_FAILED, USER, error_kind
 from reconciler.model.rows import Basis, Culprit
 from reconciler.pods.problems import PodProblem, quote
 from reconciler.runs.adapter import Run
 from reconciler.runs.blame import by_absence
-from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.model import ONE, UNKNOWN, Blame, how_it_ended
 from reconciler.runs.blame.peers import Peer, PeerEvidence
 from reconciler.runs.blame.store import blame_pod
@@ -21,7 +20,7 @@ from reconciler.util.text import storable
 
 def weigh(collected: PeerEvidence, first: Culprit, run: Run) -> Blame | None:
     """`first` is the root cause by the pods' status alone."""
-    if first.reason != CRASH or collected.first.cause:
+    if first.reason != CONTAINER_FAILED or collected.first.cause:
         return None
     endings = _endings(collected)
     absent = by_absence.weigh(collected, first, run)
@@ -171,6 +170,6 @@ def _exited_alone(collected: PeerEvidence, first: Culprit) -> bool:
 def _blame(peer: Peer, first: Culprit) -> Culprit:
     """The attempt failed with its first exit, whenever the culprit came to an end."""
     problem = PodProblem(
-        reason=CRASH, message="", container=peer.container, exit_code=peer.exit_code
+        reason=CONTAINER_FAILED, message="", container=peer.container, exit_code=peer.exit_code
     )
     return blame_pod(peer.pod, peer.place, problem, first.failed_at)

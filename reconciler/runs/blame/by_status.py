@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 
 from reconciler.logs.compare import TIE
-from reconciler.model.causes import DISRUPTIONS, SYSTEM
+from reconciler.model.causes import CONTAINER_FAILED, DISRUPTIONS, OOM_KILLED, SYSTEM
 from reconciler.model.rows import Basis, Culprit
 from reconciler.runs.blame.model import ALL, LOGS_READ, LOGS_SKIPPED, ONE, UNKNOWN, Blame
-
-CRASH = "ContainerFailed"
-OOM = "OOMKilled"
 
 # From this weight on, an exit is one that a victim could have too.
 _OF_A_VICTIM = 3
@@ -32,20 +29,20 @@ def _scope_of(failed: Sequence[Culprit], ranks: int, logs: str | None) -> tuple[
     if not root.pod:
         return UNKNOWN, "No pod was seen to fail."
     alike = [other for other in others if weight(other) == weight(root)]
-    if root.reason == OOM and 1 < ranks <= len(alike) + 1:
+    if root.reason == OOM_KILLED and 1 < ranks <= len(alike) + 1:
         return ALL, "Every rank ended in the same way."
     # A victim often exits before its culprit does, so the order of crashes shows nothing.
     may_be_victim = weight(root) >= _OF_A_VICTIM
-    crashed = [other for other in others if other.reason in (CRASH, OOM)]
+    crashed = [other for other in others if other.reason in (CONTAINER_FAILED, OOM_KILLED)]
     rivals = [other for other in crashed if may_be_victim or weight(other) <= weight(root)]
-    if root.reason == CRASH and not root.cause and ranks > 1 and rivals:
+    if root.reason == CONTAINER_FAILED and not root.cause and ranks > 1 and rivals:
         crashes = f"{len(rivals) + 1} pods crashed, and the order of their exits shows nothing."
         return UNKNOWN, f"{crashes} {_OF_LOGS[logs]}"
     tied = [other for other in alike if other.failed_at - root.failed_at <= TIE]
     share_a_node = root.reason in DISRUPTIONS and {other.node for other in tied} == {root.node}
     if tied and not share_a_node:
         return UNKNOWN, "Several pods failed at the same time."
-    if root.reason != CRASH or root.cause:
+    if root.reason != CONTAINER_FAILED or root.cause:
         return ONE, "Kubernetes itself reports how this pod ended."
     if crashed:
         return ONE, "It failed first, and not merely as a victim would."
@@ -58,7 +55,7 @@ def weight(culprit: Culprit) -> int:
     by_signal = 128 < code < 160
     signs = (
         culprit.error_kind == SYSTEM,
-        culprit.reason == OOM,
+        culprit.reason == OOM_KILLED,
         by_signal and code not in (134, 143),
     )
     return (*signs, by_signal, True).index(True)

@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 
 from reconciler.cluster.nodes import Nodes
+from reconciler.model.causes import CONTAINER_FAILED
 from reconciler.model.rows import Culprit
 from reconciler.pods.model import Pod
 from reconciler.pods.placement import Placement
 from reconciler.runs.adapter import Run
 from reconciler.runs.blame import by_logs
-from reconciler.runs.blame.by_status import CRASH
 from reconciler.runs.blame.failed_pods import ONE_COLLAPSE
 from reconciler.runs.blame.model import LOGS_READ, LOGS_SKIPPED, UNKNOWN
 from reconciler.runs.blame.peers import PeerEvidence
@@ -82,7 +82,7 @@ class PeerCollector:
 
     def _open(self, first: Culprit, pod: Pod, place: Placement, run: Run, now: datetime) -> None:
         collected = PeerEvidence(first, pod, now, has_logs=self._logs)
-        if first.reason == CRASH:
+        if first.reason == CONTAINER_FAILED:
             collected.reads_logs = self._may_read(now)
             collected.skips_logs = self._logs and not collected.reads_logs
         self._last = place.attempt, first.failed_at

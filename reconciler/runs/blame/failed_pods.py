@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from reconciler.model.causes import DISRUPTIONS, USER
+from reconciler.model.causes import CONTAINER_FAILED, DISRUPTIONS, OOM_KILLED, USER
 from reconciler.model.rows import Basis, Culprit, Failure
 from reconciler.pods.crash_loops import HEALTHY_RUN
-from reconciler.runs.blame.by_status import CRASH, OOM, by_exits, weight
+from reconciler.runs.blame.by_status import by_exits, weight
 from reconciler.runs.blame.model import LOGS_SKIPPED, ONE, UNKNOWN, Blame
 from reconciler.util.times import LONG_AGO
 
@@ -75,7 +75,7 @@ class FailedPods:
         found = self._finding
         if first is None or found is None or not first.pod:
             return None
-        if first.reason != CRASH and found.culprit.reason == CRASH:
+        if first.reason != CONTAINER_FAILED and found.culprit.reason == CONTAINER_FAILED:
             return None  # the cluster's word comes first
         created_at = (self._ranked and self._ranked[0].created_at) or LONG_AGO
         if found.culprit.failed_at < min(created_at, first.failed_at):
@@ -272,9 +272,11 @@ class FailedPods:
 
     def _put_late_oom_kill_first(self) -> None:
         first = self._ranked[0].culprit if self._ranked else None
-        if first and first.reason == CRASH and not first.cause:
+        if first and first.reason == CONTAINER_FAILED and not first.cause:
             until = first.failed_at + _LAUNCHER_EXITS_WITHIN
-            self._ranked.sort(key=lambda s: s.culprit.reason != OOM or s.culprit.failed_at > until)
+            self._ranked.sort(
+                key=lambda s: s.culprit.reason != OOM_KILLED or s.culprit.failed_at > until
+            )
 
     def _is_ruled_out(self, pod: FailedPod) -> bool:
         """Say whether the job's own account of its end shows that this was not the cause."""
@@ -327,7 +329,9 @@ def _quick_failures(failed_pods: list[FailedPod]) -> list[FailedPod]:
 
 def _without_a_guess(culprit: Culprit) -> Culprit:
     """A plain crash counts as the user's, but the logs that were skipped might have denied that."""
-    is_guess = culprit.reason == CRASH and not culprit.cause and culprit.error_kind == USER
+    is_guess = (
+        culprit.reason == CONTAINER_FAILED and not culprit.cause and culprit.error_kind == USER
+    )
     return msgspec.structs.replace(culprit, error_kind=None) if is_guess else culprit
 
 
