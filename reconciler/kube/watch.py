@@ -268,7 +268,7 @@ async def _paced(
 ) -> AsyncIterator[bytes]:
     """Yield chunks. After a small one, let the next few events gather before waking again."""
     clock = asyncio.get_running_loop().time
-    async for chunk in response.content.iter_any():
+    async for chunk in _chunks_of(response):
         read_at = clock()
         yield chunk
         # We keep the transport, because a response that ends during the pause lets go of it.
@@ -281,6 +281,18 @@ async def _paced(
                 _wake_for(transport, 1)
             # One more turn reads what the kernel still holds, so that it needn't wait a round.
             await asyncio.sleep(0)
+
+
+async def _chunks_of(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in response.content.iter_any():
+            yield chunk
+    except (aiohttp.ClientError, OSError):
+        # aiohttp raises its error ahead of what it has received, and has no public way to that.
+        # A server that has crashed won't send those events again.
+        if received := response.content._read_nowait(-1):
+            yield received
+        raise
 
 
 def _wake_for(transport: asyncio.BaseTransport, size: int) -> None:
