@@ -85,6 +85,8 @@ class Engine(Generic[D]):
         # The cluster has been restored to a time before what these objects' rows remember.
         self._undone: set[str] = set()
         self._restored_at = LONG_AGO
+        # While events are heard a second time, these pods' accounts keep the ends that they have.
+        self._replayed_pods: set[str] = set()
 
     def observe(self, watch: str, change: Change, item: Object, now: datetime) -> Iterable[str]:
         """Take in one event, and return the UIDs that should be judged because of it."""
@@ -101,6 +103,8 @@ class Engine(Generic[D]):
         else:
             uids = self.tracker.observe(watch, item, change is not Change.SEEN, now)
         for owner, holding in self.tracker.take_holdings():
+            if holding.pod_uid in self._replayed_pods:
+                continue
             absence = None
             if change is Change.VANISHED and holding.pod_uid == item.metadata.uid:
                 heard_at, lost_at = self._lost_sight(watch, item.metadata.namespace) or (now, now)
@@ -231,8 +235,12 @@ class Engine(Generic[D]):
             if removal.last_state:
                 self.observe(self.watches[0].name, Change.DELETED, removal.last_state, now)
                 self.removals[uid] = removal
+        events = list(events)
+        gone = (item.metadata.uid for _, change, item in events if change is not Change.SEEN)
+        self._replayed_pods = set(filter(self.accounts.counts, gone))
         for watch, change, item in events:
             self.observe(watch, change, item, now)
+        self._replayed_pods = set()
         for uid in undone:
             if uid in self.versions:
                 self.note_undone(uid)

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import structlog
 
 from reconciler.kube.client import Client
+from reconciler.kube.relist import Intact
 from reconciler.kube.stream import OBJECTS_A_TURN, Stream
 from reconciler.kube.watch import ListWatch, Undecodable
 from reconciler.model.objects import Change, Identity, Object, Resource
@@ -44,10 +45,9 @@ class Informer(Generic[T]):
         # Called when an object that can't be read appears, changes or goes.
         self.on_unreadable: Callable[[Identity], None] = lambda _: None
         # Called after a list has shown a restore, in the same turn as its changes are reported.
-        # It is given a version up to which nothing was undone.
-        self.on_restored: list[Callable[[int], None]] = []
-        # Called after each list's changes have been reported, and before `on_restored`.
-        self.on_listed: list[Callable[[], None]] = []
+        self.on_restored: list[Callable[[Intact], None]] = []
+        # Called after the changes of any other list have been reported.
+        self.on_listed: list[Callable[[Intact], None]] = []
         # Called with the object of each watch event, before the event is reported.
         self.before_event: list[Callable[[Object], None]] = []
         # An object is cached if one of these takes it. None among them stands for all objects.
@@ -115,9 +115,16 @@ class Informer(Generic[T]):
             for stream in self.streams:
                 tasks.create_task(stream.run())
 
-    async def subscribe(self, handler: Handler[T]) -> None:
-        """Report what the cache already holds to one more handler, and each change from now on."""
+    def add_handler(self, handler: Handler[T]) -> None:
+        """Report each change from now on to one more handler."""
         self._handlers.append(handler)
+
+    def remove_handler(self, handler: Handler[T]) -> None:
+        self._handlers.remove(handler)
+
+    async def subscribe(self, handler: Handler[T]) -> None:
+        """Add a handler, and report to it what the cache already holds."""
+        self.add_handler(handler)
         for stream in self.streams:
             if (
                 self.resource.uncached
@@ -160,13 +167,9 @@ class Informer(Generic[T]):
     def note_failure(self) -> None:
         self._progress.set()
 
-    def note_listed(self) -> None:
-        for callback in self.on_listed:
-            callback()
-
-    def note_restore(self, intact_until: int) -> None:
-        for callback in self.on_restored:
-            callback(intact_until)
+    def note_listed(self, intact: Intact, *, shows_restore: bool) -> None:
+        for callback in self.on_restored if shows_restore else self.on_listed:
+            callback(intact)
 
     @property
     def _settled(self) -> bool:

@@ -1,12 +1,23 @@
 """Compares a new list with the cache."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from reconciler.kube.watch import Undecodable
 from reconciler.model.objects import Change, Object
 
 T = TypeVar("T", bound=Object)
+
+
+class Intact(NamedTuple):
+    """What one stream's list shows that no restore can have undone."""
+
+    until: int
+    # The stream's namespace, if it has one. The list casts no doubt on the streams of others.
+    namespace: str = ""
+
+    def covers(self, namespace: str, version: int) -> bool:
+        return version <= self.until or self.namespace not in ("", namespace)
 
 
 def compare(

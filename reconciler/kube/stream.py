@@ -71,8 +71,7 @@ class StreamHost(Protocol[T]):
     def report(self, change: Change, item: T, now: datetime) -> None: ...
     def note_progress(self) -> None: ...
     def note_failure(self) -> None: ...
-    def note_listed(self) -> None: ...
-    def note_restore(self, intact_until: int) -> None: ...
+    def note_listed(self, intact: relist.Intact, *, shows_restore: bool) -> None: ...
 
 
 class Stream(Generic[T]):
@@ -320,9 +319,8 @@ class Stream(Generic[T]):
         self.position = after
         self.delivered_at = self.connected_until = now
         self._continuity.note_verified()
-        self._informer.note_listed()
-        if restored:
-            self._informer.note_restore(relist.intact_until(self.cache, changes))
+        intact = relist.Intact(relist.intact_until(self.cache, changes), self.namespace)
+        self._informer.note_listed(intact, shows_restore=restored)
         return bool(changes)
 
     def _take_page(self, page: Sequence[T | Undecodable]) -> Sequence[T | Undecodable]:

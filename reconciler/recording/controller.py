@@ -14,6 +14,7 @@ import structlog
 from reconciler.engine.buffer import Entry
 from reconciler.engine.core import Engine, Removal
 from reconciler.kube.errors import KubeError
+from reconciler.kube.relist import Intact
 from reconciler.kube.shared import SharedInformers
 from reconciler.kube.watch import is_forbidden, look_up
 from reconciler.model.demands import Fit
@@ -173,6 +174,9 @@ class KindController(Generic[D]):
         if self._is_optional:
             await self._wait_until_allowed()
         await self._watches.start()
+        await _first_of(self._own.ever_served.wait(), self._own.wait_synced(or_absent=True))
+        if not self._own.ever_served.is_set():
+            self._watches.drop_early_events()
         await _first_of(self._own.ever_served.wait(), self._wait_for_rows_without_a_crd())
         await self._watches.fill()
         async with asyncio.TaskGroup() as tasks:
@@ -201,6 +205,7 @@ class KindController(Generic[D]):
             if not self.is_refused:
                 self._log.info("not recorded until we may list and watch it", what=resource.name)
             self.is_refused = True
+            self._watches.drop_early_events()
             await asyncio.sleep(_REFUSED_POLL_SECONDS)
         self.is_refused = False
 
@@ -227,20 +232,23 @@ class KindController(Generic[D]):
                         return
                     await asyncio.Event().wait()
 
-    def _note_listed(self, watch: str) -> None:
+    def _note_listed(self, watch: str, intact: Intact) -> None:
         """A stream that is still out of touch may yet notice a restore, and need these events."""
-        self._since_restore.by_watch.pop(watch, None)
-        if self._watches.any_in_doubt():
-            self._since_restore.begin(watch, self._watches.cached(watch))
+        has_record = watch in self._since_restore.by_watch
+        if has_record and self._watches.stale():
+            return  # the next notice is of a restore that came before the record's events
+        if has_record or self._watches.any_in_doubt():
+            self._since_restore.begin(watch, self._watches.cached(watch), intact)
 
-    def _start_over(self, watch: str, intact_until: int) -> None:
+    def _start_over(self, watch: str, intact: Intact) -> None:
+        self._watches.drop_early_events()
         caches = self._watches.caches()
         now = utcnow()
         self._since_restore.note_restore(now)
-        self._since_restore.begin(watch, self._watches.cached(watch))
+        self._since_restore.begin(watch, self._watches.cached(watch), intact)
         # The list's changes were reported in this very turn, so their objects are still unjudged.
-        undone = [u for u in self._heard_at if self.engine.rests_on_more(u, watch, intact_until)]
-        events = self._since_restore.replay(caches, self._watches.stale() - {watch})
+        undone = [u for u in self._heard_at if self.engine.rests_on_more(u, watch, intact.until)]
+        events = self._since_restore.replay(caches, self._watches.stale() - {watch}, intact.until)
         self.engine.start_over(events, undone, now)
         self._pause.begin(self._context.client.restore_noticed_at)
         self._judge_all()

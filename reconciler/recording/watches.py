@@ -1,11 +1,13 @@
 """One kind's watches, taken together: starting them in order, and asking how far they have come."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
 
+from reconciler.kube.informer import Informer
 from reconciler.kube.shared import SharedInformers
 from reconciler.kube.stream import Stream
 from reconciler.kube.watch import OVERDUE_SECONDS, WATCH_SECONDS
@@ -17,6 +19,25 @@ from reconciler.model.rows import Version
 Hear = Callable[[str, Change, Object, datetime], None]
 
 _UNFILLED_POLL_SECONDS = 1
+_MOST_EARLY_EVENTS = 10_000
+
+
+class _EarlyEvents:
+    """Keeps a watch's events until it is subscribed to, since another kind may start it first."""
+
+    def __init__(self, watch: Watch, informer: Informer[Any]) -> None:
+        self._takes = watch.takes
+        self._informer = informer
+        self._events: deque[tuple[Change, Object, datetime]] = deque(maxlen=_MOST_EARLY_EVENTS)
+        informer.add_handler(self._keep)
+
+    def finish(self) -> Iterable[tuple[Change, Object, datetime]]:
+        self._informer.remove_handler(self._keep)
+        return self._events
+
+    def _keep(self, change: Change, item: Object, now: datetime) -> None:
+        if self._takes is None or self._takes(item):
+            self._events.append((change, item, now))
 
 
 class KindWatches:
@@ -31,6 +52,11 @@ class KindWatches:
         self._shared = shared
         self._hear = hear
         self._subscribed: set[str] = set()
+        self._early = {
+            watch.name: _EarlyEvents(watch, self.informers[watch.name])
+            for watch in watches
+            if _is_of_pods(watch)
+        }
 
     async def start(self) -> None:
         """Start the watch of the kind itself."""
@@ -41,7 +67,8 @@ class KindWatches:
 
         The kind's own list goes on meanwhile, and each of its pages can be judged after this.
         """
-        _, *evidence = self._watches
+        # Pods come after their Nodes, because one that has already gone isn't looked at again.
+        evidence = sorted(self._watches[1:], key=_is_of_pods)
         # An uncached resource comes last, because what it says of an unknown object has to be held.
         for uncached in (False, True):
             chosen = [w for w in evidence if w.resource.uncached == uncached and not w.needs]
@@ -72,6 +99,12 @@ class KindWatches:
             for stream in informer.streams if informer.resource.uncached else ():
                 if stream.synced and (namespaces is None or stream.namespace in namespaces):
                     await stream.report_again()
+
+    def drop_early_events(self) -> None:
+        """The kind won't be recorded for now, or a restore may have undone the events."""
+        for early in self._early.values():
+            early.finish()
+        self._early.clear()
 
     def make_pods_urgent(self) -> None:
         for informer in self.informers.values():
@@ -151,8 +184,15 @@ class KindWatches:
     async def _subscribe(self, watch: Watch) -> None:
         if watch.name not in self._subscribed:
             self._subscribed.add(watch.name)
+            if early := self._early.pop(watch.name, None):
+                for change, item, at in early.finish():
+                    self._hear(watch.name, change, item, at)
             await self._shared.subscribe(watch, partial(self._hear_if_taken, watch))
 
     def _hear_if_taken(self, watch: Watch, change: Change, item: Object, now: datetime) -> None:
         if watch.takes is None or watch.takes(item):
             self._hear(watch.name, change, item, now)
+
+
+def _is_of_pods(watch: Watch) -> bool:
+    return watch.resource.kind == "Pod"

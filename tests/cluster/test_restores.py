@@ -11,13 +11,24 @@ from reconciler.kube.errors import ApiError
 from reconciler.sandbox import crds
 from tests.chaos import SHORT_TIMEOUTS
 from tests.chaos.proxy import Proxy
+from tests.support import objects
 from tests.support.accounts import Account
-from tests.support.objects import READY, condition, copied, crashed, exited, jobset, worker
+from tests.support.objects import (
+    READY,
+    condition,
+    copied,
+    crashed,
+    exited,
+    jobset,
+    pod_status,
+    worker,
+)
 from tests.support.process import cli
 from tests.support.scene import Scene
 from tests.support.waiting import eventually
 
 CRASHED = copied(exited(1))
+EXIT_CODES = "SELECT attempt, exit_code FROM reconciler.failures"
 WATCHED = ["notebooks", "jobsets", "pods", "jobs", "events"]
 
 
@@ -119,6 +130,60 @@ def test_etcd_is_restored_from_an_older_snapshot(second, there, proxied, start, 
     query = """SELECT DISTINCT ON (cluster) phase FROM reconciler.transitions
                WHERE name = 'late' AND NOT final ORDER BY cluster, id DESC"""
     assert db.tuples(query) == [("Running",)] * len(running)
+
+
+def fail_first_attempt(there, run, pod):
+    """Return once the replica has taken the pod's events in, which a later pod's row shows."""
+    there.api.set_status(pod, crashed(3))
+    there.api.set_status(run, {"restarts": 1})
+    there.api.delete(pod)
+    later = there.notebook("later", None)
+    there.create(objects.pod(pod_status(exited(1)), name="later-0"))
+    there.expect(later, phase="failed")
+
+
+def test_a_pod_fails_and_goes_before_its_kind_has_been_listed(there, proxied, start, db):
+    run = there.create(jobset(max_restarts=9))
+    pod = there.create(worker(0, of=run))
+    proxied.proxy.hold = b"/jobsets?"
+    running = start(*proxied.flags, wait=False)
+    eventually(lambda: any(each["resource"] == "pods" for each in running.logs("watching")))
+    fail_first_attempt(there, run, pod)
+    proxied.proxy.hold = None
+    eventually(lambda: db.tuples(EXIT_CODES), [(0, 3)])
+
+
+def test_a_pod_fails_and_is_listed_anew_before_its_run_has_noticed_a_restore(
+    second, there, proxied, start, db, tmp_path
+):
+    def pods_have(words):
+        return any(each["resource"] == "pods" for each in running.logs(words))
+
+    def relists():
+        return running.metric("reconciler_informer_relists_total", resource="pods")
+
+    run, other = (there.create(jobset(max_restarts=9, name=name)) for name in ("run", "other"))
+    pod = there.create(worker(0, of=run))
+    second.etcdctl("snapshot", "save", tmp_path / "snapshot")
+    running = start(*proxied.flags, **SHORT_TIMEOUTS)
+    there.api.set_status(pod, {"message": "this will be undone"})
+    there.api.set_status(other, {"restarts": 1})
+    there.expect(other, attempt=1)
+    proxied.proxy.hold = b"/jobsets?"
+    second.restore(tmp_path / "snapshot")
+    eventually(partial(pods_have, "gone back in time"))
+    fail_first_attempt(there, run, pod)
+
+    before = relists()
+    proxied.proxy.refusal = 503
+    second.stop_apiserver()
+    second.start_apiserver()
+    proxied.proxy.refusal = None
+    eventually(lambda: relists() > before)
+    proxied.proxy.hold = None
+    there.expect(other, attempt=0)
+    there.expect(run, attempt=1)
+    eventually(lambda: db.tuples(EXIT_CODES), [(0, 3)])
 
 
 def test_a_crd_that_goes_while_nobody_watches(second, there, proxied, start, db):

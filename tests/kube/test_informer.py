@@ -16,6 +16,7 @@ from reconciler.kube import continuity, recovery, watch
 from reconciler.kube import informer as informers
 from reconciler.kube.client import Client
 from reconciler.kube.informer import Informer
+from reconciler.kube.relist import Intact
 from reconciler.model.objects import LabelledObject, Resource
 from reconciler.telemetry.metrics import Metrics
 from reconciler.util.backoff import Backoff
@@ -391,7 +392,22 @@ async def test_objects_that_only_vanish_are_undone_if_another_stream_has_seen_a_
     scene.informer.on_restored.append(restores.append)
     kept, relisted = thing("kept", "3"), [refusal(410), page(thing("kept", "3"), version="20")]
     await scene.play(page(kept, thing("undone", "9")), another_notices, *then(), *relisted)
-    assert "VANISHED undone" in scene.heard and restores == [3] * is_restore
+    assert "VANISHED undone" in scene.heard and restores == [Intact(3)] * is_restore
+
+
+async def test_events_that_came_just_before_a_break_are_delivered(scene):
+    async def breaks_while_events_gather(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(line("ADDED", thing("a", "11")))
+        while not scene.heard:
+            await asyncio.sleep(0)
+        await response.write(line("DELETED", thing("a", "12")))
+        request.transport.close()
+        return response
+
+    await scene.play(page(), breaks_while_events_gather)
+    assert scene.heard == ["SEEN a", "DELETED a"]
 
 
 async def test_a_version_that_cannot_be_compared_is_watched_from_and_then_listed(scene):
