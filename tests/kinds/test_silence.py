@@ -76,6 +76,27 @@ def test_any_container_that_prints_speaks_for_the_run():
     assert not was_silent(player, 2 * HOUR)
 
 
+@pytest.mark.parametrize("sidecar", ["istio-proxy", "vault-agent", "gke-gcsfuse-sidecar"])
+def test_a_sidecar_of_the_platform_does_not_speak_for_the_run(sidecar):
+    statuses = [container(running(), name, True) for name in (sidecar, "main")]
+    status = READY_POD | {"containerStatuses": statuses}
+    player = play({"w": 2}, lambda g, i, name, now: line(now * (name == sidecar)), status=status)
+    assert was_silent(player, 31 * MINUTE)
+
+
+def test_a_progress_bar_that_never_ends_its_line_is_silent_only_once_it_stops():
+    def read_log(request, now):
+        """The runtime stores a part of the line each minute, and only the first gets a stamp."""
+        parts = range(0, int(min((now - at(0)).total_seconds(), 2 * HOUR)) + 1, MINUTE)
+        asked = parts[-request.lines :]
+        return f"{stamp(asked[0])} " + "\r 10%|# | 1/10" * len(asked)
+
+    run = jobset(jobs=[replicated(pods=1)])
+    player = Player(JOBSET, read_log).see(run, worker(0, READY_POD))
+    assert not was_silent(player, 2 * HOUR + 29 * MINUTE)
+    assert was_silent(player, 2 * HOUR + 31 * MINUTE)
+
+
 def test_a_run_with_too_many_logs_is_neither_read_nor_called_silent():
     reads = []
     player = play({f"g{n}": 1 for n in range(300)}, lambda *asked: reads.append(asked) or line(0))

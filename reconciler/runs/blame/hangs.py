@@ -1,7 +1,10 @@
 """Finds a run whose ranks all run, and have all stopped printing."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from reconciler.logs.parse import lines
 from reconciler.model.log_requests import LogRequest
@@ -14,6 +17,11 @@ _SAMPLE = 8
 _LINES_FOR_PACE = 300
 # A run whose sample has more containers than this is not looked at.
 _MOST_LOGS = 256
+# Meshes, secret stores and storage drivers add these containers, which print whatever a run does.
+_INJECTED = re.compile(
+    r"istio-proxy|linkerd-proxy|envoy(?:-sidecar)?|consul-dataplane|kuma-sidecar|daprd"
+    r"|vault-agent|cloud-?sql-proxy|gke-gcsfuse-sidecar|tcpx?o?-daemon|otc-container"
+)
 _SECOND_LOOK_AFTER = timedelta(minutes=3)
 _SHORTEST_PAUSE = timedelta(seconds=1)
 _LONGEST_PAUSE = timedelta(minutes=5)
@@ -26,6 +34,7 @@ class Silence:
         self.since: datetime | None = None
         self.look_at = LONG_AGO
         self._fixed_limit = silent_after
+        self._lines = 1 if silent_after else _LINES_FOR_PACE
         self._started_at: datetime | None = None
         self._paces: dict[LogRequest, Pace] = {}
         # This is the pace of the log that had the latest line.
@@ -65,6 +74,11 @@ class Silence:
 
     def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
         self._awaited -= 1
+        if text and request.lines > 1 and not text.endswith("\n"):
+            # A progress bar's line has the time of its first part. Asked for one line, the kubelet
+            # gives the last part, with that part's time.
+            self._due.append(replace(request, lines=1))
+        request = replace(request, lines=self._lines)
         if stamps := lines.stamps_in(text or ""):
             pace = self._paces.setdefault(request, Pace())
             pace.note_lines(stamps)
@@ -77,18 +91,17 @@ class Silence:
             self._unreadable = True
         else:
             self._note_empty(request, now)
-        if not self._awaited:
+        if not (self._awaited or self._due):
             self._conclude(now)
 
     def _begin_look(self, now: datetime) -> None:
         self.look_at = now + self._silent_after
         pods = _sample(self._ranks())
-        lines = 1 if self._fixed_limit else _LINES_FOR_PACE
-        self._first = _requests_for(pods[:1], lines)
-        self._others = _requests_for(pods[1:], lines)
+        self._first = _requests_for(pods[:1], self._lines)
+        self._others = _requests_for(pods[1:], self._lines)
         wanted = {*self._first, *self._others}
         if len(wanted) <= _MOST_LOGS:
-            self._due = self._first
+            self._due = list(self._first)
         self._has_printed &= wanted
         self._paces = {log: pace for log, pace in self._paces.items() if log in wanted}
         self._empty_since = {log: at for log, at in self._empty_since.items() if log in wanted}
@@ -144,11 +157,12 @@ def _sample(ranks: list[Placed]) -> list[Pod]:
 
 
 def _requests_for(pods: list[Pod], lines: int) -> list[LogRequest]:
-    """Nothing says which container trains, so all of them have to be silent."""
+    """A container may print for another, so all that aren't the platform's have to be silent."""
     return [
         LogRequest(
             pod.metadata.namespace, pod.metadata.name, status.name, lines=lines, for_times=True
         )
         for pod in pods
         for status in pod.status.container_statuses
+        if not _INJECTED.fullmatch(status.name) or len(pod.status.container_statuses) == 1
     ]
