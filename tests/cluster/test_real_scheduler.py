@@ -250,7 +250,7 @@ def test_why_counts_a_wait_for_a_node_from_when_the_gate_was_lifted(cluster, api
     gated = api.create(pod("gated", namespace, container(gpus=8), schedulingGates=gates))
     [condition] = gated["status"]["conditions"]
     api.set_status(
-        gated, {"conditions": [condition | {"lastTransitionTime": make.stamp(ago(900))}]}
+        gated, {"conditions": [condition | {"lastTransitionTime": make.stamp(ago(9000))}]}
     )
     api.patch(gated, {"spec": {"schedulingGates": None}})
     refusals = f"/api/v1/namespaces/{namespace}/events?fieldSelector=reason=FailedScheduling"
@@ -260,17 +260,13 @@ def test_why_counts_a_wait_for_a_node_from_when_the_gate_was_lifted(cluster, api
     eventually(lambda: bool(api.get(refusals)["items"]))
 
     def verdict():
-        told = cli(
-            "why", "gated", "-n", namespace, "-o", "json", "--kubeconfig", cluster.kubeconfig
-        )
-        [item] = json.loads(told.stdout)
-        return item["cause"], item["stuck"]
+        told = cli("why", "gated", "-n", namespace, "--kubeconfig", cluster.kubeconfig)
+        return told.stdout.splitlines()[0]
 
-    assert verdict() == ("Unschedulable", False)
-    # A refusal this old may not have been the first, so only the pod's own time is left.
+    assert verdict().endswith("Queued (Unschedulable)")
     old = make.warning(gated, "FailedScheduling", "no room", ago(3300), namespace=namespace)
     api.create(old | {"reportingComponent": "default-scheduler"})
-    assert verdict() == ("Unschedulable", True)
+    assert "stuck for 55m" in verdict()
 
 
 def test_the_manual_s_sweep_retries_only_the_platform_s_faults(cluster, api, namespace, tmp_path):

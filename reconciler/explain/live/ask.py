@@ -13,7 +13,7 @@ from reconciler.explain.live import subjects as finding
 from reconciler.explain.live.cluster_reader import ClusterReader, NoAnswerError, gather
 from reconciler.explain.live.crashes import BACK_OFFS, add_last_crashes, lost_its_culprit
 from reconciler.explain.live.earlier_attempts import recall_failures
-from reconciler.explain.live.first_tries import read_first_tries
+from reconciler.explain.live.first_tries import may_have_been_gated, read_first_tries
 from reconciler.explain.live.logs import read_logs
 from reconciler.explain.live.subjects import Question, Subjects
 from reconciler.explain.live.surroundings import read_surroundings
@@ -182,15 +182,10 @@ async def _surroundings(reader: ClusterReader, raw_objects: list[RawObject]) -> 
     surroundings = await read_surroundings(
         reader, needs_room=needs_room, needs_claims=any(map(_has_claims, unplaced))
     )
-    if not any(map(_may_have_been_gated, unplaced)):
+    if not any(map(may_have_been_gated, unplaced)):
         return surroundings
-    return replace(surroundings, first_tried_at=await read_first_tries(reader, utcnow()))
-
-
-def _may_have_been_gated(pod: RawObject) -> bool:
-    """Lifting a gate raises a pod's generation. Before Kubernetes 1.34 a pod may have none."""
-    is_unchanged = field_of(pod.value, "metadata.generation") == 1
-    return not (is_unchanged or field_of(pod.value, "spec.schedulingGates"))
+    first_tried_at = await read_first_tries(reader, unplaced, utcnow())
+    return replace(surroundings, first_tried_at=first_tried_at)
 
 
 def _requests_in(raw_objects: list[RawObject]) -> Iterable[dict[str, Any]]:
