@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from reconciler.logs.model import Diagnosis, Ending, RankLog
 from reconciler.logs.other_files import named_unlike_ranks, shows_no_process
 from reconciler.logs.parse.flight_recorder import is_flight_record, read_flight_record
 from reconciler.logs.parse.stack_dumps import ProcessStack, is_stack_dump, read_stacks
+from reconciler.logs.two_streams import join_streams
 from reconciler.model import causes
 from reconciler.util.errors import ReconcilerError
 from reconciler.util.text import plural, printable
@@ -72,7 +74,7 @@ class _Files:
                         self._add_record(name, file.read(MAX_RECORD_BYTES + 1))
                         return
                     texts.append(read_text(file, path))
-            self._add_text(name, "\n".join(texts))
+            self._add_text(name, _joined(texts, paths))
         except NotALogError as error:
             self.problems.append(error)
         except (ValueError, RecursionError) as error:
@@ -96,6 +98,14 @@ class _Files:
             self.endings.append(ending)
             if shows_no_process(ending, text):
                 self.doubtful.append(ending.name)
+
+
+def _joined(texts: list[str], paths: list[Path]) -> str:
+    if len(texts) != 2:
+        return "\n".join(texts)
+    out, err = paths
+    newer_by = timedelta(seconds=out.stat().st_mtime - err.stat().st_mtime)
+    return join_streams(out=texts[0], err=texts[1], out_is_newer_by=newer_by)
 
 
 def _read(arguments: tuple[str, ...]) -> _Files:

@@ -13,7 +13,8 @@ from reconciler.logs.parse.lines import shows_progress
 _LINES_SEARCHED = 200
 _WORD = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"\d")
-_ROLES = {"master", "chief", "head", "launcher", "worker", "stdout", "stderr"}
+_SUFFIX = re.compile(r"\.(log|txt|out|err)(?:\.\d+)?(?:\.gz)?$")
+_ROLES = {"rank", "master", "chief", "head", "launcher", "worker", "stdout", "stderr"}
 
 
 def shows_no_process(ending: Ending, text: str) -> bool:
@@ -28,8 +29,22 @@ def named_unlike_ranks(names: Sequence[str], endings: Sequence[Ending]) -> list[
     if not (erring and all(map(_NUMBER.search, erring))):
         return []
     usual = _ROLES.union(*map(_words_of, erring))
-    unnumbered = (name for name in names if not _NUMBER.search(PurePath(name).name))
-    return [name for name in unnumbered if usual.isdisjoint(_words_of(name))]
+    unlike = [name for name in names if usual.isdisjoint(_words_of(name))]
+    if not any(_ROLES.isdisjoint(_words_of(name)) for name in erring):
+        return unlike
+    # The logs may be named for their hosts, whose names need have no word in common.
+    suffixes = set(map(_suffix_of, erring))
+    return [
+        name
+        for name in unlike
+        if not _NUMBER.search(PurePath(name).name) or _suffix_of(name) not in suffixes
+    ]
+
+
+def _suffix_of(name: str) -> str:
+    """A rank that printed no error may have only `NAME.out`."""
+    found = _SUFFIX.search(name.lower())
+    return found[1].replace("err", "out") if found else ""
 
 
 def _words_of(name: str) -> list[str]:

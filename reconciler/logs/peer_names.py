@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from reconciler.logs.model import Ending, Role
 from reconciler.logs.parse.lines import shape_of
-from reconciler.logs.parse.places import HOST
+from reconciler.logs.parse.places import HOST, rank_in_name
 from reconciler.util.secrets import mask
 
 _MAX_PEERS = 16
@@ -138,7 +138,7 @@ class Directory:
         return _sort(name) in self._sorts_of_all
 
     def _by_index(self, name: str) -> list[Ending]:
-        """Take `worker-2` or `rank 2` for `rank2.log`, unless some log shows that they differ."""
+        """Take `worker-2` or `rank 2` for `node2.log`, unless some log shows that they differ."""
         if is_address(name):
             fits = self._hosts_follow_index and bool(re.search(r"-(?:0|[1-9]\d*)$", name))
         else:
@@ -147,7 +147,13 @@ class Directory:
         if not fits or index is None:
             return []
         found = self._indexed.get(index, [])
-        return [e for e in found if not (is_address(name) and "host" in map(_sort, e.aliases))]
+        return list(filter(_may_be_any_host, found)) if is_address(name) else found
+
+
+def _may_be_any_host(ending: Ending) -> bool:
+    """A rank's number is no host's, since a host may run eight ranks, or come after a master."""
+    is_of_a_rank = rank_in_name(ending.name) is not None and ending.role is not Role.IDLE
+    return not is_of_a_rank and "host" not in map(_sort, ending.aliases)
 
 
 def _sort(name: str) -> str:

@@ -44,7 +44,9 @@ def test_a_folder_and_its_files_give_the_same_answer(tmp_path):
     assert answer(*(tmp_path / name for name in LOGS)) == found
 
 
-@pytest.mark.parametrize("name", ["requirements.txt", "nodes.txt", "nvidia-smi.log"])
+@pytest.mark.parametrize(
+    "name", ["requirements.txt", "nvidia-smi.log", "nvidia-smi-0.log", "slurm-4711.out"]
+)
 @pytest.mark.parametrize("third", [lost(), STEPS], ids=["all complain", "one hangs"])
 @pytest.mark.parametrize("folder", ["", "run1/"])
 def test_a_file_beside_the_logs_is_not_taken_for_a_rank(tmp_path, folder, name, third):
@@ -63,6 +65,43 @@ def test_a_file_beside_the_logs_is_not_taken_for_a_rank(tmp_path, folder, name, 
 def test_a_silent_rank_is_still_blamed(tmp_path, name, text):
     logs = {"gpu0.log": lost(), "gpu1.log": lost(), name: text}
     assert answer(write(tmp_path, logs))["culprit"] == name
+
+
+@pytest.mark.parametrize("name", ["slurm-4711.out", "config-v2.txt"])
+def test_a_file_of_another_sort_is_no_hosts_log(tmp_path, name):
+    write(tmp_path, {"gpu0.log": lost(), "gpu1.log": lost(), name: "starting\n"})
+    result = cli("diagnose", tmp_path, "-o", "json")
+    assert json.loads(result.stdout)["scope"] == "unknown"
+
+
+CAUGHT = (
+    "2026-03-02 10:05:00,000 ERROR can't upload\nTraceback (most recent call last):\n"
+    '  File "train.py", line 9, in upload\n    put()\nOSError: the bucket is busy\n'
+)
+
+
+def step(minute):
+    return f"2026-03-02 10:{minute:02}:00,000 INFO step {minute}00 loss 0.5\n"
+
+
+@pytest.mark.parametrize(
+    ("out", "err", "newer_by", "has_failed"),
+    [
+        (step(4) + step(30), CAUGHT, 0, False),
+        (step(3) + step(4), CAUGHT, 3600, True),
+        (STEPS, CAUGHT, 3600, False),
+        (STEPS, CAUGHT, 60, True),
+        (STEPS, raised(OOM), 3600, True),
+    ],
+    ids=["later times", "earlier times", "a newer file", "copied files", "an uncaught error"],
+)
+def test_an_error_that_the_other_stream_outlasts_was_survived(
+    tmp_path, out, err, newer_by, has_failed
+):
+    write(tmp_path, {"job.out": out, "job.err": err})
+    os.utime(tmp_path / "job.err", (0, 0))
+    os.utime(tmp_path / "job.out", (newer_by, newer_by))
+    assert bool(answer(tmp_path)["cause"]) == has_failed
 
 
 def test_the_text_ends_with_what_to_do(tmp_path):

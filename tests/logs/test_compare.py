@@ -141,10 +141,17 @@ def test_a_hung_rank_that_is_killed_in_the_end_was_not_killed_first():
     assert (found.culprit, found.cause, found.error_kind) == ("a", "PeerLost", None)
 
 
-def test_a_host_is_not_guessed_from_a_number_where_a_log_shows_that_they_differ():
+@pytest.mark.parametrize(
+    ("name", "report", "culprit"),
+    [("node", "", "node1.log"), ("node", torchrun(1, host="gpu-7"), None), ("rank", "", None)],
+    ids=["a node's log", "a log shows that the numbers differ", "a rank's log"],
+)
+def test_which_file_a_numbered_host_is_taken_for(name, report, culprit):
     victim = raised("RuntimeError: Connection closed by remote peer gpu-1.cluster<4000>")
-    assert answer(judge(logs([victim, "", ""]))) == 1
-    assert answer(judge(logs([victim + torchrun(1, host="gpu-7"), "", ""]))) == "unknown"
+    texts = enumerate([victim + report, "", ""])
+    assert (
+        judge([RankLog(f"{name}{number}.log", text) for number, text in texts]).culprit == culprit
+    )
 
 
 def test_named_peers_come_in_the_order_of_the_complaints():
