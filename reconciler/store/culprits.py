@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from reconciler.model.rows import Failure
+from reconciler.model.rows import VANISHED, Failure
 from reconciler.store.batch import FAILURE_COLUMNS, failures_as_json, listed
 from reconciler.store.connection import Connection
 
@@ -11,6 +11,7 @@ _FIELDS = FAILURE_COLUMNS
 FILL_IN_POD = f"""(uid, cluster, attempt) DO UPDATE SET {listed(_FIELDS, "{0} = excluded.{0}")}
     WHERE old.pod IS NULL"""
 # It needs no fence. It only fills in an attempt that the row has left behind and that names no pod.
+# A settled blame never changes, but a run that vanished has none for its last attempt.
 _ADD = f"""
 WITH offered AS (
     SELECT run.key, coalesce(o.attempt > f.attempt OR o.final, false) AS is_over,
@@ -18,7 +19,8 @@ WITH offered AS (
     FROM jsonb_each($2::jsonb) AS run
         CROSS JOIN jsonb_populate_recordset(NULL::reconciler.failures, run.value) AS f
         LEFT JOIN reconciler.objects AS o ON (o.cluster, o.uid) = ($1, run.key)
-    WHERE (o.attempt = f.attempt AND reconciler.is_settled(o.final, o.details)) IS NOT TRUE
+    WHERE (o.attempt = f.attempt AND o.reason <> '{VANISHED}'
+           AND reconciler.is_settled(o.final, o.details)) IS NOT TRUE
         AND NOT EXISTS (
         SELECT FROM reconciler.failures
         WHERE (uid, cluster, attempt) = (run.key, $1, f.attempt) AND pod IS NOT NULL)

@@ -34,11 +34,11 @@ def leader(connect):
     return leader
 
 
-def batch(uid, *phases, days_ago=0, **more):
+def batch(uid, *phases, days_ago=0, reason="R", **more):
     buffer, at = RowBuffer(lambda _: None), utcnow() - timedelta(days=days_ago)
     facts = dict(uid=uid, namespace="ns", name=uid, labels={}, gpus=0, created_at=at, details={})
     for phase in phases:
-        buffer.put(Row(phase=phase, reason="R", message="", **facts, **more), at)
+        buffer.put(Row(phase=phase, reason=reason, message="", **facts, **more), at)
     return buffer.batch(1)
 
 
@@ -179,6 +179,17 @@ async def test_a_standby_names_only_the_pods_that_the_leader_has_passed_by(leade
     assert await writer.write([replace(again, revision=1)]) == []
     named = db.value("SELECT array_agg(pod ORDER BY attempt) FROM reconciler.jobset_failures")
     assert named == ["known", "seen-1", "seen-2"]
+
+
+@pytest.mark.parametrize(("reason", "named"), [("Vanished", ["seen"]), ("Deleted", None)])
+async def test_a_standby_names_the_last_pod_of_a_run_only_if_its_end_went_unseen(
+    leader, db, reason, named
+):
+    writer = await leader()
+    await writer.write(batch("a", "Aborted", reason=reason, attempt=0, final=True))
+    seen = Failure(attempt=0, pod="seen", reason="R", error_kind="USER", failed_at=utcnow())
+    await culprits.add_missing(writer.connection, "default", {"a": [seen]})
+    assert db.value("SELECT array_agg(pod) FROM reconciler.jobset_failures") == named
 
 
 async def test_a_version_is_kept_by_its_watches_names(leader):
