@@ -98,7 +98,8 @@ def _latest_end(stay, witnesses, patience):
         return None
     for replica in witnesses:
         asked_at = replica.deletion_sent.get(stay.uid)
-        if asked_at and replica.end_last_sent[stay.uid] - asked_at < _SECOND / 2:
+        is_at_once = asked_at and replica.end_last_sent[stay.uid] - asked_at < _SECOND / 2
+        if is_at_once and stay.gone_by:  # a restore may have undone the deletion
             return stay.gone_by.replace(microsecond=0) + _SECOND
     return min(replica.end_last_sent[stay.uid] for replica in witnesses) + patience
 
