@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 T = TypeVar("T", bound=Object)
 Handler = Callable[[Change, T, datetime], None]
+# Picks objects. None stands for all of them.
+Takes = Callable[[T], bool] | None
 
 # A stream counts as deaf once two whole watches could have run to their deadlines.
 DEAF_AFTER_SECONDS = 180
@@ -39,7 +41,7 @@ class Informer(Generic[T]):
         self.resource = resource
         # What users lose without this resource. If that is stated, the resource is optional.
         self.if_missing = if_missing
-        self._handlers = [handler] if handler else []
+        self._handlers: dict[Handler[T], Takes[T]] = {handler: None} if handler else {}
         # Called when the resource starts or stops being served.
         self.on_served_change: Callable[[], None] = lambda: None
         # Called when an object that can't be read appears, changes or goes.
@@ -50,8 +52,8 @@ class Informer(Generic[T]):
         self.on_listed: list[Callable[[Intact], None]] = []
         # Called with the object of each watch event, before the event is reported.
         self.before_event: list[Callable[[Object], None]] = []
-        # An object is cached if one of these takes it. None among them stands for all objects.
-        self.takers: set[Callable[[T], bool] | None] = {None} if handler else set()
+        # An object is cached if one of these takes it.
+        self.takers: set[Takes[T]] = {None} if handler else set()
         self.started = False
         self.ever_served = asyncio.Event()
         self.namespaces = namespaces or [""]
@@ -115,16 +117,16 @@ class Informer(Generic[T]):
             for stream in self.streams:
                 tasks.create_task(stream.run())
 
-    def add_handler(self, handler: Handler[T]) -> None:
-        """Report each change from now on to one more handler."""
-        self._handlers.append(handler)
+    def add_handler(self, handler: Handler[T], takes: Takes[T]) -> None:
+        """Report each change from now on to one more handler, if it takes the object."""
+        self._handlers[handler] = takes
 
     def remove_handler(self, handler: Handler[T]) -> None:
-        self._handlers.remove(handler)
+        del self._handlers[handler]
 
-    async def subscribe(self, handler: Handler[T]) -> None:
+    async def subscribe(self, handler: Handler[T], takes: Takes[T] = None) -> None:
         """Add a handler, and report to it what the cache already holds."""
-        self.add_handler(handler)
+        self.add_handler(handler, takes)
         for stream in self.streams:
             if (
                 self.resource.uncached
@@ -133,7 +135,8 @@ class Informer(Generic[T]):
             ):
                 await stream.report_again()
             for count, uid in enumerate(list(stream.cache), 1):
-                if item := stream.cache.get(uid):  # it may have changed during a pause
+                item = stream.cache.get(uid)  # it may have changed during a pause
+                if item and (takes is None or takes(item)):
                     self._call(handler, Change.SEEN, item, utcnow())
                 if count % OBJECTS_A_TURN == 0:
                     await asyncio.sleep(0)
@@ -157,8 +160,9 @@ class Informer(Generic[T]):
         return any(takes is None or takes(item) for takes in self.takers)
 
     def report(self, change: Change, item: T, now: datetime) -> None:
-        for handler in self._handlers:
-            self._call(handler, change, item, now)
+        for handler, takes in self._handlers.items():
+            if takes is None or takes(item):
+                self._call(handler, change, item, now)
 
     def note_progress(self) -> None:
         self._progress.set()

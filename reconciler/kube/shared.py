@@ -44,7 +44,7 @@ class SharedInformers:
 
     async def subscribe(self, watch: Watch, handler: Handler[Any]) -> None:
         informer = self.informer_for(watch)
-        await informer.subscribe(handler)
+        await informer.subscribe(handler, watch.takes)
         self._start(informer)
 
     async def run(self) -> None:

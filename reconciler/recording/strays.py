@@ -67,8 +67,6 @@ class Strays(Part):
 
     def _hear(self, change: Change, pod: ClusterPod, now: datetime) -> None:
         uid = pod.metadata.uid
-        if not _names_a_known_kind(pod):
-            return
         if uid in self._handed:
             self._hand_over(change, pod, self._handed[uid], now)
         if change is Change.SEEN:

@@ -26,18 +26,16 @@ class _EarlyEvents:
     """Keeps a watch's events until it is subscribed to, since another kind may start it first."""
 
     def __init__(self, watch: Watch, informer: Informer[Any]) -> None:
-        self._takes = watch.takes
         self._informer = informer
         self._events: deque[tuple[Change, Object, datetime]] = deque(maxlen=_MOST_EARLY_EVENTS)
-        informer.add_handler(self._keep)
+        informer.add_handler(self._keep, watch.takes)
 
     def finish(self) -> Iterable[tuple[Change, Object, datetime]]:
         self._informer.remove_handler(self._keep)
         return self._events
 
     def _keep(self, change: Change, item: Object, now: datetime) -> None:
-        if self._takes is None or self._takes(item):
-            self._events.append((change, item, now))
+        self._events.append((change, item, now))
 
 
 class KindWatches:
@@ -187,11 +185,7 @@ class KindWatches:
             if early := self._early.pop(watch.name, None):
                 for change, item, at in early.finish():
                     self._hear(watch.name, change, item, at)
-            await self._shared.subscribe(watch, partial(self._hear_if_taken, watch))
-
-    def _hear_if_taken(self, watch: Watch, change: Change, item: Object, now: datetime) -> None:
-        if watch.takes is None or watch.takes(item):
-            self._hear(watch.name, change, item, now)
+            await self._shared.subscribe(watch, partial(self._hear, watch.name))
 
 
 def _is_of_pods(watch: Watch) -> bool:

@@ -144,8 +144,6 @@ class UnrecordedPods(Part):
             self._note_holding(self._pods[uid], now, is_gone=False)
 
     def _hear(self, change: Change, pod: ClusterPod, now: datetime) -> None:
-        if not self._may_be_left_out(pod):
-            return
         uid = pod.metadata.uid
         is_gone = change is not Change.SEEN
         stream = self._informer.stream_of(pod.metadata.namespace)
