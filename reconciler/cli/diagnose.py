@@ -2,7 +2,6 @@
 
 import textwrap
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
 
 import click
@@ -74,7 +73,7 @@ class _Files:
                         self._add_record(name, file.read(MAX_RECORD_BYTES + 1))
                         return
                     texts.append(read_text(file, path))
-            self._add_text(name, _joined(texts, paths))
+            self._add_text(name, join_streams(*texts) if len(texts) == 2 else "\n".join(texts))
         except NotALogError as error:
             self.problems.append(error)
         except (ValueError, RecursionError) as error:
@@ -98,14 +97,6 @@ class _Files:
             self.endings.append(ending)
             if shows_no_process(ending, text):
                 self.doubtful.append(ending.name)
-
-
-def _joined(texts: list[str], paths: list[Path]) -> str:
-    if len(texts) != 2:
-        return "\n".join(texts)
-    out, err = paths
-    newer_by = timedelta(seconds=out.stat().st_mtime - err.stat().st_mtime)
-    return join_streams(out=texts[0], err=texts[1], out_is_newer_by=newer_by)
 
 
 def _read(arguments: tuple[str, ...]) -> _Files:

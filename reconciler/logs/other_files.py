@@ -9,12 +9,13 @@ from pathlib import PurePath
 
 from reconciler.logs.model import Ending
 from reconciler.logs.parse.lines import shows_progress
+from reconciler.logs.parse.places import rank_in_name
 
 _LINES_SEARCHED = 200
 _WORD = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"\d")
 _SUFFIX = re.compile(r"\.(log|txt|out|err)(?:\.\d+)?(?:\.gz)?$")
-_ROLES = {"rank", "master", "chief", "head", "launcher", "worker", "stdout", "stderr"}
+_ROLES = {"master", "chief", "head", "launcher", "worker", "stdout", "stderr"}
 
 
 def shows_no_process(ending: Ending, text: str) -> bool:
@@ -28,9 +29,11 @@ def named_unlike_ranks(names: Sequence[str], endings: Sequence[Ending]) -> list[
     erring = [each.name for each in endings if each.shows_error]
     if not (erring and all(map(_NUMBER.search, erring))):
         return []
-    usual = _ROLES.union(*map(_words_of, erring))
-    unlike = [name for name in names if usual.isdisjoint(_words_of(name))]
-    if not any(_ROLES.isdisjoint(_words_of(name)) for name in erring):
+    usual = _ROLES.union(*map(_words_of, erring)) - {"rank"}
+    unlike = [
+        name for name in names if usual.isdisjoint(_words_of(name)) and rank_in_name(name) is None
+    ]
+    if None not in map(rank_in_name, erring):
         return unlike
     # The logs may be named for their hosts, whose names need have no word in common.
     suffixes = set(map(_suffix_of, erring))

@@ -45,7 +45,7 @@ def test_a_folder_and_its_files_give_the_same_answer(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["requirements.txt", "nvidia-smi.log", "nvidia-smi-0.log", "slurm-4711.out"]
+    "name", ["requirements.txt", "rank_map.txt", "nvidia-smi-0.log", "slurm-4711.out"]
 )
 @pytest.mark.parametrize("third", [lost(), STEPS], ids=["all complain", "one hangs"])
 @pytest.mark.parametrize("folder", ["", "run1/"])
@@ -67,13 +67,19 @@ def test_a_silent_rank_is_still_blamed(tmp_path, name, text):
     assert answer(write(tmp_path, logs))["culprit"] == name
 
 
-@pytest.mark.parametrize("name", ["slurm-4711.out", "config-v2.txt"])
+def test_a_silent_rank_of_another_role_is_kept(tmp_path):
+    logs = {"master.log": STEPS, "worker-0.log": lost(), "trainer-1.log": "starting\n"}
+    assert answer(write(tmp_path, logs))["scope"] == "unknown"
+
+
+@pytest.mark.parametrize("name", ["slurm-4711.out", "config-v2.txt", "rank_map.txt"])
 def test_a_file_of_another_sort_is_no_hosts_log(tmp_path, name):
     write(tmp_path, {"gpu0.log": lost(), "gpu1.log": lost(), name: "starting\n"})
     result = cli("diagnose", tmp_path, "-o", "json")
     assert json.loads(result.stdout)["scope"] == "unknown"
 
 
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 CAUGHT = (
     "2026-03-02 10:05:00,000 ERROR can't upload\nTraceback (most recent call last):\n"
     '  File "train.py", line 9, in upload\n    put()\nOSError: the bucket is busy\n'
@@ -85,22 +91,19 @@ def step(minute):
 
 
 @pytest.mark.parametrize(
-    ("out", "err", "newer_by", "has_failed"),
+    ("out", "err", "has_failed"),
     [
-        (step(4) + step(30), CAUGHT, 0, False),
-        (step(3) + step(4), CAUGHT, 3600, True),
-        (STEPS, CAUGHT, 3600, False),
-        (STEPS, CAUGHT, 60, True),
-        (STEPS, raised(OOM), 3600, True),
+        (step(4) + step(30), CAUGHT, False),
+        (step(3) + step(4), CAUGHT, True),
+        (STEPS, CAUGHT, True),
+        (step(4) + step(30), CAUGHT + raised(OOM), True),
+        (step(4) + step(30), CAUGHT + "ERROR: loss is NaN, aborting\n", True),
+        (step(4) + step(30), CAUGHT.replace("OSError: the bucket is busy", ECC), True),
     ],
-    ids=["later times", "earlier times", "a newer file", "copied files", "an uncaught error"],
+    ids=["later steps", "earlier steps", "no times", "then a crash", "then an error", "hardware"],
 )
-def test_an_error_that_the_other_stream_outlasts_was_survived(
-    tmp_path, out, err, newer_by, has_failed
-):
+def test_an_error_that_the_other_stream_outlasts_was_survived(tmp_path, out, err, has_failed):
     write(tmp_path, {"job.out": out, "job.err": err})
-    os.utime(tmp_path / "job.err", (0, 0))
-    os.utime(tmp_path / "job.out", (newer_by, newer_by))
     assert bool(answer(tmp_path)["cause"]) == has_failed
 
 

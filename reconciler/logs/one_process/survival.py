@@ -25,7 +25,7 @@ _HANDLED = re.compile(
 _GAVE_UP = re.compile(r"(?i)giving up|gave up|exhausted|max(?:imum)? retries|no more retries")
 _CLEANING_UP = re.compile(r"(?i)kill|shut|clean|exit|upload|flush|destroy|clos|elastic|_allocator")
 # No process gets over these.
-_LASTING = (GPU_HARDWARE, KERNEL_FAULT)
+LASTING_CAUSES = (GPU_HARDWARE, KERNEL_FAULT)
 # An error that was caught and logged has been survived after this many ordinary lines.
 _LINES_OF_RECOVERY = 8
 # Of a flood of errors, this many at its start and at its end are weighed, and the first of each
@@ -179,7 +179,7 @@ def _without_routine(findings: list[LoggedError]) -> list[LoggedError]:
 
 
 def _is_lasting(finding: LoggedError) -> bool:
-    return finding.hit is not None and finding.hit.signature.cause in _LASTING
+    return finding.hit is not None and finding.hit.signature.cause in LASTING_CAUSES
 
 
 def _without_own_kill(findings: list[LoggedError]) -> list[LoggedError]:
