@@ -84,12 +84,15 @@ def test_a_sidecar_of_the_platform_does_not_speak_for_the_run(sidecar):
     assert was_silent(player, 31 * MINUTE)
 
 
-def test_a_progress_bar_that_never_ends_its_line_is_silent_only_once_it_stops():
+@pytest.mark.parametrize("end", ["", "\n"], ids=["cut short", "finished"])
+def test_a_long_progress_bar_is_silent_only_from_its_last_part(end):
     def read_log(request, now):
         """The runtime stores a part of the line each minute, and only the first gets a stamp."""
         parts = range(0, int(min((now - at(0)).total_seconds(), 2 * HOUR)) + 1, MINUTE)
         asked = parts[-request.lines :]
-        return f"{stamp(asked[0])} " + "\r 10%|# | 1/10" * len(asked)
+        return (
+            f"{stamp(asked[0])} " + "\r 10%|# | 1/10" * len(asked) + end * (parts[-1] == 2 * HOUR)
+        )
 
     run = jobset(jobs=[replicated(pods=1)])
     player = Player(JOBSET, read_log).see(run, worker(0, READY_POD))

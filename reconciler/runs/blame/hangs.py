@@ -74,7 +74,7 @@ class Silence:
 
     def note_log(self, request: LogRequest, text: str | None, now: datetime) -> None:
         self._awaited -= 1
-        if text and request.lines > 1 and not text.endswith("\n"):
+        if text and request.lines > 1 and _ends_in_a_bar(text):
             # A progress bar's line has the time of its first part. Asked for one line, the kubelet
             # gives the last part, with that part's time.
             self._due.append(replace(request, lines=1))
@@ -143,6 +143,11 @@ class Silence:
 
     def _pause(self, wanted: timedelta) -> timedelta:
         return max(_SHORTEST_PAUSE, min(wanted, _LONGEST_PAUSE, self._silent_after))
+
+
+def _ends_in_a_bar(text: str) -> bool:
+    last_line = text.rstrip("\r\n").rpartition("\n")[2]
+    return "\r" in last_line or not text.endswith("\n")
 
 
 def _sample(ranks: list[Placed]) -> list[Pod]:
