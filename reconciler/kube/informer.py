@@ -137,7 +137,7 @@ class Informer(Generic[T]):
             for count, uid in enumerate(list(stream.cache), 1):
                 item = stream.cache.get(uid)  # it may have changed during a pause
                 if item and (takes is None or takes(item)):
-                    self._call(handler, Change.SEEN, item, utcnow())
+                    self.tell(handler, Change.SEEN, item, utcnow())
                 if count % OBJECTS_A_TURN == 0:
                     await asyncio.sleep(0)
 
@@ -162,7 +162,15 @@ class Informer(Generic[T]):
     def report(self, change: Change, item: T, now: datetime) -> None:
         for handler, takes in self._handlers.items():
             if takes is None or takes(item):
-                self._call(handler, change, item, now)
+                self.tell(handler, change, item, now)
+
+    def tell(self, handler: Handler[T], change: Change, item: T, now: datetime) -> None:
+        """Call one handler. Its fault with one object must not stop the stream."""
+        try:
+            handler(change, item, now)
+        except Exception:
+            name = item.metadata.name
+            log.exception("can't take in an object", resource=self.resource.name, name=name)
 
     def note_progress(self) -> None:
         self._progress.set()
@@ -178,13 +186,6 @@ class Informer(Generic[T]):
     @property
     def _settled(self) -> bool:
         return all(stream.synced or stream.missing for stream in self.streams)
-
-    def _call(self, handler: Handler[T], change: Change, item: T, now: datetime) -> None:
-        try:
-            handler(change, item, now)
-        except Exception:
-            name = item.metadata.name
-            log.exception("can't take in an object", resource=self.resource.name, name=name)
 
     def _declare(self, metrics: Metrics) -> None:
         name = self.resource.plural

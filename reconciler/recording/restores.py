@@ -68,6 +68,8 @@ class EventsSinceRestore:
                 events = record.listed + record.later
             else:
                 events = self._leading_to(watch, cached, Intact(intact_until))
+                if record:
+                    self.by_watch[watch] = _Record(events)
             yield from ((watch, event.change, event.item) for event in events)
 
     def expire(self, now: datetime) -> None:

@@ -182,10 +182,11 @@ class KindWatches:
     async def _subscribe(self, watch: Watch) -> None:
         if watch.name not in self._subscribed:
             self._subscribed.add(watch.name)
+            hear = partial(self._hear, watch.name)
             if early := self._early.pop(watch.name, None):
                 for change, item, at in early.finish():
-                    self._hear(watch.name, change, item, at)
-            await self._shared.subscribe(watch, partial(self._hear, watch.name))
+                    self.informers[watch.name].tell(hear, change, item, at)
+            await self._shared.subscribe(watch, hear)
 
 
 def _is_of_pods(watch: Watch) -> bool:

@@ -15,6 +15,7 @@ from reconciler.model.idleness import QuietPods
 from reconciler.model.objects import Change
 from reconciler.model.usage import STATES, StoredAccount
 from reconciler.sandbox.replay import load_recording
+from reconciler.util.decoding import convert
 from tests.chaos.short_jobs import SHORT_JOBS
 from tests.kinds import timeline
 from tests.kinds.timeline import UNPLACED, Timeline
@@ -318,6 +319,17 @@ def test_a_restore_loses_no_pod_of_a_run_that_has_just_come_and_gone(was_judged)
     player.engine.start_over([], [], at(12))
     player.see(*ranks(up(10)), seconds=12).delete(*ranks(up(10)), seconds=12)
     assert figures(player, 100)["held"] == 4 * 2
+
+
+def test_a_pod_that_is_heard_of_again_after_a_restore_keeps_its_end():
+    pods = ranks(up(10))
+    player = Player(JOBSET).see(gang(), *pods, seconds=11).delete(*pods, seconds=20)
+    shapes = {watch.name: watch.resource.shape for watch in JOBSET.watches}
+    events = [("jobsets", Change.SEEN, convert(gang(), shapes["jobsets"]))]
+    for change in (Change.SEEN, Change.DELETED):
+        events += [("pods", change, convert(pod, shapes["pods"])) for pod in pods]
+    player.engine.start_over(events, [], at(50))
+    assert figures(player, 100)["held"] == 4 * 10
 
 
 def short_job(name):

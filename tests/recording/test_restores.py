@@ -58,6 +58,8 @@ def test_a_watch_that_is_back_is_replayed_whole():
 def test_a_deleted_pod_is_replayed_as_far_as_a_further_restore_has_left_it(intact_until, expected):
     events = with_a_failed_pod()
     assert replayed(events, [KEPT], ["pods"], intact_until) == expected
+    assert replayed(events, [KEPT]) == expected
+    events = with_a_failed_pod()
     events.begin("pods", [KEPT], Intact(intact_until))
     assert replayed(events, [KEPT]) == expected
 
