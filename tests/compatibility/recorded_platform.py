@@ -124,6 +124,8 @@ class RecordedPlatform:
         self.api.create(installed | {"metadata": {"name": self.scene.namespace}})
         kinds = "SELECT count(DISTINCT kind) FROM reconciler.transitions"
         eventually(lambda: self.db.value(kinds), 4)
+        # The extension gets its status by a second request, and may be recorded before that.
+        eventually(lambda: self.db.value("SELECT phase FROM reconciler.extensions"), "Installed")
         # The sandbox has no kubelet to read a log from.
         self.db.execute(
             """INSERT INTO reconciler.excerpts (cluster, uid, attempt, pod, excerpt)
